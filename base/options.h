@@ -1,0 +1,32 @@
+/* Options. One table in options.c gives each its name, type, range, default and help. */
+#ifndef WEIR_BASE_OPTIONS_H
+#define WEIR_BASE_OPTIONS_H
+
+#include <weir/status.h>
+#include <weir/types.h>
+
+#define WEIR_PATH_SIZE 512
+
+struct weir_options {
+    uint64_t limit; /* bytes on each device, for all pools; 0 for none */
+    double slack;   /* a fraction of peak live bytes */
+    double max_slack;
+    uint64_t in_flight;    /* buffers */
+    uint64_t wait_timeout; /* nanoseconds */
+    uint64_t max_page;     /* bytes */
+    bool context_fence;
+    bool comm_pool;
+    char cuda_library[WEIR_PATH_SIZE];
+    char nccl_library[WEIR_PATH_SIZE];
+};
+
+/* The defaults, then DDP_DISABLE_COMM_MEM, then WEIR_CONF, then conf, which may be NULL. */
+weir_status weir_options_load(struct weir_options *options, const char *conf);
+
+/* Applies all of "key:value,..." or none of it. With started set, refuses to change a start-up option. */
+weir_status weir_options_apply(struct weir_options *options, const char *conf, bool started);
+
+weir_status weir_options_format(const struct weir_options *options, const char *name, char *value,
+                                size_t capacity);
+
+#endif

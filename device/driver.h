@@ -1,0 +1,101 @@
+/* Every call that Weir makes to CUDA, NCCL or the clock, as one table. The real driver and the simulator each
+ * fill it.
+ *
+ * Contract. Any function may be called from any thread, whatever context is current there, and leaves that
+ * context as it was. None waits for device work or disturbs another stream's capture, except where it says so.
+ * A failure sets the thread's error text and changes nothing. Lack of device memory is WEIR_ERROR_OUT_OF_MEMORY
+ * and a sticky error WEIR_ERROR_DEVICE_LOST, from any call. A device is opened before any other call names it.
+ * A NULL stream is that device's legacy stream. */
+#ifndef WEIR_DEVICE_DRIVER_H
+#define WEIR_DEVICE_DRIVER_H
+
+#include <weir/status.h>
+#include <weir/types.h>
+
+typedef uint64_t weir_address;
+typedef uint64_t weir_handle;
+typedef struct CUevent_st *weir_event;
+
+/* CUDA's two special stream handles. */
+#define WEIR_STREAM_LEGACY ((uintptr_t)1)
+#define WEIR_STREAM_PER_THREAD ((uintptr_t)2)
+
+struct weir_device_info {
+    size_t total_bytes;
+    size_t granularity; /* of handles and addresses; a power of two */
+    bool has_context_fence;
+};
+
+struct weir_stream_info {
+    int device;
+    bool legacy;
+};
+
+typedef struct weir_driver weir_driver;
+
+struct weir_driver {
+    /* Ends an allocator's use of the table. */
+    void (*close)(weir_driver *driver);
+
+    weir_status (*device_count)(weir_driver *driver, int *count);
+    weir_status (*device_open)(weir_driver *driver, int device, struct weir_device_info *info);
+    weir_status (*free_bytes)(weir_driver *driver, int device, size_t *bytes); /* cuMemGetInfo */
+
+    /* cuMemAddressReserve, cuMemAddressFree, cuMemCreate, cuMemRelease. */
+    weir_status (*reserve)(weir_driver *driver, int device, size_t size, weir_address *address);
+    weir_status (*unreserve)(weir_driver *driver, int device, weir_address address, size_t size);
+    weir_status (*create)(weir_driver *driver, int device, size_t size, weir_handle *handle);
+    weir_status (*release)(weir_driver *driver, int device, weir_handle handle);
+
+    /* cuMemMap, cuMemSetAccess, cuMemUnmap. A handle is mapped whole, at any number of addresses. Access is
+     * set over one mapping or several adjacent ones. An unmap takes exactly one mapping. */
+    weir_status (*map)(weir_driver *driver, int device, weir_address address, size_t size, weir_handle handle);
+    weir_status (*set_access)(weir_driver *driver, int device, weir_address address, size_t size);
+    weir_status (*unmap)(weir_driver *driver, int device, weir_address address, size_t size);
+
+    /* cuStreamGetId, cuStreamGetCtx, cuStreamIsCapturing. All are legal in a capture, and the first two also
+     * take another device's stream. The legacy stream counts as capturing while a blocking stream captures. */
+    weir_status (*stream_id)(weir_driver *driver, int device, weir_stream stream, uint64_t *id);
+    weir_status (*stream_describe)(weir_driver *driver, int device, weir_stream stream,
+                                   struct weir_stream_info *info);
+    weir_status (*stream_capturing)(weir_driver *driver, int device, weir_stream stream, bool *capturing);
+
+    /* cuStreamQuery, cuStreamWaitEvent. Never on a capturing stream. */
+    weir_status (*stream_idle)(weir_driver *driver, int device, weir_stream stream, bool *idle);
+    weir_status (*stream_wait)(weir_driver *driver, int device, weir_stream stream, weir_event event);
+
+    /* cuEventCreate (without timing), cuEventDestroy, cuEventRecord (never on a capturing stream),
+     * cuEventQuery. */
+    weir_status (*event_create)(weir_driver *driver, int device, weir_event *event);
+    weir_status (*event_destroy)(weir_driver *driver, int device, weir_event event);
+    weir_status (*event_record)(weir_driver *driver, int device, weir_event event, weir_stream stream);
+    weir_status (*event_done)(weir_driver *driver, int device, weir_event event, bool *done);
+
+    /* cuCtxRecordEvent: covers every stream of the device and orders none. If any of them is capturing, it
+     * invalidates that capture and gives WEIR_ERROR_CAPTURING. */
+    weir_status (*event_record_all)(weir_driver *driver, int device, weir_event event);
+
+    /* ncclMemAlloc, ncclMemFree, ncclCommRegister, ncclCommDeregister. Each gives WEIR_ERROR_NO_NCCL if NCCL
+     * cannot be loaded. Sizes are multiples of the granularity. A registration may be NULL. Deregistering may
+     * wait for a peer. */
+    weir_status (*segment_alloc)(weir_driver *driver, int device, size_t size, weir_address *address);
+    weir_status (*segment_free)(weir_driver *driver, int device, weir_address address);
+    weir_status (*comm_register)(weir_driver *driver, int device, weir_comm comm, weir_address address,
+                                 size_t size, void **registration);
+    weir_status (*comm_deregister)(weir_driver *driver, int device, weir_comm comm, void *registration);
+
+    /* ncclCommCuDevice. */
+    weir_status (*comm_device)(weir_driver *driver, weir_comm comm, int *device);
+
+    /* A monotonic clock in nanoseconds, and one step of a polling loop that has so far lasted waited
+     * nanoseconds: short at first, never over a millisecond. Called with no lock held. The simulator fails a
+     * pause when the wait is not bounded and nothing can ever happen. */
+    uint64_t (*now)(weir_driver *driver);
+    weir_status (*pause)(weir_driver *driver, uint64_t waited, bool bounded);
+};
+
+/* Loads the real driver, which starts CUDA but no context. NCCL is loaded at its first use. An empty path
+ * means the usual library: for NCCL, the one that the process has already loaded, if any. */
+weir_status weir_driver_open(const char *cuda_path, const char *nccl_path, weir_driver **driver);
+
+#endif

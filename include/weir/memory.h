@@ -1,0 +1,56 @@
+/* Stream-ordered allocation. */
+#ifndef WEIR_MEMORY_H
+#define WEIR_MEMORY_H
+
+#include <weir/status.h>
+#include <weir/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEIR_ALIGNMENT 512
+
+/* Allocates from the compute pool. The block may be used on stream at once, and on another stream once that
+ * is ordered after this call. A size of 0 gives NULL and WEIR_OK. On failure *pointer is NULL. */
+weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream, void **pointer);
+
+/* Frees a block of either pool without waiting. stream is that of its last use; other streams that may still
+ * touch it must have been joined to that one, or declared by a work item or weir_record_stream. NULL is
+ * accepted. On failure the block stays live. */
+weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream);
+
+/* Frees a compute block for code written against a per-stream cache, as PyTorch's is, which may leave other
+ * streams reading it without a join. The stream that allocated the block reuses it at once, and need not
+ * still exist. It changes stream or loses its mapping only after a fence over all of the device's streams. */
+weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
+
+/* Declares that stream uses the block too: after the free, it is held until the work then on stream ends.
+ * stream must be retained or outlive the free. */
+weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_stream stream);
+
+/* Promises that stream outlives the matching release. Frees on it then record an event only when another
+ * stream needs one. Calls nest; the last release takes the stream's last fence. */
+weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_stream stream);
+weir_status weir_release_stream(weir_allocator *allocator, int device, weir_stream stream);
+
+typedef enum weir_trim_mode {
+    WEIR_TRIM_IDLE = 0, /* only pages whose work has ended; never waits */
+    WEIR_TRIM_WAIT = 1  /* waits, without bound, for the work behind freed blocks first */
+} weir_trim_mode;
+
+/* Gives the compute pool's unused pages back to the driver. */
+weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode);
+
+/* Runs when the card is full, with no lock held, before Weir waits or gives up. It may free blocks, and
+ * returns whether it released anything. */
+typedef bool (*weir_pressure_callback)(void *context, int device, size_t size);
+
+/* Adds a callback for the allocator's life. */
+weir_status weir_add_pressure_callback(weir_allocator *allocator, weir_pressure_callback callback,
+                                       void *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,110 @@
+/* A simulated machine of GPUs, for running an allocator and a program over it without hardware.
+ *
+ * Streams are queues that run in virtual time under a seeded scheduler. Time moves only when somebody waits:
+ * in weir_sim_advance, a synchronisation, or a pause in one of Weir's own waits. Memory holds 32-bit words,
+ * stored as runs of equal values, so a card of any size is cheap; addresses and sizes are multiples of 4.
+ * The simulator judges what it is given, knowing nothing of the allocator, and keeps a list of findings.
+ * All calls are thread-safe, except weir_sim_destroy. */
+#ifndef WEIR_SIM_H
+#define WEIR_SIM_H
+
+#include <weir/status.h>
+#include <weir/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct weir_sim weir_sim;
+typedef struct weir_sim_event weir_sim_event;
+typedef struct weir_sim_gate weir_sim_gate;
+
+typedef struct weir_sim_config {
+    size_t struct_size;    /* sizeof(weir_sim_config) */
+    uint64_t seed;         /* steers the scheduler, and where and in which order addresses are given out */
+    int devices;           /* 0 means 1 */
+    size_t device_bytes;   /* 0 means 80 GiB */
+    bool no_context_fence; /* acts like a driver without cuCtxRecordEvent */
+} weir_sim_config;
+
+weir_status weir_sim_create(const weir_sim_config *config, weir_sim **sim);
+void weir_sim_destroy(weir_sim *sim);
+
+/* weir_create, on sim instead of the real driver. Several allocators may share a sim, one for each rank. */
+weir_status weir_create_simulated(weir_sim *sim, const char *conf, weir_allocator **allocator);
+
+/* Streams. As in CUDA, a destroyed stream's work goes on and its handle is given to the next new stream, and
+ * a blocking stream is ordered against the legacy stream. Calls below take a handle that is not NULL:
+ * weir_sim_legacy_stream gives one for the stream that Weir knows as NULL. */
+weir_status weir_sim_stream_create(weir_sim *sim, int device, bool blocking, weir_stream *stream);
+weir_status weir_sim_stream_destroy(weir_sim *sim, weir_stream stream);
+weir_stream weir_sim_legacy_stream(weir_sim *sim, int device);
+weir_status weir_sim_capture_begin(weir_sim *sim, weir_stream stream);
+weir_status weir_sim_capture_end(weir_sim *sim, weir_stream stream); /* fails if it was invalidated */
+
+/* Events last as long as sim. */
+weir_status weir_sim_event_create(weir_sim *sim, int device, weir_sim_event **event);
+weir_status weir_sim_event_record(weir_sim *sim, weir_sim_event *event, weir_stream stream);
+weir_status weir_sim_event_wait(weir_sim *sim, weir_stream stream, weir_sim_event *event);
+
+/* Kernels. weir_sim_expect reads, and makes a finding if a word differs from value when it runs. */
+weir_status weir_sim_fill(weir_sim *sim, weir_stream stream, void *pointer, size_t size, uint32_t value);
+weir_status weir_sim_expect(weir_sim *sim, weir_stream stream, const void *pointer, size_t size,
+                            uint32_t value);
+weir_status weir_sim_copy(weir_sim *sim, weir_stream stream, void *to, const void *from, size_t size);
+weir_status weir_sim_delay(weir_sim *sim, weir_stream stream, uint64_t nanoseconds);
+
+/* Stalls stream until the host opens the gate, like a receive whose sender has not started. */
+weir_status weir_sim_gate_close(weir_sim *sim, weir_stream stream, weir_sim_gate **gate);
+weir_status weir_sim_gate_open(weir_sim *sim, weir_sim_gate *gate);
+
+/* A communicator with rank i on devices[i]; comms receives one handle a rank. An all-reduce sums unsigned
+ * words, and runs when every rank's stream has reached it. */
+weir_status weir_sim_comm_create(weir_sim *sim, const int *devices, int ranks, weir_comm *comms);
+weir_status weir_sim_comm_destroy(weir_sim *sim, weir_comm comm);
+weir_status weir_sim_all_reduce(weir_sim *sim, weir_comm comm, weir_stream stream, const void *from, void *to,
+                                size_t size);
+
+/* Time. A synchronisation that nothing can complete is a deadlock: it makes a finding and fails. */
+uint64_t weir_sim_now(weir_sim *sim);
+void weir_sim_advance(weir_sim *sim, uint64_t nanoseconds);
+weir_status weir_sim_stream_synchronize(weir_sim *sim, weir_stream stream);
+weir_status weir_sim_synchronize(weir_sim *sim);
+
+typedef enum weir_sim_finding {
+    WEIR_SIM_RACE = 0,          /* two accesses to a physical byte, one a write, with no order between them */
+    WEIR_SIM_BAD_ACCESS = 1,    /* a kernel on memory that is unmapped, or was unmapped under it */
+    WEIR_SIM_WRONG_VALUE = 2,   /* from weir_sim_expect */
+    WEIR_SIM_CAPTURE = 3,       /* a call that is illegal during a capture */
+    WEIR_SIM_DEADLOCK = 4,      /* the host waits for something that cannot happen */
+    WEIR_SIM_RANKS_DIFFER = 5,  /* in a collective: some ranks unregistered, or unequal offsets or sizes */
+    WEIR_SIM_MISUSE = 6,        /* a call that the real driver or NCCL would refuse or leave undefined */
+    WEIR_SIM_ANY_FINDING = 1000 /* for weir_sim_findings: all kinds */
+} weir_sim_finding;
+
+size_t weir_sim_findings(weir_sim *sim, weir_sim_finding kind);
+
+/* The text of one of the first findings, or NULL past those that were kept. */
+const char *weir_sim_finding_text(weir_sim *sim, size_t index);
+
+/* Physical memory, as the device counts it. */
+size_t weir_sim_used_bytes(weir_sim *sim, int device);
+size_t weir_sim_peak_bytes(weir_sim *sim, int device);
+
+/* Takes memory behind every allocator's back, as another library would, replacing the amount taken before. */
+weir_status weir_sim_set_ballast(weir_sim *sim, int device, size_t size);
+
+/* How many handles, mappings, address ranges, allocators' events, segments and registrations exist. */
+size_t weir_sim_resources(weir_sim *sim);
+
+/* Calls that allocators have made. name is the real function's, such as "cuMemMap"; NULL means any. */
+uint64_t weir_sim_calls(weir_sim *sim, const char *name);
+
+/* Lets skip such calls through, then fails count of them with status. It replaces any earlier plan, so a
+ * count of 0 cancels one. After WEIR_ERROR_DEVICE_LOST every call on that device fails. */
+weir_status weir_sim_fail(weir_sim *sim, const char *name, uint64_t skip, uint64_t count, weir_status status);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,21 @@
+find_path(CRITERION_INCLUDE_DIR criterion/criterion.h)
+find_library(CRITERION_LIBRARY criterion)
+if(NOT CRITERION_INCLUDE_DIR OR NOT CRITERION_LIBRARY)
+  message(STATUS "Criterion was not found (libcriterion-dev), so the tests will not be built")
+  return()
+endif()
+
+# A Criterion program that may use the library's internal headers.
+function(weir_add_test name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${name} SYSTEM PRIVATE ${CRITERION_INCLUDE_DIR})
+  target_compile_options(${name} PRIVATE -Wno-missing-prototypes)
+  target_link_libraries(${name} PRIVATE weir_static ${CRITERION_LIBRARY} Threads::Threads)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+foreach(suite base device sim behaviour tools)
+  add_subdirectory(${suite})
+endforeach()
