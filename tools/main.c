@@ -1,0 +1,76 @@
+/* The weir command: picks a subcommand. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <weir/weir.h>
+
+#include "base/text.h"
+#include "tools/exit_status.h"
+#include "tools/replay.h"
+
+struct command {
+    const char *name;
+    int (*run)(int argc, char **argv); /* argv[0] is the name */
+    const char *summary;
+};
+
+static const struct command commands[] = {
+    {"replay", weir_replay_main, "Replay an allocation trace on a simulated GPU"},
+};
+
+enum {
+    COMMAND_COUNT = sizeof commands / sizeof *commands
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: weir COMMAND [ARGUMENT...]\n"
+          "       weir --help | --version\n\n"
+          "Commands, each of which takes --help:\n",
+          out);
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        fprintf(out, "  %-14s %s\n", commands[i].name, commands[i].summary);
+}
+
+static void print_help(void)
+{
+    puts("Weir, a stream-aware CUDA caching allocator.\n");
+    print_usage(stdout);
+    puts("\nOptions of the allocator, set with WEIR_CONF=option:value,...");
+    for (size_t i = 0; weir_option_name(i); i++)
+        printf("  %-14s %s\n", weir_option_name(i), weir_option_help(i));
+}
+
+static int dispatch(int argc, char **argv)
+{
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(argv[0], commands[i].name) == 0)
+            return commands[i].run(argc, argv);
+    if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0) {
+        print_help();
+        return 0;
+    }
+    if (strcmp(argv[0], "--version") == 0) {
+        printf("weir %s\n", weir_version());
+        return 0;
+    }
+    fprintf(stderr, "weir: unknown %s %s\n", argv[0][0] == '-' ? "option" : "command",
+            QUOTED(weir_text(argv[0])));
+    print_usage(stderr);
+    return EXIT_BAD_INPUT;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_BAD_INPUT;
+    }
+    int status = dispatch(argc - 1, argv + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "weir: cannot write the output: %s\n", strerror(errno));
+        return EXIT_FAULT;
+    }
+    return status;
+}
