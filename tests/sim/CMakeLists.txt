@@ -1,0 +1,1 @@
+weir_add_test(test_sim races.c rig.c)

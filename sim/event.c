@@ -1,0 +1,209 @@
+#include "sim/event.h"
+
+#include <stdlib.h>
+
+#include "sim/capture.h"
+
+struct sim_event {
+    int device;
+    bool from_driver;
+    struct sim_point point;
+    bool over_all_streams;               /* then point has only a clock */
+    size_t marks_executed;               /* of that clock */
+    uint64_t capture_id, capture_origin; /* if it was recorded in a capture */
+};
+
+static weir_status event_create(weir_sim *sim, int device, bool from_driver, uintptr_t *handle)
+{
+    *handle = sim_new_handle(sim);
+    struct sim_event *event = weir_sim_table_add(sim, &sim->events, *handle, sizeof *event);
+    if (!event)
+        return WEIR_FAIL_HOST_MEMORY();
+    event->device = device;
+    event->from_driver = from_driver;
+    return WEIR_OK;
+}
+
+static void free_event(void *event)
+{
+    weir_sim_clock_drop(&((struct sim_event *)event)->point.clock);
+    free(event);
+}
+
+static weir_status find_event(weir_sim *sim, int device, const void *handle, bool from_driver,
+                              struct sim_event **event)
+{
+    *event = weir_table_get(&sim->events, (uintptr_t)handle);
+    if (!*event || (*event)->from_driver != from_driver)
+        return SIM_MISUSE(sim, "%p is not an event, or was destroyed", handle);
+    if ((*event)->device != device)
+        return SIM_REFUSE(sim, WEIR_SIM_MISUSE, WEIR_ERROR_INVALID_DEVICE,
+                          "event %p of device %d is used on device %d", handle, (*event)->device, device);
+    return WEIR_OK;
+}
+
+static void event_set(struct sim_event *event, struct sim_point point)
+{
+    struct sim_clock *old = event->point.clock;
+    *event = (struct sim_event){.device = event->device,
+                                .from_driver = event->from_driver,
+                                .point = {point.last, clock_share(point.clock)}};
+    weir_sim_clock_drop(&old);
+}
+
+static void record(weir_sim *sim, struct sim_event *event, struct sim_stream *stream)
+{
+    weir_sim_stream_act(sim, stream);
+    event_set(event, stream_point(stream));
+}
+
+static void wait_for(weir_sim *sim, struct sim_stream *stream, const struct sim_event *event)
+{
+    weir_sim_stream_act(sim, stream);
+    if (event->over_all_streams)
+        weir_sim_stream_follow_all(sim, stream, event->point.clock);
+    else
+        weir_sim_stream_follow(sim, stream, event->point);
+}
+
+static bool executed(struct sim_event *event)
+{
+    if (!event->over_all_streams)
+        return mark_executed(event->point.last);
+    for (; event->marks_executed < clock_size(event->point.clock); event->marks_executed++)
+        if (!mark_executed(event->point.clock->marks[event->marks_executed]))
+            return false;
+    return true;
+}
+
+weir_status weir_sim_event_create(weir_sim *sim, int device, weir_sim_event **event)
+{
+    SIM_ENTER(sim);
+    SIM_REQUIRE(event);
+    WEIR_TRY(weir_sim_check_device(sim, device));
+    uintptr_t handle;
+    WEIR_TRY(event_create(sim, device, false, &handle));
+    *event = (weir_sim_event *)handle;
+    return WEIR_OK;
+}
+
+weir_status weir_sim_event_record(weir_sim *sim, weir_sim_event *event, weir_stream stream)
+{
+    SIM_ENTER(sim);
+    struct sim_stream *on;
+    struct sim_event *found;
+    WEIR_TRY(weir_sim_find_stream(sim, stream, &on));
+    WEIR_TRY(find_event(sim, on->device->index, event, false, &found));
+    WEIR_TRY(weir_sim_allow_capture(sim, on, "an event record"));
+    if (on->origin) {
+        event_set(found, (struct sim_point){0});
+        found->capture_id = on->origin->capture_id;
+        found->capture_origin = on->origin->handle;
+    } else {
+        record(sim, found, on);
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_sim_event_wait(weir_sim *sim, weir_stream stream, weir_sim_event *event)
+{
+    SIM_ENTER(sim);
+    struct sim_stream *on;
+    struct sim_event *found;
+    WEIR_TRY(weir_sim_find_stream(sim, stream, &on));
+    WEIR_TRY(find_event(sim, on->device->index, event, false, &found));
+    if (found->capture_id)
+        return weir_sim_capture_join(sim, on, found->capture_origin, found->capture_id);
+    WEIR_TRY(weir_sim_forbid_capture(sim, on, "a wait for an event from outside the capture"));
+    wait_for(sim, on, found);
+    return WEIR_OK;
+}
+
+static weir_status driver_create(weir_driver *driver, int device, weir_event *event)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_EVENT_CREATE, device);
+    uintptr_t handle;
+    WEIR_TRY(event_create(sim, device, true, &handle));
+    sim->resources++;
+    *event = (weir_event)handle;
+    return WEIR_OK;
+}
+
+static weir_status driver_destroy(weir_driver *driver, int device, weir_event handle)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_EVENT_DESTROY, device);
+    struct sim_event *event;
+    WEIR_TRY(find_event(sim, device, handle, true, &event));
+    free_event(weir_table_remove(&sim->events, (uintptr_t)handle));
+    sim->resources--;
+    return WEIR_OK;
+}
+
+static weir_status driver_record(weir_driver *driver, int device, weir_event handle, weir_stream on)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_EVENT_RECORD, device);
+    struct sim_stream *stream;
+    struct sim_event *event;
+    WEIR_TRY(weir_sim_find_stream_on(sim, device, on, &stream));
+    WEIR_TRY(find_event(sim, device, handle, true, &event));
+    WEIR_TRY(weir_sim_forbid_capture(sim, stream, "cuEventRecord"));
+    record(sim, event, stream);
+    return WEIR_OK;
+}
+
+static weir_status driver_record_all(weir_driver *driver, int device, weir_event handle)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_EVENT_RECORD_ALL, device);
+    if (!sim->has_context_fence)
+        return SIM_REFUSE(sim, WEIR_SIM_MISUSE, WEIR_ERROR_CUDA, "this driver has no cuCtxRecordEvent");
+    struct sim_event *event;
+    WEIR_TRY(find_event(sim, device, handle, true, &event));
+    WEIR_TRY(weir_sim_forbid_any_capture(sim, &sim->devices[device], "cuCtxRecordEvent"));
+    event_set(event, (struct sim_point){.clock = weir_sim_device_tails(sim, &sim->devices[device])});
+    event->over_all_streams = true;
+    return WEIR_OK;
+}
+
+static weir_status driver_wait(weir_driver *driver, int device, weir_stream on, weir_event handle)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_STREAM_WAIT, device);
+    struct sim_stream *stream;
+    struct sim_event *event;
+    WEIR_TRY(weir_sim_find_stream_on(sim, device, on, &stream));
+    WEIR_TRY(find_event(sim, device, handle, true, &event));
+    WEIR_TRY(weir_sim_forbid_capture(sim, stream, "cuStreamWaitEvent"));
+    wait_for(sim, stream, event);
+    return WEIR_OK;
+}
+
+static weir_status driver_done(weir_driver *driver, int device, weir_event handle, bool *done)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_EVENT_DONE, device);
+    struct sim_event *event;
+    WEIR_TRY(find_event(sim, device, handle, true, &event));
+    *done = executed(event);
+    if (*done)
+        weir_sim_learn(event->point);
+    return WEIR_OK;
+}
+
+void weir_sim_events_install(weir_driver *driver)
+{
+    driver->event_create = driver_create;
+    driver->event_destroy = driver_destroy;
+    driver->event_record = driver_record;
+    driver->event_record_all = driver_record_all;
+    driver->stream_wait = driver_wait;
+    driver->event_done = driver_done;
+}
+
+void weir_sim_events_destroy(weir_sim *sim)
+{
+    weir_sim_table_drain(&sim->events, free_event);
+}

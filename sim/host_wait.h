@@ -1,0 +1,14 @@
+/* The host's waits, which are all that moves virtual time, and deadlock.
+ *
+ * A wait is stuck when no operation runs. Another thread may be about to open a gate or enqueue its rank's
+ * collective, so once a second thread has used the machine, a stuck wait sleeps in real time, and is a
+ * deadlock only after a second in which no operation was enqueued or ended. The machine's lock is released
+ * while it sleeps. */
+#ifndef WEIR_SIM_HOST_WAIT_H
+#define WEIR_SIM_HOST_WAIT_H
+
+#include "sim/machine.h"
+
+void weir_sim_host_waits_install(weir_driver *driver);
+
+#endif

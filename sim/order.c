@@ -1,0 +1,225 @@
+#include "sim/order.h"
+
+#include <stdlib.h>
+
+static struct sim_clock *clock_create(weir_sim *sim, size_t capacity)
+{
+    struct sim_clock *clock = weir_sim_realloc(sim, NULL, sizeof *clock + capacity * sizeof clock->marks[0]);
+    if (clock)
+        *clock = (struct sim_clock){.references = 1};
+    return clock;
+}
+
+void weir_sim_clock_drop(struct sim_clock **clock)
+{
+    if (*clock && --(*clock)->references == 0)
+        free(*clock);
+    *clock = NULL;
+}
+
+/* Marks arrive by lane index. Of two on one lane, the later stays. */
+static void clock_append(struct sim_clock *clock, struct sim_mark mark)
+{
+    if (mark.tick <= mark.lane->known)
+        return;
+    if (!clock->count || clock->marks[clock->count - 1].lane != mark.lane)
+        clock->marks[clock->count++] = mark;
+    else if (clock->marks[clock->count - 1].tick < mark.tick)
+        clock->marks[clock->count - 1] = mark;
+}
+
+static void clock_merge(weir_sim *sim, struct sim_clock **clock, const struct sim_mark *marks, size_t count)
+{
+    const struct sim_clock *old = *clock;
+    size_t old_count = clock_size(old);
+    struct sim_clock *merged = clock_create(sim, old_count + count);
+    if (!merged)
+        return;
+    for (size_t i = 0, j = 0; i < old_count || j < count;) {
+        bool take_old = j == count || (i < old_count && old->marks[i].lane->index <= marks[j].lane->index);
+        clock_append(merged, take_old ? old->marks[i++] : marks[j++]);
+    }
+    weir_sim_clock_drop(clock);
+    *clock = merged;
+}
+
+void weir_sim_clock_join(weir_sim *sim, struct sim_clock **clock, struct sim_point point)
+{
+    if (clock_size(point.clock) && point.clock != *clock)
+        clock_merge(sim, clock, point.clock->marks, point.clock->count);
+    if (point.last.lane && point.last.tick > point.last.lane->known)
+        clock_merge(sim, clock, &point.last, 1);
+}
+
+static int compare_lanes(const void *a, const void *b)
+{
+    size_t left = ((const struct sim_mark *)a)->lane->index;
+    size_t right = ((const struct sim_mark *)b)->lane->index;
+    return (left > right) - (left < right);
+}
+
+struct sim_clock *weir_sim_device_tails(weir_sim *sim, struct sim_device *device)
+{
+    if (device->tails || list_empty(&device->busy_lanes))
+        return device->tails;
+    size_t count = 0;
+    LIST_EACH (link, &device->busy_lanes)
+        count++;
+    struct sim_clock *tails = clock_create(sim, count);
+    if (!tails)
+        return NULL;
+    LIST_EACH (link, &device->busy_lanes)
+        tails->marks[tails->count++] = lane_tail(CONTAINER_OF(link, struct sim_lane, state_link));
+    qsort(tails->marks, count, sizeof tails->marks[0], compare_lanes);
+    device->tails = tails;
+    return tails;
+}
+
+static struct sim_lane *lane_create(weir_sim *sim, struct sim_device *device)
+{
+    struct sim_lane *lane = weir_sim_calloc(sim, sizeof *lane);
+    if (!lane)
+        return NULL;
+    lane->index = sim->lane_count++;
+    lane->device = device;
+    list_init(&lane->state_link);
+    list_init(&lane->lessons);
+    list_append(&sim->lanes, &lane->link);
+    return lane;
+}
+
+static struct sim_lane *find_lane(weir_sim *sim, struct sim_device *device, const struct sim_clock *clock)
+{
+    for (size_t i = 0; i < clock_size(clock); i++) {
+        struct sim_lane *lane = clock->marks[i].lane;
+        if (!lane->stream && lane->device == device && clock->marks[i].tick == lane->enqueued)
+            return lane;
+    }
+    if (!list_empty(&device->spare_lanes))
+        return CONTAINER_OF(device->spare_lanes.next, struct sim_lane, state_link);
+    return lane_create(sim, device);
+}
+
+/* Puts lane in the list of its device that its state calls for. */
+static void lane_file(struct sim_lane *lane)
+{
+    list_remove(&lane->state_link);
+    if (lane->known < lane->enqueued)
+        list_append(&lane->device->busy_lanes, &lane->state_link);
+    else if (!lane->stream)
+        list_append(&lane->device->spare_lanes, &lane->state_link);
+}
+
+struct sim_lane *weir_sim_lane_take(weir_sim *sim, struct sim_device *device, struct sim_stream *stream,
+                                    const struct sim_clock *clock)
+{
+    struct sim_lane *lane = find_lane(sim, device, clock);
+    if (lane) {
+        lane->stream = stream;
+        lane_file(lane);
+    }
+    return lane;
+}
+
+void weir_sim_lane_leave(struct sim_lane *lane)
+{
+    lane->stream = NULL;
+    lane_file(lane);
+}
+
+void weir_sim_lane_tick(struct sim_lane *lane)
+{
+    lane->enqueued++;
+    lane_file(lane);
+    weir_sim_clock_drop(&lane->device->tails);
+}
+
+/* Moves the lessons that mark teaches to due. */
+static void learn_mark(struct sim_mark mark, struct list *due)
+{
+    struct sim_lane *lane = mark.lane;
+    if (!lane || mark.tick <= lane->known)
+        return;
+    lane->known = mark.tick;
+    lane_file(lane);
+    LIST_EACH_SAFE (link, &lane->lessons) {
+        if (CONTAINER_OF(link, struct sim_lesson, link)->tick > mark.tick)
+            break;
+        list_splice(due, link, link);
+    }
+}
+
+static void learn_clock(struct sim_clock *clock, struct list *due)
+{
+    for (size_t i = 0; i < clock_size(clock); i++)
+        learn_mark(clock->marks[i], due);
+    if (clock)
+        clock->known = true;
+}
+
+static void destroy_lessons(struct list *lessons)
+{
+    LIST_EACH_SAFE (link, lessons) {
+        struct sim_lesson *lesson = CONTAINER_OF(link, struct sim_lesson, link);
+        weir_sim_clock_drop(&lesson->clock);
+        free(lesson);
+    }
+}
+
+void weir_sim_learn(struct sim_point point)
+{
+    struct list due;
+    list_init(&due);
+    learn_mark(point.last, &due);
+    learn_clock(point.clock, &due);
+    LIST_EACH (link, &due)
+        learn_clock(CONTAINER_OF(link, struct sim_lesson, link)->clock, &due);
+    destroy_lessons(&due);
+}
+
+bool weir_sim_comes_before(struct sim_use use, struct sim_point point)
+{
+    if (!use.lane || use.tick <= use.lane->known || use.lane == point.last.lane)
+        return true;
+    if (!clock_size(point.clock))
+        return false;
+    struct sim_mark key = {.lane = use.lane};
+    const struct sim_mark *mark =
+        bsearch(&key, point.clock->marks, point.clock->count, sizeof key, compare_lanes);
+    return mark && use.tick <= mark->tick;
+}
+
+void weir_sim_uses_add(weir_sim *sim, struct sim_uses *uses, struct sim_point point, uint64_t stream_id)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < uses->count; i++)
+        if (!weir_sim_comes_before(uses->items[i], point))
+            uses->items[kept++] = uses->items[i];
+    if (kept == uses->count) {
+        struct sim_use *items = weir_sim_realloc(sim, uses->items, (kept + 1) * sizeof *items);
+        if (!items)
+            return;
+        uses->items = items;
+    }
+    uses->items[kept] = (struct sim_use){point.last.lane, point.last.tick, stream_id};
+    uses->count = kept + 1;
+}
+
+const struct sim_use *weir_sim_uses_unordered(const struct sim_uses *uses, struct sim_point point)
+{
+    for (size_t i = 0; i < uses->count; i++)
+        if (!weir_sim_comes_before(uses->items[i], point))
+            return &uses->items[i];
+    return NULL;
+}
+
+void weir_sim_order_destroy(weir_sim *sim)
+{
+    LIST_EACH_SAFE (link, &sim->lanes) {
+        struct sim_lane *lane = CONTAINER_OF(link, struct sim_lane, link);
+        destroy_lessons(&lane->lessons);
+        free(lane);
+    }
+    for (int i = 0; i < sim->device_count; i++)
+        weir_sim_clock_drop(&sim->devices[i].tails);
+}
