@@ -1,0 +1,18 @@
+# Stages the Python package in lib/weir/python, where `weir run` looks for it and from where it finds the
+# library. The public headers go with it, because the PyTorch adapter is compiled at first use.
+set(stage ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir/python/weir)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS weir/*.py weir/*.typed weir/*.cpp weir/*.h)
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/weir/*.h)
+file(CONFIGURE OUTPUT files.txt CONTENT "${sources};${headers}") # changes when a file is removed
+
+add_custom_command(
+  OUTPUT ${stage}/__init__.py
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${stage}
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/weir ${stage}
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/include ${stage}/include
+  DEPENDS ${sources} ${headers} ${CMAKE_CURRENT_BINARY_DIR}/files.txt
+  COMMENT "Staging the Python package"
+  VERBATIM)
+add_custom_target(weir_python ALL DEPENDS ${stage}/__init__.py)
+add_dependencies(weir_python weir)
+add_dependencies(weir_command weir_python)

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "tools/exit_status.h"
 #include "tools/replay.h"
+#include "tools/run.h"
 
 struct command {
     const char *name;
@@ -17,6 +18,7 @@ struct command {
 
 static const struct command commands[] = {
     {"replay", weir_replay_main, "Replay an allocation trace on a simulated GPU"},
+    {"run", weir_run_main, "Run a program with PyTorch allocating from Weir"},
 };
 
 enum {

@@ -1,0 +1,23 @@
+"""Weir, a stream-aware CUDA caching allocator.
+
+These functions act on the process's shared allocator, the one that `weir.torch.install()` gives to PyTorch.
+None of them starts CUDA.
+"""
+
+from weir._errors import InstallError, InvalidOptionError, InvalidStateError, NoDriverError, WeirError
+from weir._options import configure, get_option, option_help
+from weir._stats import Gauge, Stats, stats
+
+__all__ = [
+    "Gauge",
+    "InstallError",
+    "InvalidOptionError",
+    "InvalidStateError",
+    "NoDriverError",
+    "Stats",
+    "WeirError",
+    "configure",
+    "get_option",
+    "option_help",
+    "stats",
+]

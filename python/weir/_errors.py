@@ -1,0 +1,21 @@
+"""The package's exceptions."""
+
+
+class WeirError(RuntimeError):
+    """The base of all of Weir's errors."""
+
+
+class InvalidOptionError(WeirError, ValueError):
+    """An unknown option, or a bad value for one."""
+
+
+class InvalidStateError(WeirError):
+    """The call is out of order, or comes too late."""
+
+
+class NoDriverError(WeirError):
+    """There is no usable CUDA driver or GPU."""
+
+
+class InstallError(WeirError):
+    """A framework's adapter could not be built or put in place."""

@@ -1,0 +1,71 @@
+"""Finds libweir.so, declares its functions and turns its statuses into exceptions."""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from weir._errors import InvalidOptionError, InvalidStateError, NoDriverError, WeirError
+
+PACKAGE = Path(__file__).resolve().parent
+
+# The package lies in lib/weir/python/weir, both in a build tree and when installed.
+LIBRARY = (PACKAGE / "../../../libweir.so.0").resolve()
+
+_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
+    "weir_configure": (c_int, [c_void_p, c_char_p]),
+    "weir_counter_name": (c_char_p, [c_int]),
+    "weir_default": (c_int, [POINTER(c_void_p)]),
+    "weir_gauge_name": (c_char_p, [c_int]),
+    "weir_get_option": (c_int, [c_void_p, c_char_p, c_char_p, c_size_t]),
+    "weir_last_error": (c_char_p, []),
+    "weir_option_help": (c_char_p, [c_size_t]),
+    "weir_option_name": (c_char_p, [c_size_t]),
+    "weir_stats_counter": (c_uint64, [c_void_p, c_int]),
+    "weir_stats_free": (None, [c_void_p]),
+    "weir_stats_gauge": (c_uint64, [c_void_p, c_int, c_int, c_int]),
+    "weir_stats_read": (c_int, [c_void_p, c_int, c_int, POINTER(c_void_p)]),
+    "weir_status_name": (c_char_p, [c_int]),
+}
+
+_EXCEPTIONS: dict[bytes, type[WeirError]] = {
+    b"WEIR_ERROR_INVALID_OPTION": InvalidOptionError,
+    b"WEIR_ERROR_INVALID_STATE": InvalidStateError,
+    b"WEIR_ERROR_NO_DRIVER": NoDriverError,
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(str(LIBRARY))
+    except OSError as error:
+        raise WeirError(
+            f"cannot load Weir's library: {error}. Build Weir, then start Python with `weir run`, "
+            "or put the build's lib/weir/python on PYTHONPATH."
+        ) from None
+    for name, (result, arguments) in _FUNCTIONS.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+def check(status: int) -> None:
+    if status != 0:
+        cause = library().weir_last_error().decode(errors="backslashreplace")
+        raise _EXCEPTIONS.get(library().weir_status_name(status), WeirError)(cause)
+
+
+def default_allocator() -> c_void_p:
+    allocator = c_void_p()
+    check(library().weir_default(ctypes.byref(allocator)))
+    return allocator
+
+
+def table(entry: Any) -> list[str]:
+    """Reads one of the library's tables, given the function that returns an entry, or NULL past the end."""
+    entries: list[str] = []
+    while (text := entry(len(entries))) is not None:
+        entries.append(text.decode())
+    return entries

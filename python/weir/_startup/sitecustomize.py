@@ -1,0 +1,78 @@
+"""Installs Weir in PyTorch as soon as a program has imported it. `weir run` puts this folder on PYTHONPATH.
+
+Every Python that the command starts runs this file, so it imports next to nothing until torch is wanted.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import ModuleType
+    from typing import Any
+
+
+def _install() -> None:
+    try:
+        import weir.torch
+
+        weir.torch.install()
+    except Exception as error:
+        # Programs catch Exception around optional imports, and must not go on without Weir unawares.
+        print(f"weir run: {type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        raise SystemExit(1) from error
+
+
+class _TorchLoader:
+    """Stands in for torch's loader until the module runs."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        _install()
+
+
+class _TorchFinder:
+    """Stays in place, since libraries look torch up without importing it."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec: Any = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = _TorchLoader(spec)
+                return spec  # type: ignore[no-any-return]
+        return None
+
+
+def _run_hidden_sitecustomize() -> None:
+    """Runs the sitecustomize that Python would have found without this one, and gives it the name."""
+    folders = [os.path.abspath(folder) for folder in sys.path]
+    later = folders[folders.index(os.path.dirname(os.path.abspath(__file__))) + 1 :]
+    spec = PathFinder.find_spec("sitecustomize", later)
+    if spec is not None and spec.loader is not None:
+        from importlib.util import module_from_spec
+
+        module = sys.modules["sitecustomize"] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+sys.meta_path.insert(0, _TorchFinder())
+if "torch" in sys.modules:  # a .pth file got there first
+    _install()
+_run_hidden_sitecustomize()

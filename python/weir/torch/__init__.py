@@ -1,0 +1,36 @@
+"""Weir as PyTorch's CUDA allocator.
+
+Importing this package must not import torch: under `weir run`, importing torch calls `install`.
+"""
+
+import ctypes
+
+from weir._errors import InstallError
+from weir._library import default_allocator
+from weir.torch import _build, _environment, _toolchain
+
+__all__ = ["install"]
+
+
+def install() -> bool:
+    """Makes PyTorch allocate CUDA memory from Weir. Call it before the first use of CUDA; it starts none.
+
+    The first call for a PyTorch version compiles the adapter, and calling again is harmless. Returns True,
+    or False if WEIR_DISABLE is set. Raises a WeirError, and leaves PyTorch as it was, if it cannot be done.
+    """
+    if _environment.disabled():
+        return False
+    _environment.refuse_conflicts()
+    default_allocator()  # loads the library that the adapter needs, and checks WEIR_CONF
+    path = _build.adapter(_toolchain.find_torch())
+    try:
+        put_in_place = ctypes.CDLL(str(path)).weir_torch_install
+    except (OSError, AttributeError) as error:
+        raise InstallError(
+            f"cannot load the PyTorch adapter: {error}. Delete {path} to rebuild it."
+        ) from None
+    put_in_place.restype = ctypes.c_char_p
+    if reason := put_in_place():
+        raise InstallError(f"cannot install Weir: {reason.decode(errors='backslashreplace')}")
+    _environment.apply()
+    return True

@@ -1,0 +1,72 @@
+"""Builds the adapter at first use, and keeps it in a cache that any number of processes may share.
+
+A finished adapter appears by a rename, so readers need no lock. Builders take turns on a lock file, which the
+kernel releases if its holder dies.
+"""
+
+import fcntl
+import hashlib
+import os
+import platform
+import subprocess
+import tempfile
+from pathlib import Path
+
+from weir._errors import InstallError
+from weir._library import LIBRARY, PACKAGE
+from weir.torch import _toolchain
+from weir.torch._toolchain import Torch
+
+SOURCES = PACKAGE / "torch/csrc"
+_FLAGS = ["-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-pthread", "-shared", "-Wl,-z,defs,-z,nodelete"]
+
+
+def _cache_folder() -> Path:
+    if chosen := os.environ.get("WEIR_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "weir").absolute()
+
+
+def _key(torch: Torch) -> str:
+    """Covers all that the binary depends on and no paths, so that build trees and machines can share it."""
+    host = (platform.machine(), platform.libc_ver())
+    facts = (torch.version, torch.commit, torch.cuda_major, torch.cxx11_abi, LIBRARY.name, host, _FLAGS)
+    digest = hashlib.sha256(repr(facts).encode())
+    for path in sorted([*SOURCES.iterdir(), *(PACKAGE / "include/weir").iterdir()]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _compile(torch: Torch, target: Path) -> None:
+    # Nearly all of the time goes on PyTorch's headers, so the sources are compiled as one unit.
+    unit = "".join(f'#include "{path.name}"\n' for path in sorted(SOURCES.glob("*.cpp")))
+    flags = [*_FLAGS, *_toolchain.compile_flags(torch), f"-iquote{SOURCES}"]
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        source, output = Path(scratch, "adapter.cpp"), Path(scratch, "adapter.so")
+        source.write_text(unit)
+        command = [*_toolchain.compiler(), *flags, str(source), *_toolchain.libraries(torch), f"-o{output}"]
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
+        )
+        if done.returncode != 0:
+            raise InstallError(
+                f"{command[0]} could not compile the adapter (status {done.returncode}):\n{done.stderr}"
+            )
+        output.replace(target)
+
+
+def adapter(torch: Torch) -> Path:
+    """Returns the adapter for this PyTorch, building it if nobody has."""
+    target = _cache_folder() / f"weir_torch-{torch.version}-{_key(torch)}.so"
+    try:
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.with_suffix(".lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not target.exists():
+                    _compile(torch, target)
+    except OSError as error:
+        raise InstallError(
+            f"cannot build the PyTorch adapter in {target.parent}: {error}. WEIR_CACHE_DIR sets the folder."
+        ) from error
+    return target

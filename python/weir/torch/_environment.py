@@ -1,0 +1,67 @@
+"""The environment variables of PyTorch and NCCL that bear on Weir."""
+
+import os
+import re
+import warnings
+
+from weir._errors import InstallError, InvalidOptionError
+
+_ON = ("1", "true", "on", "yes")
+_OFF = ("", "0", "false", "off", "no")
+
+# In both lists, PyTorch reads the first variable that is set.
+_ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_REGISTER_HOOKS = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
+
+
+def disabled() -> bool:
+    value = os.environ.get("WEIR_DISABLE", "")
+    word = value.strip().lower()
+    if word not in _ON + _OFF:
+        raise InvalidOptionError(
+            f"WEIR_DISABLE cannot be {value!r}; it takes 1, true, on or yes; or 0, false, off or no"
+        )
+    return word in _ON
+
+
+def _first_set(names: tuple[str, ...]) -> tuple[str, str]:
+    return next(((name, os.environ[name]) for name in names if name in os.environ), (names[0], ""))
+
+
+def _allocator_settings() -> tuple[str, list[str]]:
+    """Returns the variable in force and its keys, leaving out those nested in brackets."""
+    name, value = _first_set(_ALLOCATOR_SETTINGS)
+    entries = re.sub(r"\[.*?\]|\s", "", value).split(",")
+    return name, [entry.partition(":")[0] for entry in entries if entry]
+
+
+def refuse_conflicts() -> None:
+    name, value = _first_set(_REGISTER_HOOKS)
+    if value.lower() not in ("", "0", "n", "no", "f", "false"):
+        raise InstallError(
+            f"{name} would register Weir's pages with NCCL, which would go on using them after they move. "
+            "Unset it, or set WEIR_DISABLE=1."
+        )
+    name, keys = _allocator_settings()
+    if "backend" in keys:
+        raise InstallError(
+            f"{name} chooses another allocator with its backend setting. Remove that, or set WEIR_DISABLE=1."
+        )
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") == "1":
+        raise InstallError(
+            "PYTORCH_NO_CUDA_MEMORY_CACHING asks for no caching allocator. Unset it, or set WEIR_DISABLE=1."
+        )
+
+
+def apply() -> None:
+    # A captured collective would otherwise register pages that can move.
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+
+    name, keys = _allocator_settings()
+    idle = [key for key in keys if not key.startswith("pinned_") and key != "per_process_memory_fraction"]
+    if idle:
+        warnings.warn(
+            f"{name} tunes PyTorch's own allocator, so under Weir these have no effect: {', '.join(idle)}. "
+            "Weir's options go in WEIR_CONF.",
+            stacklevel=3,
+        )

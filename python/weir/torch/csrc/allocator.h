@@ -1,0 +1,102 @@
+/* Weir as PyTorch's CUDA allocator.
+ *
+ * Each method is a thin call into the process's default allocator: a tensor's deleter needs only its pointer,
+ * so the adapter keeps no record of blocks and takes no lock. The one instance is never destroyed, because
+ * tensors may outlive every static object. */
+#ifndef WEIR_TORCH_ALLOCATOR_H
+#define WEIR_TORCH_ALLOCATOR_H
+
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <weir/weir.h>
+
+namespace weir_torch
+{
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+using c10::DeviceIndex;
+using c10::MempoolId_t;
+
+/* Set once, before the adapter is installed. */
+inline weir_allocator *heap = nullptr;
+
+/* Throws the calling thread's latest Weir error as the exception that PyTorch code expects. */
+[[noreturn]] void raise_error(weir_status status);
+
+inline void check(weir_status status)
+{
+    if (C10_UNLIKELY(status != WEIR_OK))
+        raise_error(status);
+}
+
+[[noreturn]] void unsupported(const char *feature);
+
+class Allocator final : public caching::CUDAAllocator
+{
+public:
+    /* lifecycle.cpp */
+    void init(int device_count) override;
+    bool initialized() override { return devices_ > 0; }
+    std::string name() override { return "weir"; }
+
+    /* memory.cpp */
+    c10::DataPtr allocate(size_t size) override;
+    void *raw_alloc(size_t size) override;
+    void *raw_alloc_with_stream(size_t size, cudaStream_t stream) override;
+    void raw_delete(void *pointer) override;
+    c10::DeleterFnPtr raw_deleter() const override;
+    using CUDAAllocator::recordStream;
+    void recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream stream) override;
+    void copy_data(void *to, const void *from, size_t size) const override;
+    cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size,
+                            cudaStream_t stream, bool peer_access) override;
+
+    /* usage.cpp */
+    caching::DeviceStats getDeviceStats(DeviceIndex device) override;
+    void resetAccumulatedStats(DeviceIndex device) override;
+    void resetPeakStats(DeviceIndex device) override;
+    void emptyCache(MempoolId_t pool) override;
+    void cacheInfo(DeviceIndex device, size_t *largest) override;
+    double getMemoryFraction(DeviceIndex device) override;
+    void setMemoryFraction(double fraction, DeviceIndex device) override;
+
+    /* unsupported.cpp. Asking whether a missing feature is on, or turning it off, is no error. */
+    bool isEnabled() const override { return true; }
+    bool isHistoryEnabled() override { return false; }
+    void enable(bool caching_on) override;
+    void recordHistory(bool enabled, caching::CreateContextFn, size_t, caching::RecordContext, bool,
+                       const std::vector<std::string> &) override;
+    void setUserMetadata(const std::string &metadata) override;
+    caching::SnapshotInfo snapshot(MempoolId_t, bool) override;
+    std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) override;
+    void attachOutOfMemoryObserver(caching::OutOfMemoryObserver) override;
+    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override;
+    void beginAllocateToPool(DeviceIndex, MempoolId_t, std::function<bool(cudaStream_t)>) override;
+    void endAllocateToPool(DeviceIndex, MempoolId_t) override;
+    void releasePool(DeviceIndex, MempoolId_t) override;
+    int getPoolUseCount(DeviceIndex, MempoolId_t) override;
+    void createOrIncrefPool(DeviceIndex, MempoolId_t, std::shared_ptr<CUDAAllocator>) override;
+    void setUseOnOOM(DeviceIndex, MempoolId_t, bool) override;
+    void setNoSplit(DeviceIndex, MempoolId_t) override;
+    bool checkPoolLiveAllocations(DeviceIndex, MempoolId_t, const std::unordered_set<void *> &) override;
+    std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex, MempoolId_t) override;
+    caching::CheckpointDelta setCheckpointPoolState(DeviceIndex,
+                                                    std::shared_ptr<caching::AllocatorState>) override;
+    void *getBaseAllocation(void *, size_t *) override;
+    caching::ShareableHandle shareIpcHandle(void *) override;
+    std::shared_ptr<void> getIpcDevPtr(std::string) override;
+    void enablePeerAccess(DeviceIndex, DeviceIndex) override;
+
+private:
+    std::atomic<int> devices_{0};
+};
+
+/* Set where CUDA can no longer be called: at exit, and in a child forked after CUDA started. */
+inline std::atomic<bool> cuda_is_gone{false};
+
+} // namespace weir_torch
+
+/* The library's only export. Gives NULL, or the reason why nothing was changed. */
+extern "C" __attribute__((visibility("default"))) const char *weir_torch_install();
+
+#endif

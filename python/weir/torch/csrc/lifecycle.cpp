@@ -1,0 +1,97 @@
+/* Putting the adapter in place, and what happens when PyTorch starts CUDA and when the process ends. */
+#include "allocator.h"
+
+#include <cstdlib>
+#include <mutex>
+
+#include <pthread.h>
+
+namespace weir_torch
+{
+namespace
+{
+
+bool run_free_memory_callbacks(void * /*context*/, int /*device*/, size_t /*size*/) noexcept
+{
+    bool released = false;
+    try {
+        auto *registry = c10::FreeCudaMemoryCallbacksRegistry();
+        for (const std::string &key : registry->Keys())
+            released |= registry->Create(key)->Execute();
+    } catch (const std::exception &error) {
+        fprintf(stderr, "weir: one of PyTorch's free-memory callbacks failed: %s\n", error.what());
+    }
+    return released;
+}
+
+void stop_calling_cuda()
+{
+    cuda_is_gone = true;
+}
+
+void check_replaceable(caching::CUDAAllocator &current)
+{
+    TORCH_CHECK(current.name() == "native", "PyTorch has been told to use the allocator \"", current.name(),
+                "\". Remove that setting, or set WEIR_DISABLE=1 to keep it.");
+    TORCH_CHECK(
+        !current.initialized(),
+        "PyTorch has already started CUDA with its own allocator. Call weir.torch.install() before the "
+        "first use of CUDA, or start the program with `weir run`.");
+}
+
+void install()
+{
+    static std::mutex installing;
+    std::lock_guard<std::mutex> lock(installing);
+    caching::CUDAAllocator &current = *caching::get();
+    if (current.name() == "weir")
+        return;
+    check_replaceable(current);
+    check(weir_default(&heap));
+    check(weir_add_pressure_callback(heap, run_free_memory_callbacks, nullptr));
+
+    /* torch.accelerator and storages read the device-generic table; the rest of PyTorch reads the other. */
+    static auto *adapter = new Allocator();
+    c10::SetAllocator(c10::DeviceType::CUDA, adapter);
+    TORCH_CHECK(c10::GetAllocator(c10::DeviceType::CUDA) == adapter,
+                "another library has registered a CUDA allocator with a higher priority.");
+    caching::allocator.store(adapter);
+}
+
+} // namespace
+
+void Allocator::init(int device_count)
+{
+    if (initialized())
+        return;
+    int seen = 0;
+    check(weir_device_count(heap, &seen));
+    TORCH_CHECK(seen == device_count, "Weir's driver has ", seen, " devices, but PyTorch's has ",
+                device_count, ". Check the option cuda_library.");
+
+    /* The CUDA runtime has registered its exit handler by now, so this one runs first. */
+    TORCH_CHECK(std::atexit(stop_calling_cuda) == 0 &&
+                    pthread_atfork(nullptr, nullptr, stop_calling_cuda) == 0,
+                "Weir could not register its exit and fork handlers.");
+    devices_ = device_count;
+
+    double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+    if (fraction < 1)
+        setMemoryFraction(fraction, c10::cuda::current_device());
+}
+
+} // namespace weir_torch
+
+const char *weir_torch_install()
+{
+    static thread_local std::string reason;
+    try {
+        weir_torch::install();
+        return nullptr;
+    } catch (const c10::Error &error) {
+        reason = error.what_without_backtrace();
+    } catch (const std::exception &error) {
+        reason = error.what();
+    }
+    return reason.c_str();
+}
