@@ -1,0 +1,166 @@
+"""`weir run` and its sitecustomize. None of this needs PyTorch."""
+
+import shutil
+import signal
+import sys
+
+import pytest
+
+
+def variable(build, name, **variables):
+    done = build.run("printenv", name, **variables)
+    assert done.stderr == ""
+    return done.stdout.removesuffix("\n") if done.returncode == 0 else None
+
+
+@pytest.fixture
+def old_torch(tmp_path):
+    (tmp_path / "torch.py").write_text("__version__ = '1.13.0'\n")
+    return tmp_path
+
+
+def test_arguments_reach_the_command_untouched(build):
+    done = build.run("--", "printf", "[%s]", "--help", "a b", "", "$HOME", "é")
+    assert build.output(done) == "[--help][a b][][$HOME][é]"
+
+
+def test_the_exit_status_is_the_commands(build):
+    assert build.run("sh", "-c", "exit 42").returncode == 42
+
+
+def test_death_by_signal_is_the_commands(build):
+    assert build.run("sh", "-c", "kill -TERM $$").returncode == -signal.SIGTERM
+
+
+def test_a_missing_command_gives_127(build, tmp_path):
+    done = build.run(tmp_path / "absent")
+    assert done.returncode == 127
+    assert "absent" in done.stderr
+
+
+def test_a_file_that_cannot_be_run_gives_126(build, tmp_path):
+    (tmp_path / "data").write_text("")
+    assert build.run(tmp_path / "data").returncode == 126
+
+
+@pytest.mark.parametrize("arguments", [[], ["--"], ["--fast", "true"]])
+def test_bad_usage_gives_2(build, arguments):
+    done = build.run(*arguments)
+    assert done.returncode == 2
+    assert "Usage: weir run" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("WEIR_CONF", "colour:red", "colour"),
+        ("WEIR_CONF", "limit:lots", "lots"),
+        ("WEIR_DISABLE", "maybe", "maybe"),
+        ("DDP_DISABLE_COMM_MEM", "maybe", "maybe"),
+        ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1", "after they move"),
+        ("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "y", "after they move"),
+    ],
+)
+def test_a_bad_setting_is_refused_before_the_command_starts(build, name, value, cause):
+    done = build.run("echo", "started", **{name: value})
+    assert (done.returncode, done.stdout) == (2, "")
+    assert name in done.stderr
+    assert cause in done.stderr
+
+
+def test_a_register_hook_that_is_off_is_accepted(build):
+    assert build.run("true", TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK="False").returncode == 0
+
+
+@pytest.mark.parametrize(("given", "seen"), [("true", "1"), ("1", "1"), ("OFF", "0"), ("0", "0"), ("", None)])
+def test_the_comm_switch_is_rewritten_as_pytorch_reads_it(build, given, seen):
+    assert variable(build, "DDP_DISABLE_COMM_MEM", DDP_DISABLE_COMM_MEM=given) == seen
+
+
+def test_an_unset_comm_switch_stays_unset(build):
+    assert variable(build, "DDP_DISABLE_COMM_MEM") is None
+
+
+def test_graph_registration_is_turned_off_unless_the_user_chose(build):
+    assert variable(build, "NCCL_GRAPH_REGISTER") == "0"
+    assert variable(build, "NCCL_GRAPH_REGISTER", NCCL_GRAPH_REGISTER="1") == "1"
+
+
+def test_the_users_python_path_is_kept_and_gains_no_empty_entry(build):
+    assert variable(build, "PYTHONPATH", PYTHONPATH="/a:/b").endswith(":/a:/b")
+    assert "" not in variable(build, "PYTHONPATH", PYTHONPATH="").split(":")
+
+
+@pytest.mark.parametrize("flags", [["-I"], ["-uE"], ["-W", "ignore", "-S"]])
+def test_python_flags_that_would_leave_weir_off_are_refused(build, flags):
+    done = build.run(sys.executable, *flags, "-c", "pass")
+    assert done.returncode == 2
+    assert f"-{flags[-1][-1]} " in done.stderr
+
+
+def test_the_programs_own_flags_are_not_taken_for_pythons(build):
+    assert build.run(sys.executable, "-Wignore::ImportWarning", "-c", "pass", "-I").returncode == 0
+
+
+def test_a_moved_tree_uses_its_own_package_even_through_a_link(build, tmp_path):
+    tree = tmp_path / "a tree"
+    (tree / "bin").mkdir(parents=True)
+    shutil.copy(build.command, tree / "bin")
+    (tmp_path / "link").symlink_to(tree / "bin/weir")
+    command = [
+        tmp_path / "link",
+        "run",
+        sys.executable,
+        "-c",
+        "import weir; weir.stats(); print(weir.__file__)",
+    ]
+    assert "package is missing" in build.execute(*command).stderr
+
+    shutil.copytree(build.folder / "lib/weir", tree / "lib/weir")
+    shutil.copy(build.folder / "lib/libweir.so.0", tree / "lib")
+    assert build.output(build.execute(*command)).startswith(str(tree.resolve()))
+
+
+def test_an_existing_sitecustomize_runs_once_and_keeps_its_name(build, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('theirs')\nanswer = 42\n")
+    code = "import sitecustomize; print(sitecustomize.answer)"
+    done = build.run(build.command, "run", sys.executable, "-c", code, PYTHONPATH=tmp_path)
+    assert build.output(done).split() == ["theirs", "42"]
+
+
+def test_a_broken_sitecustomize_is_reported_and_leaves_weir_on(build, old_torch):
+    (old_torch / "sitecustomize.py").write_text("raise ValueError('theirs broke')\n")
+    done = build.run_python("import torch", PYTHONPATH=old_torch)
+    assert "theirs broke" in done.stderr
+    assert "this is PyTorch 1.13.0" in done.stderr
+
+
+def test_a_python_without_torch_loads_nothing_of_weirs(build):
+    code = "import sys; print([name for name in ('weir', 'torch', 'ctypes') if name in sys.modules])"
+    assert build.output(build.run_python(code)) == "[]"
+
+
+def test_a_failed_install_ends_even_a_program_that_catches_exceptions(build, old_torch):
+    code = """
+        import importlib.util
+        assert importlib.util.find_spec("torch").origin.endswith("torch.py")
+        try:
+            import torch
+        except Exception:
+            pass
+        print("went on")
+    """
+    done = build.run_python(code, PYTHONPATH=old_torch)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "supports PyTorch 2.11, and this is PyTorch 1.13.0" in done.stderr
+
+
+def test_disabling_leaves_torch_and_the_environment_alone(build, old_torch):
+    code = "import os, torch, weir.torch; print(weir.torch.install(), os.getenv('NCCL_GRAPH_REGISTER'))"
+    done = build.run_python(code, PYTHONPATH=old_torch, WEIR_DISABLE="1", WEIR_CONF="colour:red")
+    assert build.output(done) == "False None"
+
+
+def test_a_descendant_can_be_disabled_alone(build, old_torch):
+    done = build.run("env", "WEIR_DISABLE=1", sys.executable, "-c", "import torch", PYTHONPATH=old_torch)
+    assert (done.returncode, done.stderr) == (0, "")
