@@ -1,0 +1,70 @@
+/* The CUDA driver's entry points, found at run time, and the meaning of its results.
+ *
+ * Each function is asked for at the version that introduced its signature, so newer drivers and headers,
+ * which change some signatures, give the same one. The library is never unloaded. A loaded table is
+ * read-only. */
+#ifndef WEIR_DEVICE_CUDA_API_H
+#define WEIR_DEVICE_CUDA_API_H
+
+#include <cudaTypedefs.h>
+
+#include <weir/status.h>
+
+#define CUDA_FUNCTIONS(X)                                                                                    \
+    X(GetErrorName, 6000)                                                                                    \
+    X(GetErrorString, 6000)                                                                                  \
+    X(Init, 2000)                                                                                            \
+    X(DeviceGetCount, 2000)                                                                                  \
+    X(DeviceGet, 2000)                                                                                       \
+    X(DeviceGetAttribute, 2000)                                                                              \
+    X(DeviceTotalMem, 3020)                                                                                  \
+    X(DevicePrimaryCtxRetain, 7000)                                                                          \
+    X(DevicePrimaryCtxRelease, 11000)                                                                        \
+    X(CtxGetCurrent, 4000)                                                                                   \
+    X(CtxSetCurrent, 4000)                                                                                   \
+    X(CtxPushCurrent, 4000)                                                                                  \
+    X(CtxPopCurrent, 4000)                                                                                   \
+    X(CtxGetDevice, 2000)                                                                                    \
+    X(ThreadExchangeStreamCaptureMode, 10010)                                                                \
+    X(MemGetInfo, 3020)                                                                                      \
+    X(MemGetAllocationGranularity, 10020)                                                                    \
+    X(MemAddressReserve, 10020)                                                                              \
+    X(MemAddressFree, 10020)                                                                                 \
+    X(MemCreate, 10020)                                                                                      \
+    X(MemRelease, 10020)                                                                                     \
+    X(MemMap, 10020)                                                                                         \
+    X(MemSetAccess, 10020)                                                                                   \
+    X(MemUnmap, 10020)                                                                                       \
+    X(StreamGetId, 12000)                                                                                    \
+    X(StreamGetCtx, 9020)                                                                                    \
+    X(StreamIsCapturing, 10000)                                                                              \
+    X(StreamQuery, 2000)                                                                                     \
+    X(StreamWaitEvent, 3020)                                                                                 \
+    X(EventCreate, 2000)                                                                                     \
+    X(EventDestroy, 4000)                                                                                    \
+    X(EventRecord, 2000)                                                                                     \
+    X(EventQuery, 2000)
+
+struct cuda_api {
+#define CUDA_MEMBER(name, version) PFN_cu##name##_v##version name;
+    CUDA_FUNCTIONS(CUDA_MEMBER)
+    CUresult (*CtxRecordEvent)(CUcontext context, CUevent event); /* NULL before CUDA 12.5 */
+};
+
+/* Loads the driver and starts it. Every failure is WEIR_ERROR_NO_DRIVER. */
+weir_status weir_cuda_load(const char *path, struct cuda_api *cuda);
+
+/* Words a result other than CUDA_SUCCESS, and classifies it. device is -1 if the call concerns none. */
+__attribute__((cold)) weir_status weir_cuda_failure(const struct cuda_api *cuda, int device, const char *call,
+                                                    CUresult result);
+
+static inline weir_status cuda_status(const struct cuda_api *cuda, int device, const char *call,
+                                      CUresult result)
+{
+    return result == CUDA_SUCCESS ? WEIR_OK : weir_cuda_failure(cuda, device, call, result);
+}
+
+/* Calls a function that needs no context, such as CUDA_CALL(cuda, device, DeviceGet, &handle, device). */
+#define CUDA_CALL(cuda, device, name, ...) cuda_status(cuda, device, "cu" #name, (cuda)->name(__VA_ARGS__))
+
+#endif

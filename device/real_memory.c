@@ -1,0 +1,117 @@
+/* The real driver: physical handles and their mappings. */
+#include "device/real.h"
+
+/* Values that the headers of CUDA 12.0 lack. */
+enum {
+    ATTRIBUTE_FABRIC_SUPPORTED = 128,
+    HANDLE_TYPE_FABRIC = 8
+};
+
+/* A driver fails the query of an attribute that is newer than it. */
+static bool has(const struct cuda_api *cuda, CUdevice device, int attribute)
+{
+    int value = 0;
+    return cuda->DeviceGetAttribute(&value, (CUdevice_attribute)attribute, device) == CUDA_SUCCESS && value;
+}
+
+weir_status weir_real_describe_pages(const struct cuda_api *cuda, int device, struct real_device *state)
+{
+    if (!has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+        return WEIR_FAIL(WEIR_ERROR_NO_DRIVER,
+                         "device %d lacks CUDA's virtual memory management, which Weir needs", device);
+    state->page =
+        (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                              .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = state->handle}};
+    if (has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        state->page.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    state->page.allocFlags.gpuDirectRDMACapable =
+        has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    atomic_store(&state->try_fabric, has(cuda, state->handle, ATTRIBUTE_FABRIC_SUPPORTED));
+
+    /* ncclMemAlloc rounds to the recommended granularity, so the minimum would miscount its segments. */
+    return CUDA_CALL(cuda, device, MemGetAllocationGranularity, &state->info.granularity, &state->page,
+                     CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+}
+
+static weir_status free_bytes(weir_driver *driver, int device, size_t *bytes)
+{
+    size_t total;
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemGetInfo, bytes, &total);
+}
+
+static weir_status reserve(weir_driver *driver, int device, size_t size, weir_address *address)
+{
+    struct visit visit;
+    WEIR_TRY(visit_begin(&visit, driver, device, MODE_RELAXED));
+    size_t alignment = real_of(driver)->devices[device].info.granularity;
+    CUdeviceptr reserved;
+    WEIR_TRY(visit_end(&visit, VISIT_CALL(&visit, MemAddressReserve, &reserved, size, alignment, 0, 0)));
+    *address = reserved;
+    return WEIR_OK;
+}
+
+static weir_status unreserve(weir_driver *driver, int device, weir_address address, size_t size)
+{
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemAddressFree, address, size);
+}
+
+/* A device may advertise fabric handles that this process is not allowed to make. One refusal settles it. */
+static weir_status create_handle(struct visit *visit, struct real_device *state, size_t size,
+                                 CUmemGenericAllocationHandle *handle)
+{
+    if (atomic_load_explicit(&state->try_fabric, memory_order_relaxed)) {
+        CUmemAllocationProp page = state->page;
+        page.requestedHandleTypes |= HANDLE_TYPE_FABRIC;
+        CUresult result = visit->cuda->MemCreate(handle, size, &page, 0);
+        if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY)
+            return cuda_status(visit->cuda, visit->device, "cuMemCreate", result);
+        WEIR_TRY(VISIT_CALL(visit, MemCreate, handle, size, &state->page, 0));
+        atomic_store_explicit(&state->try_fabric, false, memory_order_relaxed);
+        return WEIR_OK;
+    }
+    return VISIT_CALL(visit, MemCreate, handle, size, &state->page, 0);
+}
+
+static weir_status create(weir_driver *driver, int device, size_t size, weir_handle *handle)
+{
+    struct visit visit;
+    WEIR_TRY(visit_begin(&visit, driver, device, MODE_RELAXED));
+    CUmemGenericAllocationHandle created;
+    WEIR_TRY(visit_end(&visit, create_handle(&visit, &real_of(driver)->devices[device], size, &created)));
+    *handle = created;
+    return WEIR_OK;
+}
+
+static weir_status release(weir_driver *driver, int device, weir_handle handle)
+{
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemRelease, handle);
+}
+
+static weir_status map(weir_driver *driver, int device, weir_address address, size_t size, weir_handle handle)
+{
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemMap, address, size, 0, handle, 0);
+}
+
+static weir_status set_access(weir_driver *driver, int device, weir_address address, size_t size)
+{
+    CUmemAccessDesc access = {.location = real_of(driver)->devices[device].page.location,
+                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemSetAccess, address, size, &access, 1);
+}
+
+static weir_status unmap(weir_driver *driver, int device, weir_address address, size_t size)
+{
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemUnmap, address, size);
+}
+
+void weir_real_add_memory(weir_driver *table)
+{
+    table->free_bytes = free_bytes;
+    table->reserve = reserve;
+    table->unreserve = unreserve;
+    table->create = create;
+    table->release = release;
+    table->map = map;
+    table->set_access = set_access;
+    table->unmap = unmap;
+}

@@ -1,0 +1,80 @@
+/* The controls of the fake libcuda and libnccl that the real driver's tests load. The fakes keep a context
+ * stack and a capture mode for each thread, and note every call that breaks a rule of the real libraries. */
+#ifndef WEIR_TESTS_DEVICE_FAKE_H
+#define WEIR_TESTS_DEVICE_FAKE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include <cuda.h>
+
+enum {
+    FAKE_DEVICES = 2,
+    FAKE_FABRIC_ATTRIBUTE = 128,
+    FAKE_FABRIC_HANDLE = 8
+};
+
+#define FAKE_GRANULARITY ((size_t)2 << 20)
+#define FAKE_TOTAL_BYTES ((size_t)80 << 30)
+#define FAKE_ADDRESS ((CUdeviceptr)0x7f0000000000)
+
+struct CUctx_st {
+    int device;
+    atomic_int retains;
+};
+
+struct CUstream_st {
+    CUcontext context;
+    unsigned long long id;
+    CUstreamCaptureStatus capture;
+    bool blocking;
+};
+
+struct CUevent_st {
+    CUcontext context;
+    unsigned flags;
+    CUstream stream; /* of the latest record; NULL after one over the whole context */
+};
+
+struct ncclComm {
+    int device;
+    int registrations;
+};
+
+struct fake {
+    /* Set by a test. */
+    int driver_version, devices;
+    const char *missing; /* a function that cuGetProcAddress does not have */
+    const char *failing; /* a function that gives failure; "*" for all */
+    CUresult failure;
+    bool attributes[256];
+    bool fabric_allowed;
+    size_t free_bytes;
+    CUstream capturing; /* a stream with a capture in the global mode */
+    int nccl_version, nccl_result;
+    const char *nccl_warning;
+    bool nccl_skips_registration;
+
+    /* Set by the fakes. */
+    struct CUctx_st contexts[FAKE_DEVICES];
+    const char *_Atomic broken_rule;
+    atomic_int pushes, creates, nccl_loads;
+    CUmemAllocationProp page; /* of the latest handle */
+    CUmemAccessDesc access;   /* of the latest cuMemSetAccess */
+};
+
+extern struct fake fake;
+
+/* The calling thread's state. */
+CUcontext fake_current(void);
+void fake_set_current(CUcontext context);
+int fake_stack_depth(void);
+CUstreamCaptureMode fake_capture_mode(void);
+
+/* The device whose context was current at the thread's latest call that needs one. */
+int fake_last_device(void);
+
+/* What the fakes do on a call that needs a context, and that a capture bars outside the relaxed mode. */
+CUresult fake_unsafe_call(const char *name);
+
+#endif

@@ -1,0 +1,71 @@
+#include <nccl.h>
+
+#include "tests/device/fake.h"
+
+/* Like NCCL at its worst, every call returns with another device current. */
+static ncclResult_t finish(void)
+{
+    fake_set_current(&fake.contexts[fake_current() == &fake.contexts[0]]);
+    return (ncclResult_t)fake.nccl_result;
+}
+
+static ncclResult_t device_call(const char *name)
+{
+    return fake_unsafe_call(name) == CUDA_SUCCESS ? finish() : ncclUnhandledCudaError;
+}
+
+ncclResult_t ncclGetVersion(int *version)
+{
+    fake.nccl_loads++;
+    *version = fake.nccl_version;
+    return ncclSuccess;
+}
+
+const char *ncclGetErrorString(ncclResult_t result)
+{
+    return result == ncclUnhandledCudaError ? "unhandled cuda error" : "invalid usage";
+}
+
+const char *ncclGetLastError(ncclComm_t comm)
+{
+    (void)comm;
+    return fake.nccl_warning;
+}
+
+#ifndef FAKE_WITHOUT_ALLOCATOR
+ncclResult_t ncclMemAlloc(void **ptr, size_t size)
+{
+    *ptr = (void *)FAKE_ADDRESS;
+    return size == FAKE_GRANULARITY ? device_call("ncclMemAlloc") : ncclInvalidArgument;
+}
+#endif
+
+ncclResult_t ncclMemFree(void *ptr)
+{
+    return ptr == (void *)FAKE_ADDRESS ? device_call("ncclMemFree") : ncclInvalidArgument;
+}
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle)
+{
+    if (buff != (void *)FAKE_ADDRESS || size != FAKE_GRANULARITY)
+        return ncclInvalidArgument;
+    if (!fake.nccl_skips_registration) {
+        comm->registrations++;
+        *handle = &comm->registrations;
+    }
+    return device_call("ncclCommRegister");
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle)
+{
+    if (handle != &comm->registrations)
+        return ncclInvalidUsage;
+    comm->registrations--;
+    return device_call("ncclCommDeregister");
+}
+
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
+{
+    *device = comm->device;
+    return finish();
+}
