@@ -1,6 +1,36 @@
 # Finds cuda.h and nccl.h. Weir needs only the headers: it loads both libraries at run time.
+# The scripts put NVIDIA's wheels in .deps/ only where the machine's own headers will not do, so those come first.
+include(CheckCSourceCompiles)
+include(CMakePushCheckState)
+
+set(wheels ${PROJECT_SOURCE_DIR}/.deps/wheels/nvidia)
 set(cuda_hints ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda)
-find_path(WEIR_CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_hints} PATH_SUFFIXES include REQUIRED)
-find_path(WEIR_NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${cuda_hints} PATH_SUFFIXES include REQUIRED)
+find_path(WEIR_CUDA_INCLUDE_DIR cuda.h HINTS ${wheels}/cu13 ${cuda_hints} PATH_SUFFIXES include)
+find_path(WEIR_NCCL_INCLUDE_DIR nccl.h HINTS ${wheels}/nccl ENV NCCL_HOME ${cuda_hints} PATH_SUFFIXES include)
+
+if(NOT WEIR_HEADERS_USABLE)
+  unset(WEIR_HEADERS_USABLE CACHE)
+endif()
+if(WEIR_CUDA_INCLUDE_DIR AND WEIR_NCCL_INCLUDE_DIR)
+  cmake_push_check_state(RESET)
+  set(CMAKE_REQUIRED_INCLUDES ${WEIR_CUDA_INCLUDE_DIR} ${WEIR_NCCL_INCLUDE_DIR})
+  check_c_source_compiles([[
+    #include <cudaTypedefs.h>
+    #include <nccl.h>
+    _Static_assert(CUDA_VERSION >= 12000 && NCCL_VERSION_CODE >= 22400, "too old");
+    int main(void) { return 0; }
+  ]] WEIR_HEADERS_USABLE)
+  cmake_pop_check_state()
+endif()
+
+if(NOT WEIR_HEADERS_USABLE)
+  set(found "cuda.h: ${WEIR_CUDA_INCLUDE_DIR}; nccl.h: ${WEIR_NCCL_INCLUDE_DIR}")
+  set(WEIR_HEADERS_USABLE OFF CACHE INTERNAL "scripts/setup.sh fetches the wheels when this is OFF")
+  unset(WEIR_CUDA_INCLUDE_DIR CACHE)
+  unset(WEIR_NCCL_INCLUDE_DIR CACHE)
+  message(FATAL_ERROR "Weir needs the headers of CUDA 12.0 or later and of NCCL 2.24 or later (${found}). "
+                      "Set CUDA_HOME and NCCL_HOME, or run scripts/demo, which fetches them into .deps/.")
+endif()
+
 add_library(weir_cuda_headers INTERFACE)
 target_include_directories(weir_cuda_headers SYSTEM INTERFACE ${WEIR_CUDA_INCLUDE_DIR} ${WEIR_NCCL_INCLUDE_DIR})

@@ -1,5 +1,11 @@
-find_path(CRITERION_INCLUDE_DIR criterion/criterion.h)
-find_library(CRITERION_LIBRARY criterion)
+add_test(NAME library_interface
+         COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:weir> -DMAP=${PROJECT_SOURCE_DIR}/api/weir.map
+                 -DREADELF=${CMAKE_READELF} -DNM=${CMAKE_NM} -P ${PROJECT_SOURCE_DIR}/cmake/CheckLibrary.cmake)
+
+# The copy that scripts/bundle-criterion makes is the last resort.
+set(bundle ${PROJECT_SOURCE_DIR}/.deps/criterion)
+find_path(CRITERION_INCLUDE_DIR criterion/criterion.h PATHS ${bundle}/include)
+find_library(CRITERION_LIBRARY criterion PATHS ${bundle}/lib)
 if(NOT CRITERION_INCLUDE_DIR OR NOT CRITERION_LIBRARY)
   message(STATUS "Criterion was not found (libcriterion-dev), so the tests will not be built")
   return()
@@ -12,6 +18,8 @@ function(weir_add_test name)
   target_include_directories(${name} SYSTEM PRIVATE ${CRITERION_INCLUDE_DIR})
   target_compile_options(${name} PRIVATE -Wno-missing-prototypes)
   target_link_libraries(${name} PRIVATE weir_static ${CRITERION_LIBRARY} Threads::Threads)
+  # Unlike a RUNPATH, an RPATH also finds the libraries that a bundled Criterion needs.
+  target_link_options(${name} PRIVATE LINKER:--disable-new-dtags)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()

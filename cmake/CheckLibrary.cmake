@@ -1,0 +1,32 @@
+# Checks that LIBRARY needs only the C library and exports exactly the names in the version script MAP.
+# Run with cmake -DLIBRARY=... -DMAP=... -DREADELF=... -DNM=... -P.
+cmake_minimum_required(VERSION 3.22)
+set(ENV{LC_ALL} C)
+
+execute_process(COMMAND ${READELF} --dynamic ${LIBRARY} OUTPUT_VARIABLE dynamic COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "Shared library: \\[[^]]+\\]" needed "${dynamic}")
+if(NOT needed MATCHES "libc\\.so")
+  message(SEND_ERROR "readelf does not list libc for ${LIBRARY}:\n${dynamic}")
+endif()
+# The loader, and before glibc 2.34 libdl and libpthread, are parts of the C library.
+list(FILTER needed EXCLUDE REGEX "\\[(libc|libdl|libpthread|ld-linux[^.]*)\\.so")
+if(needed)
+  message(SEND_ERROR "${LIBRARY} needs more than the C library: ${needed}")
+endif()
+
+execute_process(COMMAND ${NM} --dynamic --defined-only ${LIBRARY} OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL " [B-Za-z] [A-Za-z0-9_]+" exported "${symbols}") # type A is a version's own name
+list(TRANSFORM exported REPLACE "^ . " "")
+
+file(READ ${MAP} script)
+string(REGEX MATCHALL "weir_[a-z0-9_]+" listed "${script}")
+
+function(require_all names_variable among_variable complaint)
+  set(rest ${${names_variable}})
+  list(REMOVE_ITEM rest ${${among_variable}})
+  if(rest)
+    message(SEND_ERROR "${complaint}: ${rest}")
+  endif()
+endfunction()
+require_all(listed exported "Listed in ${MAP} but not exported")
+require_all(exported listed "Exported but not listed in ${MAP}")

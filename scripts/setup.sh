@@ -1,0 +1,114 @@
+# shellcheck shell=bash
+# What the scripts share: installing what the machine lacks, and building. Source it.
+#
+#   WEIR_BUILD_DIR  the build folder (default: build)
+#   WEIR_PYTHON     a Python to use as it is, instead of a virtual environment in .deps/
+
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+deps=$root/.deps
+build=$(realpath -m "${WEIR_BUILD_DIR:-$root/build}")
+
+say() {
+    printf '== %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "$0" "$*" >&2
+    exit 1
+}
+
+install_packages() {
+    command -v apt-get >/dev/null || die "this needs the equivalent of these Debian packages: $*"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, run: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing $*"
+    "${apt[@]}" update || say "apt-get update failed; trying the package lists that are here"
+    "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null ||
+        die "could not install packages; as root, run: apt-get install $*"
+}
+
+has_header() {
+    echo "#include <$1>" | "${CC:-cc}" -E - &>/dev/null
+}
+
+has_what_package_gives() {
+    case $1 in
+    gcc) command -v "${CC:-cc}" ;;
+    g++) command -v "${CXX:-c++}" ;;
+    libc6-dev) has_header stdio.h ;;
+    libcriterion-dev) [[ -d $deps/criterion ]] || has_header criterion/criterion.h ;;
+    python3-venv) python3 -c 'import ensurepip' ;;
+    *) command -v "$1" ;;
+    esac &>/dev/null
+}
+
+need_packages() {
+    local package missing=()
+    for package; do
+        has_what_package_gives "$package" || missing+=("$package")
+    done
+    ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+}
+
+# Takes the arguments of pip install.
+install_in_venv() {
+    if ! "$deps/venv/bin/python" -m pip --version &>/dev/null; then
+        need_packages python3 python3-venv
+        python3 -m venv --clear "$deps/venv"
+    fi
+    "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" ||
+        die "could not run: pip install $*"
+}
+
+has_modules() {
+    "$1" -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' "${@:2}" 2>/dev/null
+}
+
+# Sets WEIR_PYTHON to a Python that has the modules in $1. Unless the caller chose one, that is the virtual
+# environment's, after a pip install with the other arguments.
+need_python() {
+    local modules
+    read -ra modules <<<"$1"
+    if [[ -z ${WEIR_PYTHON:-} ]]; then
+        say "Preparing $1 in .deps/venv"
+        install_in_venv "${@:2}"
+        WEIR_PYTHON=$deps/venv/bin/python
+    fi
+    has_modules "$WEIR_PYTHON" "${modules[@]}" || die "WEIR_PYTHON is $WEIR_PYTHON, and must be a Python that has: $1"
+    export WEIR_PYTHON
+}
+
+# NCCL's build for CUDA 12 runs on newer drivers too.
+fetch_nvidia_wheels() {
+    say "Fetching CUDA's headers and NCCL (300 MB) into .deps/wheels"
+    rm -rf "$deps/wheels" "$deps/wheels.partial"
+    install_in_venv --no-deps --only-binary :all: --target "$deps/wheels.partial" \
+        nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-nccl-cu12==2.28.9
+    mv "$deps/wheels.partial" "$deps/wheels"
+}
+
+configure() {
+    local log
+    if ! log=$(cmake -S "$root" -B "$build" "$@" 2>&1); then
+        grep -qsx 'WEIR_HEADERS_USABLE:INTERNAL=OFF' "$build/CMakeCache.txt" || die "CMake failed:"$'\n'"$log"
+        fetch_nvidia_wheels
+        cmake -S "$root" -B "$build" "$@"
+    fi
+}
+
+# Takes options for CMake.
+prepare_build() {
+    need_packages gcc libc6-dev make cmake
+    say "Building in $build"
+    configure "$@"
+}
+
+# Builds the named targets, or all.
+build_targets() {
+    cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
+}
