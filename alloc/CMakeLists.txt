@@ -1,0 +1,1 @@
+target_sources(weir_objects PRIVATE arena.c bins.c check.c heap.c holes.c pages.c plan.c span.c)

@@ -14,6 +14,13 @@ __attribute__((format(printf, 1, 2), cold)) void weir_set_error(const char *form
 
 #define WEIR_FAIL_HOST_MEMORY() WEIR_FAIL(WEIR_ERROR_OUT_OF_HOST_MEMORY, "out of host memory")
 
+/* For a teardown that goes on past failures: keeps the latest, whose text the thread has. */
+static inline void weir_keep_failure(weir_status *kept, weir_status status)
+{
+    if (status != WEIR_OK)
+        *kept = status;
+}
+
 #define WEIR_TRY(call)                                                                                       \
     do {                                                                                                     \
         weir_status tried_ = (call);                                                                         \

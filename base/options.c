@@ -63,9 +63,10 @@ static const struct option table[] = {
                 "How long an allocation waits on the host for a fence while the card has room"),
     LIVE_OPTION(max_page, POWER_OF_TWO, 2 * MIB, GIB, "32MiB", "a power of two from 2MiB to 1GiB",
                 "The largest physical handle that the compute pool makes"),
-    LIVE_OPTION(context_fence, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
-                "Use cuCtxRecordEvent as the fence over all streams; turn it off if other libraries capture "
-                "graphs"),
+    START_UP_OPTION(
+        context_fence, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
+        "Use cuCtxRecordEvent as the fence over all streams; turn it off if other libraries capture "
+        "graphs"),
     START_UP_OPTION(comm_pool, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
                     "Serve communication buffers from memory registered with NCCL; DDP_DISABLE_COMM_MEM sets "
                     "the default"),

@@ -1,0 +1,83 @@
+#include "alloc/arena.h"
+
+#include <stdlib.h>
+
+/* Large blocks leave gaps as their pages move, so their zone needs more addresses than the card has bytes. */
+enum { LARGE_ARENA_CARDS = 4 };
+
+static size_t granule_of(const struct heap *heap, const struct arena *arena, weir_address address)
+{
+    return (address - arena->address) >> log2_floor(heap->granule);
+}
+
+static weir_status reserve(struct heap *heap, struct arena *arena)
+{
+    arena->pages = calloc(arena->size / heap->granule, sizeof(struct page *));
+    if (!arena->pages)
+        return WEIR_FAIL_HOST_MEMORY();
+    weir_status status = heap->driver->reserve(heap->driver, heap->device, arena->size, &arena->address);
+    if (status != WEIR_OK)
+        free(arena->pages);
+    return status;
+}
+
+weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
+{
+    WEIR_TRY(heap_prepare(heap, 1));
+    struct arena *arena = malloc(sizeof *arena);
+    if (!arena)
+        return WEIR_FAIL_HOST_MEMORY();
+    uint64_t usual = heap->card_bytes * (zone == ZONE_LARGE ? LARGE_ARENA_CARDS : 1);
+    *arena = (struct arena){.size = round_up(max_u64(usual, size), heap->granule), .zone = zone};
+    weir_status status = reserve(heap, arena);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY) { /* of addresses, as under a ulimit */
+        arena->size = round_up(2 * size, heap->granule);
+        status = reserve(heap, arena);
+    }
+    if (status != WEIR_OK) {
+        free(arena);
+        return status;
+    }
+    arena->first = stock_take(&heap->spans);
+    *arena->first = (struct span){.address = arena->address, .size = arena->size, .arena = arena};
+    list_init(&arena->first->stamps);
+    list_append(&heap->arenas, &arena->link);
+    weir_arena_vacate(heap, arena->first);
+    return WEIR_OK;
+}
+
+struct span *weir_arena_claim(struct heap *heap, struct span *gap, uint64_t size)
+{
+    if (gap->size > size)
+        list_insert_after(&gap->link, &weir_span_split(heap, gap, gap->address + size)->link);
+    list_remove(&gap->link);
+    gap->state = SPAN_USED;
+    return gap;
+}
+
+void weir_arena_vacate(struct heap *heap, struct span *span)
+{
+    if (span->left && span->left->state == SPAN_GAP) {
+        span = span->left;
+        list_remove(&span->link);
+        weir_span_absorb_right(heap, span);
+    }
+    if (span->right && span->right->state == SPAN_GAP) {
+        list_remove(&span->right->link);
+        weir_span_absorb_right(heap, span);
+    }
+    span->state = SPAN_GAP;
+    list_append(&heap->gaps[span->arena->zone], &span->link);
+}
+
+struct page *weir_arena_page(const struct heap *heap, const struct arena *arena, weir_address address)
+{
+    return arena->pages[granule_of(heap, arena, address)];
+}
+
+void weir_arena_set_page(const struct heap *heap, struct arena *arena, weir_address address, uint64_t size,
+                         struct page *page)
+{
+    for (size_t i = granule_of(heap, arena, address); i < granule_of(heap, arena, address + size); i++)
+        arena->pages[i] = page;
+}

@@ -1,0 +1,142 @@
+#include <inttypes.h>
+
+#include <weir/memory.h>
+
+#include "alloc/arena.h"
+#include "alloc/heap.h"
+
+#define REQUIRE(condition, address)                                                                          \
+    do {                                                                                                     \
+        if (!(condition))                                                                                    \
+            return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "heap check failed at %#" PRIx64 ": %s",              \
+                             (uint64_t)(address), #condition);                                               \
+    } while (0)
+
+struct census {
+    uint64_t spans[SPAN_USED + 1], bytes[SPAN_USED + 1];
+    uint64_t pages, page_bytes, stale_mappings;
+};
+
+static uint64_t length_of(const struct list *list)
+{
+    uint64_t length = 0;
+    LIST_EACH (link, list)
+        length++;
+    return length;
+}
+
+static weir_status check_hole(const struct span *hole)
+{
+    weir_address end = hole->address;
+    REQUIRE(!hole->owner == list_empty(&hole->stamps), hole->address);
+    LIST_EACH (link, &hole->stamps) {
+        const struct stamp *stamp = stamp_of(link);
+        REQUIRE(end <= stamp->start && stamp->start < stamp->end && stamp->end <= span_end(hole), stamp->start);
+        REQUIRE(stamp->fence.tick && stamp->fence.tick <= hole->fence.tick, stamp->start);
+        REQUIRE(hole->fence.everywhere || !stamp->fence.everywhere, stamp->start);
+        end = stamp->end;
+    }
+    const struct span *right = hole->right;
+    if (right && right->state == SPAN_HOLE)
+        REQUIRE(hole->owner && right->owner && hole->owner != right->owner, right->address);
+    return WEIR_OK;
+}
+
+static void count_page(const struct page *page, struct census *census)
+{
+    census->pages++;
+    census->page_bytes += page->size;
+    census->stale_mappings += page->stale_mappings;
+}
+
+static weir_status check_mapped(const struct heap *heap, const struct span *span, struct census *census)
+{
+    for (weir_address at = span->address; at < span_end(span);) {
+        const struct page *page = weir_arena_page(heap, span->arena, at);
+        REQUIRE(page && page->address <= at && at < page->address + page->size, at);
+        REQUIRE(page->zone == span->arena->zone, at);
+        if (page->address == at)
+            count_page(page, census);
+        at = page->address + page->size;
+    }
+    return WEIR_OK;
+}
+
+static weir_status check_unmapped(const struct heap *heap, const struct span *span)
+{
+    REQUIRE(span->address % heap->granule == 0 && span->size % heap->granule == 0, span->address);
+    REQUIRE(!weir_arena_page(heap, span->arena, span->address), span->address);
+    REQUIRE(!weir_arena_page(heap, span->arena, span_end(span) - 1), span->address);
+    if (span->state == SPAN_GAP)
+        REQUIRE(!span->right || span->right->state != SPAN_GAP, span->address);
+    else
+        REQUIRE(span->page->size == span->size && span->page->stale_mappings, span->address);
+    return WEIR_OK;
+}
+
+static weir_status check_arena(const struct heap *heap, const struct arena *arena, struct census *census)
+{
+    weir_address at = arena->address;
+    for (const struct span *span = arena->first, *left = NULL; span; left = span, span = span->right) {
+        REQUIRE(span->address == at && span->left == left && span->arena == arena, at);
+        REQUIRE(span->size && span->size % WEIR_ALIGNMENT == 0, at);
+        bool mapped = span->state == SPAN_HOLE || span->state == SPAN_USED;
+        WEIR_TRY(mapped ? check_mapped(heap, span, census) : check_unmapped(heap, span));
+        if (span->state == SPAN_HOLE)
+            WEIR_TRY(check_hole(span));
+        else
+            REQUIRE(list_empty(&span->stamps), at);
+        census->spans[span->state]++;
+        census->bytes[span->state] += span->size;
+        at = span_end(span);
+    }
+    REQUIRE(at == arena->address + arena->size, at);
+    return WEIR_OK;
+}
+
+static weir_status check_shelf(const struct shelf *shelf, const struct stream *owner, uint64_t *holes)
+{
+    uint64_t count = 0, bytes = 0;
+    for (enum zone zone = 0; zone < ZONE_COUNT; zone++) {
+        const struct bins *bins = &shelf->bins[zone];
+        for (const struct span *hole = weir_bins_first(bins, 0); hole; hole = weir_bins_next(bins, hole)) {
+            REQUIRE(hole->state == SPAN_HOLE && hole->owner == owner && hole->arena->zone == zone, hole->address);
+            REQUIRE(weir_bins_first(bins, hole->size) == bins->heads[hole->bin], hole->address);
+            count++;
+            bytes += hole->size;
+        }
+    }
+    REQUIRE(count == length_of(&shelf->holes) && bytes == shelf->bytes, 0);
+    *holes += count;
+    return WEIR_OK;
+}
+
+static weir_status check_lists(const struct heap *heap, const struct census *census)
+{
+    uint64_t holes = 0, gaps = 0;
+    WEIR_TRY(check_shelf(&heap->common, NULL, &holes));
+    LIST_EACH (link, &heap->streams->all)
+        if (stream_of(link)->shelf)
+            WEIR_TRY(check_shelf(stream_of(link)->shelf, stream_of(link), &holes));
+    for (int zone = 0; zone < ZONE_COUNT; zone++)
+        gaps += length_of(&heap->gaps[zone]);
+    REQUIRE(holes == census->spans[SPAN_HOLE] && gaps == census->spans[SPAN_GAP], 0);
+    REQUIRE(length_of(&heap->stale) == census->spans[SPAN_STALE], 0);
+    return WEIR_OK;
+}
+
+weir_status weir_heap_check(const struct heap *heap, uint64_t *used_bytes)
+{
+    struct census census = {0};
+    LIST_EACH (link, &heap->arenas)
+        WEIR_TRY(check_arena(heap, arena_of(link), &census));
+    WEIR_TRY(check_lists(heap, &census));
+    REQUIRE(census.page_bytes == census.bytes[SPAN_HOLE] + census.bytes[SPAN_USED], 0);
+    LIST_EACH (link, &heap->leaving)
+        count_page(page_of(link), &census);
+    REQUIRE(census.stale_mappings == census.spans[SPAN_STALE], 0);
+    REQUIRE(census.pages == stats_current(heap->stats, WEIR_GAUGE_HANDLES), 0);
+    REQUIRE(census.page_bytes == stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES), 0);
+    *used_bytes = census.bytes[SPAN_USED];
+    return WEIR_OK;
+}

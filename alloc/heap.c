@@ -1,0 +1,81 @@
+#include "alloc/heap.h"
+
+#include <stdlib.h>
+
+#include "alloc/arena.h"
+
+void weir_heap_init(struct heap *heap, struct streams *streams, const struct weir_device_info *info)
+{
+    *heap = (struct heap){.streams = streams,
+                          .driver = streams->clock.driver,
+                          .device = streams->clock.device,
+                          .stats = streams->clock.stats,
+                          .granule = info->granularity,
+                          .card_bytes = info->total_bytes,
+                          .spans = STOCK_OF(struct span),
+                          .stamps = STOCK_OF(struct stamp),
+                          .pages = STOCK_OF(struct page)};
+    list_init(&heap->common.holes);
+    list_init(&heap->arenas);
+    list_init(&heap->stale);
+    list_init(&heap->leaving);
+    for (int zone = 0; zone < ZONE_COUNT; zone++)
+        list_init(&heap->gaps[zone]);
+}
+
+static void destroy_arena(struct heap *heap, struct arena *arena, weir_status *status)
+{
+    weir_driver *driver = heap->driver;
+    for (const struct span *span = arena->first; span; span = span->right) {
+        if (span->state == SPAN_GAP || span->state == SPAN_STALE)
+            continue;
+        for (weir_address at = round_up(span->address, heap->granule); at < span_end(span); at += heap->granule) {
+            const struct page *page = weir_arena_page(heap, arena, at);
+            if (page->address != at)
+                continue;
+            weir_keep_failure(status, driver->unmap(driver, heap->device, at, page->size));
+            weir_keep_failure(status, driver->release(driver, heap->device, page->handle));
+        }
+    }
+    weir_keep_failure(status, driver->unreserve(driver, heap->device, arena->address, arena->size));
+    free(arena->pages);
+    free(arena);
+}
+
+weir_status weir_heap_destroy(struct heap *heap)
+{
+    weir_driver *driver = heap->driver;
+    weir_status status = WEIR_OK;
+    LIST_EACH (link, &heap->stale)
+        weir_keep_failure(&status, driver->unmap(driver, heap->device, span_of(link)->address, span_of(link)->size));
+    LIST_EACH (link, &heap->leaving)
+        weir_keep_failure(&status, driver->release(driver, heap->device, page_of(link)->handle));
+    LIST_EACH_SAFE (link, &heap->arenas)
+        destroy_arena(heap, arena_of(link), &status);
+    LIST_EACH (link, &heap->streams->all)
+        free(stream_of(link)->shelf);
+    weir_stock_destroy(&heap->spans);
+    weir_stock_destroy(&heap->stamps);
+    weir_stock_destroy(&heap->pages);
+    return status;
+}
+
+weir_status weir_heap_admit(struct stream *stream)
+{
+    if (stream->shelf)
+        return WEIR_OK;
+    stream->shelf = calloc(1, sizeof *stream->shelf);
+    if (!stream->shelf)
+        return WEIR_FAIL_HOST_MEMORY();
+    list_init(&stream->shelf->holes);
+    return WEIR_OK;
+}
+
+bool weir_heap_dismiss(struct stream *stream)
+{
+    if (stream->shelf && stream->shelf->bytes)
+        return false;
+    free(stream->shelf);
+    stream->shelf = NULL;
+    return true;
+}

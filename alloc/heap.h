@@ -1,0 +1,56 @@
+/* One device's heap: where blocks go, with no policy about when to grow or to wait.
+ *
+ *   span.h    the descriptors          holes.h   the free set, and who may use which part of it
+ *   bins.h    holes by size            arena.h   addresses: gaps, and the map from address to page
+ *   plan.h    what a new mapping needs pages.h   the driver calls: create, map, move, release
+ *
+ * The device's lock guards the whole heap. */
+#ifndef WEIR_ALLOC_HEAP_H
+#define WEIR_ALLOC_HEAP_H
+
+#include "alloc/bins.h"
+#include "base/error.h"
+#include "base/stock.h"
+
+/* The holes of one owner. */
+struct shelf {
+    struct bins bins[ZONE_COUNT];
+    struct list holes; /* least recently changed first */
+    uint64_t bytes;
+};
+
+struct heap {
+    struct streams *streams;
+    weir_driver *driver;
+    int device;
+    weir_stats *stats;
+    uint64_t granule, card_bytes, largest_page;
+    struct stock spans, stamps, pages;
+    struct shelf common; /* holes that any stream may use */
+    struct list arenas, gaps[ZONE_COUNT];
+    struct list stale;   /* old mappings, oldest first */
+    struct list leaving; /* pages with no current address, to be released once they have no old one */
+};
+
+void weir_heap_init(struct heap *heap, struct streams *streams, const struct weir_device_info *info);
+
+/* Unmaps and releases everything, whatever may still be using it. Goes on past a failure, and returns it. */
+weir_status weir_heap_destroy(struct heap *heap);
+
+/* Makes sure of the records for this many cuts or stamps. */
+static inline weir_status heap_prepare(struct heap *heap, size_t cuts)
+{
+    WEIR_TRY(stock_ensure(&heap->spans, cuts));
+    return stock_ensure(&heap->stamps, cuts);
+}
+
+/* Gives a stream a shelf, if it has none. */
+weir_status weir_heap_admit(struct stream *stream);
+
+/* Takes away the shelf of a stream that owns no hole, and says whether it did. */
+bool weir_heap_dismiss(struct stream *stream);
+
+/* Checks every invariant, and adds up the bytes of used spans. */
+weir_status weir_heap_check(const struct heap *heap, uint64_t *used_bytes);
+
+#endif

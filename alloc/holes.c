@@ -1,0 +1,155 @@
+#include "alloc/holes.h"
+
+static struct shelf *shelf_of(struct heap *heap, const struct span *hole)
+{
+    return hole->owner ? hole->owner->shelf : &heap->common;
+}
+
+void weir_holes_withdraw(struct heap *heap, struct span *hole)
+{
+    struct shelf *shelf = shelf_of(heap, hole);
+    weir_bins_remove(&shelf->bins[hole->arena->zone], hole);
+    list_remove(&hole->link);
+    shelf->bytes -= hole->size;
+    hole->state = SPAN_USED;
+}
+
+static bool can_merge(const struct span *span, const struct span *neighbour)
+{
+    return neighbour && neighbour->state == SPAN_HOLE &&
+           (!span->owner || !neighbour->owner || span->owner == neighbour->owner);
+}
+
+struct span *weir_holes_add(struct heap *heap, struct span *span)
+{
+    if (list_empty(&span->stamps)) {
+        span->owner = NULL;
+        span->fence = (struct fence){0};
+    }
+    if (can_merge(span, span->left)) {
+        span = span->left;
+        weir_holes_withdraw(heap, span);
+        weir_span_absorb_right(heap, span);
+    }
+    if (can_merge(span, span->right)) {
+        weir_holes_withdraw(heap, span->right);
+        weir_span_absorb_right(heap, span);
+    }
+    struct shelf *shelf = shelf_of(heap, span);
+    weir_bins_add(&shelf->bins[span->arena->zone], span);
+    list_append(&shelf->holes, &span->link);
+    shelf->bytes += span->size;
+    span->state = SPAN_HOLE;
+    return span;
+}
+
+void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
+{
+    if (!fence_passed(heap->streams, owner, fence)) {
+        span->owner = owner;
+        weir_span_stamp(heap, span, span->address, span_end(span), fence);
+    }
+    weir_holes_add(heap, span);
+}
+
+struct taken weir_holes_take(struct heap *heap, struct span *hole, weir_address address, uint64_t size)
+{
+    struct span *span = hole;
+    weir_holes_withdraw(heap, hole);
+    if (address > hole->address) {
+        span = weir_span_split(heap, hole, address);
+        weir_holes_add(heap, hole);
+    }
+    if (span->size > size)
+        weir_holes_add(heap, weir_span_split(heap, span, address + size));
+    return (struct taken){span, weir_span_unstamp(heap, span)};
+}
+
+struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size)
+{
+    struct span *hole = weir_bins_fit(&stream->shelf->bins[zone], size);
+    struct span *common = weir_bins_fit(&heap->common.bins[zone], size);
+    if (common && (!hole || common->size < hole->size))
+        hole = common;
+    return hole ? weir_holes_take(heap, hole, hole->address, size) : (struct taken){0};
+}
+
+/* The start of the hole's lowest stretch of size bytes with no stamp in the way, or 0. A pending stamp is in the
+ * way; with awaiting set, only a stalled one is. */
+static weir_address find_stretch(const struct heap *heap, const struct span *hole, uint64_t size, bool awaiting)
+{
+    weir_address start = hole->address;
+    LIST_EACH (link, &hole->stamps) {
+        const struct stamp *stamp = stamp_of(link);
+        if (stamp->start - start >= size)
+            break;
+        if (!fence_passed(heap->streams, hole->owner, stamp->fence) &&
+            (!awaiting || fence_stalled(heap->streams, hole->owner, stamp->fence)))
+            start = stamp->end;
+    }
+    return span_end(hole) - start >= size ? start : 0;
+}
+
+struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size,
+                                 bool *awaitable)
+{
+    struct span *best = NULL;
+    weir_address best_start = 0;
+    struct list *cursor = NULL;
+    for (struct shelf *shelf; (shelf = weir_holes_next_shelf(heap, &cursor));) {
+        const struct bins *bins = &shelf->bins[zone];
+        for (struct span *hole = weir_bins_first(bins, size); hole && (!best || hole->size < best->size);
+             hole = weir_bins_next(bins, hole)) {
+            if (hole->size < size)
+                continue;
+            weir_address start = hole->owner == stream ? hole->address : find_stretch(heap, hole, size, false);
+            if (start) {
+                best = hole;
+                best_start = start;
+            } else if (!*awaitable) {
+                *awaitable = find_stretch(heap, hole, size, true) != 0;
+            }
+        }
+    }
+    return best ? weir_holes_take(heap, best, best_start, size) : (struct taken){0};
+}
+
+static void sweep_shelf(struct heap *heap, struct shelf *shelf)
+{
+    while (!list_empty(&shelf->holes)) {
+        struct span *hole = span_of(shelf->holes.next);
+        if (!fence_passed(heap->streams, hole->owner, hole->fence))
+            break;
+        weir_holes_withdraw(heap, hole);
+        weir_span_unstamp(heap, hole);
+        weir_holes_add(heap, hole);
+    }
+}
+
+void weir_holes_sweep(struct heap *heap)
+{
+    LIST_EACH (link, &heap->streams->all)
+        if (stream_of(link)->shelf)
+            sweep_shelf(heap, stream_of(link)->shelf);
+}
+
+uint64_t weir_holes_foreign_bytes(const struct heap *heap, const struct stream *stream)
+{
+    uint64_t bytes = 0;
+    LIST_EACH (link, &heap->streams->all)
+        if (stream_of(link) != stream && stream_of(link)->shelf)
+            bytes += stream_of(link)->shelf->bytes;
+    return bytes;
+}
+
+struct shelf *weir_holes_next_shelf(struct heap *heap, struct list **link)
+{
+    if (!*link) {
+        *link = &heap->streams->all;
+        return &heap->common;
+    }
+    while ((*link = (*link)->next) != &heap->streams->all)
+        if (stream_of(*link)->shelf && stream_of(*link)->shelf->bytes)
+            return stream_of(*link)->shelf;
+    return NULL;
+}

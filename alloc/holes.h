@@ -1,0 +1,49 @@
+/* The free set.
+ *
+ * A hole is on the common shelf, or on the shelf of the one stream that may use all of it at once. Stamps say
+ * which parts other streams must wait for, and behind which fence, so merging never hides old memory behind a
+ * new fence. Neighbours merge unless they have different owners; a sweep makes holes common once their fences
+ * pass. Freeing, and taking from one's own or the common shelf, cost constant time, amortised over stamps. */
+#ifndef WEIR_ALLOC_HOLES_H
+#define WEIR_ALLOC_HOLES_H
+
+#include "alloc/heap.h"
+
+/* A used span, and a fence of the taker's stream that covers the memory's earlier life. */
+struct taken {
+    struct span *span;
+    struct fence fence;
+};
+
+/* Taking needs this many prepared cuts. */
+enum { TAKE_CUTS = 2 };
+
+/* Makes a used span, with its stamps and owner, a hole. Returns the hole that it became part of. */
+struct span *weir_holes_add(struct heap *heap, struct span *span);
+
+/* Makes a hole a used span, which keeps its stamps and owner. */
+void weir_holes_withdraw(struct heap *heap, struct span *hole);
+
+/* Frees a used span behind a fence of owner. Needs one prepared stamp. */
+void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence);
+
+/* Takes size bytes from address, inside a hole. */
+struct taken weir_holes_take(struct heap *heap, struct span *hole, weir_address address, uint64_t size);
+
+/* Takes from the closest fit on stream's own or the common shelf. span is NULL if there is none. */
+struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size);
+
+/* The same, but searches every shelf in full, and takes from another stream's hole where its fences have
+ * passed. Sets *awaitable if a part that fits lies behind fences that are not stalled. */
+struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size,
+                                 bool *awaitable);
+
+void weir_holes_sweep(struct heap *heap);
+
+/* The bytes on the shelves of streams other than this one, which may be NULL. */
+uint64_t weir_holes_foreign_bytes(const struct heap *heap, const struct stream *stream);
+
+/* Walks the common shelf and every stream's. Start with *link NULL. */
+struct shelf *weir_holes_next_shelf(struct heap *heap, struct list **link);
+
+#endif

@@ -1,0 +1,239 @@
+#include "alloc/pages.h"
+
+#include <stdio.h>
+
+#include "alloc/arena.h"
+
+/* Cutting a page out of a hole takes two cuts, and stamping its new place a third. */
+enum { CUTS_A_PAGE = 3 };
+
+static weir_status prepare(struct heap *heap, const struct plan *plan)
+{
+    return heap_prepare(heap, CUTS_A_PAGE * plan->count + TAKE_CUTS + 1);
+}
+
+/* A new page counts as leaving until it has an address. */
+static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t size)
+{
+    weir_handle handle;
+    WEIR_TRY(stock_ensure(&heap->pages, 1));
+    WEIR_TRY(heap->driver->create(heap->driver, heap->device, size, &handle));
+    struct page *page = stock_take(&heap->pages);
+    *page = (struct page){.handle = handle, .size = size, .zone = plan->gap->arena->zone};
+    list_append(&heap->leaving, &page->link);
+    weir_stats_reserve(heap->stats, sizes_of_zone(page->zone), size);
+    return weir_plan_add(plan, page, NULL);
+}
+
+static weir_status create_pages(struct heap *heap, struct plan *plan, uint64_t bytes, uint64_t page_size)
+{
+    for (; bytes; bytes = excess(bytes, page_size))
+        WEIR_TRY(create_page(heap, plan, min_u64(bytes, page_size)));
+    return WEIR_OK;
+}
+
+static void make_stale(struct heap *heap, struct span *span, struct page *page, struct stream *owner,
+                       struct fence fence)
+{
+    span->state = SPAN_STALE;
+    span->page = page;
+    span->owner = fence.tick ? stream_ref(owner) : NULL;
+    span->fence = fence;
+    page->stale_mappings++;
+    list_append(&heap->stale, &span->link);
+}
+
+/* Turns the first count mappings of a failed attempt into stale ones. */
+static void abandon_mappings(struct heap *heap, const struct plan *plan, size_t count)
+{
+    struct span *gap = plan->gap;
+    for (size_t i = 0; i < count; i++) {
+        struct span *span = weir_arena_claim(heap, gap, plan->pages[i].page->size);
+        make_stale(heap, span, plan->pages[i].page, NULL, (struct fence){0});
+        gap = span->right;
+    }
+}
+
+static weir_status map_pages(struct heap *heap, const struct plan *plan, uint64_t *size)
+{
+    weir_driver *driver = heap->driver;
+    weir_status status = WEIR_OK;
+    size_t mapped = 0;
+    for (*size = 0; mapped < plan->count; mapped++) {
+        const struct page *page = plan->pages[mapped].page;
+        status = driver->map(driver, heap->device, plan->gap->address + *size, page->size, page->handle);
+        if (status != WEIR_OK)
+            break;
+        heap->stats->counters[WEIR_COUNTER_MAP_CALLS]++;
+        *size += page->size;
+    }
+    if (status == WEIR_OK)
+        status = driver->set_access(driver, heap->device, plan->gap->address, *size);
+    if (status != WEIR_OK)
+        abandon_mappings(heap, plan, mapped);
+    return status;
+}
+
+/* Cuts the planned pages out of their holes. What is left of those goes to offcuts rather than back to the
+ * shelves, where it could merge with a hole that the plan still points at. */
+struct cutter {
+    struct span *hole; /* as the plan names it */
+    struct span *rest; /* its part above the pages cut so far */
+    struct list offcuts;
+};
+
+static void put_rest_aside(struct cutter *cutter)
+{
+    if (cutter->rest)
+        list_append(&cutter->offcuts, &cutter->rest->link);
+    cutter->rest = NULL;
+}
+
+/* Leaves the page with no current address, and returns the fence behind which it is. */
+static struct fence cut_out(struct heap *heap, struct cutter *cutter, const struct planned_page *planned)
+{
+    struct page *page = planned->page;
+    if (planned->hole != cutter->hole) {
+        put_rest_aside(cutter);
+        weir_holes_withdraw(heap, planned->hole);
+        cutter->hole = cutter->rest = planned->hole;
+    }
+    struct span *span = cutter->rest;
+    if (span->address < page->address) {
+        span = weir_span_split(heap, span, page->address);
+        put_rest_aside(cutter);
+    }
+    cutter->rest = span->size > page->size ? weir_span_split(heap, span, page->address + page->size) : NULL;
+
+    struct stream *owner = span->owner;
+    struct fence fence = weir_span_unstamp(heap, span);
+    make_stale(heap, span, page, owner, fence);
+    weir_arena_set_page(heap, span->arena, page->address, page->size, NULL);
+    page->address = 0;
+    list_append(&heap->leaving, &page->link);
+    return fence;
+}
+
+static void shelve_offcuts(struct heap *heap, struct cutter *cutter)
+{
+    put_rest_aside(cutter);
+    LIST_EACH_SAFE (link, &cutter->offcuts) {
+        list_remove(link);
+        weir_holes_add(heap, span_of(link));
+    }
+}
+
+static void settle(struct heap *heap, struct page *page, struct arena *arena, weir_address address)
+{
+    list_remove(&page->link);
+    weir_stats_reassign(heap->stats, sizes_of_zone(page->zone), sizes_of_zone(arena->zone), page->size);
+    page->address = address;
+    page->zone = arena->zone;
+    weir_arena_set_page(heap, arena, address, page->size, page);
+}
+
+static struct taken commit(struct heap *heap, const struct plan *plan, uint64_t size)
+{
+    struct span *span = weir_arena_claim(heap, plan->gap, size);
+    struct cutter cutter = {0};
+    weir_address at = span->address;
+    list_init(&cutter.offcuts);
+    for (const struct planned_page *planned = plan->pages; planned < plan->pages + plan->count; planned++) {
+        struct fence fence = planned->hole ? cut_out(heap, &cutter, planned) : (struct fence){0};
+        if (fence.tick)
+            weir_span_stamp(heap, span, at, at + planned->page->size, fence);
+        heap->stats->counters[WEIR_COUNTER_PAGE_MOVES] += planned->hole != NULL;
+        settle(heap, planned->page, span->arena, at);
+        at += planned->page->size;
+    }
+    span->owner = plan->stream;
+    struct taken taken = weir_holes_take(heap, weir_holes_add(heap, span), plan->address, plan->size);
+    shelve_offcuts(heap, &cutter);
+    return taken;
+}
+
+/* Tidies after a failure, and keeps that failure's text. */
+static void clean_up(struct heap *heap)
+{
+    char cause[WEIR_ERROR_TEXT_SIZE];
+    snprintf(cause, sizeof cause, "%s", weir_last_error());
+    if (weir_pages_tidy(heap) != WEIR_OK)
+        weir_set_error("%s", cause);
+}
+
+static weir_status try_mapping(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
+                               uint64_t *size)
+{
+    WEIR_TRY(create_pages(heap, plan, fresh_bytes, page_size));
+    WEIR_TRY(prepare(heap, plan));
+    return map_pages(heap, plan, size);
+}
+
+weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
+                           struct taken *taken)
+{
+    uint64_t start = heap->driver->now(heap->driver), size;
+    weir_status status = try_mapping(heap, plan, fresh_bytes, page_size, &size);
+    heap->stats->counters[WEIR_COUNTER_MAPPING_NS] += heap->driver->now(heap->driver) - start;
+    if (status != WEIR_OK) {
+        clean_up(heap);
+        return status;
+    }
+    *taken = commit(heap, plan, size);
+    return WEIR_OK;
+}
+
+weir_status weir_pages_release(struct heap *heap, const struct plan *plan)
+{
+    struct cutter cutter = {0};
+    WEIR_TRY(prepare(heap, plan));
+    list_init(&cutter.offcuts);
+    for (size_t i = 0; i < plan->count; i++)
+        cut_out(heap, &cutter, &plan->pages[i]);
+    shelve_offcuts(heap, &cutter);
+    return weir_pages_tidy(heap);
+}
+
+static weir_status unmap_stale(struct heap *heap)
+{
+    LIST_EACH_SAFE (link, &heap->stale) {
+        struct span *span = span_of(link);
+        if (!fence_passed(heap->streams, span->owner, span->fence))
+            continue;
+        WEIR_TRY(heap->driver->unmap(heap->driver, heap->device, span->address, span->size));
+        heap->stats->counters[WEIR_COUNTER_UNMAP_CALLS]++;
+        span->page->stale_mappings--;
+        stream_unref(span->owner);
+        span->owner = NULL;
+        span->fence = (struct fence){0};
+        list_remove(link);
+        weir_arena_vacate(heap, span);
+    }
+    return WEIR_OK;
+}
+
+static weir_status release_leaving(struct heap *heap)
+{
+    LIST_EACH_SAFE (link, &heap->leaving) {
+        struct page *page = page_of(link);
+        if (page->stale_mappings)
+            continue;
+        WEIR_TRY(heap->driver->release(heap->driver, heap->device, page->handle));
+        weir_stats_unreserve(heap->stats, sizes_of_zone(page->zone), page->size);
+        list_remove(link);
+        stock_give(&heap->pages, page);
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_pages_tidy(struct heap *heap)
+{
+    if (list_empty(&heap->stale) && list_empty(&heap->leaving))
+        return WEIR_OK;
+    uint64_t start = heap->driver->now(heap->driver);
+    weir_status status = unmap_stale(heap);
+    if (status == WEIR_OK)
+        status = release_leaving(heap);
+    heap->stats->counters[WEIR_COUNTER_MAPPING_NS] += heap->driver->now(heap->driver) - start;
+    return status;
+}

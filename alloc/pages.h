@@ -1,0 +1,24 @@
+/* Pages: creating, mapping, moving and releasing them.
+ *
+ * A move maps an idle page at a second address and copies nothing. Its old mapping turns stale, and stays until
+ * the fence of the work that used it passes, so nobody waits. The driver calls come first and the heap changes
+ * only once they have all succeeded; what a failed attempt leaves behind goes the way of stale mappings and
+ * leaving pages, so nothing is lost even if undoing it fails too. */
+#ifndef WEIR_ALLOC_PAGES_H
+#define WEIR_ALLOC_PAGES_H
+
+#include "alloc/holes.h"
+#include "alloc/plan.h"
+
+/* Maps the plan's idle pages, then fresh_bytes of new pages of up to page_size each, at the start of its gap,
+ * and takes the planned block there. */
+weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
+                           struct taken *taken);
+
+/* Gives the plan's idle pages back to the driver. */
+weir_status weir_pages_release(struct heap *heap, const struct plan *plan);
+
+/* Unmaps the stale mappings whose fences have passed, and releases the leaving pages that have none left. */
+weir_status weir_pages_tidy(struct heap *heap);
+
+#endif

@@ -1,0 +1,152 @@
+#include "alloc/plan.h"
+
+#include <stdlib.h>
+
+#include "alloc/arena.h"
+#include "alloc/holes.h"
+
+void weir_plan_reset(struct plan *plan, struct stream *stream)
+{
+    *plan = (struct plan){.stream = stream, .pages = plan->pages, .capacity = plan->capacity};
+}
+
+void weir_plan_destroy(struct plan *plan)
+{
+    free(plan->pages);
+}
+
+weir_status weir_plan_add(struct plan *plan, struct page *page, struct span *hole)
+{
+    if (plan->count == plan->capacity) {
+        size_t capacity = 2 * plan->capacity + 16;
+        struct planned_page *pages = realloc(plan->pages, capacity * sizeof *pages);
+        if (!pages)
+            return WEIR_FAIL_HOST_MEMORY();
+        plan->pages = pages;
+        plan->capacity = capacity;
+    }
+    plan->pages[plan->count++] = (struct planned_page){page, hole};
+    return WEIR_OK;
+}
+
+/* The hole that pages mapped at the start of gap would extend for stream, or NULL. */
+static struct span *base_of(const struct span *gap, const struct stream *stream)
+{
+    struct span *hole = gap->left;
+    return hole && hole->state == SPAN_HOLE && (!hole->owner || hole->owner == stream) ? hole : NULL;
+}
+
+static void choose_gap(const struct heap *heap, struct plan *plan, enum zone zone, uint64_t size)
+{
+    LIST_EACH (link, &heap->gaps[zone]) {
+        struct span *gap = span_of(link);
+        const struct span *base = base_of(gap, plan->stream);
+        uint64_t shortfall = round_up(size - (base ? base->size : 0), heap->granule);
+        if (gap->size < shortfall + heap->largest_page) /* the last page may overshoot */
+            continue;
+        if (!plan->gap || shortfall < plan->shortfall ||
+            (shortfall == plan->shortfall && gap->size < plan->gap->size)) {
+            plan->gap = gap;
+            plan->address = base ? base->address : gap->address;
+            plan->shortfall = shortfall;
+        }
+    }
+}
+
+weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone, uint64_t size)
+{
+    plan->size = size;
+    choose_gap(heap, plan, zone, size);
+    if (plan->gap)
+        return WEIR_OK;
+    WEIR_TRY(weir_arena_add(heap, zone, round_up(size, heap->granule) + heap->largest_page));
+    choose_gap(heap, plan, zone, size);
+    return WEIR_OK;
+}
+
+enum availability { PAGE_IDLE, PAGE_PENDING, PAGE_STALLED };
+
+/* *cursor walks the hole's stamps as the pages rise. */
+static enum availability availability_of(const struct heap *heap, const struct span *hole,
+                                         const struct page *page, struct list **cursor)
+{
+    enum availability worst = PAGE_IDLE;
+    while (*cursor != &hole->stamps && stamp_of(*cursor)->end <= page->address)
+        *cursor = (*cursor)->next;
+    for (struct list *link = *cursor;
+         link != &hole->stamps && stamp_of(link)->start < page->address + page->size; link = link->next) {
+        if (fence_passed(heap->streams, hole->owner, stamp_of(link)->fence))
+            continue;
+        if (fence_stalled(heap->streams, hole->owner, stamp_of(link)->fence))
+            return PAGE_STALLED;
+        worst = PAGE_PENDING;
+    }
+    return worst;
+}
+
+static weir_status gather_from(const struct heap *heap, struct plan *plan, struct span *hole, uint64_t wanted)
+{
+    struct list *cursor = hole->stamps.next;
+    for (weir_address at = hole->address; at < span_end(hole) && plan->idle_bytes < wanted;) {
+        struct page *page = weir_arena_page(heap, hole->arena, at);
+        at = page->address + page->size;
+        if (page->address < hole->address || at > span_end(hole))
+            continue;
+        enum availability availability =
+            hole->owner == plan->stream ? PAGE_IDLE : availability_of(heap, hole, page, &cursor);
+        if (availability == PAGE_IDLE) {
+            WEIR_TRY(weir_plan_add(plan, page, hole));
+            plan->idle_bytes += page->size;
+        } else if (availability == PAGE_PENDING) {
+            plan->pending_bytes += page->size;
+        }
+    }
+    return WEIR_OK;
+}
+
+/* Writes the holes that may contain a page to holes, unless that is NULL, and counts them. */
+static size_t list_donors(struct heap *heap, const struct span *except, struct span **holes)
+{
+    size_t count = 0;
+    struct list *cursor = NULL;
+    for (struct shelf *shelf; (shelf = weir_holes_next_shelf(heap, &cursor));) {
+        for (const struct bins *bins = shelf->bins; bins < shelf->bins + ZONE_COUNT; bins++) {
+            for (struct span *hole = weir_bins_first(bins, heap->granule); hole; hole = weir_bins_next(bins, hole)) {
+                if (hole != except && holes)
+                    holes[count] = hole;
+                count += hole != except;
+            }
+        }
+    }
+    return count;
+}
+
+/* Ties go by position, not by address, so that the choice is the same wherever the driver puts the arenas. */
+static int by_size(const void *a, const void *b)
+{
+    const struct span *x = *(struct span *const *)a, *y = *(struct span *const *)b;
+    if (x->size != y->size)
+        return x->size < y->size ? -1 : 1;
+    if (x->arena->zone != y->arena->zone)
+        return x->arena->zone < y->arena->zone ? -1 : 1;
+    uint64_t x_offset = x->address - x->arena->address, y_offset = y->address - y->arena->address;
+    return (x_offset < y_offset) - (x_offset > y_offset);
+}
+
+weir_status weir_plan_gather(struct heap *heap, struct plan *plan, uint64_t wanted)
+{
+    const struct span *base = plan->gap ? base_of(plan->gap, plan->stream) : NULL;
+    size_t count = list_donors(heap, base, NULL);
+    if (!count)
+        return WEIR_OK;
+    struct span **holes = calloc(count, sizeof(struct span *));
+    if (!holes)
+        return WEIR_FAIL_HOST_MEMORY();
+    list_donors(heap, base, holes);
+    qsort(holes, count, sizeof(struct span *), by_size);
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; i < count && plan->idle_bytes < wanted && status == WEIR_OK; i++)
+        status = gather_from(heap, plan, holes[i], wanted);
+    free(holes);
+    return status;
+}

@@ -1,0 +1,107 @@
+/* The heap's descriptors.
+ *
+ * An arena is a reserved range of addresses, tiled by spans. A page is a physical handle, mapped at one current
+ * address; spans do not align with pages, except where nothing current is mapped. Arenas belong to zones, which
+ * keep blocks of very different sizes apart, so that a small one does not pin a large page. */
+#ifndef WEIR_ALLOC_SPAN_H
+#define WEIR_ALLOC_SPAN_H
+
+#include "streams/fence.h"
+
+enum zone { ZONE_SMALL, ZONE_MEDIUM, ZONE_LARGE, ZONE_COUNT };
+
+enum span_state {
+    SPAN_GAP,   /* nothing is mapped */
+    SPAN_STALE, /* the old mapping of one page, kept until its fence passes */
+    SPAN_HOLE,  /* mapped and free */
+    SPAN_USED   /* a block, or a hole that is being cut up */
+};
+
+struct page {
+    struct list link; /* in the heap's leaving pages, if it has no current address */
+    weir_handle handle;
+    weir_address address;
+    uint64_t size;
+    size_t stale_mappings;
+    enum zone zone;
+};
+
+struct arena {
+    struct list link;
+    weir_address address;
+    uint64_t size;
+    enum zone zone;
+    struct span *first;
+    struct page **pages; /* the page currently mapped at each granule */
+};
+
+/* A part of a hole that only its owner may use until the fence passes. */
+struct stamp {
+    struct list link;
+    weir_address start, end;
+    struct fence fence;
+};
+
+struct span {
+    weir_address address;
+    uint64_t size;
+    struct span *left, *right; /* neighbours by address, within the arena */
+    struct arena *arena;
+    enum span_state state;
+    unsigned bin;
+    struct span *bin_prev, *bin_next;
+    struct list link;     /* in a shelf's holes, a zone's gaps or the heap's stale mappings */
+    struct list stamps;   /* in address order */
+    struct stream *owner; /* of the fences; NULL if there are none */
+    struct fence fence;   /* covers every stamp, or a stale mapping's work */
+    struct page *page;    /* of a stale mapping */
+};
+
+static inline weir_address span_end(const struct span *span)
+{
+    return span->address + span->size;
+}
+
+static inline struct span *span_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct span, link);
+}
+
+static inline struct stamp *stamp_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct stamp, link);
+}
+
+static inline struct page *page_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct page, link);
+}
+
+static inline struct arena *arena_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct arena, link);
+}
+
+static inline weir_sizes sizes_of_zone(enum zone zone)
+{
+    return zone == ZONE_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+}
+
+struct heap;
+
+/* The calls below take records from stocks that weir_heap_prepare has filled. */
+
+/* Cuts a span that is in no bin at an address inside it, and returns the upper part, which is in no list. */
+struct span *weir_span_split(struct heap *heap, struct span *span, weir_address at);
+
+/* Joins the right neighbour, which is in no list or bin, to span, with its stamps. */
+void weir_span_absorb_right(struct heap *heap, struct span *span);
+
+/* Adds a stamp above all that span has. */
+void weir_span_stamp(struct heap *heap, struct span *span, weir_address start, weir_address end,
+                     struct fence fence);
+
+/* Removes the stamps, and returns a fence that covers those that have not passed. */
+struct fence weir_span_unstamp(struct heap *heap, struct span *span);
+
+#endif

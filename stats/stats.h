@@ -1,0 +1,59 @@
+/* One pool's gauges and counters, as listed in <weir/stats.h>. The pool's lock guards them. */
+#ifndef WEIR_STATS_STATS_H
+#define WEIR_STATS_STATS_H
+
+#include <weir/stats.h>
+
+#include "base/bytes.h"
+
+#define WEIR_SMALL_LIMIT MIB
+
+/* Sums of falls are derived, so that a free touches one word. */
+struct gauge {
+    uint64_t current, peak, added;
+    uint64_t base; /* current, when the totals were last reset */
+};
+
+struct weir_stats {
+    struct gauge gauges[WEIR_SIZES_LARGE + 1][WEIR_GAUGE_COUNT];
+    uint64_t counters[WEIR_COUNTER_COUNT];
+};
+
+static inline weir_sizes sizes_of(uint64_t block_size)
+{
+    return block_size < WEIR_SMALL_LIMIT ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+}
+
+static inline void gauge_raise(struct gauge *gauge, uint64_t amount)
+{
+    gauge->current += amount;
+    gauge->added += amount;
+    gauge->peak = max_u64(gauge->peak, gauge->current);
+}
+
+static inline void stats_raise(weir_stats *stats, weir_gauge gauge, weir_sizes sizes, uint64_t amount)
+{
+    gauge_raise(&stats->gauges[WEIR_SIZES_ALL][gauge], amount);
+    gauge_raise(&stats->gauges[sizes][gauge], amount);
+}
+
+static inline void stats_lower(weir_stats *stats, weir_gauge gauge, weir_sizes sizes, uint64_t amount)
+{
+    stats->gauges[WEIR_SIZES_ALL][gauge].current -= amount;
+    stats->gauges[sizes][gauge].current -= amount;
+}
+
+static inline uint64_t stats_current(const weir_stats *stats, weir_gauge gauge)
+{
+    return stats->gauges[WEIR_SIZES_ALL][gauge].current;
+}
+
+/* A page or segment of size bytes was taken from the driver, given back, or set aside for other sizes. */
+void weir_stats_reserve(weir_stats *stats, weir_sizes sizes, uint64_t size);
+void weir_stats_unreserve(weir_stats *stats, weir_sizes sizes, uint64_t size);
+void weir_stats_reassign(weir_stats *stats, weir_sizes from, weir_sizes to, uint64_t size);
+
+void weir_stats_reset_peaks(weir_stats *stats);
+void weir_stats_reset_totals(weir_stats *stats);
+
+#endif

@@ -1,0 +1,215 @@
+#include "streams/fence.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+/* While streams trade memory, a mark follows this many freed bytes; and trading lasts this many frees. */
+#define SHARED_MARK_BYTES (8 * MIB)
+enum { SHARED_FREES = 65536 };
+
+static bool mark_is_due(struct streams *streams, struct timeline *line, uint64_t size)
+{
+    if (!streams->shared_frees)
+        return false;
+    streams->shared_frees--;
+    line->unmarked_bytes += size;
+    return line->unmarked_bytes >= SHARED_MARK_BYTES;
+}
+
+static weir_status mark_stream(struct streams *streams, struct stream *stream, bool exact)
+{
+    return weir_timeline_mark(&streams->clock, &stream->line, stream->handle, exact);
+}
+
+static weir_status pass_if_idle(struct streams *streams, struct stream *stream)
+{
+    struct clock *clock = &streams->clock;
+    bool idle;
+    WEIR_TRY(clock->driver->stream_idle(clock->driver, clock->device, stream->handle, &idle));
+    if (idle)
+        weir_timeline_advance(clock, &stream->line, weir_timeline_cover(clock, &stream->line));
+    return WEIR_OK;
+}
+
+static weir_status mark_late(struct streams *streams, struct stream *stream, const struct stream *caller)
+{
+    if (!stream->retains || !timeline_needs_mark(&stream->line))
+        return WEIR_OK;
+    bool capturing;
+    WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
+    if (capturing)
+        return WEIR_OK;
+    return stream->legacy && stream != caller ? pass_if_idle(streams, stream)
+                                              : mark_stream(streams, stream, false);
+}
+
+static weir_status mark_streams_late(struct streams *streams, const struct stream *caller)
+{
+    LIST_EACH (link, &streams->all)
+        WEIR_TRY(mark_late(streams, stream_of(link), caller));
+    return WEIR_OK;
+}
+
+static weir_status find_capture(struct streams *streams, bool *capturing)
+{
+    *capturing = false;
+    for (struct list *link = streams->all.next; link != &streams->all && !*capturing; link = link->next)
+        if (stream_of(link)->retains)
+            WEIR_TRY(weir_stream_capturing(streams, stream_of(link), capturing));
+    return WEIR_OK;
+}
+
+static weir_status mark_context(struct streams *streams)
+{
+    bool capturing;
+    WEIR_TRY(find_capture(streams, &capturing));
+    if (capturing)
+        return WEIR_OK;
+    weir_status status = weir_timeline_mark_context(&streams->clock, &streams->everything);
+    if (status != WEIR_ERROR_CAPTURING)
+        return status;
+    if (!streams->warned_of_capture)
+        weir_log(WEIR_LOG_WARNING, "a fence over all streams has invalidated a graph capture that Weir could "
+                                   "not see; retain the capturing stream, or set context_fence:off");
+    streams->warned_of_capture = true;
+    return WEIR_OK;
+}
+
+static weir_status mark_everything(struct streams *streams, const struct stream *caller)
+{
+    if (streams->context_fence)
+        return mark_context(streams);
+    LIST_EACH (link, &streams->all)
+        if (stream_of(link)->retains)
+            timeline_fence(&streams->clock, &stream_of(link)->line);
+    weir_timeline_cover(&streams->clock, &streams->everything);
+    return mark_streams_late(streams, caller);
+}
+
+weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size, struct fence *fence)
+{
+    *fence = (struct fence){streams->clock.tick, false};
+    if (!stream->retains || mark_is_due(streams, &stream->line, size))
+        return mark_stream(streams, stream, false);
+    timeline_fence(&streams->clock, &stream->line);
+    return WEIR_OK;
+}
+
+weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *stream, uint64_t size,
+                                       struct fence *fence)
+{
+    if (!streams->context_fence && !stream->retains)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "without a context fence (context_fence:off, or a driver before CUDA 12.5) a fence "
+                         "over all streams needs the block's stream %p to be retained",
+                         (void *)stream->handle);
+    *fence = (struct fence){timeline_fence(&streams->clock, &streams->everything), true};
+    return mark_is_due(streams, &streams->everything, size) ? mark_everything(streams, stream) : WEIR_OK;
+}
+
+/* The per-thread handle names another stream in every thread. */
+static weir_status refuse_other_thread(struct streams *streams, const struct stream *stream)
+{
+    struct clock *clock = &streams->clock;
+    uint64_t id = stream->id;
+    if ((uintptr_t)stream->handle == WEIR_STREAM_PER_THREAD)
+        WEIR_TRY(clock->driver->stream_id(clock->driver, clock->device, stream->handle, &id));
+    if (id != stream->id)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "this call needs a fence on another thread's per-thread stream; make it on that thread");
+    return WEIR_OK;
+}
+
+weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence)
+{
+    WEIR_TRY(refuse_other_thread(streams, stream));
+    *fence = (struct fence){streams->clock.tick, false};
+    weir_status status = weir_stream_refuse_capture(streams, stream);
+    if (status == WEIR_ERROR_CAPTURING && stream->retains && !exact) {
+        timeline_fence(&streams->clock, &stream->line);
+        return WEIR_OK;
+    }
+    return status == WEIR_OK ? mark_stream(streams, stream, exact) : status;
+}
+
+weir_status weir_fence_await(struct streams *streams, struct stream *waiter, struct stream *stream,
+                             struct fence fence, bool *waited)
+{
+    struct clock *clock = &streams->clock;
+    *waited = false;
+    if (stream == waiter || fence_passed(streams, stream, fence))
+        return WEIR_OK;
+    WEIR_TRY(weir_timeline_poll(clock, &stream->line));
+    if (fence_passed(streams, stream, fence))
+        return WEIR_OK;
+    *waited = true;
+    return clock->driver->stream_wait(clock->driver, clock->device, waiter->handle,
+                                      weir_timeline_event(&stream->line, fence.tick));
+}
+
+weir_status weir_fences_mark(struct streams *streams, struct stream *caller)
+{
+    if (timeline_needs_mark(&streams->everything))
+        WEIR_TRY(mark_everything(streams, caller));
+    return mark_streams_late(streams, caller);
+}
+
+void weir_fences_share(struct streams *streams)
+{
+    streams->shared_frees = SHARED_FREES;
+}
+
+weir_status weir_fences_poll(struct streams *streams)
+{
+    uint64_t slowest = streams->everything.recorded;
+    LIST_EACH (link, &streams->all) {
+        struct timeline *line = &stream_of(link)->line;
+        WEIR_TRY(weir_timeline_poll(&streams->clock, line));
+        if (line->wanted > line->passed)
+            slowest = min_u64(slowest, line->passed);
+    }
+    if (streams->context_fence)
+        return weir_timeline_poll(&streams->clock, &streams->everything);
+    weir_timeline_advance(&streams->clock, &streams->everything, slowest);
+    return WEIR_OK;
+}
+
+weir_status weir_fences_poll_idle(struct streams *streams)
+{
+    LIST_EACH (link, &streams->all)
+        if (stream_of(link)->legacy)
+            return mark_late(streams, stream_of(link), NULL);
+    return WEIR_OK;
+}
+
+static bool has_mark_before(const struct timeline *line, uint64_t tick)
+{
+    return !list_empty(&line->marks) && CONTAINER_OF(line->marks.next, struct mark, link)->tick < tick;
+}
+
+weir_status weir_fences_pending(struct streams *streams, uint64_t tick, bool *pending)
+{
+    *pending = has_mark_before(&streams->everything, tick);
+    for (struct list *link = streams->all.next; link != &streams->all && !*pending; link = link->next) {
+        struct stream *stream = stream_of(link);
+        bool capturing = true;
+        if (stream->legacy && stream->retains && timeline_needs_mark(&stream->line) &&
+            stream->line.recorded < tick)
+            WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
+        *pending = !capturing || has_mark_before(&stream->line, tick);
+    }
+    return WEIR_OK;
+}
+
+static void stall(struct timeline *line, uint64_t since)
+{
+    if (line->wanted > line->passed && line->advanced_at <= since)
+        line->stalled = true;
+}
+
+void weir_fences_stall(struct streams *streams, uint64_t since)
+{
+    stall(&streams->everything, since);
+    LIST_EACH (link, &streams->all)
+        stall(&stream_of(link)->line, since);
+}

@@ -1,0 +1,113 @@
+#include "streams/streams.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+void weir_streams_init(struct streams *streams, weir_driver *driver, int device, weir_stats *stats,
+                       bool context_fence)
+{
+    *streams = (struct streams){.context_fence = context_fence};
+    weir_clock_init(&streams->clock, driver, device, stats);
+    weir_timeline_init(&streams->everything);
+    list_init(&streams->all);
+}
+
+void weir_streams_destroy(struct streams *streams)
+{
+    LIST_EACH_SAFE (link, &streams->all)
+        weir_stream_forget(streams, stream_of(link));
+    weir_timeline_destroy(&streams->clock, &streams->everything);
+    weir_clock_destroy(&streams->clock);
+    weir_table_destroy(&streams->by_id);
+    weir_table_destroy(&streams->retained);
+}
+
+static weir_status add_stream(struct streams *streams, weir_stream handle, uint64_t id, struct stream **added)
+{
+    struct clock *clock = &streams->clock;
+    struct weir_stream_info info;
+    WEIR_TRY(clock->driver->stream_describe(clock->driver, clock->device, handle, &info));
+    if (info.device != clock->device)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "stream %p belongs to device %d, not to device %d",
+                         (void *)handle, info.device, clock->device);
+    WEIR_TRY(weir_table_make_room(&streams->by_id));
+    struct stream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return WEIR_FAIL_HOST_MEMORY();
+    *stream = (struct stream){.id = id, .handle = handle, .legacy = info.legacy};
+    weir_timeline_init(&stream->line);
+    list_init(&stream->works);
+    list_append(&streams->all, &stream->link);
+    weir_table_put(&streams->by_id, id, stream);
+    *added = stream;
+    return WEIR_OK;
+}
+
+weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream)
+{
+    *stream = weir_table_get(&streams->retained, (uintptr_t)handle);
+    if (*stream)
+        return WEIR_OK;
+    uint64_t id;
+    WEIR_TRY(streams->clock.driver->stream_id(streams->clock.driver, streams->clock.device, handle, &id));
+    *stream = weir_table_get(&streams->by_id, id);
+    return *stream ? WEIR_OK : add_stream(streams, handle, id, stream);
+}
+
+weir_status weir_stream_capturing(struct streams *streams, const struct stream *stream, bool *capturing)
+{
+    weir_driver *driver = streams->clock.driver;
+    return driver->stream_capturing(driver, streams->clock.device, stream->handle, capturing);
+}
+
+weir_status weir_stream_refuse_capture(struct streams *streams, const struct stream *stream)
+{
+    bool capturing;
+    WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
+    if (capturing)
+        return WEIR_FAIL(WEIR_ERROR_CAPTURING,
+                         "stream %p is capturing a graph; make this call before or after the capture",
+                         (void *)stream->handle);
+    return WEIR_OK;
+}
+
+weir_status weir_stream_retain(struct streams *streams, struct stream *stream, weir_stream handle)
+{
+    if (!stream->retains) {
+        WEIR_TRY(weir_table_make_room(&streams->retained));
+        stream->handle = handle; /* the legacy stream has several */
+        weir_table_put(&streams->retained, (uintptr_t)handle, stream);
+    }
+    stream->retains++;
+    return WEIR_OK;
+}
+
+weir_status weir_stream_release(struct streams *streams, struct stream *stream)
+{
+    if (!stream->retains)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "stream %p is not retained", (void *)stream->handle);
+    if (stream->retains == 1) {
+        /* Without a context fence, a later fence over all streams has only this mark to go by. */
+        if (timeline_needs_mark(&stream->line) || !streams->context_fence) {
+            WEIR_TRY(weir_stream_refuse_capture(streams, stream));
+            WEIR_TRY(weir_timeline_mark(&streams->clock, &stream->line, stream->handle, false));
+        }
+        weir_table_remove(&streams->retained, (uintptr_t)stream->handle);
+    }
+    stream->retains--;
+    return WEIR_OK;
+}
+
+bool weir_stream_unused(const struct stream *stream)
+{
+    return !stream->retains && !stream->references && list_empty(&stream->line.marks);
+}
+
+void weir_stream_forget(struct streams *streams, struct stream *stream)
+{
+    weir_timeline_destroy(&streams->clock, &stream->line);
+    weir_table_remove(&streams->by_id, stream->id);
+    list_remove(&stream->link);
+    free(stream);
+}

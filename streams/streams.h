@@ -1,0 +1,72 @@
+/* Stream identity. A handle may be reused once its stream is destroyed, so streams are keyed on the driver's
+ * id, and a stored handle is used only while the caller vouches for it: during a call that names it, while it
+ * is retained, or as a work item's or a recorded stream. The device's lock guards everything here. */
+#ifndef WEIR_STREAMS_STREAMS_H
+#define WEIR_STREAMS_STREAMS_H
+
+#include "base/table.h"
+#include "streams/timeline.h"
+
+struct stream {
+    struct timeline line;
+    struct list link;
+    uint64_t id;
+    weir_stream handle;
+    bool legacy;
+    size_t retains;
+    size_t references;   /* pointers to this record from blocks, fences and work */
+    uint64_t sent_size;  /* of the large ones among its recent blocks that went on to another stream */
+    struct list works;   /* enqueued here and not known to have ended, oldest first */
+    struct shelf *shelf; /* the heap's */
+};
+
+struct streams {
+    struct clock clock;
+    struct timeline everything; /* all streams at once */
+    bool context_fence;         /* that timeline has marks of its own */
+    bool warned_of_capture;
+    uint64_t shared_frees; /* how many more frees to mark promptly, since streams are trading memory */
+    struct list all;
+    struct table by_id;
+    struct table retained; /* by handle */
+};
+
+static inline struct stream *stream_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct stream, link);
+}
+
+/* Both accept NULL. */
+static inline struct stream *stream_ref(struct stream *stream)
+{
+    if (stream)
+        stream->references++;
+    return stream;
+}
+
+static inline void stream_unref(struct stream *stream)
+{
+    if (stream)
+        stream->references--;
+}
+
+void weir_streams_init(struct streams *streams, weir_driver *driver, int device, weir_stats *stats,
+                       bool context_fence);
+void weir_streams_destroy(struct streams *streams);
+
+/* Finds or makes the record of a stream of this device. */
+weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream);
+
+weir_status weir_stream_capturing(struct streams *streams, const struct stream *stream, bool *capturing);
+
+/* Gives WEIR_ERROR_CAPTURING if the stream is capturing. */
+weir_status weir_stream_refuse_capture(struct streams *streams, const struct stream *stream);
+
+weir_status weir_stream_retain(struct streams *streams, struct stream *stream, weir_stream handle);
+weir_status weir_stream_release(struct streams *streams, struct stream *stream);
+
+/* Whether nothing but its shelf may still need the record, which can then be forgotten. */
+bool weir_stream_unused(const struct stream *stream);
+void weir_stream_forget(struct streams *streams, struct stream *stream);
+
+#endif

@@ -1,0 +1,198 @@
+#include "streams/uses.h"
+
+#include "base/error.h"
+#include "streams/work.h"
+
+/* Handing over is a shortcut, since every fence passes in the end, so its search can be bounded. */
+enum { HAND_OVER_SEARCH = 64 };
+
+/* A stream's sent_size fades over about this many smaller blocks. */
+enum { SENT_SIZE_MEMORY = 16 };
+
+void weir_uses_init(struct uses *uses, struct streams *streams)
+{
+    *uses = (struct uses){.streams = streams, .stock = STOCK_OF(struct use)};
+    list_init(&uses->held);
+    list_init(&uses->released);
+}
+
+void weir_uses_destroy(struct uses *uses)
+{
+    weir_stock_destroy(&uses->stock);
+}
+
+struct use *weir_use_add(struct uses *uses, struct buffer *buffer, struct stream *stream, struct work *work)
+{
+    struct use *use = stock_take(&uses->stock);
+    *use = (struct use){.buffer = buffer, .work = work, .stream = stream_ref(stream)};
+    list_append(&buffer->uses, &use->in_buffer);
+    list_init(&use->in_source);
+    return use;
+}
+
+void weir_use_end(struct uses *uses, struct use *use)
+{
+    struct buffer *buffer = use->buffer;
+    list_remove(&use->in_buffer);
+    list_remove(&use->in_source);
+    stream_unref(use->stream);
+    stock_give(&uses->stock, use);
+    if (buffer->freed && !buffer->ordered && list_empty(&buffer->uses)) {
+        list_splice(&uses->released, &buffer->link, &buffer->link);
+        uses->releases++;
+    }
+}
+
+void weir_buffer_end_uses(struct uses *uses, struct buffer *buffer)
+{
+    LIST_EACH_SAFE (link, &buffer->uses)
+        weir_use_end(uses, use_of(link));
+}
+
+weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, struct stream *stream)
+{
+    LIST_EACH (link, &buffer->uses)
+        if (!use_of(link)->work && use_of(link)->stream == stream)
+            return WEIR_OK;
+    WEIR_TRY(stock_ensure(&uses->stock, 1));
+    weir_use_add(uses, buffer, stream, NULL);
+    return WEIR_OK;
+}
+
+/* Whether whatever stream does from now on comes after the use. */
+static bool precedes(const struct use *use, const struct stream *stream)
+{
+    return use->work ? weir_work_precedes(use->work, stream) : use->stream == stream;
+}
+
+static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buffer, const struct stream *stream)
+{
+    LIST_EACH (link, &buffer->uses) {
+        struct use *use = use_of(link);
+        if (!use->work && use->stream != stream)
+            WEIR_TRY(weir_fence_now(uses->streams, use->stream, buffer->ordered, &use->fence));
+    }
+    return WEIR_OK;
+}
+
+static void queue_on_timeline(struct uses *uses, struct use *use)
+{
+    struct timeline *line = use->fence.everywhere ? &uses->streams->everything : &use->stream->line;
+    list_append(&line->uses, &use->in_source);
+}
+
+static void sort_out_uses(struct uses *uses, struct buffer *buffer, const struct stream *stream)
+{
+    LIST_EACH_SAFE (link, &buffer->uses) {
+        struct use *use = use_of(link);
+        if (precedes(use, stream) && !(use->work && weir_work_blocks(use->work, buffer)))
+            weir_use_end(uses, use);
+        else if (!use->work)
+            queue_on_timeline(uses, use);
+    }
+}
+
+/* A buffer that is freed on another stream may never have been touched, so nothing shows that this stream
+ * comes after the memory's earlier life. That life becomes a use. */
+static void change_stream(struct uses *uses, struct buffer *buffer, struct stream *stream)
+{
+    if (!fence_passed(uses->streams, buffer->stream, buffer->fence)) {
+        struct use *use = weir_use_add(uses, buffer, buffer->fence.everywhere ? NULL : buffer->stream, NULL);
+        use->fence = buffer->fence;
+        queue_on_timeline(uses, use);
+    }
+    stream_unref(buffer->stream);
+    buffer->stream = stream_ref(stream);
+}
+
+static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,
+                              struct fence *fence)
+{
+    if (buffer->ordered)
+        return weir_fence_now(streams, stream, true, fence);
+    if (!stream)
+        return weir_fence_free_everywhere(streams, buffer->stream, buffer->size, fence);
+    WEIR_TRY(weir_stream_refuse_capture(streams, stream));
+    WEIR_TRY(weir_fence_free(streams, stream, buffer->size, fence));
+    /* Readers from an unjoined earlier life may still need the mapping. */
+    if (stream == buffer->stream && buffer->fence.everywhere && !fence_passed(streams, NULL, buffer->fence))
+        *fence = (struct fence){timeline_fence(&streams->clock, &streams->everything), true};
+    return WEIR_OK;
+}
+
+weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct stream *stream)
+{
+    struct stream *heir = stream ? stream : buffer->stream;
+    struct fence fence;
+    WEIR_TRY(stock_ensure(&uses->stock, 1));
+    WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
+    WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
+
+    struct stream *origin = buffer->stream;
+    sort_out_uses(uses, buffer, heir);
+    if (!buffer->ordered && (heir != origin || !list_empty(&buffer->uses)))
+        origin->sent_size = max_u64(buffer->size, origin->sent_size - origin->sent_size / SENT_SIZE_MEMORY);
+    if (heir != origin)
+        change_stream(uses, buffer, heir);
+    buffer->fence = fence;
+    buffer->freed = true;
+    if (!buffer->ordered && !list_empty(&buffer->uses))
+        list_append(&uses->held, &buffer->link);
+    return WEIR_OK;
+}
+
+static void retire_timeline(struct uses *uses, struct timeline *line)
+{
+    LIST_EACH_SAFE (link, &line->uses) {
+        struct use *use = CONTAINER_OF(link, struct use, in_source);
+        if (!fence_passed(uses->streams, use->stream, use->fence))
+            break;
+        weir_use_end(uses, use);
+    }
+}
+
+void weir_uses_retire(struct uses *uses)
+{
+    retire_timeline(uses, &uses->streams->everything);
+    LIST_EACH (link, &uses->streams->all)
+        retire_timeline(uses, &stream_of(link)->line);
+}
+
+static bool safe_for(const struct uses *uses, const struct buffer *buffer, const struct stream *stream)
+{
+    if (buffer->stream == stream || !fence_passed(uses->streams, buffer->stream, buffer->fence))
+        return false;
+    LIST_EACH (link, &buffer->uses)
+        if (!precedes(use_of(link), stream))
+            return false;
+    return true;
+}
+
+weir_status weir_uses_hand_over(struct uses *uses, struct stream *stream)
+{
+    size_t searched = 0;
+    LIST_EACH_SAFE (link, &uses->held) {
+        struct buffer *buffer = buffer_of(link);
+        struct fence fence;
+        if (searched++ == HAND_OVER_SEARCH)
+            break;
+        if (!safe_for(uses, buffer, stream))
+            continue;
+        WEIR_TRY(weir_fence_now(uses->streams, stream, false, &fence));
+        stream_unref(buffer->stream);
+        buffer->stream = stream_ref(stream);
+        buffer->fence = fence;
+        weir_buffer_end_uses(uses, buffer);
+    }
+    return WEIR_OK;
+}
+
+bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer)
+{
+    LIST_EACH (link, &buffer->uses) {
+        const struct use *use = use_of(link);
+        if (!use->fence.tick || fence_stalled(uses->streams, use->stream, use->fence))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,70 @@
+/* Who else may touch a buffer: recorded streams and work items.
+ *
+ * A use ties one buffer to one of them. A freed buffer with uses is held; when its last use ends it moves to
+ * the released list, for its pool to collect. An ordered buffer belongs to a pool whose placement must not
+ * depend on timing, so it is never listed: its pool asks instead. The device's lock guards everything here. */
+#ifndef WEIR_STREAMS_USES_H
+#define WEIR_STREAMS_USES_H
+
+#include "base/stock.h"
+#include "streams/fence.h"
+
+struct buffer {
+    struct list uses;
+    struct list link;      /* in held or released */
+    struct stream *stream; /* that allocated it and then, once freed, that may reuse it first */
+    struct fence fence;    /* of its memory's earlier life and then, once freed, of the free */
+    uint64_t size;
+    bool freed, ordered;
+};
+
+struct use {
+    struct list in_buffer;
+    struct list in_source; /* in its work's list or, once the buffer is freed, its timeline's */
+    struct buffer *buffer;
+    struct work *work;     /* NULL for a recorded stream */
+    struct stream *stream; /* NULL only with a fence over all streams */
+    struct fence fence;    /* taken when the work is enqueued, or at the free */
+};
+
+struct uses {
+    struct streams *streams;
+    struct stock stock;
+    struct list held, released; /* oldest first */
+    uint64_t releases;          /* lets a waiter notice one */
+};
+
+static inline struct use *use_of(struct list *in_buffer)
+{
+    return CONTAINER_OF(in_buffer, struct use, in_buffer);
+}
+
+static inline struct buffer *buffer_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct buffer, link);
+}
+
+void weir_uses_init(struct uses *uses, struct streams *streams);
+void weir_uses_destroy(struct uses *uses);
+
+/* The stock has been ensured. */
+struct use *weir_use_add(struct uses *uses, struct buffer *buffer, struct stream *stream, struct work *work);
+void weir_use_end(struct uses *uses, struct use *use);
+void weir_buffer_end_uses(struct uses *uses, struct buffer *buffer);
+
+weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, struct stream *stream);
+
+/* Takes the fences of a free on stream or, with stream NULL, of an unjoined one. Ends the uses that this
+ * makes needless; if any remain, the buffer is held. */
+weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct stream *stream);
+
+/* Ends the recorded uses whose fences have been seen to pass. */
+void weir_uses_retire(struct uses *uses);
+
+/* Releases to stream some of the oldest held buffers for which it has nothing to wait for. */
+weir_status weir_uses_hand_over(struct uses *uses, struct stream *stream);
+
+/* Whether waiting can release a held buffer: all its fences have been taken, and none is stalled. */
+bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer);
+
+#endif
