@@ -209,7 +209,7 @@ def cudnn_can_benchmark_its_convolutions():
     torch.backends.cudnn.benchmark = True
     images, weights = torch.ones(8, 16, 32, 32, device="cuda"), torch.ones(16, 16, 3, 3, device="cuda")
     result = torch.nn.functional.conv2d(images, weights).cpu()
-    assert (result - 16 * 3 * 3).abs().max() < 1
+    assert (result - 16 * 3 * 3).abs().max() < 5  # the fastest algorithm may be an inexact one
 
 
 @scenario
