@@ -86,7 +86,8 @@ weir_sim *weir_sim_lock(weir_sim *sim);
 void weir_sim_unlock(weir_sim *const *sim);
 
 /* Holds the lock until the end of the enclosing block. */
-#define SIM_LOCK(sim) __attribute__((cleanup(weir_sim_unlock), unused)) weir_sim *held_ = weir_sim_lock(sim)
+#define SIM_LOCK(sim)                                                                                        \
+    weir_sim *const held_ __attribute__((cleanup(weir_sim_unlock), unused)) = weir_sim_lock(sim)
 
 #define SIM_REQUIRE(argument)                                                                                \
     do {                                                                                                     \

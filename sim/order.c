@@ -1,6 +1,7 @@
 #include "sim/order.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static struct sim_clock *clock_create(weir_sim *sim, size_t capacity)
 {
@@ -28,27 +29,43 @@ static void clock_append(struct sim_clock *clock, struct sim_mark mark)
         clock->marks[clock->count - 1] = mark;
 }
 
-static void clock_merge(weir_sim *sim, struct sim_clock **clock, const struct sim_mark *marks, size_t count)
+/* clock has room for mark. */
+static void clock_insert(struct sim_clock *clock, struct sim_mark mark)
 {
-    const struct sim_clock *old = *clock;
-    size_t old_count = clock_size(old);
-    struct sim_clock *merged = clock_create(sim, old_count + count);
-    if (!merged)
-        return;
-    for (size_t i = 0, j = 0; i < old_count || j < count;) {
-        bool take_old = j == count || (i < old_count && old->marks[i].lane->index <= marks[j].lane->index);
-        clock_append(merged, take_old ? old->marks[i++] : marks[j++]);
+    size_t at = 0;
+    for (size_t end = clock->count; at < end;) {
+        size_t middle = at + (end - at) / 2;
+        if (clock->marks[middle].lane->index < mark.lane->index)
+            at = middle + 1;
+        else
+            end = middle;
     }
-    weir_sim_clock_drop(clock);
-    *clock = merged;
+    if (at == clock->count || clock->marks[at].lane != mark.lane) {
+        memmove(&clock->marks[at + 1], &clock->marks[at], (clock->count++ - at) * sizeof mark);
+        clock->marks[at] = mark;
+    } else if (clock->marks[at].tick < mark.tick) {
+        clock->marks[at] = mark;
+    }
 }
 
 void weir_sim_clock_join(weir_sim *sim, struct sim_clock **clock, struct sim_point point)
 {
-    if (clock_size(point.clock) && point.clock != *clock)
-        clock_merge(sim, clock, point.clock->marks, point.clock->count);
-    if (point.last.lane && point.last.tick > point.last.lane->known)
-        clock_merge(sim, clock, &point.last, 1);
+    const struct sim_clock *a = *clock;
+    const struct sim_clock *b = point.clock;
+    size_t in_a = clock_size(a);
+    size_t in_b = a == b ? 0 : clock_size(b);
+    bool with_last = point.last.lane && point.last.tick > point.last.lane->known;
+    struct sim_clock *joined = in_b || with_last ? clock_create(sim, in_a + in_b + 1) : NULL;
+    if (!joined)
+        return;
+    for (size_t i = 0, j = 0; i < in_a || j < in_b;) {
+        bool from_a = j == in_b || (i < in_a && a->marks[i].lane->index <= b->marks[j].lane->index);
+        clock_append(joined, from_a ? a->marks[i++] : b->marks[j++]);
+    }
+    if (with_last)
+        clock_insert(joined, point.last);
+    weir_sim_clock_drop(clock);
+    *clock = joined;
 }
 
 static int compare_lanes(const void *a, const void *b)

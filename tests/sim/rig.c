@@ -1,5 +1,6 @@
 #include "tests/sim/rig.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 weir_sim *sim;
@@ -50,6 +51,12 @@ void rig_teardown(void)
     weir_sim_destroy(sim);
     sim = NULL;
     driver = NULL;
+}
+
+size_t below(size_t bound)
+{
+    static unsigned state = 1;
+    return (size_t)rand_r(&state) % bound;
 }
 
 weir_stream new_stream(int device)

@@ -44,6 +44,9 @@ void rig_teardown(void);
 bool found(size_t count, weir_sim_finding kind);
 const char *latest_finding(void);
 
+/* A random number below bound, from a sequence that is the same in every run. */
+size_t below(size_t bound);
+
 static inline char *pointer_to(weir_address address)
 {
     return (char *)(uintptr_t)address;
