@@ -1,0 +1,14 @@
+# One set of behaviours, built once for the simulator and once for the real driver.
+set(behaviours
+    actor.c actor_blocks.c actor_streams.c check.c fixture.c steps.c
+    test_bad_input.c test_capture.c test_comm_pool.c test_counters.c test_full_card.c test_heap.c test_ladder.c
+    test_options.c test_process.c test_random.c test_streams.c test_unjoined.c test_work_hooks.c)
+
+weir_add_test(behaviour_sim ${behaviours} run_on_simulator.c test_faults.c test_ranks.c)
+target_link_libraries(behaviour_sim PRIVATE weir_machine)
+set_tests_properties(behaviour_sim PROPERTIES TIMEOUT 900)
+
+weir_add_test(behaviour_gpu ${behaviours} run_on_gpu.c)
+target_link_libraries(behaviour_gpu PRIVATE weir_machine)
+target_compile_definitions(behaviour_gpu PRIVATE BEHAVIOUR_ON_GPU)
+set_tests_properties(behaviour_gpu PROPERTIES LABELS gpu RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 300)

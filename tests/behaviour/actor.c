@@ -1,0 +1,123 @@
+/* An actor's life: it picks steps by weight, and checks after each. */
+#include "actor.h"
+
+struct action {
+    const char *name;
+    void (*take)(struct actor *);
+    size_t weight;
+};
+
+#define ACTION(name, weight)                                                                                 \
+    {                                                                                                        \
+#name, act_##name, weight                                                                            \
+    }
+
+static const struct action actions[] = {
+    ACTION(allocate, 60),
+    ACTION(free, 20),
+    ACTION(free_unjoined, 16),
+    ACTION(rewrite, 6),
+    ACTION(change_owner, 10),
+    ACTION(record_stream, 10),
+    ACTION(swap_with_another_actor, 4),
+    ACTION(advance_job, 24),
+    ACTION(delay, 10),
+    ACTION(close_gate, 3),
+    ACTION(toggle_retention, 3),
+    ACTION(replace_stream, 3),
+    ACTION(synchronize, 2),
+    ACTION(trim, 1),
+};
+
+static const struct action *pick_action(struct dice *dice)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < LENGTH(actions); i++)
+        total += actions[i].weight;
+    const struct action *action = actions;
+    for (size_t ticket = roll(dice, total); ticket >= action->weight; action++)
+        ticket -= action->weight;
+    return action;
+}
+
+static void prepare_site(struct actor *actor, int device, bool legacy)
+{
+    struct site *site = &actor->sites[device];
+    site->device = device;
+    site->scratch = m->event_create(m, device);
+    for (size_t i = 0; i < JOBS; i++)
+        site->jobs[i].done = m->event_create(m, device);
+    for (size_t i = 0; i < LANES; i++) {
+        struct lane *lane = &site->lanes[i];
+        lane->stream = legacy && i == 0 ? NULL : stream_on(device, one_in(&actor->dice, 4));
+        lane->retained = one_in(&actor->dice, 2);
+        if (lane->retained)
+            OK(weir_retain_stream(weir, device, lane->stream));
+    }
+}
+
+void actor_prepare(struct actor *actor, struct program *program, int number)
+{
+    *actor = (struct actor){.program = program, .dice = dice_from(program->seed * 16 + (uint64_t)number + 1)};
+    for (int device = 0; device < program->devices; device++)
+        prepare_site(actor, device, number == 0 && device == 0 && one_in(&actor->dice, 2));
+}
+
+static void open_gate(struct actor *actor)
+{
+    if (!actor->gate)
+        return;
+    resume(actor->gate);
+    actor->gate = NULL;
+    pthread_rwlock_unlock(&actor->program->gate_lock);
+}
+
+static void check_step(struct actor *actor)
+{
+    OK(weir_check(weir, actor->site->device));
+    if (m->fault(m))
+        fail_at(PLACE("the machine"), "%s", m->fault(m));
+}
+
+static void clear_site(struct actor *actor)
+{
+    struct site *site = actor->site;
+    for (size_t i = 0; i < JOBS; i++) {
+        if (site->jobs[i].state == JOB_BEGUN)
+            actor_enqueue_job(actor, &site->jobs[i]);
+    }
+    for (size_t i = 0; i < HOLDINGS; i++) {
+        if (site->holdings[i].block.pointer)
+            actor_free_holding(actor, &site->holdings[i]);
+    }
+    check_step(actor);
+}
+
+static void take_steps(void *argument)
+{
+    struct actor *actor = argument;
+    for (; actor->step < actor->program->steps; actor->step++) {
+        if (actor->step >= actor->gate_opens_at)
+            open_gate(actor);
+        const struct action *action = pick_action(&actor->dice);
+        actor->site = &actor->sites[roll(&actor->dice, (size_t)actor->program->devices)];
+        actor->doing = action->name;
+        action->take(actor);
+        check_step(actor);
+    }
+    actor->doing = "clearing up";
+    for (int device = 0; device < actor->program->devices; device++) {
+        actor->site = &actor->sites[device];
+        clear_site(actor);
+    }
+}
+
+void actor_run(void *argument)
+{
+    struct actor *actor = argument;
+    char failure[FAILURE_SIZE];
+    bool passed = attempt(take_steps, actor, NULL, failure);
+    open_gate(actor);
+    if (!passed)
+        fail_at(PLACE(actor->doing), "step %d: %s", actor->step, failure);
+}

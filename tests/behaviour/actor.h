@@ -1,0 +1,140 @@
+/* A random program is a few actors, each on its own thread, that share one allocator. An actor's steps are
+ * correct by construction, so any fault on the machine is the allocator's. The rules that make them so:
+ *
+ * - A block's owner stream comes after every use of the block that Weir has not been told of.
+ * - A block that has been lent to another stream, by weir_record_stream or a work item, is never written
+ * again.
+ * - After an unjoined free the allocating stream owes a wait for the reader, and pays before it next
+ * allocates.
+ * - Nobody waits without bound while any gate is closed, and a program with a tight limit has no gates. */
+#ifndef WEIR_TESTS_ACTOR_H
+#define WEIR_TESTS_ACTOR_H
+
+#include "dice.h"
+#include "fixture.h"
+
+#define MAX_DEVICES 2
+#define LANES 3 /* streams, for each actor and device */
+#define HOLDINGS 24
+#define JOBS 3
+#define GRAVES 16
+
+/* A block on its way from one actor to another. */
+struct mailbox {
+    pthread_mutex_t lock;
+    struct block block;
+    bool comm;
+    machine_event *posted;
+};
+
+struct program {
+    uint64_t seed;
+    int steps;
+    int actors;
+    int devices;
+    size_t limit; /* 0 unless it is tight */
+    size_t max_page;
+    size_t largest; /* blocks are under 2 to this power */
+    bool context_fence;
+    weir_comm comm;             /* attached to device 0, or NULL */
+    pthread_rwlock_t gate_lock; /* shared by closed gates, exclusive for an unbounded wait; only ever tried */
+    struct mailbox mailboxes[MAX_DEVICES];
+    _Atomic uint64_t cross_stream_reuses;
+};
+
+struct lane {
+    weir_stream stream;
+    bool retained;
+    unsigned debts; /* a bit for each lane that it must wait for before it allocates */
+};
+
+struct holding {
+    struct block block; /* a NULL pointer means that the slot is empty */
+    bool comm;
+    bool at_home; /* the owner is the stream that allocated it, and always has been */
+    bool lent;
+    size_t owner;
+    unsigned recorded; /* a bit for each lane */
+};
+
+struct job {
+    enum {
+        JOB_NONE,
+        JOB_BEGUN,
+        JOB_ENQUEUED
+    } state;
+    weir_work work;
+    size_t lane;
+    struct block blocks[2];
+    machine_event *done;
+};
+
+/* Where a block was lately freed, and on which stream. */
+struct grave {
+    struct block block;
+    weir_stream stream;
+};
+
+/* What an actor has on one device. */
+struct site {
+    int device;
+    struct lane lanes[LANES];
+    struct holding holdings[HOLDINGS];
+    struct job jobs[JOBS];
+    struct grave graves[GRAVES];
+    size_t burials;
+    machine_event *scratch;
+};
+
+struct actor {
+    struct program *program;
+    struct dice dice;
+    struct site sites[MAX_DEVICES];
+    struct site *site; /* where the current step happens */
+    int step;
+    const char *doing;
+    machine_gate *gate;
+    int gate_opens_at;
+};
+
+/* Only the first actor uses the legacy stream. */
+void actor_prepare(struct actor *actor, struct program *program, int number);
+
+/* Takes every step, checking the heap and the machine after each, and then frees everything. */
+void actor_run(void *argument);
+
+/* The steps, in actor_blocks.c and actor_streams.c. Each does nothing if it finds nothing suitable. */
+void act_allocate(struct actor *actor);
+void act_free(struct actor *actor);
+void act_free_unjoined(struct actor *actor);
+void act_rewrite(struct actor *actor);
+void act_change_owner(struct actor *actor);
+void act_record_stream(struct actor *actor);
+void act_swap_with_another_actor(struct actor *actor);
+void act_advance_job(struct actor *actor);
+void act_delay(struct actor *actor);
+void act_close_gate(struct actor *actor);
+void act_toggle_retention(struct actor *actor);
+void act_replace_stream(struct actor *actor);
+void act_synchronize(struct actor *actor);
+void act_trim(struct actor *actor);
+
+/* What the steps share. */
+void actor_order(struct actor *actor, size_t waiter, size_t other);
+void actor_dawdle(struct actor *actor, size_t lane);
+void actor_pay_debts(struct actor *actor, size_t lane);
+void actor_enqueue_job(struct actor *actor, struct job *job);
+void actor_free_holding(struct actor *actor, struct holding *holding);
+struct holding *actor_pick_holding(struct actor *actor); /* NULL if the slot it picks is empty */
+
+static inline weir_stream actor_stream(const struct actor *actor, size_t lane)
+{
+    return actor->site->lanes[lane].stream;
+}
+
+static inline size_t actor_pick_lane(struct actor *actor)
+{
+    return roll(&actor->dice, LANES);
+}
+
+#endif

@@ -1,0 +1,152 @@
+/* The fixture's short words for the usual steps. */
+#include "fixture.h"
+
+#include <unistd.h>
+
+void settle(void)
+{
+    m->synchronize(m);
+}
+
+void join(weir_stream waiter, weir_stream other)
+{
+    machine_event *event = m->event_create(m, 0);
+    m->event_record(m, event, other);
+    m->event_wait(m, waiter, event);
+}
+
+void leave_room(size_t room)
+{
+    m->set_ballast(m, 0, 0);
+    size_t available = m->free_bytes(m, 0);
+    CHECK_GE(available, room);
+    m->set_ballast(m, 0, available - room);
+}
+
+/* Only a wait moves the simulator's clock. A GPU has no such sign, so the helper is given time to get there.
+ */
+void await_host_wait(struct helper *helper)
+{
+    if (m->sim) {
+        uint64_t began = weir_sim_now(m->sim);
+        while (weir_sim_now(m->sim) == began && !helper->finished)
+            usleep(100);
+    } else {
+        usleep(50000);
+    }
+    if (helper->finished) {
+        helper_join(helper);
+        fail_at(PLACE("the other thread"), "it ended without waiting");
+    }
+}
+
+static size_t whole_words(size_t size)
+{
+    return size - size % sizeof(uint32_t);
+}
+
+struct block paint(void *pointer, size_t size, weir_stream stream)
+{
+    static _Atomic uint32_t painted;
+    struct block block = {pointer, size, 0x10000000U + ++painted};
+    if (whole_words(size))
+        m->fill(m, stream, pointer, whole_words(size), block.value);
+    return block;
+}
+
+struct block take(size_t size, weir_stream stream)
+{
+    void *pointer = NULL;
+    OK(weir_alloc(weir, 0, size, stream, &pointer));
+    return paint(pointer, size, stream);
+}
+
+struct block take_comm(size_t size, weir_stream stream)
+{
+    void *pointer = NULL;
+    OK(weir_comm_alloc(weir, 0, size, stream, &pointer));
+    return paint(pointer, size, stream);
+}
+
+void verify(struct block block, weir_stream stream)
+{
+    if (whole_words(block.size))
+        m->expect(m, stream, block.pointer, whole_words(block.size), block.value);
+}
+
+void give_back(struct block block, weir_stream stream)
+{
+    verify(block, stream);
+    OK(weir_free(weir, block.pointer, stream));
+}
+
+machine_gate *free_behind_gate(size_t size, weir_stream stream)
+{
+    struct block block = take(size, stream);
+    machine_gate *gate = stall(stream);
+    give_back(block, stream);
+    return gate;
+}
+
+void free_behind_delay(size_t size, weir_stream stream)
+{
+    struct block block = take(size, stream);
+    m->delay(m, stream, A_WHILE);
+    give_back(block, stream);
+}
+
+void make_holes(struct block *kept, size_t count, size_t size, weir_stream stream)
+{
+    struct block doomed[16];
+    CHECK_LE(count, LENGTH(doomed));
+    for (size_t i = 0; i < count; i++) {
+        doomed[i] = take(size, stream);
+        kept[i] = take(size, stream);
+    }
+    for (size_t i = 0; i < count; i++)
+        give_back(doomed[i], stream);
+}
+
+weir_work begin_work(weir_work_kind kind, weir_stream stream, weir_comm comm, struct block block)
+{
+    weir_work_info info = {.struct_size = sizeof info,
+                           .kind = kind,
+                           .stream = stream,
+                           .comm = comm,
+                           .buffers = &block.pointer,
+                           .buffer_count = 1};
+    weir_work work;
+    OK(weir_work_begin(weir, &info, &work));
+    return work;
+}
+
+uint64_t read_gauge(weir_allocator *allocator, int device, weir_pool pool, weir_gauge gauge, weir_sizes sizes,
+                    weir_reading reading)
+{
+    weir_stats *stats = NULL;
+    OK(weir_stats_read(allocator, device, pool, &stats));
+    uint64_t value = weir_stats_gauge(stats, gauge, sizes, reading);
+    weir_stats_free(stats);
+    return value;
+}
+
+uint64_t read_counter(weir_allocator *allocator, int device, weir_pool pool, weir_counter counter)
+{
+    weir_stats *stats = NULL;
+    OK(weir_stats_read(allocator, device, pool, &stats));
+    uint64_t value = weir_stats_counter(stats, counter);
+    weir_stats_free(stats);
+    return value;
+}
+
+void check_usable(void)
+{
+    weir_stream stream = plain_stream();
+    struct block small = take(KIB, stream);
+    struct block large = take(8 * MIB, stream);
+    give_back(small, stream);
+    give_back(large, stream);
+    m->stream_synchronize(m, stream);
+    destroy_stream(stream);
+    OK(weir_check(weir, 0));
+}

@@ -1,0 +1,240 @@
+/* What an allocation tries while the card has room: safe memory, growth, a bounded wait, and growth again. */
+#include "behaviour.h"
+
+SUITE(ladder);
+
+BEHAVIOUR(ladder, a_stream_reuses_its_own_pending_frees_at_once)
+{
+    start(PATIENT);
+    weir_stream stream = new_stream();
+    free_behind_gate(BIG, stream);
+    for (int i = 0; i < 20; i++)
+        give_back(take(BIG, stream), stream);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+    CHECK_PEAK_FITS(1);
+}
+
+BEHAVIOUR(ladder, another_stream_reuses_a_block_whose_fence_has_passed_rather_than_grow)
+{
+    start("slack:100%,max_slack:100%");
+    weir_stream first = plain_stream();
+    weir_stream second = new_stream();
+    give_back(take(BIG, first), first);
+    settle();
+    give_back(take(BIG, second), second);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+    CHECK_PEAK_FITS(1);
+}
+
+BEHAVIOUR(ladder, the_allowance_for_memory_in_flight_grows_without_a_wait)
+{
+    start("in_flight:2");
+    weir_stream side = new_stream();
+    weir_stream compute = new_stream();
+    free_behind_gate(BIG, side);
+    give_back(take(BIG, compute), compute);
+    m->stream_synchronize(m, compute);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+    CHECK_GE(GAUGE(RESERVED_BYTES), 2 * BIG);
+}
+
+BEHAVIOUR(ladder, past_the_allowance_the_host_waits_instead_of_growing)
+{
+    start(PATIENT);
+    weir_stream side = new_stream();
+    weir_stream compute = new_stream();
+    free_behind_delay(BIG, side);
+    give_back(take(BIG, compute), compute);
+    CHECK_EQ(COUNTER(HOST_WAITS), 1);
+    CHECK_GE(COUNTER(HOST_WAIT_NS), 1);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 0);
+    CHECK_EQ(COUNTER(STREAM_WAITS), 0);
+    CHECK_PEAK_FITS(1);
+}
+
+BEHAVIOUR(ladder, the_wait_is_for_the_oldest_fence_not_the_best_fit)
+{
+    start(FRUGAL ",wait_timeout:2s");
+    weir_stream early = plain_stream();
+    weir_stream late = plain_stream();
+    weir_stream compute = new_stream();
+    struct block roomy = take(2 * BIG, early);
+    take(BIG, compute);
+    struct block exact = take(BIG, late);
+    m->delay(m, early, A_WHILE);
+    give_back(roomy, early);
+    stall(late);
+    give_back(exact, late);
+    give_back(take(BIG, compute), compute);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 0);
+    CHECK_PEAK_FITS(4);
+}
+
+BEHAVIOUR(ladder, there_is_no_wait_for_a_fence_that_would_not_suffice)
+{
+    start(FRUGAL ",wait_timeout:2s");
+    weir_stream side = plain_stream();
+    weir_stream compute = new_stream();
+    free_behind_gate(2 * MIB, side);
+    give_back(take(4 * BIG, compute), compute);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+}
+
+BEHAVIOUR(ladder, a_wait_that_times_out_ends_in_growth_and_inserts_no_stream_wait)
+{
+    start(HASTY);
+    weir_stream side = new_stream();
+    weir_stream compute = new_stream();
+    free_behind_gate(BIG, side);
+    give_back(take(BIG, compute), compute);
+    m->stream_synchronize(m, compute);
+    CHECK_EQ(COUNTER(HOST_WAITS), 1);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
+    CHECK_EQ(COUNTER(STREAM_WAITS), 0);
+    CHECK_GE(GAUGE(RESERVED_BYTES), 2 * BIG);
+}
+
+SIM_BEHAVIOUR(ladder, a_bounded_wait_lasts_as_long_as_the_option_says)
+{
+    start(FRUGAL ",wait_timeout:40ms");
+    free_behind_gate(BIG, new_stream());
+    uint64_t began = weir_sim_now(m->sim);
+    take(BIG, new_stream());
+    CHECK_GE(weir_sim_now(m->sim) - began, 40 * MS);
+    CHECK_LE(weir_sim_now(m->sim) - began, 42 * MS);
+    CHECK_EQ(weir_sim_calls(m->sim, "cuStreamWaitEvent"), 0);
+}
+
+/* Allocates on compute, and frees on side after using it there. */
+static void hand_over(weir_stream compute, weir_stream side, uint64_t delay)
+{
+    struct block block = take(BIG, compute);
+    join(side, compute);
+    m->delay(m, side, delay);
+    give_back(block, side);
+}
+
+BEHAVIOUR(ladder, frees_behind_a_receive_that_needs_later_work_cost_one_stall_and_no_deadlock)
+{
+    start(HASTY);
+    weir_stream receiver = new_stream();
+    weir_stream compute = new_stream();
+    machine_gate *sender = stall(receiver);
+    for (int i = 0; i < 10; i++)
+        hand_over(compute, receiver, 0);
+    m->stream_synchronize(m, compute);
+    resume(sender);
+    CHECK_EQ(COUNTER(HOST_WAITS), 1);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
+}
+
+BEHAVIOUR(ladder, a_stalled_stream_is_waited_for_again_once_it_advances)
+{
+    start(HASTY);
+    weir_stream side = new_stream();
+    weir_stream compute = new_stream();
+    machine_gate *gate = free_behind_gate(BIG, side);
+    hand_over(compute, side, 0);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
+    resume(gate);
+    settle();
+    OK(weir_configure(weir, PATIENT));
+    for (int i = 0; i < 10; i++)
+        hand_over(compute, side, 10 * MS);
+    CHECK_PEAK_FITS(2);
+}
+
+BEHAVIOUR(ladder, a_stalled_stream_does_not_hold_up_blocks_that_another_freed_later)
+{
+    start(HASTY);
+    weir_stream stalled = new_stream();
+    weir_stream side = new_stream();
+    weir_stream compute = new_stream();
+    free_behind_gate(BIG, stalled);
+    hand_over(compute, side, 0);
+    OK(weir_configure(weir, "wait_timeout:2s"));
+    for (int i = 0; i < 20; i++)
+        hand_over(compute, side, MS);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
+    CHECK_PEAK_FITS(2);
+}
+
+BEHAVIOUR(ladder, a_new_fence_does_not_hide_an_old_neighbour)
+{
+    start(HASTY);
+    weir_stream side = plain_stream();
+    weir_stream compute = new_stream();
+    struct block before = take(BIG, side);
+    struct block old = take(BIG, side);
+    struct block after = take(BIG, side);
+    give_back(old, side);
+    m->stream_synchronize(m, side);
+    stall(side);
+    give_back(before, side);
+    give_back(after, side);
+    give_back(take(BIG - MARGIN, compute), compute);
+    m->stream_synchronize(m, compute);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+    CHECK_PEAK_FITS(3);
+}
+
+BEHAVIOUR(ladder, a_block_made_of_two_streams_frees_is_safe_from_both)
+{
+    start(PATIENT);
+    weir_stream slow = new_stream();
+    weir_stream quick = new_stream();
+    struct block left = take(BIG, slow);
+    struct block right = take(BIG, quick);
+    m->delay(m, slow, A_WHILE);
+    give_back(left, slow);
+    give_back(right, quick);
+    give_back(take(2 * BIG, quick), quick);
+    CHECK_PEAK_FITS(2);
+}
+
+static void feed_a_slow_side_stream(int lead)
+{
+    start("wait_timeout:10s");
+    weir_stream side = new_stream();
+    weir_stream compute = new_stream();
+    for (int step = 1; step <= 1000; step++) {
+        hand_over(compute, side, MS / 5);
+        if (step % lead == 0)
+            m->stream_synchronize(m, side);
+    }
+    CHECK_PEAK_FITS(4);
+    finish();
+}
+
+BEHAVIOUR(ladder, a_slow_side_stream_costs_a_few_buffers_however_far_ahead_the_host_is)
+{
+    feed_a_slow_side_stream(1);
+    feed_a_slow_side_stream(50);
+}
+
+static void take_one(void *stream)
+{
+    give_back(take(BIG, stream), stream);
+}
+
+BEHAVIOUR(ladder, frees_and_allocations_go_on_while_another_thread_waits)
+{
+    start(PATIENT);
+    weir_stream side = new_stream();
+    weir_stream compute = new_stream();
+    weir_stream waiting = new_stream();
+    struct block spare = take(4 * KIB, compute);
+    struct block unjoined = take(4 * KIB, compute);
+    machine_gate *gate = free_behind_gate(BIG, side);
+    struct helper waiter;
+    helper_start(&waiter, take_one, waiting);
+    await_host_wait(&waiter);
+    give_back(spare, compute);
+    give_back(take(4 * KIB, compute), compute);
+    OK(weir_free_unjoined(weir, unjoined.pointer));
+    CHECK_EQ(GAUGE(LIVE_BLOCKS), 0);
+    CHECK(!waiter.finished);
+    resume(gate);
+    helper_join(&waiter);
+    CHECK_PEAK_FITS(1);
+}
