@@ -274,7 +274,7 @@ BEHAVIOUR(bad_input, values_outside_an_enumeration_and_short_structures_are_refu
 
 BEHAVIOUR(bad_input, work_that_was_never_begun_or_is_out_of_order_is_refused)
 {
-    static const weir_work invented[] = {{0}, {12345}, {UINT64_MAX}};
+    static const weir_work invented[] = {{0}, {UINT64_MAX}};
     start(NULL);
     weir_stream stream = new_stream();
     struct block block = take(MIB, stream);

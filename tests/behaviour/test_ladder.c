@@ -3,6 +3,15 @@
 
 SUITE(ladder);
 
+/* Allocates on compute, and frees on side after using it there. */
+static void hand_over(weir_stream compute, weir_stream side, uint64_t delay)
+{
+    struct block block = take(BIG, compute);
+    join(side, compute);
+    m->delay(m, side, delay);
+    give_back(block, side);
+}
+
 BEHAVIOUR(ladder, a_stream_reuses_its_own_pending_frees_at_once)
 {
     start(PATIENT);
@@ -26,16 +35,19 @@ BEHAVIOUR(ladder, another_stream_reuses_a_block_whose_fence_has_passed_rather_th
     CHECK_PEAK_FITS(1);
 }
 
-BEHAVIOUR(ladder, the_allowance_for_memory_in_flight_grows_without_a_wait)
+BEHAVIOUR(ladder, about_two_buffers_may_be_in_flight_before_an_allocation_waits)
 {
-    start("in_flight:2");
+    start("in_flight:2,wait_timeout:2ms");
     weir_stream side = new_stream();
     weir_stream compute = new_stream();
-    free_behind_gate(BIG, side);
-    give_back(take(BIG, compute), compute);
-    m->stream_synchronize(m, compute);
+    stall(side);
+    for (int i = 0; i < 2; i++)
+        hand_over(compute, side, 0);
     CHECK_EQ(COUNTER(HOST_WAITS), 0);
     CHECK_GE(GAUGE(RESERVED_BYTES), 2 * BIG);
+    for (int i = 0; i < 2; i++)
+        hand_over(compute, side, 0);
+    CHECK_EQ(COUNTER(HOST_WAITS), 1);
 }
 
 BEHAVIOUR(ladder, past_the_allowance_the_host_waits_instead_of_growing)
@@ -103,15 +115,6 @@ SIM_BEHAVIOUR(ladder, a_bounded_wait_lasts_as_long_as_the_option_says)
     CHECK_GE(weir_sim_now(m->sim) - began, 40 * MS);
     CHECK_LE(weir_sim_now(m->sim) - began, 42 * MS);
     CHECK_EQ(weir_sim_calls(m->sim, "cuStreamWaitEvent"), 0);
-}
-
-/* Allocates on compute, and frees on side after using it there. */
-static void hand_over(weir_stream compute, weir_stream side, uint64_t delay)
-{
-    struct block block = take(BIG, compute);
-    join(side, compute);
-    m->delay(m, side, delay);
-    give_back(block, side);
 }
 
 BEHAVIOUR(ladder, frees_behind_a_receive_that_needs_later_work_cost_one_stall_and_no_deadlock)

@@ -69,21 +69,14 @@ BEHAVIOUR(options, a_start_up_option_set_too_late_is_refused_with_what_to_do)
     CHECK_EQ(COMM_GAUGE(LIVE_BLOCKS), 1);
 }
 
-/* A capture on a stream that Weir has never seen shows whether the context fence is still in use. */
 BEHAVIOUR(options, live_options_take_effect_on_a_device_that_has_started)
 {
-    start(NULL);
+    start("wait_timeout:86400s");
     check_usable();
-    OK(weir_configure(weir, HASTY ",max_page:2MiB,context_fence:off"));
-    weir_stream home = retained_stream();
-    weir_stream other = new_stream();
-    weir_stream unseen = plain_stream();
-    struct block block = take(BIG, home);
-    CHECK_GE(GAUGE(HANDLES), (BIG - MARGIN) / (2 * MIB));
-    m->capture_begin(m, unseen);
-    OK(weir_free_unjoined(weir, block.pointer));
-    take(BIG, other);
-    CHECK(m->capture_end(m, unseen));
+    OK(weir_configure(weir, HASTY));
+    free_behind_gate(BIG, new_stream());
+    take(BIG, new_stream());
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
 }
 
 BEHAVIOUR(options, every_option_has_help_and_takes_back_its_own_value)
