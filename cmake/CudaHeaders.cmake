@@ -8,12 +8,18 @@ set(cuda_hints ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda)
 find_path(WEIR_CUDA_INCLUDE_DIR cuda.h HINTS ${wheels}/cu13 ${cuda_hints} PATH_SUFFIXES include)
 find_path(WEIR_NCCL_INCLUDE_DIR nccl.h HINTS ${wheels}/nccl ENV NCCL_HOME ${cuda_hints} PATH_SUFFIXES include)
 
+# nccl.h ends up including <nv/target>, which CUDA 13 moved under cccl/.
+set(header_folders ${WEIR_CUDA_INCLUDE_DIR} ${WEIR_NCCL_INCLUDE_DIR})
+if(NOT EXISTS ${WEIR_CUDA_INCLUDE_DIR}/nv/target AND EXISTS ${WEIR_CUDA_INCLUDE_DIR}/cccl)
+  list(APPEND header_folders ${WEIR_CUDA_INCLUDE_DIR}/cccl)
+endif()
+
 if(NOT WEIR_HEADERS_USABLE)
   unset(WEIR_HEADERS_USABLE CACHE)
 endif()
 if(WEIR_CUDA_INCLUDE_DIR AND WEIR_NCCL_INCLUDE_DIR)
   cmake_push_check_state(RESET)
-  set(CMAKE_REQUIRED_INCLUDES ${WEIR_CUDA_INCLUDE_DIR} ${WEIR_NCCL_INCLUDE_DIR})
+  set(CMAKE_REQUIRED_INCLUDES ${header_folders})
   check_c_source_compiles([[
     #include <cudaTypedefs.h>
     #include <nccl.h>
@@ -33,4 +39,4 @@ if(NOT WEIR_HEADERS_USABLE)
 endif()
 
 add_library(weir_cuda_headers INTERFACE)
-target_include_directories(weir_cuda_headers SYSTEM INTERFACE ${WEIR_CUDA_INCLUDE_DIR} ${WEIR_NCCL_INCLUDE_DIR})
+target_include_directories(weir_cuda_headers SYSTEM INTERFACE ${header_folders})

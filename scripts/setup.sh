@@ -88,7 +88,7 @@ fetch_nvidia_wheels() {
     say "Fetching CUDA's headers and NCCL (300 MB) into .deps/wheels"
     rm -rf "$deps/wheels" "$deps/wheels.partial"
     install_in_venv --no-deps --only-binary :all: --target "$deps/wheels.partial" \
-        nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-nccl-cu12==2.28.9
+        nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85 nvidia-nccl-cu12==2.28.9
     mv "$deps/wheels.partial" "$deps/wheels"
 }
 

@@ -12,6 +12,7 @@
 #include "tools/replayer.h"
 
 #define DEFAULT_CAPACITY (1024 * GIB)
+#define LARGEST_CAPACITY (1024 * DEFAULT_CAPACITY)
 
 #define BAD_USAGE(...) WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -36,10 +37,11 @@ struct arguments {
 
 static weir_status set_capacity(struct arguments *arguments, const char *value)
 {
-    if (weir_parse_size(weir_text(value), &arguments->capacity) && arguments->capacity)
+    if (weir_parse_size(weir_text(value), &arguments->capacity) && arguments->capacity &&
+        arguments->capacity <= LARGEST_CAPACITY)
         return WEIR_OK;
-    return BAD_USAGE("--capacity cannot be %s; it takes a size above 0: %s", QUOTED(weir_text(value)),
-                     WEIR_SIZE_FORMS);
+    return BAD_USAGE("--capacity cannot be %s; it takes a size from 1B to 1024TiB: %s",
+                     QUOTED(weir_text(value)), WEIR_SIZE_FORMS);
 }
 
 static weir_status set_path(struct arguments *arguments, const char *path)

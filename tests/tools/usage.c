@@ -33,6 +33,7 @@ Test(usage, a_mistake_is_named_with_the_usage_and_exit_status_2)
         {"replay -xy a", "unknown option \"-xy\""},
         {"replay a --capacity", "--capacity needs a size"},
         {"replay a --capacity 0", "--capacity cannot be \"0\""},
+        {"replay a --capacity 1025TiB", "to 1024TiB"},
         {"replay a --capacity=8GB", "--capacity cannot be \"8GB\""},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
