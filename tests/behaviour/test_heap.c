@@ -1,5 +1,6 @@
 /* The compute pool's heap: blocks, pages, slack and trim. */
 #include "behaviour.h"
+#include "dice.h"
 
 SUITE(heap);
 
@@ -100,6 +101,35 @@ BEHAVIOUR(heap, the_pool_grows_instead_of_moving_pages_within_its_slack)
     CHECK_GE(GAUGE(RESERVED_BYTES), 10 * BIG);
 }
 
+/* The new pages exactly fill a gap, with a hole of the allocating stream on one side and another's on the
+ * other. */
+static void grow_between_two_streams(size_t own)
+{
+    start("slack:100%,max_slack:100%");
+    weir_stream streams[] = {plain_stream(), plain_stream()};
+    take(BIG, streams[0]);
+    struct block left = take(BIG, streams[0]);
+    struct block middle = take(BIG, streams[0]);
+    struct block right = take(BIG, streams[1]);
+    take(BIG, streams[0]);
+    give_back(middle, streams[0]);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    stall(streams[0]);
+    stall(streams[1]);
+    give_back(left, streams[0]);
+    give_back(right, streams[1]);
+    struct block grown = take(2 * BIG, streams[own]);
+    take(BIG, streams[own]);
+    verify(grown, streams[own]);
+    finish();
+}
+
+BEHAVIOUR(heap, a_block_that_grows_between_the_holes_of_two_streams_is_given_out_once)
+{
+    grow_between_two_streams(0);
+    grow_between_two_streams(1);
+}
+
 /* Keeps every third block to the step's end, which leaves holes that the later, larger blocks do not fit. */
 static void step_with_fixed_shapes(weir_stream stream)
 {
@@ -131,28 +161,34 @@ BEHAVIOUR(heap, fixed_shapes_settle_at_no_mapping_calls)
     CHECK_EQ(COUNTER(UNMAP_CALLS), 0);
 }
 
-/* Replaces each of a set of blocks with a slightly larger one, over and over. Gives the page moves. */
-static uint64_t moves_of_a_growing_cache(const char *conf)
+/* Replaces blocks with others of ever different sizes, while live bytes stay at their peak. Gives the page
+ * moves. */
+static uint64_t moves_of_changing_shapes(const char *conf)
 {
     start(conf);
     weir_stream stream = retained_stream();
-    void *layers[16] = {0};
-    for (size_t size = 64 * MIB; size < 128 * MIB; size += 256 * KIB) {
-        for (size_t i = 0; i < LENGTH(layers); i++) {
-            void *old = layers[i];
-            OK(weir_alloc(weir, 0, size, stream, &layers[i]));
-            OK(weir_free(weir, old, stream));
-        }
+    struct dice dice = dice_from(1);
+    struct block blocks[32];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = take(BIG / 2, stream);
+    for (int i = 0; i < 1000; i++) {
+        struct block *low = &blocks[roll(&dice, LENGTH(blocks) / 2)];
+        struct block *high = &blocks[LENGTH(blocks) / 2 + roll(&dice, LENGTH(blocks) / 2)];
+        size_t total = low->size + high->size;
+        give_back(*low, stream);
+        give_back(*high, stream);
+        *low = take((1 + roll(&dice, total / MIB - 1)) * MIB, stream);
+        *high = take(total - low->size, stream);
     }
     return COUNTER(PAGE_MOVES);
 }
 
 LONG_SIM_BEHAVIOUR(heap, frequent_moves_widen_the_slack_as_far_as_allowed)
 {
-    uint64_t narrow = moves_of_a_growing_cache("slack:0%,max_slack:0%");
+    uint64_t narrow = moves_of_changing_shapes("slack:0%,max_slack:0%");
     CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + PEAK(LIVE_BYTES) / 100 + 2 * MARGIN);
     finish();
-    uint64_t widened = moves_of_a_growing_cache("slack:0%,max_slack:50%");
+    uint64_t widened = moves_of_changing_shapes("slack:0%,max_slack:50%");
     CHECK_GE(COUNTER(SLACK_WIDENINGS), 1);
     CHECK_LE(widened + 1, narrow);
     CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + PEAK(LIVE_BYTES) / 2 + MARGIN);
