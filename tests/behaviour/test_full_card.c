@@ -52,6 +52,22 @@ BEHAVIOUR(full_card, most_of_the_card_can_be_taken_again_around_a_few_kept_block
         give_back(kept[i], stream);
 }
 
+/* Bridging the gap would take the fewest pages, but the only idle ones are those on its two sides. */
+BEHAVIOUR(full_card, two_holes_with_a_gap_between_them_serve_a_block_larger_than_either)
+{
+    start(NULL);
+    weir_stream stream = new_stream();
+    struct block left = take(2 * BIG, stream);
+    struct block middle = take(BIG / 2, stream);
+    struct block right = take(2 * BIG, stream);
+    give_back(middle, stream);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    OK(weir_configure(weir, "limit:1GiB"));
+    give_back(left, stream);
+    give_back(right, stream);
+    give_back(take(3 * BIG, stream), stream);
+}
+
 BEHAVIOUR(full_card, after_running_out_half_the_batch_fits)
 {
     start(NULL);
