@@ -180,11 +180,9 @@ static machine_gate *gate_close(machine *m, weir_stream stream)
 {
     struct gpu *gpu = gpu_of(m);
     size_t index = gpu->gates_used++;
-    if (index >= GPU_GATES) {
-        fault_set(&gpu->fault, "a machine has only %d gates", GPU_GATES);
-        return NULL;
-    }
-    machine_gate *gate = &gpu->mailbox->gates[index];
+    machine_gate *gate = &gpu->mailbox->gates[index % GPU_GATES];
+    if (index >= GPU_GATES && !atomic_exchange(&gate->open, 0))
+        fault_set(&gpu->fault, "a gate is still closed %d gates later", GPU_GATES);
     launch(m, GPU_GATE, stream, on_device(m, &gpu->mailbox->gate_abandoned), on_device(m, gate), 0,
            GATE_PATIENCE_NS);
     return gate;
@@ -193,8 +191,7 @@ static machine_gate *gate_close(machine *m, weir_stream stream)
 static void gate_open(machine *m, machine_gate *gate)
 {
     (void)m;
-    if (gate)
-        gate->open = 1;
+    gate->open = 1;
 }
 
 static void capture_begin(machine *m, weir_stream stream)

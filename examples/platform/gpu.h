@@ -34,7 +34,7 @@ struct machine_event {
 struct gpu_mailbox {
     _Atomic uint64_t wrong_word; /* the word found, and above it the word expected; or 0 */
     _Atomic uint64_t gate_abandoned;
-    machine_gate gates[GPU_GATES]; /* each is used once */
+    machine_gate gates[GPU_GATES]; /* a ring */
 };
 
 struct gpu {

@@ -17,7 +17,7 @@
 #define MARGIN (96 * MIB)
 #define BIG (256 * MIB)
 
-#define A_WHILE (150 * MS)
+#define A_WHILE (100 * MS)
 
 /* Options under which a BIG block that is pending is never replaced by growth without a wait. A patient wait
  * outlasts any test, and a hasty one times out at once. */

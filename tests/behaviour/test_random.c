@@ -23,7 +23,8 @@ struct coverage {
     uint64_t page_moves, host_waits, timeouts, full_card, stream_waits, cross_stream_reuses;
 };
 
-static void describe_options(struct program *program, struct dice *dice, char *conf, size_t capacity)
+static void describe_options(struct program *program, struct dice *dice, bool ask_for_context_fence,
+                             char *conf, size_t capacity)
 {
     static const char *const slacks[] = {"slack:0%,max_slack:0%", "slack:0.5%", "slack:10%"};
     static const char *const timeouts[] = {"0", "200us", "3ms", "10ms"};
@@ -32,8 +33,10 @@ static void describe_options(struct program *program, struct dice *dice, char *c
     const char *slack = PICK(dice, slacks);
     const char *timeout = PICK(dice, timeouts);
     size_t in_flight = roll(dice, 3);
-    snprintf(conf, capacity, "limit:%zu,max_page:%zu,%s,wait_timeout:%s,in_flight:%zu,comm_pool:%s",
-             program->limit, program->max_page, slack, timeout, in_flight, one_in(dice, 6) ? "off" : "on");
+    snprintf(conf, capacity,
+             "limit:%zu,max_page:%zu,%s,wait_timeout:%s,in_flight:%zu,comm_pool:%s,context_fence:%s",
+             program->limit, program->max_page, slack, timeout, in_flight, one_in(dice, 6) ? "off" : "on",
+             ask_for_context_fence ? "on" : "off");
 }
 
 static void start_program(struct program *program)
@@ -45,12 +48,11 @@ static void start_program(struct program *program)
     program->context_fence = !one_in(&dice, 3);
     bool old_driver = !program->context_fence && one_in(&dice, 2) && !on_gpu;
     char conf[256];
-    describe_options(program, &dice, conf, sizeof conf);
+    describe_options(program, &dice, program->context_fence || old_driver, conf, sizeof conf);
     start_simulated(
         (weir_sim_config){.seed = program->seed, .devices = program->devices, .no_context_fence = old_driver},
         conf);
-    if (!program->context_fence && !old_driver)
-        OK(weir_configure(weir, "context_fence:off"));
+
     if (program->actors == 1 && !on_gpu) {
         program->comm = lone_comm();
         OK(weir_comm_attach(weir, 0, program->comm));

@@ -302,11 +302,12 @@ SIM_BEHAVIOUR(streams, events_belong_to_the_device_of_their_block_whichever_thre
     run_errands_on_short_lived_threads(2);
 }
 
+/* The gates keep all of a step's events in use at once, however fast the device is. */
 static void ping_pong(weir_stream compute, weir_stream side, int steps)
 {
     machine_event *ready = m->event_create(m, 0);
     for (int step = 0; step < steps; step++) {
-        machine_gate *gate = stall(side);
+        machine_gate *gates[] = {stall(compute), stall(side)};
         for (int i = 0; i < 4; i++) {
             struct block block = take(8 * MIB, compute);
             m->event_record(m, ready, compute);
@@ -315,7 +316,8 @@ static void ping_pong(weir_stream compute, weir_stream side, int steps)
             OK(weir_record_stream(weir, block.pointer, side));
             give_back(block, compute);
         }
-        resume(gate);
+        resume(gates[0]);
+        resume(gates[1]);
         settle();
     }
 }
