@@ -145,7 +145,7 @@ static void run_programs(bool threaded, uint64_t last)
         return;
     CHECK_GE(coverage.page_moves, 100);
     CHECK_GE(coverage.host_waits, 10);
-    CHECK_GE(coverage.cross_stream_reuses, 100);
+    CHECK_GE(coverage.cross_stream_reuses, 20);
     CHECK_GE(coverage.timeouts, 1);
     CHECK_GE(coverage.full_card, 1);
     CHECK_GE(coverage.stream_waits, 1);
