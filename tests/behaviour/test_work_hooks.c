@@ -102,6 +102,26 @@ BEHAVIOUR(work_hooks, a_wait_discharges_the_fence_for_the_waiting_stream_only)
     CHECK_GE(GAUGE(RESERVED_BYTES), 2 * BIG);
 }
 
+BEHAVIOUR(work_hooks, a_wait_by_one_stream_does_not_release_a_buffer_that_another_frees_later)
+{
+    start(HASTY);
+    weir_stream compute = new_stream();
+    weir_stream side = new_stream();
+    weir_stream waiter = new_stream();
+    struct block block = take(BIG, compute);
+    weir_work work = begin_work(WEIR_WORK_COLLECTIVE, side, NULL, block);
+    join(side, compute);
+    stall(side);
+    verify(block, side);
+    OK(weir_work_enqueued(weir, work));
+    join(waiter, side);
+    OK(weir_work_waited(weir, work, waiter));
+    give_back(block, compute);
+    take(BIG, compute);
+    m->stream_synchronize(m, compute);
+    CHECK_GE(GAUGE(RESERVED_BYTES), 2 * BIG);
+}
+
 BEHAVIOUR(work_hooks, a_wait_discharges_no_later_work_of_the_same_stream)
 {
     start(HASTY);
