@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 /* Large blocks leave gaps as their pages move, so their zone needs more addresses than the card has bytes. */
-enum { LARGE_ARENA_CARDS = 4 };
+enum {
+    LARGE_ARENA_CARDS = 4
+};
 
 static size_t granule_of(const struct heap *heap, const struct arena *arena, weir_address address)
 {
@@ -46,8 +48,12 @@ weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
     return WEIR_OK;
 }
 
-struct span *weir_arena_claim(struct heap *heap, struct span *gap, uint64_t size)
+struct span *weir_arena_claim(struct heap *heap, struct span *gap, weir_address address, uint64_t size)
 {
+    if (gap->address < address) {
+        list_insert_after(&gap->link, &weir_span_split(heap, gap, address)->link);
+        gap = gap->right;
+    }
     if (gap->size > size)
         list_insert_after(&gap->link, &weir_span_split(heap, gap, gap->address + size)->link);
     list_remove(&gap->link);

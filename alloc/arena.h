@@ -7,8 +7,8 @@
 /* Reserves an arena with a gap of at least size bytes. */
 weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size);
 
-/* Makes the first size bytes of a gap a used span. Needs one prepared cut. */
-struct span *weir_arena_claim(struct heap *heap, struct span *gap, uint64_t size);
+/* Makes a part of a gap a used span. Needs two prepared cuts. */
+struct span *weir_arena_claim(struct heap *heap, struct span *gap, weir_address address, uint64_t size);
 
 /* Makes a span that is in no list, and has nothing mapped, a gap. */
 void weir_arena_vacate(struct heap *heap, struct span *span);

@@ -2,7 +2,9 @@
 
 #include <weir/memory.h>
 
-enum { BIN_SEARCH = 8 };
+enum {
+    BIN_SEARCH = 8
+};
 
 static unsigned bin_of(uint64_t size)
 {

@@ -5,7 +5,12 @@
 
 #include "alloc/span.h"
 
-enum { BIN_ROW_BITS = 5, BIN_ROW = 1 << BIN_ROW_BITS, BIN_ROWS = 32, BIN_COUNT = BIN_ROWS * BIN_ROW };
+enum {
+    BIN_ROW_BITS = 5,
+    BIN_ROW = 1 << BIN_ROW_BITS,
+    BIN_ROWS = 32,
+    BIN_COUNT = BIN_ROWS * BIN_ROW
+};
 
 /* Bins tell sizes apart up to here, so no request may be larger. */
 #define BIN_SIZE_LIMIT ((uint64_t)1 << 44)

@@ -31,9 +31,10 @@ static weir_status check_hole(const struct span *hole)
     REQUIRE(!hole->owner == list_empty(&hole->stamps), hole->address);
     LIST_EACH (link, &hole->stamps) {
         const struct stamp *stamp = stamp_of(link);
-        REQUIRE(end <= stamp->start && stamp->start < stamp->end && stamp->end <= span_end(hole), stamp->start);
-        REQUIRE(stamp->fence.tick && stamp->fence.tick <= hole->fence.tick, stamp->start);
-        REQUIRE(hole->fence.everywhere || !stamp->fence.everywhere, stamp->start);
+        REQUIRE(end <= stamp->start && stamp->start < stamp->end && stamp->end <= span_end(hole),
+                stamp->start);
+        REQUIRE(!fence_empty(stamp->fence) && stamp->fence.tick <= hole->fence.tick, stamp->start);
+        REQUIRE(stamp->fence.everywhere <= hole->fence.everywhere, stamp->start);
         end = stamp->end;
     }
     const struct span *right = hole->right;
@@ -100,7 +101,8 @@ static weir_status check_shelf(const struct shelf *shelf, const struct stream *o
     for (enum zone zone = 0; zone < ZONE_COUNT; zone++) {
         const struct bins *bins = &shelf->bins[zone];
         for (const struct span *hole = weir_bins_first(bins, 0); hole; hole = weir_bins_next(bins, hole)) {
-            REQUIRE(hole->state == SPAN_HOLE && hole->owner == owner && hole->arena->zone == zone, hole->address);
+            REQUIRE(hole->state == SPAN_HOLE && hole->owner == owner && hole->arena->zone == zone,
+                    hole->address);
             REQUIRE(weir_bins_first(bins, hole->size) == bins->heads[hole->bin], hole->address);
             count++;
             bytes += hole->size;

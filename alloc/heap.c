@@ -29,7 +29,8 @@ static void destroy_arena(struct heap *heap, struct arena *arena, weir_status *s
     for (const struct span *span = arena->first; span; span = span->right) {
         if (span->state == SPAN_GAP || span->state == SPAN_STALE)
             continue;
-        for (weir_address at = round_up(span->address, heap->granule); at < span_end(span); at += heap->granule) {
+        for (weir_address at = round_up(span->address, heap->granule); at < span_end(span);
+             at += heap->granule) {
             const struct page *page = weir_arena_page(heap, arena, at);
             if (page->address != at)
                 continue;
@@ -47,7 +48,8 @@ weir_status weir_heap_destroy(struct heap *heap)
     weir_driver *driver = heap->driver;
     weir_status status = WEIR_OK;
     LIST_EACH (link, &heap->stale)
-        weir_keep_failure(&status, driver->unmap(driver, heap->device, span_of(link)->address, span_of(link)->size));
+        weir_keep_failure(&status,
+                          driver->unmap(driver, heap->device, span_of(link)->address, span_of(link)->size));
     LIST_EACH (link, &heap->leaving)
         weir_keep_failure(&status, driver->release(driver, heap->device, page_of(link)->handle));
     LIST_EACH_SAFE (link, &heap->arenas)

@@ -20,7 +20,7 @@ static bool can_merge(const struct span *span, const struct span *neighbour)
            (!span->owner || !neighbour->owner || span->owner == neighbour->owner);
 }
 
-struct span *weir_holes_add(struct heap *heap, struct span *span)
+void weir_holes_add(struct heap *heap, struct span *span)
 {
     if (list_empty(&span->stamps)) {
         span->owner = NULL;
@@ -40,7 +40,6 @@ struct span *weir_holes_add(struct heap *heap, struct span *span)
     list_append(&shelf->holes, &span->link);
     shelf->bytes += span->size;
     span->state = SPAN_HOLE;
-    return span;
 }
 
 void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
@@ -52,17 +51,26 @@ void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner,
     weir_holes_add(heap, span);
 }
 
-struct taken weir_holes_take(struct heap *heap, struct span *hole, weir_address address, uint64_t size)
+struct taken weir_holes_cut(struct heap *heap, struct span *span, weir_address address, uint64_t size)
 {
-    struct span *span = hole;
-    weir_holes_withdraw(heap, hole);
-    if (address > hole->address) {
-        span = weir_span_split(heap, hole, address);
-        weir_holes_add(heap, hole);
+    if (address > span->address) {
+        span = weir_span_split(heap, span, address);
+        weir_holes_add(heap, span->left);
     }
     if (span->size > size)
         weir_holes_add(heap, weir_span_split(heap, span, address + size));
     return (struct taken){span, weir_span_unstamp(heap, span)};
+}
+
+static struct taken take(struct heap *heap, struct span *hole, weir_address address, uint64_t size)
+{
+    weir_holes_withdraw(heap, hole);
+    return weir_holes_cut(heap, hole, address, size);
+}
+
+static bool is_used(const struct span *span)
+{
+    return span && span->state == SPAN_USED;
 }
 
 struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size)
@@ -71,12 +79,17 @@ struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum 
     struct span *common = weir_bins_fit(&heap->common.bins[zone], size);
     if (common && (!hole || common->size < hole->size))
         hole = common;
-    return hole ? weir_holes_take(heap, hole, hole->address, size) : (struct taken){0};
+    if (!hole)
+        return (struct taken){0};
+    /* Leaving the rest beside a gap, not beside a block, strands less of a page. */
+    bool at_top = is_used(hole->right) && !is_used(hole->left);
+    return take(heap, hole, at_top ? span_end(hole) - size : hole->address, size);
 }
 
-/* The start of the hole's lowest stretch of size bytes with no stamp in the way, or 0. A pending stamp is in the
- * way; with awaiting set, only a stalled one is. */
-static weir_address find_stretch(const struct heap *heap, const struct span *hole, uint64_t size, bool awaiting)
+/* The start of the hole's lowest stretch of size bytes with no stamp in the way, or 0. A pending stamp is in
+ * the way; with awaiting set, only a stalled one is. */
+static weir_address find_stretch(const struct heap *heap, const struct span *hole, uint64_t size,
+                                 bool awaiting)
 {
     weir_address start = hole->address;
     LIST_EACH (link, &hole->stamps) {
@@ -102,7 +115,8 @@ struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum 
              hole = weir_bins_next(bins, hole)) {
             if (hole->size < size)
                 continue;
-            weir_address start = hole->owner == stream ? hole->address : find_stretch(heap, hole, size, false);
+            weir_address start =
+                hole->owner == stream ? hole->address : find_stretch(heap, hole, size, false);
             if (start) {
                 best = hole;
                 best_start = start;
@@ -111,7 +125,7 @@ struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum 
             }
         }
     }
-    return best ? weir_holes_take(heap, best, best_start, size) : (struct taken){0};
+    return best ? take(heap, best, best_start, size) : (struct taken){0};
 }
 
 static void sweep_shelf(struct heap *heap, struct shelf *shelf)

@@ -16,10 +16,12 @@ struct taken {
 };
 
 /* Taking needs this many prepared cuts. */
-enum { TAKE_CUTS = 2 };
+enum {
+    TAKE_CUTS = 2
+};
 
-/* Makes a used span, with its stamps and owner, a hole. Returns the hole that it became part of. */
-struct span *weir_holes_add(struct heap *heap, struct span *span);
+/* Makes a used span, with its stamps and owner, a hole. */
+void weir_holes_add(struct heap *heap, struct span *span);
 
 /* Makes a hole a used span, which keeps its stamps and owner. */
 void weir_holes_withdraw(struct heap *heap, struct span *hole);
@@ -27,8 +29,8 @@ void weir_holes_withdraw(struct heap *heap, struct span *hole);
 /* Frees a used span behind a fence of owner. Needs one prepared stamp. */
 void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence);
 
-/* Takes size bytes from address, inside a hole. */
-struct taken weir_holes_take(struct heap *heap, struct span *hole, weir_address address, uint64_t size);
+/* Takes size bytes from address, inside a withdrawn hole, and adds the rest back. */
+struct taken weir_holes_cut(struct heap *heap, struct span *span, weir_address address, uint64_t size);
 
 /* Takes from the closest fit on stream's own or the common shelf. span is NULL if there is none. */
 struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size);

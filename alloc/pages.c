@@ -5,11 +5,13 @@
 #include "alloc/arena.h"
 
 /* Cutting a page out of a hole takes two cuts, and stamping its new place a third. */
-enum { CUTS_A_PAGE = 3 };
+enum {
+    CUTS_A_PAGE = 3
+};
 
 static weir_status prepare(struct heap *heap, const struct plan *plan)
 {
-    return heap_prepare(heap, CUTS_A_PAGE * plan->count + TAKE_CUTS + 1);
+    return heap_prepare(heap, CUTS_A_PAGE * plan->count + TAKE_CUTS + 2);
 }
 
 /* A new page counts as leaving until it has an address. */
@@ -19,7 +21,7 @@ static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t si
     WEIR_TRY(stock_ensure(&heap->pages, 1));
     WEIR_TRY(heap->driver->create(heap->driver, heap->device, size, &handle));
     struct page *page = stock_take(&heap->pages);
-    *page = (struct page){.handle = handle, .size = size, .zone = plan->gap->arena->zone};
+    *page = (struct page){.handle = handle, .size = size, .zone = plan->site.gap->arena->zone};
     list_append(&heap->leaving, &page->link);
     weir_stats_reserve(heap->stats, sizes_of_zone(page->zone), size);
     return weir_plan_add(plan, page, NULL);
@@ -43,32 +45,53 @@ static void make_stale(struct heap *heap, struct span *span, struct page *page, 
     list_append(&heap->stale, &span->link);
 }
 
+static uint64_t bytes_of(const struct plan *plan)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->count; i++)
+        bytes += plan->pages[i].page->size;
+    return bytes;
+}
+
+static bool grows_down(const struct site *site)
+{
+    return site->above && !site->below;
+}
+
+static weir_address start_of(const struct plan *plan)
+{
+    return grows_down(&plan->site) ? span_end(plan->site.gap) - bytes_of(plan) : plan->site.gap->address;
+}
+
 /* Turns the first count mappings of a failed attempt into stale ones. */
 static void abandon_mappings(struct heap *heap, const struct plan *plan, size_t count)
 {
-    struct span *gap = plan->gap;
+    struct span *gap = plan->site.gap;
+    weir_address at = start_of(plan);
     for (size_t i = 0; i < count; i++) {
-        struct span *span = weir_arena_claim(heap, gap, plan->pages[i].page->size);
+        struct span *span = weir_arena_claim(heap, gap, at, plan->pages[i].page->size);
         make_stale(heap, span, plan->pages[i].page, NULL, (struct fence){0});
         gap = span->right;
+        at = span_end(span);
     }
 }
 
-static weir_status map_pages(struct heap *heap, const struct plan *plan, uint64_t *size)
+static weir_status map_pages(struct heap *heap, const struct plan *plan)
 {
     weir_driver *driver = heap->driver;
     weir_status status = WEIR_OK;
+    weir_address start = start_of(plan), at = start;
     size_t mapped = 0;
-    for (*size = 0; mapped < plan->count; mapped++) {
+    for (; mapped < plan->count; mapped++) {
         const struct page *page = plan->pages[mapped].page;
-        status = driver->map(driver, heap->device, plan->gap->address + *size, page->size, page->handle);
+        status = driver->map(driver, heap->device, at, page->size, page->handle);
         if (status != WEIR_OK)
             break;
         heap->stats->counters[WEIR_COUNTER_MAP_CALLS]++;
-        *size += page->size;
+        at += page->size;
     }
     if (status == WEIR_OK)
-        status = driver->set_access(driver, heap->device, plan->gap->address, *size);
+        status = driver->set_access(driver, heap->device, start, at - start);
     if (status != WEIR_OK)
         abandon_mappings(heap, plan, mapped);
     return status;
@@ -132,22 +155,38 @@ static void settle(struct heap *heap, struct page *page, struct arena *arena, we
     weir_arena_set_page(heap, arena, address, page->size, page);
 }
 
-static struct taken commit(struct heap *heap, const struct plan *plan, uint64_t size)
+static struct span *join_site(struct heap *heap, const struct site *site, struct span *span)
 {
-    struct span *span = weir_arena_claim(heap, plan->gap, size);
+    if (site->above) {
+        weir_holes_withdraw(heap, site->above);
+        weir_span_absorb_right(heap, span);
+    }
+    if (!site->below)
+        return span;
+    weir_holes_withdraw(heap, site->below);
+    weir_span_absorb_right(heap, site->below);
+    return site->below;
+}
+
+static struct taken commit(struct heap *heap, const struct plan *plan)
+{
+    const struct site *site = &plan->site;
+    weir_address block = grows_down(site) ? span_end(site->above) - plan->size
+                                          : (site->below ? site->below : site->gap)->address;
+    struct span *span = weir_arena_claim(heap, site->gap, start_of(plan), bytes_of(plan));
     struct cutter cutter = {0};
     weir_address at = span->address;
     list_init(&cutter.offcuts);
     for (const struct planned_page *planned = plan->pages; planned < plan->pages + plan->count; planned++) {
         struct fence fence = planned->hole ? cut_out(heap, &cutter, planned) : (struct fence){0};
-        if (fence.tick)
+        if (!fence_empty(fence))
             weir_span_stamp(heap, span, at, at + planned->page->size, fence);
         heap->stats->counters[WEIR_COUNTER_PAGE_MOVES] += planned->hole != NULL;
         settle(heap, planned->page, span->arena, at);
         at += planned->page->size;
     }
     span->owner = plan->stream;
-    struct taken taken = weir_holes_take(heap, weir_holes_add(heap, span), plan->address, plan->size);
+    struct taken taken = weir_holes_cut(heap, join_site(heap, site, span), block, plan->size);
     shelve_offcuts(heap, &cutter);
     return taken;
 }
@@ -161,25 +200,24 @@ static void clean_up(struct heap *heap)
         weir_set_error("%s", cause);
 }
 
-static weir_status try_mapping(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
-                               uint64_t *size)
+static weir_status try_mapping(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size)
 {
     WEIR_TRY(create_pages(heap, plan, fresh_bytes, page_size));
     WEIR_TRY(prepare(heap, plan));
-    return map_pages(heap, plan, size);
+    return map_pages(heap, plan);
 }
 
 weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
                            struct taken *taken)
 {
-    uint64_t start = heap->driver->now(heap->driver), size;
-    weir_status status = try_mapping(heap, plan, fresh_bytes, page_size, &size);
+    uint64_t start = heap->driver->now(heap->driver);
+    weir_status status = try_mapping(heap, plan, fresh_bytes, page_size);
     heap->stats->counters[WEIR_COUNTER_MAPPING_NS] += heap->driver->now(heap->driver) - start;
     if (status != WEIR_OK) {
         clean_up(heap);
         return status;
     }
-    *taken = commit(heap, plan, size);
+    *taken = commit(heap, plan);
     return WEIR_OK;
 }
 

@@ -1,9 +1,9 @@
 /* Pages: creating, mapping, moving and releasing them.
  *
- * A move maps an idle page at a second address and copies nothing. Its old mapping turns stale, and stays until
- * the fence of the work that used it passes, so nobody waits. The driver calls come first and the heap changes
- * only once they have all succeeded; what a failed attempt leaves behind goes the way of stale mappings and
- * leaving pages, so nothing is lost even if undoing it fails too. */
+ * A move maps an idle page at a second address and copies nothing. Its old mapping turns stale, and stays
+ * until the fence of the work that used it passes, so nobody waits. The driver calls come first and the heap
+ * changes only once they have all succeeded; what a failed attempt leaves behind goes the way of stale
+ * mappings and leaving pages, so nothing is lost even if undoing it fails too. */
 #ifndef WEIR_ALLOC_PAGES_H
 #define WEIR_ALLOC_PAGES_H
 

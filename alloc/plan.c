@@ -29,42 +29,57 @@ weir_status weir_plan_add(struct plan *plan, struct page *page, struct span *hol
     return WEIR_OK;
 }
 
-/* The hole that pages mapped at the start of gap would extend for stream, or NULL. */
-static struct span *base_of(const struct span *gap, const struct stream *stream)
+static struct span *usable(struct span *span, const struct stream *stream)
 {
-    struct span *hole = gap->left;
-    return hole && hole->state == SPAN_HOLE && (!hole->owner || hole->owner == stream) ? hole : NULL;
+    return span && span->state == SPAN_HOLE && (!span->owner || span->owner == stream) ? span : NULL;
 }
 
-static void choose_gap(const struct heap *heap, struct plan *plan, enum zone zone, uint64_t size)
+static uint64_t size_of(const struct span *span)
+{
+    return span ? span->size : 0;
+}
+
+static void consider(struct plan *plan, struct site site)
+{
+    const struct site *best = &plan->site;
+    if (site.shortfall + plan->margin > site.gap->size)
+        return;
+    if (!best->gap || site.shortfall < best->shortfall ||
+        (site.shortfall == best->shortfall && site.gap->size < best->gap->size))
+        plan->site = site;
+}
+
+static void choose_site(const struct heap *heap, struct plan *plan, enum zone zone)
 {
     LIST_EACH (link, &heap->gaps[zone]) {
         struct span *gap = span_of(link);
-        const struct span *base = base_of(gap, plan->stream);
-        uint64_t shortfall = round_up(size - (base ? base->size : 0), heap->granule);
-        if (gap->size < shortfall + heap->largest_page) /* the last page may overshoot */
-            continue;
-        if (!plan->gap || shortfall < plan->shortfall ||
-            (shortfall == plan->shortfall && gap->size < plan->gap->size)) {
-            plan->gap = gap;
-            plan->address = base ? base->address : gap->address;
-            plan->shortfall = shortfall;
-        }
+        struct span *below = usable(gap->left, plan->stream), *above = usable(gap->right, plan->stream);
+        consider(plan, (struct site){gap, below, NULL, round_up(plan->size - size_of(below), heap->granule)});
+        if (above)
+            consider(plan,
+                     (struct site){gap, NULL, above, round_up(plan->size - above->size, heap->granule)});
+        if (above && below && below->size + gap->size + above->size >= plan->size)
+            consider(plan, (struct site){gap, below, above, gap->size});
     }
 }
 
-weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone, uint64_t size)
+weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone, uint64_t size, bool snug)
 {
     plan->size = size;
-    choose_gap(heap, plan, zone, size);
-    if (plan->gap)
+    plan->margin = snug ? 0 : heap->largest_page;
+    choose_site(heap, plan, zone);
+    if (plan->site.gap)
         return WEIR_OK;
     WEIR_TRY(weir_arena_add(heap, zone, round_up(size, heap->granule) + heap->largest_page));
-    choose_gap(heap, plan, zone, size);
+    choose_site(heap, plan, zone);
     return WEIR_OK;
 }
 
-enum availability { PAGE_IDLE, PAGE_PENDING, PAGE_STALLED };
+enum availability {
+    PAGE_IDLE,
+    PAGE_PENDING,
+    PAGE_STALLED
+};
 
 /* *cursor walks the hole's stamps as the pages rise. */
 static enum availability availability_of(const struct heap *heap, const struct span *hole,
@@ -94,7 +109,10 @@ static weir_status gather_from(const struct heap *heap, struct plan *plan, struc
             continue;
         enum availability availability =
             hole->owner == plan->stream ? PAGE_IDLE : availability_of(heap, hole, page, &cursor);
-        if (availability == PAGE_IDLE) {
+        if (availability == PAGE_IDLE && plan->site.gap &&
+            plan->idle_bytes + page->size > plan->site.gap->size) {
+            plan->cramped = true;
+        } else if (availability == PAGE_IDLE) {
             WEIR_TRY(weir_plan_add(plan, page, hole));
             plan->idle_bytes += page->size;
         } else if (availability == PAGE_PENDING) {
@@ -105,16 +123,19 @@ static weir_status gather_from(const struct heap *heap, struct plan *plan, struc
 }
 
 /* Writes the holes that may contain a page to holes, unless that is NULL, and counts them. */
-static size_t list_donors(struct heap *heap, const struct span *except, struct span **holes)
+static size_t list_donors(struct heap *heap, const struct site *site, struct span **holes)
 {
     size_t count = 0;
     struct list *cursor = NULL;
     for (struct shelf *shelf; (shelf = weir_holes_next_shelf(heap, &cursor));) {
         for (const struct bins *bins = shelf->bins; bins < shelf->bins + ZONE_COUNT; bins++) {
-            for (struct span *hole = weir_bins_first(bins, heap->granule); hole; hole = weir_bins_next(bins, hole)) {
-                if (hole != except && holes)
+            for (struct span *hole = weir_bins_first(bins, heap->granule); hole;
+                 hole = weir_bins_next(bins, hole)) {
+                if (hole == site->below || hole == site->above)
+                    continue;
+                if (holes)
                     holes[count] = hole;
-                count += hole != except;
+                count++;
             }
         }
     }
@@ -135,14 +156,14 @@ static int by_size(const void *a, const void *b)
 
 weir_status weir_plan_gather(struct heap *heap, struct plan *plan, uint64_t wanted)
 {
-    const struct span *base = plan->gap ? base_of(plan->gap, plan->stream) : NULL;
-    size_t count = list_donors(heap, base, NULL);
+    plan->cramped = plan->site.below && plan->site.above;
+    size_t count = list_donors(heap, &plan->site, NULL);
     if (!count)
         return WEIR_OK;
     struct span **holes = calloc(count, sizeof(struct span *));
     if (!holes)
         return WEIR_FAIL_HOST_MEMORY();
-    list_donors(heap, base, holes);
+    list_donors(heap, &plan->site, holes);
     qsort(holes, count, sizeof(struct span *), by_size);
     weir_status status = WEIR_OK;
     for (size_t i = 0; i < count && plan->idle_bytes < wanted && status == WEIR_OK; i++)

@@ -1,9 +1,10 @@
 /* What it would take to map a hole for a request that no hole fits: where it goes, and which idle pages can
  * move there. A plan changes nothing, and holds until the heap next changes.
  *
- * The new pages extend the largest usable hole that borders a gap. Idle pages come from the smallest holes
- * first, which are the least likely to serve a request where they are. The cost is linear in the number of gaps
- * and of holes larger than a page, and small beside one mapping call. */
+ * The new pages extend the usable hole beside a gap that leaves the least to map, upwards or downwards, or
+ * fill a gap between two. Idle pages come from the smallest holes first, which are the least likely to serve
+ * a request where they are. The cost is linear in the number of gaps and of holes larger than a page, and
+ * small beside one mapping call. */
 #ifndef WEIR_ALLOC_PLAN_H
 #define WEIR_ALLOC_PLAN_H
 
@@ -15,12 +16,18 @@ struct planned_page {
     struct span *hole; /* NULL for a new page */
 };
 
+/* Part or all of a gap, and the holes beside it that the block will take in. */
+struct site {
+    struct span *gap, *below, *above;
+    uint64_t shortfall; /* bytes to map: at the gap's end if there is only a hole above, else at its start */
+};
+
 struct plan {
     struct stream *stream;
-    weir_address address; /* of the block: the start of gap, or of the hole before it */
     uint64_t size;
-    struct span *gap;
-    uint64_t shortfall;     /* bytes to map at the start of gap */
+    uint64_t margin; /* what a gap must have to spare, for a last page that overshoots */
+    struct site site;
+    bool cramped;           /* another site might reach more idle pages */
     uint64_t idle_bytes;    /* of the pages chosen so far */
     uint64_t pending_bytes; /* of other streams' idle pages, behind fences that are not stalled */
     struct planned_page *pages;
@@ -31,8 +38,8 @@ struct plan {
 void weir_plan_reset(struct plan *plan, struct stream *stream);
 void weir_plan_destroy(struct plan *plan);
 
-/* Chooses where the block goes. May reserve addresses. */
-weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone, uint64_t size);
+/* Chooses where the block goes; unless snug, in a gap that any idle pages will fit. May reserve addresses. */
+weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone, uint64_t size, bool snug);
 
 /* Chooses up to about wanted bytes of the idle pages that the plan's stream may use; with no stream, those
  * whose fences have passed. pending_bytes is complete only if these fall short. */

@@ -1,14 +1,18 @@
 /* The heap's descriptors.
  *
- * An arena is a reserved range of addresses, tiled by spans. A page is a physical handle, mapped at one current
- * address; spans do not align with pages, except where nothing current is mapped. Arenas belong to zones, which
- * keep blocks of very different sizes apart, so that a small one does not pin a large page. */
+ * An arena is a reserved range of addresses, tiled by spans. A page is a physical handle, mapped at one
+ * current address; spans do not align with pages, except where nothing current is mapped. Arenas belong to
+ * zones, which keep small blocks together, so that one does not pin a page among large ones. */
 #ifndef WEIR_ALLOC_SPAN_H
 #define WEIR_ALLOC_SPAN_H
 
 #include "streams/fence.h"
 
-enum zone { ZONE_SMALL, ZONE_MEDIUM, ZONE_LARGE, ZONE_COUNT };
+enum zone {
+    ZONE_SMALL,
+    ZONE_LARGE,
+    ZONE_COUNT
+};
 
 enum span_state {
     SPAN_GAP,   /* nothing is mapped */
@@ -80,6 +84,11 @@ static inline struct page *page_of(struct list *link)
 static inline struct arena *arena_of(struct list *link)
 {
     return CONTAINER_OF(link, struct arena, link);
+}
+
+static inline enum zone zone_for(uint64_t size)
+{
+    return size < WEIR_SMALL_LIMIT ? ZONE_SMALL : ZONE_LARGE;
 }
 
 static inline weir_sizes sizes_of_zone(enum zone zone)

@@ -11,7 +11,7 @@ struct bytes_text weir_bytes_text(uint64_t bytes)
         return result;
     }
     unsigned power = log2_floor(bytes) / 10;
-    snprintf(result.text, sizeof result.text, "%.2f %s", (double)bytes / (double)((uint64_t)1 << (10 * power)),
-             units[power - 1]);
+    snprintf(result.text, sizeof result.text, "%.2f %s",
+             (double)bytes / (double)((uint64_t)1 << (10 * power)), units[power - 1]);
     return result;
 }

@@ -41,6 +41,15 @@ static inline unsigned log2_floor(uint64_t value)
     return 63U - (unsigned)__builtin_clzll(value);
 }
 
+/* Spreads a value over all 64 bits. Addresses and sizes are strided, which one multiplication leaves
+ * clustered. */
+static inline uint64_t mix_bits(uint64_t value)
+{
+    value *= 0x9e3779b97f4a7c15U;
+    value = (value ^ (value >> 32)) * 0xd6e8feb86659fd93U;
+    return value ^ (value >> 32);
+}
+
 /* A size for people to read, such as "1.50 GiB". The result lasts until the end of the statement. */
 struct bytes_text {
     char text[24];

@@ -11,7 +11,8 @@ struct list {
 
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
-#define LIST_EACH(link, head) for (struct list * (link) = (head)->next; (link) != (head); (link) = (link)->next)
+#define LIST_EACH(link, head)                                                                                \
+    for (struct list * (link) = (head)->next; (link) != (head); (link) = (link)->next)
 
 /* Allows the body to remove the current member. */
 #define LIST_EACH_SAFE(link, head)                                                                           \

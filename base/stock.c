@@ -5,7 +5,9 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-enum { SLAB_RECORDS = 64 };
+enum {
+    SLAB_RECORDS = 64
+};
 
 weir_status weir_stock_refill(struct stock *stock, size_t count)
 {

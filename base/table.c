@@ -5,13 +5,13 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-enum { FIRST_CAPACITY = 16 };
+enum {
+    FIRST_CAPACITY = 16
+};
 
-/* Addresses are strided, which one multiplication leaves clustered, so the high half is folded in first. */
 static size_t home_of(const struct table *table, uint64_t key)
 {
-    uint64_t mixed = key * 0x9e3779b97f4a7c15U;
-    return (size_t)(((mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93U) >> table->shift);
+    return mix_bits(key) & (table->capacity - 1);
 }
 
 /* The slot that holds key, or the empty one where it would go. */
@@ -34,7 +34,7 @@ weir_status weir_table_make_room(struct table *table)
     if (2 * (table->count + 1) <= table->capacity)
         return WEIR_OK;
     size_t capacity = max_u64(2 * table->capacity, FIRST_CAPACITY);
-    struct table larger = {calloc(capacity, sizeof(struct table_slot)), capacity, 0, 64 - log2_floor(capacity)};
+    struct table larger = {calloc(capacity, sizeof(struct table_slot)), capacity, 0};
     if (!larger.slots)
         return WEIR_FAIL_HOST_MEMORY();
     for (size_t i = 0; i < table->capacity; i++)

@@ -14,7 +14,6 @@ struct table_slot {
 struct table {
     struct table_slot *slots;
     size_t capacity, count;
-    unsigned shift;
 };
 
 void weir_table_destroy(struct table *table);

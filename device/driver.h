@@ -2,10 +2,10 @@
  * fill it.
  *
  * Contract. Any function may be called from any thread, whatever context is current there, and leaves that
- * context as it was. None waits for device work or disturbs another stream's capture, except where it says so.
- * A failure sets the thread's error text and changes nothing. Lack of device memory is WEIR_ERROR_OUT_OF_MEMORY
- * and a sticky error WEIR_ERROR_DEVICE_LOST, from any call. A device is opened before any other call names it.
- * A NULL stream is that device's legacy stream. */
+ * context as it was. None waits for device work or disturbs another stream's capture, except where it says
+ * so. A failure sets the thread's error text and changes nothing. Lack of device memory is
+ * WEIR_ERROR_OUT_OF_MEMORY and a sticky error WEIR_ERROR_DEVICE_LOST, from any call. A device is opened
+ * before any other call names it. A NULL stream is that device's legacy stream. */
 #ifndef WEIR_DEVICE_DRIVER_H
 #define WEIR_DEVICE_DRIVER_H
 
@@ -49,12 +49,14 @@ struct weir_driver {
 
     /* cuMemMap, cuMemSetAccess, cuMemUnmap. A handle is mapped whole, at any number of addresses. Access is
      * set over one mapping or several adjacent ones. An unmap takes exactly one mapping. */
-    weir_status (*map)(weir_driver *driver, int device, weir_address address, size_t size, weir_handle handle);
+    weir_status (*map)(weir_driver *driver, int device, weir_address address, size_t size,
+                       weir_handle handle);
     weir_status (*set_access)(weir_driver *driver, int device, weir_address address, size_t size);
     weir_status (*unmap)(weir_driver *driver, int device, weir_address address, size_t size);
 
-    /* cuStreamGetId, cuStreamGetCtx, cuStreamIsCapturing. All are legal in a capture, and the first two also
-     * take another device's stream. The legacy stream counts as capturing while a blocking stream captures. */
+    /* cuStreamGetId, cuStreamGetCtx, cuStreamIsCapturing. The first two also take another device's stream; on
+     * a capturing one they may give WEIR_ERROR_CAPTURING, and leave the capture valid. The legacy stream
+     * counts as capturing while a blocking stream captures. */
     weir_status (*stream_id)(weir_driver *driver, int device, weir_stream stream, uint64_t *id);
     weir_status (*stream_describe)(weir_driver *driver, int device, weir_stream stream,
                                    struct weir_stream_info *info);

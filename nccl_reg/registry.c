@@ -94,8 +94,9 @@ static weir_status register_region(struct registry *registry, struct region *reg
     if (!registration)
         return WEIR_FAIL_HOST_MEMORY();
     *registration = (struct registration){.region = region, .member = member};
-    weir_status status = registry->driver->comm_register(registry->driver, registry->device, member->comm,
-                                                         region->address, region->size, &registration->handle);
+    weir_status status =
+        registry->driver->comm_register(registry->driver, registry->device, member->comm, region->address,
+                                        region->size, &registration->handle);
     if (status != WEIR_OK) {
         free(registration);
         return status;

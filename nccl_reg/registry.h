@@ -1,9 +1,9 @@
 /* Which ranges are registered with which communicators.
  *
  * Adding a region registers nothing, because NCCL takes one thread at a time on a communicator: each member
- * catches up on its own thread. Deregistering may wait for a peer, so it goes in three steps: registrations are
- * moved to a private list under the lock, undone outside it, and put back if that fails. The device's lock
- * guards the registry. */
+ * catches up on its own thread. Deregistering may wait for a peer, so it goes in three steps: registrations
+ * are moved to a private list under the lock, undone outside it, and put back if that fails. The device's
+ * lock guards the registry. */
 #ifndef WEIR_NCCL_REG_REGISTRY_H
 #define WEIR_NCCL_REG_REGISTRY_H
 
@@ -56,7 +56,8 @@ void weir_registrations_withdraw(struct registry *registry, const struct member 
                                  const struct region *region, struct list *withdrawn);
 
 /* Runs without the lock. Stops at a failure; *undone counts the successes. */
-weir_status weir_registrations_undo(const struct registry *registry, struct list *withdrawn, uint64_t *undone);
+weir_status weir_registrations_undo(const struct registry *registry, struct list *withdrawn,
+                                    uint64_t *undone);
 
 void weir_registrations_restore(struct list *withdrawn);
 

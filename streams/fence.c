@@ -5,7 +5,9 @@
 
 /* While streams trade memory, a mark follows this many freed bytes; and trading lasts this many frees. */
 #define SHARED_MARK_BYTES (8 * MIB)
-enum { SHARED_FREES = 65536 };
+enum {
+    SHARED_FREES = 65536
+};
 
 static bool mark_is_due(struct streams *streams, struct timeline *line, uint64_t size)
 {
@@ -86,9 +88,10 @@ static weir_status mark_everything(struct streams *streams, const struct stream 
     return mark_streams_late(streams, caller);
 }
 
-weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size, struct fence *fence)
+weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size,
+                            struct fence *fence)
 {
-    *fence = (struct fence){streams->clock.tick, false};
+    *fence = (struct fence){.tick = streams->clock.tick};
     if (!stream->retains || mark_is_due(streams, &stream->line, size))
         return mark_stream(streams, stream, false);
     timeline_fence(&streams->clock, &stream->line);
@@ -103,7 +106,7 @@ weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *s
                          "without a context fence (context_fence:off, or a driver before CUDA 12.5) a fence "
                          "over all streams needs the block's stream %p to be retained",
                          (void *)stream->handle);
-    *fence = (struct fence){timeline_fence(&streams->clock, &streams->everything), true};
+    *fence = (struct fence){.everywhere = timeline_fence(&streams->clock, &streams->everything)};
     return mark_is_due(streams, &streams->everything, size) ? mark_everything(streams, stream) : WEIR_OK;
 }
 
@@ -115,15 +118,16 @@ static weir_status refuse_other_thread(struct streams *streams, const struct str
     if ((uintptr_t)stream->handle == WEIR_STREAM_PER_THREAD)
         WEIR_TRY(clock->driver->stream_id(clock->driver, clock->device, stream->handle, &id));
     if (id != stream->id)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
-                         "this call needs a fence on another thread's per-thread stream; make it on that thread");
+        return WEIR_FAIL(
+            WEIR_ERROR_INVALID_STATE,
+            "this call needs a fence on another thread's per-thread stream; make it on that thread");
     return WEIR_OK;
 }
 
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence)
 {
     WEIR_TRY(refuse_other_thread(streams, stream));
-    *fence = (struct fence){streams->clock.tick, false};
+    *fence = (struct fence){.tick = streams->clock.tick};
     weir_status status = weir_stream_refuse_capture(streams, stream);
     if (status == WEIR_ERROR_CAPTURING && stream->retains && !exact) {
         timeline_fence(&streams->clock, &stream->line);

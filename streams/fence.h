@@ -1,10 +1,11 @@
 /* Taking fences, and seeing them pass.
  *
- * A stream that is not retained may be gone by the time anybody looks, so its fences are marked at once. Those
- * of a retained stream, and those over all streams, are marked late, when another stream or an old mapping
- * needs them; while streams trade memory they are also marked every few megabytes, so that old frees have old
- * marks. The legacy stream is never marked late, since that would order blocking streams against each other:
- * its fences then pass when it is found idle. Nothing is recorded or queried on a capturing stream.
+ * A stream that is not retained may be gone by the time anybody looks, so its fences are marked at once.
+ * Those of a retained stream, and those over all streams, are marked late, when another stream or an old
+ * mapping needs them; while streams trade memory they are also marked every few megabytes, so that old frees
+ * have old marks. The legacy stream is never marked late, since that would order blocking streams against
+ * each other: its fences then pass when it is found idle. Nothing is recorded or queried on a capturing
+ * stream.
  *
  * The fence over all streams is a context-wide event or, without one, a fence on every retained stream.
  * The device's lock guards everything here. */
@@ -13,31 +14,45 @@
 
 #include "streams/streams.h"
 
-/* Whoever holds one knows its stream. Tick 0 has always passed. */
+/* Two ticks that must both pass; 0 always has. Whoever holds a fence knows its stream. */
 struct fence {
-    uint64_t tick;
-    bool everywhere; /* over all streams, not just that one */
+    uint64_t tick;       /* on that stream */
+    uint64_t everywhere; /* on all streams */
 };
 
-/* stream may be NULL if the fence is over all streams or has tick 0. */
-static inline bool fence_passed(const struct streams *streams, const struct stream *stream, struct fence fence)
+static inline bool fence_empty(struct fence fence)
 {
-    return fence.tick <= streams->everything.passed || (!fence.everywhere && fence.tick <= stream->line.passed);
+    return !fence.tick && !fence.everywhere;
 }
 
-static inline bool fence_stalled(const struct streams *streams, const struct stream *stream, struct fence fence)
+/* Here and below, stream may be NULL if tick is 0. */
+static inline bool tick_passed(const struct streams *streams, const struct stream *stream, uint64_t tick)
 {
-    return (fence.everywhere ? &streams->everything : &stream->line)->stalled;
+    return tick <= streams->everything.passed || tick <= stream->line.passed;
+}
+
+static inline bool fence_passed(const struct streams *streams, const struct stream *stream,
+                                struct fence fence)
+{
+    return fence.everywhere <= streams->everything.passed && tick_passed(streams, stream, fence.tick);
+}
+
+static inline bool fence_stalled(const struct streams *streams, const struct stream *stream,
+                                 struct fence fence)
+{
+    return (fence.everywhere > streams->everything.passed && streams->everything.stalled) ||
+           (!tick_passed(streams, stream, fence.tick) && stream->line.stalled);
 }
 
 /* A fence that covers both, which are of one stream. */
 static inline struct fence fence_join(struct fence a, struct fence b)
 {
-    return (struct fence){max_u64(a.tick, b.tick), a.everywhere || b.everywhere};
+    return (struct fence){max_u64(a.tick, b.tick), max_u64(a.everywhere, b.everywhere)};
 }
 
 /* Fences the free of size bytes on a stream that the caller has named and that is not capturing. */
-weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size, struct fence *fence);
+weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size,
+                            struct fence *fence);
 
 /* Fences the free of size bytes, allocated on stream, over all streams. */
 weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *stream, uint64_t size,
@@ -51,7 +66,8 @@ weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool 
 weir_status weir_fence_await(struct streams *streams, struct stream *waiter, struct stream *stream,
                              struct fence fence, bool *waited);
 
-/* Marks every fence taken so far, where that is allowed. caller is the stream that this call names, or NULL. */
+/* Marks every fence taken so far, where that is allowed. caller is the stream that this call names, or NULL.
+ */
 weir_status weir_fences_mark(struct streams *streams, struct stream *caller);
 
 /* Says that one stream needs another's memory. */

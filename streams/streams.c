@@ -37,6 +37,7 @@ static weir_status add_stream(struct streams *streams, weir_stream handle, uint6
         return WEIR_FAIL_HOST_MEMORY();
     *stream = (struct stream){.id = id, .handle = handle, .legacy = info.legacy};
     weir_timeline_init(&stream->line);
+    list_init(&stream->recorded);
     list_init(&stream->works);
     list_append(&streams->all, &stream->link);
     weir_table_put(&streams->by_id, id, stream);

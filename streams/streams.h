@@ -14,10 +14,11 @@ struct stream {
     weir_stream handle;
     bool legacy;
     size_t retains;
-    size_t references;   /* pointers to this record from blocks, fences and work */
-    uint64_t sent_size;  /* of the large ones among its recent blocks that went on to another stream */
-    struct list works;   /* enqueued here and not known to have ended, oldest first */
-    struct shelf *shelf; /* the heap's */
+    size_t references;    /* pointers to this record from blocks, fences and work */
+    uint64_t sent_size;   /* of the large ones among its recent blocks that went on to another stream */
+    struct list recorded; /* live buffers' uses of it that have yet to be fenced */
+    struct list works;    /* enqueued here and not known to have ended, oldest first */
+    struct shelf *shelf;  /* the heap's */
 };
 
 struct streams {

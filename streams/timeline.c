@@ -5,7 +5,9 @@
 #include "base/error.h"
 
 /* With this many pending, the newest mark slides forward instead of another being added. */
-enum { MARK_LIMIT = 256 };
+enum {
+    MARK_LIMIT = 256
+};
 
 static struct mark *mark_of(struct list *link)
 {

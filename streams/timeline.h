@@ -1,9 +1,9 @@
 /* Logical time, and the events that tell when it has passed on the device.
  *
  * A device has one clock. A fence is a reading of it, called a tick, and stands for the work enqueued until
- * then on some timeline: one stream, or all of them. A mark is an event recorded on a timeline; it covers every
- * earlier tick there, and advances the clock. So a fence costs nothing until somebody needs to see it pass,
- * one event serves many fences, and ticks of different streams compare by age.
+ * then on some timeline: one stream, or all of them. A mark is an event recorded on a timeline; it covers
+ * every earlier tick there, and advances the clock. So a fence costs nothing until somebody needs to see it
+ * pass, one event serves many fences, and ticks of different streams compare by age.
  *
  * Events are cached, and destroyed only with the clock. The device's lock guards everything here. */
 #ifndef WEIR_STREAMS_TIMELINE_H

@@ -4,10 +4,14 @@
 #include "streams/work.h"
 
 /* Handing over is a shortcut, since every fence passes in the end, so its search can be bounded. */
-enum { HAND_OVER_SEARCH = 64 };
+enum {
+    HAND_OVER_SEARCH = 64
+};
 
 /* A stream's sent_size fades over about this many smaller blocks. */
-enum { SENT_SIZE_MEMORY = 16 };
+enum {
+    SENT_SIZE_MEMORY = 16
+};
 
 void weir_uses_init(struct uses *uses, struct streams *streams)
 {
@@ -49,13 +53,36 @@ void weir_buffer_end_uses(struct uses *uses, struct buffer *buffer)
         weir_use_end(uses, use_of(link));
 }
 
-weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, struct stream *stream)
+static struct use *recorded_use(const struct buffer *buffer, const struct stream *stream)
 {
     LIST_EACH (link, &buffer->uses)
         if (!use_of(link)->work && use_of(link)->stream == stream)
-            return WEIR_OK;
-    WEIR_TRY(stock_ensure(&uses->stock, 1));
-    weir_use_add(uses, buffer, stream, NULL);
+            return use_of(link);
+    return NULL;
+}
+
+weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, struct stream *stream)
+{
+    struct use *use = recorded_use(buffer, stream);
+    if (!use) {
+        WEIR_TRY(stock_ensure(&uses->stock, 1));
+        use = weir_use_add(uses, buffer, stream, NULL);
+    }
+    list_splice(&stream->recorded, &use->in_source, &use->in_source);
+    return WEIR_OK;
+}
+
+weir_status weir_uses_release_stream(struct uses *uses, struct stream *stream)
+{
+    struct fence last;
+    if (stream->retains != 1 || list_empty(&stream->recorded))
+        return weir_stream_release(uses->streams, stream);
+    WEIR_TRY(weir_fence_now(uses->streams, stream, true, &last));
+    WEIR_TRY(weir_stream_release(uses->streams, stream));
+    LIST_EACH_SAFE (link, &stream->recorded) {
+        CONTAINER_OF(link, struct use, in_source)->fence = last;
+        list_remove(link);
+    }
     return WEIR_OK;
 }
 
@@ -65,11 +92,13 @@ static bool precedes(const struct use *use, const struct stream *stream)
     return use->work ? weir_work_precedes(use->work, stream) : use->stream == stream;
 }
 
-static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buffer, const struct stream *stream)
+static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buffer,
+                                          const struct stream *stream)
 {
     LIST_EACH (link, &buffer->uses) {
         struct use *use = use_of(link);
-        if (!use->work && use->stream != stream)
+        bool released = list_empty(&use->in_source);
+        if (!use->work && use->stream != stream && !released)
             WEIR_TRY(weir_fence_now(uses->streams, use->stream, buffer->ordered, &use->fence));
     }
     return WEIR_OK;
@@ -78,7 +107,7 @@ static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buff
 static void queue_on_timeline(struct uses *uses, struct use *use)
 {
     struct timeline *line = use->fence.everywhere ? &uses->streams->everything : &use->stream->line;
-    list_append(&line->uses, &use->in_source);
+    list_splice(&line->uses, &use->in_source, &use->in_source);
 }
 
 static void sort_out_uses(struct uses *uses, struct buffer *buffer, const struct stream *stream)
@@ -92,15 +121,21 @@ static void sort_out_uses(struct uses *uses, struct buffer *buffer, const struct
     }
 }
 
+static void hold_behind(struct uses *uses, struct buffer *buffer, struct stream *stream, struct fence fence)
+{
+    if (fence_passed(uses->streams, stream, fence))
+        return;
+    struct use *use = weir_use_add(uses, buffer, stream, NULL);
+    use->fence = fence;
+    queue_on_timeline(uses, use);
+}
+
 /* A buffer that is freed on another stream may never have been touched, so nothing shows that this stream
  * comes after the memory's earlier life. That life becomes a use. */
 static void change_stream(struct uses *uses, struct buffer *buffer, struct stream *stream)
 {
-    if (!fence_passed(uses->streams, buffer->stream, buffer->fence)) {
-        struct use *use = weir_use_add(uses, buffer, buffer->fence.everywhere ? NULL : buffer->stream, NULL);
-        use->fence = buffer->fence;
-        queue_on_timeline(uses, use);
-    }
+    hold_behind(uses, buffer, buffer->stream, (struct fence){.tick = buffer->fence.tick});
+    hold_behind(uses, buffer, NULL, (struct fence){.everywhere = buffer->fence.everywhere});
     stream_unref(buffer->stream);
     buffer->stream = stream_ref(stream);
 }
@@ -115,8 +150,8 @@ static weir_status fence_free(struct streams *streams, const struct buffer *buff
     WEIR_TRY(weir_stream_refuse_capture(streams, stream));
     WEIR_TRY(weir_fence_free(streams, stream, buffer->size, fence));
     /* Readers from an unjoined earlier life may still need the mapping. */
-    if (stream == buffer->stream && buffer->fence.everywhere && !fence_passed(streams, NULL, buffer->fence))
-        *fence = (struct fence){timeline_fence(&streams->clock, &streams->everything), true};
+    if (stream == buffer->stream)
+        fence->everywhere = buffer->fence.everywhere;
     return WEIR_OK;
 }
 
@@ -124,7 +159,7 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
 {
     struct stream *heir = stream ? stream : buffer->stream;
     struct fence fence;
-    WEIR_TRY(stock_ensure(&uses->stock, 1));
+    WEIR_TRY(stock_ensure(&uses->stock, 2));
     WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
     WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
 
@@ -191,7 +226,7 @@ bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer)
 {
     LIST_EACH (link, &buffer->uses) {
         const struct use *use = use_of(link);
-        if (!use->fence.tick || fence_stalled(uses->streams, use->stream, use->fence))
+        if (fence_empty(use->fence) || fence_stalled(uses->streams, use->stream, use->fence))
             return false;
     }
     return true;

@@ -2,7 +2,8 @@
  *
  * A use ties one buffer to one of them. A freed buffer with uses is held; when its last use ends it moves to
  * the released list, for its pool to collect. An ordered buffer belongs to a pool whose placement must not
- * depend on timing, so it is never listed: its pool asks instead. The device's lock guards everything here. */
+ * depend on timing, so it is never listed: its pool asks instead. The device's lock guards everything here.
+ */
 #ifndef WEIR_STREAMS_USES_H
 #define WEIR_STREAMS_USES_H
 
@@ -20,11 +21,11 @@ struct buffer {
 
 struct use {
     struct list in_buffer;
-    struct list in_source; /* in its work's list or, once the buffer is freed, its timeline's */
+    struct list in_source; /* in its work's uses, its stream's recorded or, once freed, its timeline's uses */
     struct buffer *buffer;
     struct work *work;     /* NULL for a recorded stream */
     struct stream *stream; /* NULL only with a fence over all streams */
-    struct fence fence;    /* taken when the work is enqueued, or at the free */
+    struct fence fence;    /* taken when the work is enqueued, or at the free or the stream's release */
 };
 
 struct uses {
@@ -53,6 +54,9 @@ void weir_use_end(struct uses *uses, struct use *use);
 void weir_buffer_end_uses(struct uses *uses, struct buffer *buffer);
 
 weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, struct stream *stream);
+
+/* Releases a retained stream. The last release fences the live buffers' recorded uses of it. */
+weir_status weir_uses_release_stream(struct uses *uses, struct stream *stream);
 
 /* Takes the fences of a free on stream or, with stream NULL, of an unjoined one. Ends the uses that this
  * makes needless; if any remain, the buffer is held. */

@@ -48,7 +48,8 @@ static weir_status add_row(struct works *works)
     unsigned index = works->row_count;
     if (index == WORK_ROWS)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
-                         "%" PRIu32 " work items are unfinished: each needs weir_work_enqueued, and a send or "
+                         "%" PRIu32
+                         " work items are unfinished: each needs weir_work_enqueued, and a send or "
                          "receive on the communication pool needs weir_work_waited",
                          first_slot_of(WORK_ROWS));
     uint32_t count = WORK_FIRST_ROW * (1U << index);
@@ -133,16 +134,16 @@ static bool freed_on(const struct buffer *buffer, const struct stream *stream)
     return buffer->freed && buffer->stream == stream;
 }
 
-/* Ends the uses by buffers already freed on stream. fence, taken there after the work, now stands for them. */
-static void end_uses_on(struct works *works, struct work *work, const struct stream *stream, struct fence fence)
+/* Ends the uses by buffers already freed on stream. fence, taken there after the work, now stands for them.
+ */
+static void end_uses_on(struct works *works, struct work *work, const struct stream *stream,
+                        struct fence fence)
 {
-    struct streams *streams = works->uses->streams;
     LIST_EACH_SAFE (link, &work->uses) {
         struct buffer *buffer = use_in_work(link)->buffer;
         if (!freed_on(buffer, stream) || weir_work_blocks(work, buffer))
             continue;
-        buffer->fence.tick =
-            buffer->fence.everywhere ? timeline_fence(&streams->clock, &streams->everything) : fence.tick;
+        buffer->fence.tick = fence.tick;
         weir_use_end(works->uses, use_in_work(link));
     }
 }
@@ -173,7 +174,8 @@ static void forget(struct works *works, struct work *work)
 
 static bool ended(const struct works *works, const struct work *work)
 {
-    return work->fence.tick && (completed(work) || fence_passed(works->uses->streams, work->stream, work->fence));
+    return work->fence.tick &&
+           (completed(work) || fence_passed(works->uses->streams, work->stream, work->fence));
 }
 
 static void retire(struct works *works, struct work *work)

@@ -1,8 +1,8 @@
 /* Work in flight, as a collective layer reports it.
  *
  * A handle names a slot and a generation, so one that outlives its item is recognised and harmless. Slots
- * never move, and completion is one compare-and-swap on the slot, so it needs no lock; its effects follow at the
- * next weir_works_retire. The device's lock guards everything else. */
+ * never move, and completion is one compare-and-swap on the slot, so it needs no lock; its effects follow at
+ * the next weir_works_retire. The device's lock guards everything else. */
 #ifndef WEIR_STREAMS_WORK_H
 #define WEIR_STREAMS_WORK_H
 
@@ -13,10 +13,18 @@
 #include "streams/uses.h"
 
 /* From the top, a handle holds the device, the slot and the generation. */
-enum { WORK_DEVICE_BITS = 12, WORK_SLOT_BITS = 20, WORK_GENERATION_BITS = 32 };
+enum {
+    WORK_DEVICE_BITS = 12,
+    WORK_SLOT_BITS = 20,
+    WORK_GENERATION_BITS = 32
+};
 
 /* Slots come in rows, and row n holds WORK_FIRST_ROW << n of them. */
-enum { WORK_FIRST_ROW = 64, WORK_ROWS = 14, WORK_WAITERS = 4 };
+enum {
+    WORK_FIRST_ROW = 64,
+    WORK_ROWS = 14,
+    WORK_WAITERS = 4
+};
 
 struct work {
     _Atomic uint64_t state; /* twice the generation, plus 1 once completed */
@@ -53,7 +61,8 @@ struct work *weir_work_open(struct works *works, struct stream *stream, weir_wor
 void weir_work_add_buffer(struct works *works, struct work *work, struct buffer *buffer);
 weir_work weir_work_handle(const struct works *works, const struct work *work);
 
-/* Needs no lock. False for a handle that was never given out. Gives NULL for an item that has been forgotten. */
+/* Needs no lock. False for a handle that was never given out. Gives NULL for an item that has been forgotten.
+ */
 bool weir_work_find(struct works *works, weir_work handle, struct work **work);
 
 weir_status weir_work_fence(struct works *works, struct work *work);

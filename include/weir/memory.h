@@ -13,7 +13,8 @@ extern "C" {
 
 /* Allocates from the compute pool. The block may be used on stream at once, and on another stream once that
  * is ordered after this call. A size of 0 gives NULL and WEIR_OK. On failure *pointer is NULL. */
-weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream, void **pointer);
+weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,
+                       void **pointer);
 
 /* Frees a block of either pool without waiting. stream is that of its last use; other streams that may still
  * touch it must have been joined to that one, or declared by a work item or weir_record_stream. NULL is
@@ -26,7 +27,8 @@ weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stre
 weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
 
 /* Declares that stream uses the block too: after the free, it is held until the work then on stream ends.
- * stream must be retained or outlive the free. */
+ * stream must be retained or outlive the free. Its last release ends the use, so record it again after that.
+ */
 weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_stream stream);
 
 /* Promises that stream outlives the matching release. Frees on it then record an event only when another

@@ -39,13 +39,24 @@ extern "C" {
 
 #define WEIR_GAUGE_ID_(id, name, help) WEIR_GAUGE_##id,
 #define WEIR_COUNTER_ID_(id, name, help) WEIR_COUNTER_##id,
-typedef enum weir_gauge { WEIR_GAUGES(WEIR_GAUGE_ID_) WEIR_GAUGE_COUNT } weir_gauge;
-typedef enum weir_counter { WEIR_COUNTERS(WEIR_COUNTER_ID_) WEIR_COUNTER_COUNT } weir_counter;
+typedef enum weir_gauge {
+    WEIR_GAUGES(WEIR_GAUGE_ID_) WEIR_GAUGE_COUNT
+} weir_gauge;
+typedef enum weir_counter {
+    WEIR_COUNTERS(WEIR_COUNTER_ID_) WEIR_COUNTER_COUNT
+} weir_counter;
 
-typedef enum weir_pool { WEIR_POOL_COMPUTE = 0, WEIR_POOL_COMM = 1 } weir_pool;
+typedef enum weir_pool {
+    WEIR_POOL_COMPUTE = 0,
+    WEIR_POOL_COMM = 1
+} weir_pool;
 
 /* Small blocks are those under 1 MiB; a page or segment is small while it is set aside for them. */
-typedef enum weir_sizes { WEIR_SIZES_ALL = 0, WEIR_SIZES_SMALL = 1, WEIR_SIZES_LARGE = 2 } weir_sizes;
+typedef enum weir_sizes {
+    WEIR_SIZES_ALL = 0,
+    WEIR_SIZES_SMALL = 1,
+    WEIR_SIZES_LARGE = 2
+} weir_sizes;
 
 typedef enum weir_reading {
     WEIR_CURRENT = 0,

@@ -33,7 +33,10 @@ const char *weir_last_error(void);
 /* The loaded library's version, as "major.minor.patch". */
 const char *weir_version(void);
 
-typedef enum weir_log_level { WEIR_LOG_WARNING = 1, WEIR_LOG_INFO = 2 } weir_log_level;
+typedef enum weir_log_level {
+    WEIR_LOG_WARNING = 1,
+    WEIR_LOG_INFO = 2
+} weir_log_level;
 
 /* May run on any thread with Weir's locks held, so it must not call Weir. */
 typedef void (*weir_log_handler)(void *context, weir_log_level level, const char *message);

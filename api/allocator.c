@@ -1,0 +1,138 @@
+#include "api/allocator.h"
+
+#include <stdlib.h>
+
+#include "sim/sim_driver.h"
+
+static pthread_mutex_t default_lock = PTHREAD_MUTEX_INITIALIZER;
+static weir_allocator *_Atomic default_allocator;
+
+weir_status weir_create(const char *conf, weir_allocator **allocator)
+{
+    struct weir_options options;
+    REQUIRE_ARGUMENT(allocator);
+    *allocator = NULL;
+    WEIR_TRY(weir_options_load(&options, conf));
+    *allocator = calloc(1, sizeof **allocator);
+    if (!*allocator)
+        return WEIR_FAIL_HOST_MEMORY();
+    pthread_mutex_init(&(*allocator)->lock, NULL);
+    (*allocator)->options = options;
+    return WEIR_OK;
+}
+
+weir_status weir_create_simulated(weir_sim *sim, const char *conf, weir_allocator **allocator)
+{
+    REQUIRE_ARGUMENT(sim);
+    WEIR_TRY(weir_create(conf, allocator));
+    (*allocator)->driver = weir_sim_driver(sim);
+    return WEIR_OK;
+}
+
+static weir_status create_default(void)
+{
+    weir_allocator *allocator;
+    if (default_allocator)
+        return WEIR_OK;
+    WEIR_TRY(weir_create(NULL, &allocator));
+    default_allocator = allocator;
+    return WEIR_OK;
+}
+
+weir_status weir_default(weir_allocator **allocator)
+{
+    weir_status status = WEIR_OK;
+    REQUIRE_ARGUMENT(allocator);
+    if (!default_allocator) {
+        pthread_mutex_lock(&default_lock);
+        status = create_default();
+        pthread_mutex_unlock(&default_lock);
+    }
+    *allocator = default_allocator;
+    return status;
+}
+
+static weir_status refuse_attached(const weir_allocator *allocator)
+{
+    for (int i = 0; i < allocator->device_count; i++) {
+        const struct device *device = allocator->devices[i];
+        if (device && !device->lost[0] && !list_empty(&device->comm.registry.members))
+            return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                             "a communicator is still attached on device %d; call weir_comm_detach first", i);
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_destroy(weir_allocator *allocator)
+{
+    weir_status status = WEIR_OK;
+    if (!allocator || weir_allocator_forked(allocator))
+        return WEIR_OK;
+    if (allocator == default_allocator)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default allocator lasts as long as the process");
+    WEIR_TRY(refuse_attached(allocator));
+    for (int i = 0; i < allocator->device_count; i++)
+        if (allocator->devices[i])
+            weir_keep_failure(&status, weir_device_close(allocator->devices[i]));
+    for (struct pressure_callback *callback = allocator->callbacks, *next; callback; callback = next) {
+        next = callback->next;
+        free(callback);
+    }
+    if (allocator->driver)
+        allocator->driver->close(allocator->driver);
+    pthread_mutex_destroy(&allocator->lock);
+    free((void *)allocator->devices);
+    free(allocator);
+    return status;
+}
+
+static void share_options(weir_allocator *allocator)
+{
+    for (int i = 0; i < allocator->device_count; i++) {
+        struct device *device = allocator->devices[i];
+        if (!device)
+            continue;
+        device_lock(device);
+        device->options = allocator->options;
+        device_unlock(device);
+    }
+}
+
+weir_status weir_configure(weir_allocator *allocator, const char *conf)
+{
+    REQUIRE_ARGUMENT(allocator);
+    REQUIRE_ARGUMENT(conf);
+    WEIR_TRY(weir_allocator_refuse_fork(allocator));
+    pthread_mutex_lock(&allocator->lock);
+    weir_status status = weir_options_apply(&allocator->options, conf, allocator->device_count != 0);
+    if (status == WEIR_OK)
+        share_options(allocator);
+    pthread_mutex_unlock(&allocator->lock);
+    return status;
+}
+
+weir_status weir_get_option(weir_allocator *allocator, const char *name, char *value, size_t capacity)
+{
+    REQUIRE_ARGUMENT(allocator);
+    REQUIRE_ARGUMENT(name);
+    REQUIRE_ARGUMENT(value);
+    WEIR_TRY(weir_allocator_refuse_fork(allocator));
+    pthread_mutex_lock(&allocator->lock);
+    weir_status status = weir_options_format(&allocator->options, name, value, capacity);
+    pthread_mutex_unlock(&allocator->lock);
+    return status;
+}
+
+weir_status weir_add_pressure_callback(weir_allocator *allocator, weir_pressure_callback callback,
+                                       void *context)
+{
+    REQUIRE_ARGUMENT(allocator);
+    REQUIRE_ARGUMENT(callback);
+    struct pressure_callback *added = malloc(sizeof *added);
+    if (!added)
+        return WEIR_FAIL_HOST_MEMORY();
+    *added = (struct pressure_callback){allocator->callbacks, callback, context};
+    while (!atomic_compare_exchange_weak(&allocator->callbacks, &added->next, added))
+        ;
+    return WEIR_OK;
+}

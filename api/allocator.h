@@ -1,0 +1,55 @@
+/* The allocator: options, the driver, and devices that start at their first use.
+ *
+ * Its lock guards the options and start-up, and is taken before a device's. A started device is published
+ * atomically and stays, so calls on it take only its own lock. */
+#ifndef WEIR_API_ALLOCATOR_H
+#define WEIR_API_ALLOCATOR_H
+
+#include <weir/allocator.h>
+
+#include "pools/block.h"
+
+struct weir_allocator {
+    pthread_mutex_t lock;
+    struct weir_options options;
+    weir_driver *driver;
+    struct device *_Atomic *devices;
+    atomic_int device_count; /* 0 until the driver has started; publishes the two fields above */
+    atomic_uint generation;  /* the process's count of forks at that time */
+    struct pressure_callback *_Atomic callbacks;
+};
+
+#define REQUIRE_ARGUMENT(argument)                                                                           \
+    do {                                                                                                     \
+        if (!(argument))                                                                                     \
+            return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%s: %s is NULL", __func__, #argument);            \
+    } while (0)
+
+/* Whether this is a forked child of the process that started the driver. CUDA is out of bounds there, and any
+ * lock may be held for good. */
+bool weir_allocator_forked(const weir_allocator *allocator);
+weir_status weir_allocator_refuse_fork(const weir_allocator *allocator);
+
+/* Gives a device if it has started, and otherwise NULL. Takes no lock and starts nothing. */
+weir_status weir_allocator_peek(weir_allocator *allocator, int ordinal, struct device **device);
+
+/* Starts a device if need be, and locks it. Fails if it is lost. */
+weir_status weir_allocator_enter(weir_allocator *allocator, int ordinal, struct device **device);
+
+/* Finds a live block, and locks its device. */
+weir_status weir_allocator_enter_block(weir_allocator *allocator, const void *pointer, struct device **device,
+                                       struct block **block);
+
+/* Words why pointer is not a live block, and returns WEIR_ERROR_INVALID_POINTER. No lock is held. */
+weir_status weir_allocator_explain(weir_allocator *allocator, const void *pointer);
+
+/* Unlocks the device, and passes status through. */
+static inline weir_status device_leave(struct device *device, weir_status status)
+{
+    if (status != WEIR_OK)
+        weir_device_note(device, status);
+    device_unlock(device);
+    return status;
+}
+
+#endif

@@ -1,0 +1,143 @@
+/* Starting the driver and devices, and finding the device that a call is about. */
+#include <stdlib.h>
+
+#include "api/allocator.h"
+
+static atomic_uint forks;
+static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
+
+/* A thread usually frees on the device where it last did. */
+static _Thread_local int likely_device;
+
+static void count_fork(void)
+{
+    forks++;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+bool weir_allocator_forked(const weir_allocator *allocator)
+{
+    return allocator->device_count && allocator->generation != forks;
+}
+
+weir_status weir_allocator_refuse_fork(const weir_allocator *allocator)
+{
+    if (weir_allocator_forked(allocator))
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "CUDA cannot be used in the child of a fork that came after it "
+                         "had started; fork earlier, or spawn a new process");
+    return WEIR_OK;
+}
+
+static weir_status start_driver(weir_allocator *allocator)
+{
+    int count;
+    if (allocator->device_count)
+        return WEIR_OK;
+    pthread_once(&fork_watch, watch_forks);
+    if (!allocator->driver)
+        WEIR_TRY(weir_driver_open(allocator->options.cuda_library, allocator->options.nccl_library,
+                                  &allocator->driver));
+    WEIR_TRY(allocator->driver->device_count(allocator->driver, &count));
+    if (count <= 0)
+        return WEIR_FAIL(WEIR_ERROR_NO_DRIVER, "the CUDA driver found no GPU");
+    count = (int)min_u64((uint64_t)count, 1U << WORK_DEVICE_BITS);
+    allocator->devices = calloc((size_t)count, sizeof *allocator->devices);
+    if (!allocator->devices)
+        return WEIR_FAIL_HOST_MEMORY();
+    allocator->generation = forks;
+    allocator->device_count = count;
+    return WEIR_OK;
+}
+
+weir_status weir_device_count(weir_allocator *allocator, int *count)
+{
+    REQUIRE_ARGUMENT(allocator);
+    REQUIRE_ARGUMENT(count);
+    *count = 0;
+    WEIR_TRY(weir_allocator_refuse_fork(allocator));
+    pthread_mutex_lock(&allocator->lock);
+    weir_status status = start_driver(allocator);
+    pthread_mutex_unlock(&allocator->lock);
+    *count = allocator->device_count;
+    return status;
+}
+
+weir_status weir_allocator_peek(weir_allocator *allocator, int ordinal, struct device **device)
+{
+    int count = allocator->device_count;
+    WEIR_TRY(weir_allocator_refuse_fork(allocator));
+    if (ordinal < 0)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "there is no device %d", ordinal);
+    if (count && ordinal >= count)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "there is no device %d: the last is %d", ordinal,
+                         count - 1);
+    *device = count ? allocator->devices[ordinal] : NULL;
+    return WEIR_OK;
+}
+
+static weir_status start_device(weir_allocator *allocator, int ordinal, struct device **device)
+{
+    WEIR_TRY(start_driver(allocator));
+    WEIR_TRY(weir_allocator_peek(allocator, ordinal, device));
+    if (*device)
+        return WEIR_OK;
+    WEIR_TRY(
+        weir_device_open(allocator->driver, ordinal, &allocator->options, &allocator->callbacks, device));
+    allocator->devices[ordinal] = *device;
+    return WEIR_OK;
+}
+
+weir_status weir_allocator_enter(weir_allocator *allocator, int ordinal, struct device **device)
+{
+    WEIR_TRY(weir_allocator_peek(allocator, ordinal, device));
+    if (!*device) {
+        pthread_mutex_lock(&allocator->lock);
+        weir_status status = start_device(allocator, ordinal, device);
+        pthread_mutex_unlock(&allocator->lock);
+        WEIR_TRY(status);
+    }
+    device_lock(*device);
+    weir_status status = device_usable(*device);
+    return status == WEIR_OK ? WEIR_OK : device_leave(*device, status);
+}
+
+weir_status weir_allocator_enter_block(weir_allocator *allocator, const void *pointer, struct device **device,
+                                       struct block **block)
+{
+    int count = allocator->device_count, first = likely_device < count ? likely_device : 0;
+    WEIR_TRY(weir_allocator_refuse_fork(allocator));
+    for (int i = first; i < first + count; i++) {
+        *device = allocator->devices[i < count ? i : i - count];
+        if (!*device)
+            continue;
+        device_lock(*device);
+        *block = weir_table_get(&(*device)->blocks, (uintptr_t)pointer);
+        if (*block) {
+            likely_device = (*device)->ordinal;
+            return WEIR_OK;
+        }
+        device_unlock(*device);
+    }
+    return weir_allocator_explain(allocator, pointer);
+}
+
+weir_status weir_allocator_explain(weir_allocator *allocator, const void *pointer)
+{
+    for (int i = 0; i < allocator->device_count; i++) {
+        struct device *device = allocator->devices[i];
+        if (!device)
+            continue;
+        device_lock(device);
+        bool explained = weir_block_explain(device, (uintptr_t)pointer);
+        device_unlock(device);
+        if (explained)
+            return WEIR_ERROR_INVALID_POINTER;
+    }
+    return WEIR_FAIL(WEIR_ERROR_INVALID_POINTER,
+                     "%p is a foreign pointer: it did not come from this allocator", pointer);
+}

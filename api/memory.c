@@ -1,0 +1,130 @@
+#include <weir/comm.h>
+#include <weir/memory.h>
+
+#include "api/allocator.h"
+#include "pools/budget.h"
+#include "pools/compute.h"
+
+static weir_status allocate_on(struct device *device, weir_pool pool, size_t size, weir_stream handle,
+                               weir_address *address)
+{
+    struct stream *stream;
+    if (pool == WEIR_POOL_COMM && !device->options.comm_pool)
+        pool = WEIR_POOL_COMPUTE;
+    WEIR_TRY(weir_device_stream(device, handle, &stream));
+    WEIR_TRY(weir_stream_refuse_capture(&device->streams, stream));
+    if (size > min_u64(device->heap.card_bytes, BIN_SIZE_LIMIT))
+        return weir_budget_exhausted(device, pool, size);
+    stream_ref(stream);
+    weir_status status = pool == WEIR_POOL_COMM ? weir_comm_pool_alloc(device, size, stream, address)
+                                                : weir_compute_alloc(device, size, stream, address);
+    stream_unref(stream);
+    return status;
+}
+
+static weir_status allocate(weir_allocator *allocator, int ordinal, weir_pool pool, size_t size,
+                            weir_stream stream, void **pointer)
+{
+    struct device *device;
+    weir_address address = 0;
+    WEIR_TRY(weir_allocator_enter(allocator, ordinal, &device));
+    weir_status status = size ? allocate_on(device, pool, size, stream, &address) : WEIR_OK;
+    *pointer = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the driver gives integers */
+    return device_leave(device, status);
+}
+
+weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream, void **pointer)
+{
+    REQUIRE_ARGUMENT(pointer);
+    *pointer = NULL;
+    REQUIRE_ARGUMENT(allocator);
+    return allocate(allocator, device, WEIR_POOL_COMPUTE, size, stream, pointer);
+}
+
+weir_status weir_comm_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,
+                            void **pointer)
+{
+    REQUIRE_ARGUMENT(pointer);
+    *pointer = NULL;
+    REQUIRE_ARGUMENT(allocator);
+    return allocate(allocator, device, WEIR_POOL_COMM, size, stream, pointer);
+}
+
+static weir_status free_block(weir_allocator *allocator, void *pointer, const weir_stream *stream)
+{
+    struct device *device;
+    struct block *block;
+    if (!pointer || weir_allocator_forked(allocator))
+        return WEIR_OK;
+    WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
+    return device_leave(device, weir_block_free(device, block, stream));
+}
+
+weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream)
+{
+    REQUIRE_ARGUMENT(allocator);
+    return free_block(allocator, pointer, &stream);
+}
+
+weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer)
+{
+    REQUIRE_ARGUMENT(allocator);
+    return free_block(allocator, pointer, NULL);
+}
+
+static weir_status record_stream(struct device *device, struct block *block, weir_stream handle)
+{
+    struct stream *stream;
+    WEIR_TRY(device_usable(device));
+    WEIR_TRY(weir_device_stream(device, handle, &stream));
+    return weir_buffer_record_stream(&device->uses, &block->buffer, stream);
+}
+
+weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_stream stream)
+{
+    struct device *device;
+    struct block *block;
+    REQUIRE_ARGUMENT(allocator);
+    if (!pointer)
+        return WEIR_OK;
+    WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
+    return device_leave(device, record_stream(device, block, stream));
+}
+
+weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_stream stream)
+{
+    struct device *entered;
+    struct stream *found;
+    REQUIRE_ARGUMENT(allocator);
+    if ((uintptr_t)stream == WEIR_STREAM_PER_THREAD)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
+                         "a per-thread stream cannot be retained, since no other thread can name it");
+    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    weir_status status = weir_device_stream(entered, stream, &found);
+    return device_leave(entered,
+                        status == WEIR_OK ? weir_stream_retain(&entered->streams, found, stream) : status);
+}
+
+weir_status weir_release_stream(weir_allocator *allocator, int device, weir_stream stream)
+{
+    struct device *entered;
+    struct stream *found;
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    weir_status status = weir_device_stream(entered, stream, &found);
+    return device_leave(entered,
+                        status == WEIR_OK ? weir_uses_release_stream(&entered->uses, found) : status);
+}
+
+weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode)
+{
+    struct device *entered;
+    REQUIRE_ARGUMENT(allocator);
+    if (mode != WEIR_TRIM_IDLE && mode != WEIR_TRIM_WAIT)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%d is not a trim mode", (int)mode);
+    WEIR_TRY(weir_allocator_peek(allocator, device, &entered));
+    if (!entered)
+        return WEIR_OK;
+    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    return device_leave(entered, weir_compute_trim(entered, mode));
+}

@@ -1,0 +1,70 @@
+#include <stdlib.h>
+
+#include <weir/stats.h>
+
+#include "api/allocator.h"
+
+/* The layers below the pools count these in the compute pool's figures. */
+static const weir_counter device_wide[] = {WEIR_COUNTER_EVENTS_CREATED, WEIR_COUNTER_EVENT_RECORDS,
+                                           WEIR_COUNTER_WORK_ITEMS};
+
+static void copy_stats(struct device *device, weir_pool pool, weir_stats *copy)
+{
+    device_lock(device);
+    *copy = device->stats[pool];
+    for (size_t i = 0; i < sizeof device_wide / sizeof *device_wide; i++)
+        copy->counters[device_wide[i]] = device->stats[WEIR_POOL_COMPUTE].counters[device_wide[i]];
+    device_unlock(device);
+}
+
+weir_status weir_stats_read(weir_allocator *allocator, int device, weir_pool pool, weir_stats **stats)
+{
+    struct device *started;
+    REQUIRE_ARGUMENT(stats);
+    *stats = NULL;
+    REQUIRE_ARGUMENT(allocator);
+    if ((unsigned)pool >= POOL_COUNT)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%d is not a pool", (int)pool);
+    WEIR_TRY(weir_allocator_peek(allocator, device, &started));
+    *stats = calloc(1, sizeof **stats);
+    if (!*stats)
+        return WEIR_FAIL_HOST_MEMORY();
+    if (started)
+        copy_stats(started, pool, *stats);
+    return WEIR_OK;
+}
+
+static weir_status reset(weir_allocator *allocator, int ordinal, void (*reset_pool)(weir_stats *))
+{
+    struct device *device;
+    WEIR_TRY(weir_allocator_peek(allocator, ordinal, &device));
+    if (!device)
+        return WEIR_OK;
+    device_lock(device);
+    for (int pool = 0; pool < POOL_COUNT; pool++)
+        reset_pool(&device->stats[pool]);
+    return device_leave(device, WEIR_OK);
+}
+
+weir_status weir_reset_peaks(weir_allocator *allocator, int device)
+{
+    REQUIRE_ARGUMENT(allocator);
+    return reset(allocator, device, weir_stats_reset_peaks);
+}
+
+weir_status weir_reset_totals(weir_allocator *allocator, int device)
+{
+    REQUIRE_ARGUMENT(allocator);
+    return reset(allocator, device, weir_stats_reset_totals);
+}
+
+weir_status weir_check(weir_allocator *allocator, int device)
+{
+    struct device *started;
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(weir_allocator_peek(allocator, device, &started));
+    if (!started)
+        return WEIR_OK;
+    device_lock(started);
+    return device_leave(started, weir_device_check(started));
+}

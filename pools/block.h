@@ -1,0 +1,41 @@
+/* A block's record, and its life in the gauges: live until it is freed, active until its memory is back in
+ * its pool. */
+#ifndef WEIR_POOLS_BLOCK_H
+#define WEIR_POOLS_BLOCK_H
+
+#include "pools/device.h"
+
+struct block {
+    struct buffer buffer;
+    weir_address address;
+    uint64_t requested;
+    struct span *span;   /* in the compute pool */
+    struct piece *piece; /* in the communication pool */
+};
+
+static inline struct block *block_of(struct buffer *buffer)
+{
+    return CONTAINER_OF(buffer, struct block, buffer);
+}
+
+/* Makes sure that one block can be started. */
+weir_status weir_block_prepare(struct device *device);
+
+/* Starts a block in a span or in a piece. fence covers the memory's earlier life. */
+struct block *weir_block_start(struct device *device, struct span *span, struct piece *piece,
+                               uint64_t requested, struct stream *stream, struct fence fence);
+
+/* Ends a live block's life, and then a freed block's record. */
+void weir_block_end(struct device *device, struct block *block);
+void weir_block_discard(struct device *device, struct block *block);
+
+/* Gives a freed compute block's memory back to the heap. Needs one prepared stamp. */
+void weir_block_shelve(struct device *device, struct block *block);
+
+/* Frees a block on *handle or, with handle NULL, unjoined. */
+weir_status weir_block_free(struct device *device, struct block *block, const weir_stream *handle);
+
+/* If address lies in this device's memory, words why it is not a live block and returns true. */
+bool weir_block_explain(struct device *device, weir_address address);
+
+#endif

@@ -1,0 +1,101 @@
+#include "pools/budget.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+
+/* What optional growth leaves free, for kernels and library handles that load late. */
+#define HEADROOM (128 * MIB)
+
+/* The driver is asked again after this many answers from memory. */
+enum {
+    ESTIMATE_USES = 64
+};
+
+static uint64_t room_under_limit(const struct device *device)
+{
+    uint64_t limit = device->options.limit;
+    return limit ? excess(limit, device_total(device, WEIR_GAUGE_RESERVED_BYTES)) : UINT64_MAX;
+}
+
+static weir_status ask_driver(struct device *device, size_t *free_bytes)
+{
+    WEIR_TRY(device->driver->free_bytes(device->driver, device->ordinal, free_bytes));
+    device->ceiling = device_total(device, WEIR_GAUGE_RESERVED_BYTES) + *free_bytes;
+    device->ceiling_uses = ESTIMATE_USES;
+    return WEIR_OK;
+}
+
+weir_status weir_budget_room(struct device *device, uint64_t *room)
+{
+    size_t free_bytes;
+    WEIR_TRY(ask_driver(device, &free_bytes));
+    *room = round_down(min_u64(free_bytes, room_under_limit(device)), device->heap.granule);
+    return WEIR_OK;
+}
+
+weir_status weir_budget_spare_room(struct device *device, uint64_t *room)
+{
+    size_t free_bytes;
+    if (!device->ceiling_uses)
+        WEIR_TRY(ask_driver(device, &free_bytes));
+    device->ceiling_uses--;
+    uint64_t on_card = excess(device->ceiling, device_total(device, WEIR_GAUGE_RESERVED_BYTES) + HEADROOM);
+    *room = round_down(min_u64(on_card, room_under_limit(device)), device->heap.granule);
+    return WEIR_OK;
+}
+
+void weir_budget_doubt(struct device *device)
+{
+    device->ceiling_uses = 0;
+}
+
+void weir_budget_relieve(struct device *device, uint64_t size)
+{
+    device_unlock(device);
+    for (const struct pressure_callback *callback = *device->callbacks; callback; callback = callback->next)
+        if (callback->call(callback->context, device->ordinal, size))
+            weir_log(WEIR_LOG_INFO, "a pressure callback released memory on device %d", device->ordinal);
+    device_lock(device);
+}
+
+static void describe_pool(const weir_stats *stats, char *text, size_t capacity)
+{
+    uint64_t reserved = stats_current(stats, WEIR_GAUGE_RESERVED_BYTES);
+    uint64_t active = stats_current(stats, WEIR_GAUGE_ACTIVE_BYTES);
+    uint64_t live = stats_current(stats, WEIR_GAUGE_LIVE_BYTES);
+    snprintf(text, capacity, "%s (%s live, %s held by work in flight, %s unused)", BYTES_TEXT(reserved),
+             BYTES_TEXT(live), BYTES_TEXT(active - live), BYTES_TEXT(reserved - active));
+}
+
+static void describe_card(struct device *device, char *text, size_t capacity)
+{
+    size_t free_bytes;
+    uint64_t total = device->heap.card_bytes;
+    if (ask_driver(device, &free_bytes) == WEIR_OK)
+        snprintf(text, capacity, "the card has %s: %s free, %s outside Weir", BYTES_TEXT(total),
+                 BYTES_TEXT(free_bytes), BYTES_TEXT(excess(total, device->ceiling)));
+    else
+        snprintf(text, capacity, "the card has %s", BYTES_TEXT(total));
+}
+
+weir_status weir_budget_exhausted(struct device *device, weir_pool pool, uint64_t size)
+{
+    char card[128], compute[160], comm[160], limit[64] = "", advice[96] = "";
+    uint64_t idle_segments = weir_segments_idle_bytes(&device->comm.segments);
+    device->stats[pool].counters[WEIR_COUNTER_OUT_OF_MEMORY]++;
+    describe_card(device, card, sizeof card);
+    describe_pool(&device->stats[WEIR_POOL_COMPUTE], compute, sizeof compute);
+    describe_pool(&device->stats[WEIR_POOL_COMM], comm, sizeof comm);
+    if (device->options.limit)
+        snprintf(limit, sizeof limit, "; the limit option allows %s", BYTES_TEXT(device->options.limit));
+    if (idle_segments)
+        snprintf(advice, sizeof advice, "; weir_comm_trim on every rank would release %s",
+                 BYTES_TEXT(idle_segments));
+    return WEIR_FAIL(
+        WEIR_ERROR_OUT_OF_MEMORY,
+        "out of memory on device %d, asking the %s pool for %s; %s, %s in the compute pool, %s in "
+        "the communication pool%s%s",
+        device->ordinal, pool == WEIR_POOL_COMM ? "communication" : "compute", BYTES_TEXT(size), card,
+        compute, comm, limit, advice);
+}

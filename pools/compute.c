@@ -1,0 +1,323 @@
+#include "pools/compute.h"
+
+#include "alloc/pages.h"
+#include "pools/block.h"
+#include "pools/budget.h"
+#include "pools/wait.h"
+
+struct request {
+    struct device *device;
+    struct stream *stream;
+    uint64_t size;
+    enum zone zone;
+    struct taken taken;
+    bool awaitable; /* a hole that fits lies behind fences that are not stalled */
+    uint64_t room;  /* for growth within the slack */
+    uint64_t wait_start;
+    bool waited, timed_out, card_full;
+};
+
+static uint64_t *counters_of(struct device *device)
+{
+    return device->stats[WEIR_POOL_COMPUTE].counters;
+}
+
+static uint64_t compute_bytes(const struct device *device, weir_gauge gauge)
+{
+    return stats_current(&device->stats[WEIR_POOL_COMPUTE], gauge);
+}
+
+static uint64_t held_bytes(const struct device *device)
+{
+    return compute_bytes(device, WEIR_GAUGE_ACTIVE_BYTES) - compute_bytes(device, WEIR_GAUGE_LIVE_BYTES);
+}
+
+static uint64_t unused_bytes(const struct device *device)
+{
+    return compute_bytes(device, WEIR_GAUGE_RESERVED_BYTES) - compute_bytes(device, WEIR_GAUGE_LIVE_BYTES);
+}
+
+static uint64_t live_after(const struct request *request)
+{
+    return compute_bytes(request->device, WEIR_GAUGE_LIVE_BYTES) + request->size;
+}
+
+/* Whatever lets the lock go, or shelves a block, may use these up. */
+static weir_status prepare(struct device *device)
+{
+    WEIR_TRY(weir_block_prepare(device));
+    return heap_prepare(&device->heap, TAKE_CUTS);
+}
+
+static weir_status catch_up(struct device *device, struct stream *stream)
+{
+    bool foreign = weir_holes_foreign_bytes(&device->heap, stream) != 0;
+    if (foreign)
+        weir_fences_share(&device->streams);
+    if (foreign || held_bytes(device))
+        WEIR_TRY(weir_fences_mark(&device->streams, stream));
+    WEIR_TRY(weir_reclaim(device));
+    WEIR_TRY(weir_uses_hand_over(&device->uses, stream));
+    WEIR_TRY(weir_collect(device));
+    return prepare(device);
+}
+
+static weir_status reuse(struct request *request)
+{
+    struct heap *heap = &request->device->heap;
+    WEIR_TRY(catch_up(request->device, request->stream));
+    request->awaitable = false;
+    request->taken = weir_holes_take_fit(heap, request->stream, request->zone, request->size);
+    if (!request->taken.span)
+        request->taken =
+            weir_holes_take_any(heap, request->stream, request->zone, request->size, &request->awaitable);
+    return WEIR_OK;
+}
+
+/* A stream that feeds others loses its overlap with them if it waits for the buffers that it has just sent.
+ * That is so only while the pool has little else to wait for. */
+static uint64_t allowance_for(const struct request *request)
+{
+    const struct device *device = request->device;
+    uint64_t buffers = device->options.in_flight, buffer = min_u64(request->size, request->stream->sent_size);
+    if (request->size > 2 * buffer || unused_bytes(device) > (2 * buffers + 1) * buffer)
+        return 0;
+    uint64_t in_flight = held_bytes(device) + weir_holes_foreign_bytes(&device->heap, request->stream);
+    return min_u64(buffers * buffer, in_flight);
+}
+
+static weir_status measure_room(struct request *request, uint64_t allowance)
+{
+    struct device *device = request->device;
+    uint64_t target =
+        weir_slack_target(&device->slack, &device->options, request->zone, live_after(request), allowance);
+    uint64_t room = excess(target, compute_bytes(device, WEIR_GAUGE_RESERVED_BYTES));
+    request->room = round_down(room, device->heap.granule);
+    if (request->room) {
+        WEIR_TRY(weir_budget_spare_room(device, &room));
+        request->room = min_u64(request->room, room);
+    }
+    return WEIR_OK;
+}
+
+static uint64_t missing_bytes(const struct plan *plan)
+{
+    return excess(plan->site.shortfall, plan->idle_bytes);
+}
+
+/* Carries out the device's plan, with new pages for what is missing; whole ones, if the slack has room. */
+static weir_status carry_out(struct request *request)
+{
+    struct device *device = request->device;
+    struct plan *plan = &device->plan;
+    uint64_t granule = device->heap.granule;
+    uint64_t wanted =
+        weir_slack_page_size(&device->slack, &device->options, request->size, live_after(request));
+    uint64_t page_size = max_u64(round_down(wanted, granule), granule);
+    uint64_t fresh = missing_bytes(plan), moves = plan->count;
+    uint64_t whole = (fresh + page_size - 1) / page_size * page_size;
+    if (whole <= request->room)
+        fresh = min_u64(whole, plan->site.gap->size - plan->idle_bytes);
+    if (moves) /* so that the old mappings can go soon */
+        WEIR_TRY(weir_fences_mark(&device->streams, request->stream));
+    weir_status status = weir_pages_map(&device->heap, plan, fresh, page_size, &request->taken);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY)
+        weir_budget_doubt(device);
+    if (status == WEIR_OK && moves)
+        counters_of(device)[WEIR_COUNTER_SLACK_WIDENINGS] += weir_slack_note_moves(
+            &device->slack, &device->options, request->size, live_after(request), moves, plan->idle_bytes);
+    return status;
+}
+
+static weir_status make_plan(struct request *request, bool snug)
+{
+    struct device *device = request->device;
+    struct plan *plan = &device->plan;
+    device->heap.largest_page = max_u64(device->heap.largest_page, device->options.max_page);
+    weir_plan_reset(plan, request->stream);
+    WEIR_TRY(weir_plan_site(&device->heap, plan, request->zone, request->size, snug));
+    uint64_t shortfall = plan->site.shortfall;
+    return shortfall <= request->room ? WEIR_OK : weir_plan_gather(&device->heap, plan, shortfall);
+}
+
+/* A snug site maps the least, but may put idle pages out of reach. */
+static weir_status make_best_plan(struct request *request)
+{
+    const struct plan *plan = &request->device->plan;
+    WEIR_TRY(make_plan(request, true));
+    uint64_t missing = missing_bytes(plan);
+    if (missing <= request->room || !plan->cramped)
+        return WEIR_OK;
+    WEIR_TRY(make_plan(request, false));
+    return missing_bytes(plan) <= missing ? WEIR_OK : make_plan(request, true);
+}
+
+/* If it takes nothing, it leaves a plan that has all the idle pages. */
+static weir_status remap(struct request *request)
+{
+    const struct plan *plan = &request->device->plan;
+    WEIR_TRY(measure_room(request, 0));
+    WEIR_TRY(make_best_plan(request));
+    if (missing_bytes(plan) > request->room)
+        WEIR_TRY(measure_room(request, allowance_for(request)));
+    while (missing_bytes(plan) <= request->room) {
+        weir_status status = carry_out(request);
+        if (status != WEIR_ERROR_OUT_OF_MEMORY || !request->room)
+            return status;
+        request->room = 0; /* the card is fuller than it was */
+        WEIR_TRY(make_best_plan(request));
+    }
+    return WEIR_OK;
+}
+
+/* A hole of another zone may pin a page for long, but that is better than waiting or growing. */
+static weir_status borrow(struct request *request)
+{
+    struct heap *heap = &request->device->heap;
+    WEIR_TRY(prepare(request->device));
+    for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
+        if (zone != request->zone)
+            request->taken =
+                weir_holes_take_any(heap, request->stream, zone, request->size, &request->awaitable);
+    return WEIR_OK;
+}
+
+static bool waiting_may_suffice(const struct request *request)
+{
+    const struct device *device = request->device;
+    uint64_t lacking = excess(missing_bytes(&device->plan), device->plan.pending_bytes + request->room);
+    lacking = min_u64(lacking, request->size);
+    for (struct list *link = device->uses.held.next; link != &device->uses.held && lacking; link = link->next)
+        if (weir_buffer_awaitable(&device->uses, buffer_of(link)))
+            lacking = excess(lacking, buffer_of(link)->size);
+    return request->awaitable || !lacking;
+}
+
+static void begin_waiting(struct request *request)
+{
+    struct device *device = request->device;
+    if (request->waited)
+        return;
+    request->waited = true;
+    request->wait_start = device->driver->now(device->driver);
+    counters_of(device)[WEIR_COUNTER_HOST_WAITS]++;
+}
+
+static weir_status wait_briefly(struct request *request)
+{
+    struct device *device = request->device;
+    uint64_t timeout = device->options.wait_timeout;
+    begin_waiting(request);
+    WEIR_TRY(weir_wait_for_change(device, request->wait_start, timeout, &request->timed_out));
+    if (request->timed_out) {
+        weir_fences_stall(&device->streams, request->wait_start + timeout / 2);
+        counters_of(device)[WEIR_COUNTER_WAIT_TIMEOUTS]++;
+    }
+    return WEIR_OK;
+}
+
+static weir_status wait_on_full_card(struct request *request, uint64_t room)
+{
+    struct device *device = request->device;
+    if (!request->card_full) {
+        request->card_full = true;
+        counters_of(device)[WEIR_COUNTER_FULL_CARD]++;
+        weir_budget_relieve(device, request->size);
+        return device_usable(device);
+    }
+    bool hopeful = unused_bytes(device) + room >= request->size;
+    if (hopeful) {
+        begin_waiting(request);
+        WEIR_TRY(weir_compute_await(device, request->stream, request->wait_start, &hopeful));
+    }
+    return hopeful ? WEIR_OK : weir_budget_exhausted(device, WEIR_POOL_COMPUTE, request->size);
+}
+
+static weir_status grow_or_wait(struct request *request)
+{
+    struct device *device = request->device;
+    uint64_t room;
+    WEIR_TRY(weir_budget_room(device, &room));
+    if (missing_bytes(&device->plan) <= room) {
+        weir_status status = carry_out(request);
+        if (status != WEIR_ERROR_OUT_OF_MEMORY)
+            return status;
+    }
+    return wait_on_full_card(request, room);
+}
+
+static weir_status climb_once(struct request *request)
+{
+    WEIR_TRY(reuse(request));
+    if (!request->taken.span)
+        WEIR_TRY(remap(request));
+    if (!request->taken.span)
+        WEIR_TRY(borrow(request));
+    if (request->taken.span)
+        return WEIR_OK;
+    bool patient = request->device->options.wait_timeout && !request->timed_out && !request->card_full;
+    return patient && waiting_may_suffice(request) ? wait_briefly(request) : grow_or_wait(request);
+}
+
+static weir_status climb(struct request *request)
+{
+    struct device *device = request->device;
+    weir_status status = WEIR_OK;
+    while (status == WEIR_OK && !request->taken.span)
+        status = climb_once(request);
+    if (request->waited)
+        counters_of(device)[WEIR_COUNTER_HOST_WAIT_NS] +=
+            device->driver->now(device->driver) - request->wait_start;
+    return status;
+}
+
+weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stream *stream,
+                               weir_address *address)
+{
+    struct request request = {.device = device, .stream = stream, .size = round_up(size, WEIR_ALIGNMENT)};
+    request.zone = zone_for(request.size);
+    if (!list_empty(&device->uses.released))
+        WEIR_TRY(weir_collect(device));
+    WEIR_TRY(prepare(device));
+    request.taken = weir_holes_take_fit(&device->heap, stream, request.zone, request.size);
+    if (!request.taken.span)
+        WEIR_TRY(climb(&request));
+    *address = weir_block_start(device, request.taken.span, NULL, size, stream, request.taken.fence)->address;
+    slack_note_allocation(&device->slack, compute_bytes(device, WEIR_GAUGE_LIVE_BYTES));
+    return WEIR_OK;
+}
+
+weir_status weir_compute_await(struct device *device, struct stream *stream, uint64_t start, bool *hopeful)
+{
+    struct heap *heap = &device->heap;
+    bool timed_out;
+    *hopeful = held_bytes(device) || weir_holes_foreign_bytes(heap, stream) || !list_empty(&heap->leaving) ||
+               (!stream && !list_empty(&heap->stale));
+    if (!*hopeful)
+        return WEIR_OK;
+    uint64_t advances = device->streams.clock.advances;
+    WEIR_TRY(weir_fences_mark(&device->streams, stream));
+    if (device->streams.clock.advances != advances)
+        return WEIR_OK;
+    WEIR_TRY(weir_fences_pending(&device->streams, UINT64_MAX, hopeful));
+    return *hopeful ? weir_wait_for_change(device, start, WAIT_FOREVER, &timed_out) : WEIR_OK;
+}
+
+weir_status weir_compute_release(struct device *device, uint64_t bytes)
+{
+    WEIR_TRY(weir_fences_mark(&device->streams, NULL));
+    WEIR_TRY(weir_reclaim(device));
+    weir_plan_reset(&device->plan, NULL);
+    WEIR_TRY(weir_plan_gather(&device->heap, &device->plan, bytes));
+    return weir_pages_release(&device->heap, &device->plan);
+}
+
+weir_status weir_compute_trim(struct device *device, weir_trim_mode mode)
+{
+    if (mode == WEIR_TRIM_WAIT)
+        WEIR_TRY(weir_wait_for_all_fences(device));
+    WEIR_TRY(weir_compute_release(device, UINT64_MAX));
+    device->slack = (struct slack){.peak = compute_bytes(device, WEIR_GAUGE_LIVE_BYTES)};
+    weir_budget_doubt(device);
+    return WEIR_OK;
+}

@@ -1,0 +1,28 @@
+/* The compute pool. An allocation climbs a ladder, and starts again from the bottom after every wait:
+ *
+ *   1. a hole that is safe on its stream;
+ *   2. a new mapping: of new pages within the slack, else of idle pages, topped up with new ones within the
+ *      allowance for memory in flight;
+ *   3. a bounded host wait, if fences that are not stalled hold enough; then growth beyond the slack;
+ *   4. on a full card: the pressure callbacks, then a host wait for as long as any fence holds memory;
+ *   5. out of memory.
+ *
+ * It never makes a stream wait. */
+#ifndef WEIR_POOLS_COMPUTE_H
+#define WEIR_POOLS_COMPUTE_H
+
+#include "pools/device.h"
+
+/* size is from 1 to BIN_SIZE_LIMIT. The caller holds a reference to stream. */
+weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stream *stream,
+                               weir_address *address);
+
+/* Releases about this many bytes of the pages whose work has ended. */
+weir_status weir_compute_release(struct device *device, uint64_t bytes);
+
+weir_status weir_compute_trim(struct device *device, weir_trim_mode mode);
+
+/* Waits for a change that may free compute memory, or clears *hopeful if none can come. */
+weir_status weir_compute_await(struct device *device, struct stream *stream, uint64_t start, bool *hopeful);
+
+#endif

@@ -1,0 +1,124 @@
+#include "pools/device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "pools/block.h"
+#include "pools/wait.h"
+
+enum {
+    FEWEST_STREAMS = 64
+};
+
+weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir_options *options,
+                             struct pressure_callback *_Atomic *callbacks, struct device **opened)
+{
+    struct weir_device_info info;
+    WEIR_TRY(driver->device_open(driver, ordinal, &info));
+    struct device *device = calloc(1, sizeof *device);
+    if (!device)
+        return WEIR_FAIL_HOST_MEMORY();
+    pthread_mutex_init(&device->lock, NULL);
+    device->driver = driver;
+    device->ordinal = ordinal;
+    device->options = *options;
+    device->callbacks = callbacks;
+    device->stream_limit = FEWEST_STREAMS;
+    device->block_stock = STOCK_OF(struct block);
+    weir_streams_init(&device->streams, driver, ordinal, &device->stats[WEIR_POOL_COMPUTE],
+                      info.has_context_fence && options->context_fence);
+    weir_uses_init(&device->uses, &device->streams);
+    weir_works_init(&device->works, &device->uses);
+    weir_heap_init(&device->heap, &device->streams, &info);
+    weir_comm_pool_init(device);
+    *opened = device;
+    return WEIR_OK;
+}
+
+weir_status weir_device_close(struct device *device)
+{
+    device_lock(device);
+    weir_status status = device_usable(device);
+    if (status == WEIR_OK)
+        status = weir_wait_for_all_fences(device);
+    device_unlock(device);
+
+    weir_keep_failure(&status, weir_comm_pool_destroy(device));
+    weir_keep_failure(&status, weir_heap_destroy(&device->heap));
+    weir_plan_destroy(&device->plan);
+    weir_works_destroy(&device->works);
+    weir_uses_destroy(&device->uses);
+    weir_streams_destroy(&device->streams);
+    weir_table_destroy(&device->blocks);
+    weir_stock_destroy(&device->block_stock);
+    pthread_mutex_destroy(&device->lock);
+    free(device);
+    return status;
+}
+
+static weir_status forget_unused_streams(struct device *device)
+{
+    WEIR_TRY(weir_reclaim(device));
+    LIST_EACH_SAFE (link, &device->streams.all)
+        if (weir_stream_unused(stream_of(link)) && weir_heap_dismiss(stream_of(link)))
+            weir_stream_forget(&device->streams, stream_of(link));
+    device->stream_limit = max_u64(2 * device->streams.by_id.count, FEWEST_STREAMS);
+    return WEIR_OK;
+}
+
+weir_status weir_device_stream(struct device *device, weir_stream handle, struct stream **stream)
+{
+    if (device->streams.by_id.count > device->stream_limit)
+        WEIR_TRY(forget_unused_streams(device));
+    WEIR_TRY(weir_stream_find(&device->streams, handle, stream));
+    return (*stream)->shelf ? WEIR_OK : weir_heap_admit(*stream);
+}
+
+weir_status weir_device_note(struct device *device, weir_status status)
+{
+    if (status == WEIR_ERROR_DEVICE_LOST && !device->lost[0])
+        snprintf(device->lost, sizeof device->lost, "device %d is lost: %s", device->ordinal,
+                 weir_last_error());
+    return status;
+}
+
+static weir_status expect_bytes(const char *what, uint64_t found, uint64_t counted)
+{
+    if (found != counted)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "heap check failed: %s hold %" PRIu64 " bytes, and the gauge says %" PRIu64, what,
+                         found, counted);
+    return WEIR_OK;
+}
+
+static weir_status check_live_blocks(const struct device *device, uint64_t *bytes)
+{
+    *bytes = 0;
+    for (size_t i = 0; i < device->blocks.capacity; i++) {
+        const struct block *block = device->blocks.slots[i].value;
+        if (!block)
+            continue;
+        const struct span *span = block->span;
+        if (block->buffer.freed || weir_table_get(&device->blocks, block->address) != block ||
+            (span && (span->state != SPAN_USED || span->address != block->address ||
+                      span->size != block->buffer.size)))
+            return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                             "heap check failed: the block at %#" PRIx64 " is not sound", block->address);
+        *bytes += block->buffer.size;
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_device_check(struct device *device)
+{
+    uint64_t bytes;
+    WEIR_TRY(check_live_blocks(device, &bytes));
+    WEIR_TRY(expect_bytes("live blocks", bytes, device_total(device, WEIR_GAUGE_LIVE_BYTES)));
+    WEIR_TRY(weir_heap_check(&device->heap, &bytes));
+    WEIR_TRY(expect_bytes("used spans", bytes,
+                          stats_current(&device->stats[WEIR_POOL_COMPUTE], WEIR_GAUGE_ACTIVE_BYTES)));
+    WEIR_TRY(weir_segments_check(&device->comm.segments, &bytes));
+    return expect_bytes("segments' blocks", bytes,
+                        stats_current(&device->stats[WEIR_POOL_COMM], WEIR_GAUGE_ACTIVE_BYTES));
+}

@@ -1,0 +1,94 @@
+/* Everything that Weir keeps for one device.
+ *
+ * One lock guards it all, the layers below included. It is let go around every wait, pressure callback and
+ * deregistration, so a free or a hook never queues behind one. Every function in pools/ is called with it
+ * held, unless it says otherwise. */
+#ifndef WEIR_POOLS_DEVICE_H
+#define WEIR_POOLS_DEVICE_H
+
+#include <pthread.h>
+
+#include <weir/memory.h>
+
+#include "alloc/plan.h"
+#include "base/options.h"
+#include "pools/comm.h"
+#include "pools/slack.h"
+#include "streams/work.h"
+
+enum {
+    POOL_COUNT = WEIR_POOL_COMM + 1
+};
+
+/* The list only grows, at its head, so it is read without a lock. */
+struct pressure_callback {
+    struct pressure_callback *next;
+    weir_pressure_callback call;
+    void *context;
+};
+
+struct device {
+    pthread_mutex_t lock;
+    weir_driver *driver;
+    int ordinal;
+    struct weir_options options;
+    struct pressure_callback *_Atomic *callbacks;
+    weir_stats stats[POOL_COUNT];
+
+    struct streams streams;
+    struct uses uses;
+    struct works works;
+    size_t stream_limit; /* unused stream records are forgotten when there are this many */
+
+    struct table blocks; /* the live ones, by address */
+    struct stock block_stock;
+    uint64_t frees; /* lets a waiter notice one */
+
+    uint64_t ceiling;      /* what the pools could have reserved in all, when the driver was last asked */
+    unsigned ceiling_uses; /* before it is asked again */
+
+    struct heap heap;
+    struct plan plan;
+    struct slack slack;
+    struct comm_pool comm;
+
+    char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
+};
+
+static inline void device_lock(struct device *device)
+{
+    pthread_mutex_lock(&device->lock);
+}
+
+static inline void device_unlock(struct device *device)
+{
+    pthread_mutex_unlock(&device->lock);
+}
+
+static inline uint64_t device_total(const struct device *device, weir_gauge gauge)
+{
+    return stats_current(&device->stats[WEIR_POOL_COMPUTE], gauge) +
+           stats_current(&device->stats[WEIR_POOL_COMM], gauge);
+}
+
+/* Both are called without the lock. Closing goes on past a failure, and returns it. */
+weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir_options *options,
+                             struct pressure_callback *_Atomic *callbacks, struct device **device);
+weir_status weir_device_close(struct device *device);
+
+/* Finds a stream's record, and gives it a shelf. This may forget unused records, so whoever keeps one across
+ * another such call, or across a wait, holds a reference. */
+weir_status weir_device_stream(struct device *device, weir_stream handle, struct stream **stream);
+
+/* Passes status through, and remembers a sticky error. */
+weir_status weir_device_note(struct device *device, weir_status status);
+
+/* Repeats the sticky error, if there has been one. */
+static inline weir_status device_usable(const struct device *device)
+{
+    return device->lost[0] ? WEIR_FAIL(WEIR_ERROR_DEVICE_LOST, "%s", device->lost) : WEIR_OK;
+}
+
+weir_status weir_device_check(struct device *device);
+
+#endif

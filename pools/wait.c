@@ -1,0 +1,81 @@
+#include "pools/wait.h"
+
+#include "alloc/pages.h"
+#include "pools/block.h"
+
+static weir_status poll_fences(struct device *device)
+{
+    WEIR_TRY(weir_fences_poll(&device->streams));
+    weir_works_retire(&device->works);
+    weir_uses_retire(&device->uses);
+    return WEIR_OK;
+}
+
+weir_status weir_collect(struct device *device)
+{
+    LIST_EACH_SAFE (link, &device->uses.released) {
+        WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
+        weir_block_shelve(device, block_of(buffer_of(link)));
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_reclaim(struct device *device)
+{
+    WEIR_TRY(poll_fences(device));
+    WEIR_TRY(weir_collect(device));
+    weir_holes_sweep(&device->heap);
+    return weir_pages_tidy(&device->heap);
+}
+
+static weir_status pause_and_poll(struct device *device, uint64_t start, bool bounded)
+{
+    weir_driver *driver = device->driver;
+    device_unlock(device);
+    weir_status status = driver->pause(driver, driver->now(driver) - start, bounded);
+    device_lock(device);
+    WEIR_TRY(status);
+    WEIR_TRY(device_usable(device));
+    device->streams.clock.wall_time = driver->now(driver);
+    WEIR_TRY(weir_fences_poll_idle(&device->streams));
+    return poll_fences(device);
+}
+
+static uint64_t changes_of(const struct device *device)
+{
+    return device->streams.clock.advances + device->frees + device->uses.releases;
+}
+
+weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool *timed_out)
+{
+    uint64_t seen = changes_of(device);
+    do {
+        WEIR_TRY(pause_and_poll(device, start, timeout != WAIT_FOREVER));
+        *timed_out = device->streams.clock.wall_time - start >= timeout;
+    } while (changes_of(device) == seen && !*timed_out);
+    return WEIR_OK;
+}
+
+weir_status weir_wait_for_fence(struct device *device, const struct stream *stream, struct fence fence)
+{
+    uint64_t start = device->driver->now(device->driver);
+    WEIR_TRY(poll_fences(device));
+    while (!fence_passed(&device->streams, stream, fence))
+        WEIR_TRY(pause_and_poll(device, start, false));
+    return WEIR_OK;
+}
+
+weir_status weir_wait_for_all_fences(struct device *device)
+{
+    uint64_t start = device->driver->now(device->driver);
+    WEIR_TRY(weir_fences_mark(&device->streams, NULL));
+    uint64_t tick = device->streams.clock.tick;
+    WEIR_TRY(poll_fences(device));
+    for (;;) {
+        bool pending;
+        WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
+        if (!pending)
+            return WEIR_OK;
+        WEIR_TRY(pause_and_poll(device, start, false));
+    }
+}
