@@ -3,10 +3,14 @@
 weir_status collective_open(struct collective_group *group, machine *m, weir_allocator *allocator, int device,
                             weir_comm comm)
 {
-    weir_status status = weir_comm_attach(allocator, device, comm);
+    weir_comm_pool *pool = NULL;
+    weir_status status = weir_comm_pool_default(allocator, device, &pool);
+    if (status == WEIR_OK)
+        status = weir_comm_attach(pool, comm);
     if (status != WEIR_OK)
         return status;
-    *group = (struct collective_group){.machine = m, .allocator = allocator, .device = device, .comm = comm};
+    *group = (struct collective_group){
+        .machine = m, .allocator = allocator, .device = device, .pool = pool, .comm = comm};
     group->stream = m->stream_create(m, device, false);
     group->inputs_ready = m->event_create(m, device);
     for (size_t i = 0; i < COLLECTIVE_HISTORY; i++)
@@ -19,12 +23,12 @@ weir_status collective_close(struct collective_group *group)
     machine *m = group->machine;
     m->stream_synchronize(m, group->stream);
     m->stream_destroy(m, group->stream);
-    return weir_comm_detach(group->allocator, group->device, group->comm);
+    return weir_comm_detach(group->pool, group->comm);
 }
 
 weir_status collective_buffer(struct collective_group *group, size_t size, weir_stream stream, void **buffer)
 {
-    return weir_comm_alloc(group->allocator, group->device, size, stream, buffer);
+    return weir_comm_alloc(group->pool, size, stream, buffer);
 }
 
 /* A full ring drops its oldest request. Weir needs no completion hook for it, and a late collective_wait on
@@ -67,7 +71,7 @@ weir_status collective_all_reduce(struct collective_group *group, void *from, vo
     /* This hook is due even if enqueuing failed. In a group it would follow the outermost ncclGroupEnd. */
     status = weir_work_enqueued(group->allocator, work);
     if (status == WEIR_OK && m->fault(m))
-        status = weir_work_failed(group->allocator, work);
+        status = weir_work_failed(group->allocator, work, WEIR_FAILURE_NCCL);
     return status;
 }
 

@@ -21,6 +21,7 @@ struct collective_group {
     machine *machine;
     weir_allocator *allocator;
     int device;
+    weir_comm_pool *pool;
     weir_comm comm;
     weir_stream stream;
     machine_event *inputs_ready;

@@ -131,7 +131,7 @@ static bool write_report(struct rank *rank)
     if (!ok(rank, weir_get_option(rank->allocator, "comm_pool", pool, sizeof pool)))
         return false;
     report->pool_on = strcmp(pool, "on") == 0;
-    return ok(rank, weir_comm_digest(rank->allocator, rank->device, &report->digest)) &&
+    return ok(rank, weir_comm_digest(rank->group.pool, &report->digest)) &&
            read_pool(rank, WEIR_POOL_COMPUTE, &report->compute) &&
            read_pool(rank, WEIR_POOL_COMM, &report->comm);
 }

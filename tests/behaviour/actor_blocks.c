@@ -80,8 +80,8 @@ void act_allocate(struct actor *actor)
     weir_stream stream = actor_stream(actor, lane);
     actor_pay_debts(actor, lane);
     void *pointer = NULL;
-    weir_status status =
-        (comm ? weir_comm_alloc : weir_alloc)(weir, actor->site->device, size, stream, &pointer);
+    weir_status status = comm ? weir_comm_alloc(pool_of(weir, actor->site->device), size, stream, &pointer)
+                              : weir_alloc(weir, actor->site->device, size, stream, &pointer);
     if (status == WEIR_ERROR_OUT_OF_MEMORY) {
         check_really_full(actor, size);
         return;

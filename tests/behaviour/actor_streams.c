@@ -109,6 +109,7 @@ void act_trim(struct actor *actor)
     OK(weir_trim(weir, device, WEIR_TRIM_IDLE));
     if (one_in(&actor->dice, 3) || !start_waiting(actor))
         return;
-    OK(one_in(&actor->dice, 3) ? weir_trim(weir, device, WEIR_TRIM_WAIT) : weir_comm_trim(weir, device));
+    OK(one_in(&actor->dice, 3) ? weir_trim(weir, device, WEIR_TRIM_WAIT)
+                               : weir_comm_trim(pool_of(weir, device)));
     stop_waiting(actor);
 }

@@ -201,7 +201,7 @@ static void abandon(void)
     settle();
     for (weir_allocator *allocator; (allocator = take_last(&allocators));) {
         for (size_t i = 0; i < comms.count; i++)
-            weir_comm_detach(allocator, 0, comms.items[i]);
+            weir_comm_aborted(allocator, 0, comms.items[i]);
         weir_destroy(allocator);
     }
     destroy_comms();

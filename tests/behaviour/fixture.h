@@ -67,6 +67,9 @@ void leave_room(size_t room);
 /* Returns once helper is in a host wait, which must be its only slow step. */
 void await_host_wait(struct helper *helper);
 
+weir_comm_pool *pool_of(weir_allocator *allocator, int device); /* the default one */
+weir_comm_pool *default_pool(void);
+
 /* A block whose whole words all hold value, in stream order. */
 struct block {
     void *pointer;

@@ -40,6 +40,18 @@ void await_host_wait(struct helper *helper)
     }
 }
 
+weir_comm_pool *pool_of(weir_allocator *allocator, int device)
+{
+    weir_comm_pool *pool = NULL;
+    OK(weir_comm_pool_default(allocator, device, &pool));
+    return pool;
+}
+
+weir_comm_pool *default_pool(void)
+{
+    return pool_of(weir, 0);
+}
+
 static size_t whole_words(size_t size)
 {
     return size - size % sizeof(uint32_t);
@@ -64,7 +76,7 @@ struct block take(size_t size, weir_stream stream)
 struct block take_comm(size_t size, weir_stream stream)
 {
     void *pointer = NULL;
-    OK(weir_comm_alloc(weir, 0, size, stream, &pointer));
+    OK(weir_comm_alloc(default_pool(), size, stream, &pointer));
     return paint(pointer, size, stream);
 }
 

@@ -98,7 +98,7 @@ BEHAVIOUR(bad_input, a_size_of_zero_gives_null_which_may_be_freed)
     weir_stream stream = new_stream();
     void *pointers[] = {&stream, &stream};
     OK(weir_alloc(weir, 0, 0, stream, &pointers[0]));
-    OK(weir_comm_alloc(weir, 0, 0, stream, &pointers[1]));
+    OK(weir_comm_alloc(default_pool(), 0, stream, &pointers[1]));
     CHECK(pointers[0] == NULL && pointers[1] == NULL);
     OK(weir_free(weir, NULL, stream));
     OK(weir_free_unjoined(weir, NULL));
@@ -116,7 +116,7 @@ BEHAVIOUR(bad_input, sizes_beyond_any_card_are_out_of_memory)
         void *pointers[] = {&stream, &stream};
         REFUSED(weir_alloc(weir, 0, sizes[i], stream, &pointers[0]), WEIR_ERROR_OUT_OF_MEMORY,
                 "out of memory");
-        REFUSED(weir_comm_alloc(weir, 0, sizes[i], stream, &pointers[1]), WEIR_ERROR_OUT_OF_MEMORY,
+        REFUSED(weir_comm_alloc(default_pool(), sizes[i], stream, &pointers[1]), WEIR_ERROR_OUT_OF_MEMORY,
                 "out of memory");
         CHECK(pointers[0] == NULL && pointers[1] == NULL);
     }
@@ -129,19 +129,20 @@ static void check_no_such_device(int device)
     char number[16];
     snprintf(number, sizeof number, "%d", device);
     void *pointer = NULL;
-    uint64_t digest = 0;
+    weir_comm_pool *pool = NULL;
     weir_stats *stats = NULL;
     weir_work_info info = {.struct_size = sizeof info, .device = device};
     weir_work work;
     REFUSED(weir_alloc(weir, device, MIB, NULL, &pointer), WEIR_ERROR_INVALID_DEVICE, number);
-    REFUSED(weir_comm_alloc(weir, device, MIB, NULL, &pointer), WEIR_ERROR_INVALID_DEVICE, number);
+    REFUSED(weir_comm_pool_default(weir, device, &pool), WEIR_ERROR_INVALID_DEVICE, number);
     REFUSED(weir_retain_stream(weir, device, NULL), WEIR_ERROR_INVALID_DEVICE, number);
     REFUSED(weir_release_stream(weir, device, NULL), WEIR_ERROR_INVALID_DEVICE, number);
     REFUSED(weir_trim(weir, device, WEIR_TRIM_IDLE), WEIR_ERROR_INVALID_DEVICE, number);
     REFUSED(weir_work_begin(weir, &info, &work), WEIR_ERROR_INVALID_DEVICE, number);
-    REFUSED(weir_comm_trim(weir, device), WEIR_ERROR_INVALID_DEVICE, number);
-    REFUSED(weir_comm_reset(weir, device), WEIR_ERROR_INVALID_DEVICE, number);
-    REFUSED(weir_comm_digest(weir, device, &digest), WEIR_ERROR_INVALID_DEVICE, number);
+    REFUSED(weir_comm_pool_create(weir, device, WEIR_COMM_REGISTERED, &pool), WEIR_ERROR_INVALID_DEVICE,
+            number);
+    REFUSED(weir_comm_aborted(weir, device, (weir_comm)&pool), WEIR_ERROR_INVALID_DEVICE, number);
+    REFUSED(weir_work_poll(weir, device), WEIR_ERROR_INVALID_DEVICE, number);
     REFUSED(weir_stats_read(weir, device, WEIR_POOL_COMPUTE, &stats), WEIR_ERROR_INVALID_DEVICE, number);
     REFUSED(weir_reset_peaks(weir, device), WEIR_ERROR_INVALID_DEVICE, number);
     REFUSED(weir_reset_totals(weir, device), WEIR_ERROR_INVALID_DEVICE, number);
@@ -170,11 +171,11 @@ SIM_BEHAVIOUR(bad_input, a_stream_buffer_or_communicator_of_another_device_is_re
     void *pointer = NULL;
     OK(weir_retain_stream(weir, 1, far));
     REFUSED(weir_alloc(weir, 0, MIB, far, &pointer), WEIR_ERROR_INVALID_DEVICE, "device 1");
-    REFUSED(weir_comm_alloc(weir, 0, MIB, far, &pointer), WEIR_ERROR_INVALID_DEVICE, "device 1");
+    REFUSED(weir_comm_alloc(default_pool(), MIB, far, &pointer), WEIR_ERROR_INVALID_DEVICE, "device 1");
     REFUSED(weir_free(weir, block.pointer, far), WEIR_ERROR_INVALID_DEVICE, "device 1");
     REFUSED(weir_record_stream(weir, block.pointer, far), WEIR_ERROR_INVALID_DEVICE, "device 1");
     REFUSED(weir_retain_stream(weir, 0, far), WEIR_ERROR_INVALID_DEVICE, "device 1");
-    REFUSED(weir_comm_attach(weir, 1, lone_comm()), WEIR_ERROR_INVALID_DEVICE, "device 0");
+    REFUSED(weir_comm_attach(pool_of(weir, 1), lone_comm()), WEIR_ERROR_INVALID_DEVICE, "device 0");
 
     weir_work_info info = {
         .struct_size = sizeof info, .stream = far, .buffers = &block.pointer, .buffer_count = 1};
@@ -187,7 +188,7 @@ SIM_BEHAVIOUR(bad_input, a_stream_buffer_or_communicator_of_another_device_is_re
     check_usable();
 }
 
-BEHAVIOUR(bad_input, a_null_allocator_is_refused_by_every_call)
+BEHAVIOUR(bad_input, a_null_allocator_or_pool_is_refused_by_every_call)
 {
     void *pointer = &pointer;
     char text[8];
@@ -211,17 +212,17 @@ BEHAVIOUR(bad_input, a_null_allocator_is_refused_by_every_call)
     BAD_ARGUMENT(weir_work_enqueued(NULL, work), "allocator");
     BAD_ARGUMENT(weir_work_waited(NULL, work, NULL), "allocator");
     BAD_ARGUMENT(weir_work_completed(NULL, work), "allocator");
-    BAD_ARGUMENT(weir_work_failed(NULL, work), "allocator");
-    BAD_ARGUMENT(weir_comm_attach(NULL, 0, pointer), "allocator");
-    BAD_ARGUMENT(weir_comm_detach(NULL, 0, pointer), "allocator");
-    BAD_ARGUMENT(weir_comm_trim(NULL, 0), "allocator");
-    BAD_ARGUMENT(weir_comm_reset(NULL, 0), "allocator");
-    BAD_ARGUMENT(weir_comm_digest(NULL, 0, &number), "allocator");
+    BAD_ARGUMENT(weir_work_failed(NULL, work, WEIR_FAILURE_TIMEOUT), "allocator");
+    BAD_ARGUMENT(weir_comm_attach(NULL, pointer), "pool");
+    BAD_ARGUMENT(weir_comm_detach(NULL, pointer), "pool");
+    BAD_ARGUMENT(weir_comm_trim(NULL), "pool");
+    BAD_ARGUMENT(weir_comm_reset(NULL), "pool");
+    BAD_ARGUMENT(weir_comm_digest(NULL, &number), "pool");
     BAD_ARGUMENT(weir_stats_read(NULL, 0, WEIR_POOL_COMPUTE, &stats), "allocator");
     BAD_ARGUMENT(weir_reset_peaks(NULL, 0), "allocator");
     BAD_ARGUMENT(weir_reset_totals(NULL, 0), "allocator");
     BAD_ARGUMENT(weir_check(NULL, 0), "allocator");
-    BAD_ARGUMENT(weir_comm_alloc(NULL, 0, MIB, NULL, &pointer), "allocator");
+    BAD_ARGUMENT(weir_comm_alloc(NULL, MIB, NULL, &pointer), "pool");
     pointer = &pointer;
     BAD_ARGUMENT(weir_alloc(NULL, 0, MIB, NULL, &pointer), "allocator");
     CHECK(pointer == NULL);
@@ -242,15 +243,15 @@ BEHAVIOUR(bad_input, any_other_null_argument_is_refused_by_its_name)
     BAD_ARGUMENT(weir_get_option(weir, "limit", NULL, sizeof text), "value");
     BAD_ARGUMENT(weir_device_count(weir, NULL), "count");
     BAD_ARGUMENT(weir_alloc(weir, 0, MIB, NULL, NULL), "pointer");
-    BAD_ARGUMENT(weir_comm_alloc(weir, 0, MIB, NULL, NULL), "pointer");
+    BAD_ARGUMENT(weir_comm_alloc(default_pool(), MIB, NULL, NULL), "pointer");
     BAD_ARGUMENT(weir_add_pressure_callback(weir, NULL, NULL), "callback");
     BAD_ARGUMENT(weir_work_begin(weir, NULL, &work), "info");
     BAD_ARGUMENT(weir_work_begin(weir, &info, NULL), "work");
     info.buffer_count = 1;
     BAD_ARGUMENT(weir_work_begin(weir, &info, &work), "buffers");
-    BAD_ARGUMENT(weir_comm_attach(weir, 0, NULL), "comm");
-    BAD_ARGUMENT(weir_comm_detach(weir, 0, NULL), "comm");
-    BAD_ARGUMENT(weir_comm_digest(weir, 0, NULL), "digest");
+    BAD_ARGUMENT(weir_comm_attach(default_pool(), NULL), "comm");
+    BAD_ARGUMENT(weir_comm_detach(default_pool(), NULL), "comm");
+    BAD_ARGUMENT(weir_comm_digest(default_pool(), NULL), "digest");
     BAD_ARGUMENT(weir_comm_locate(weir, block.pointer, NULL, &offset), "segment");
     BAD_ARGUMENT(weir_comm_locate(weir, block.pointer, &segment, NULL), "offset");
     BAD_ARGUMENT(weir_stats_read(weir, 0, WEIR_POOL_COMPUTE, NULL), "stats");
@@ -283,7 +284,7 @@ BEHAVIOUR(bad_input, work_that_was_never_begun_or_is_out_of_order_is_refused)
         BAD_ARGUMENT(weir_work_enqueued(weir, invented[i]), "work");
         BAD_ARGUMENT(weir_work_waited(weir, invented[i], stream), "work");
         BAD_ARGUMENT(weir_work_completed(weir, invented[i]), "work");
-        BAD_ARGUMENT(weir_work_failed(weir, invented[i]), "work");
+        BAD_ARGUMENT(weir_work_failed(weir, invented[i], WEIR_FAILURE_TIMEOUT), "work");
     }
     REFUSED(weir_work_waited(weir, work, stream), WEIR_ERROR_INVALID_STATE, "enqueued");
     OK(weir_work_enqueued(weir, work));
@@ -309,18 +310,19 @@ SIM_BEHAVIOUR(bad_input, calls_on_a_communicator_out_of_order_are_refused)
     weir_work_info info = {.struct_size = sizeof info, .comm = comm};
     weir_work work;
     REFUSED(weir_work_begin(weir, &info, &work), WEIR_ERROR_INVALID_STATE, "attach");
-    REFUSED(weir_comm_detach(weir, 0, comm), WEIR_ERROR_INVALID_STATE, "attach");
-    OK(weir_comm_attach(weir, 0, comm));
-    REFUSED(weir_comm_attach(weir, 0, comm), WEIR_ERROR_INVALID_STATE, "attach");
+    REFUSED(weir_comm_detach(default_pool(), comm), WEIR_ERROR_INVALID_STATE, "attach");
+    OK(weir_comm_attach(default_pool(), comm));
+    REFUSED(weir_comm_attach(default_pool(), comm), WEIR_ERROR_INVALID_STATE, "attach");
     REFUSED(weir_destroy(weir), WEIR_ERROR_INVALID_STATE, "detach");
     check_usable();
-    OK(weir_comm_detach(weir, 0, comm));
+    OK(weir_comm_detach(default_pool(), comm));
     CHECK_EQ(COMM_COUNTER(REGISTRATIONS), 1);
 }
 
 BEHAVIOUR(bad_input, without_a_driver_the_error_names_the_library)
 {
     weir_allocator *allocator = NULL;
+    weir_comm_pool *pool = NULL;
     void *pointer = &pointer;
     int count = 0;
     OK(weir_create("cuda_library:/nonexistent/%s/libcuda.so", &allocator));
@@ -329,7 +331,7 @@ BEHAVIOUR(bad_input, without_a_driver_the_error_names_the_library)
             "/nonexistent/%s/libcuda.so");
     CHECK(pointer == NULL);
     OK(weir_configure(allocator, "cuda_library:libm.so.6"));
-    REFUSED(weir_comm_alloc(allocator, 0, MIB, NULL, &pointer), WEIR_ERROR_NO_DRIVER, "libm.so.6");
+    REFUSED(weir_comm_pool_default(allocator, 0, &pool), WEIR_ERROR_NO_DRIVER, "libm.so.6");
     OK(weir_destroy(allocator));
 }
 
@@ -341,7 +343,7 @@ BEHAVIOUR(bad_input, without_nccl_only_the_communication_pool_fails)
         OK(weir_sim_fail(m->sim, "ncclMemAlloc", 0, 2, WEIR_ERROR_NO_NCCL));
     for (int i = 0; i < 2; i++) {
         void *pointer = &pointer;
-        REFUSED(weir_comm_alloc(weir, 0, MIB, NULL, &pointer), WEIR_ERROR_NO_NCCL,
+        REFUSED(weir_comm_alloc(default_pool(), MIB, NULL, &pointer), WEIR_ERROR_NO_NCCL,
                 m->sim ? "ncclMemAlloc" : "/nonexistent/libnccl.so");
         CHECK(pointer == NULL);
         check_usable();

@@ -93,7 +93,7 @@ BEHAVIOUR(capture, a_capturing_stream_is_refused_and_nothing_changes)
     m->capture_begin(m, stream);
     void *pointer = NULL;
     REFUSED(weir_alloc(weir, 0, MIB, stream, &pointer), WEIR_ERROR_CAPTURING, "captur");
-    REFUSED(weir_comm_alloc(weir, 0, MIB, stream, &pointer), WEIR_ERROR_CAPTURING, "captur");
+    REFUSED(weir_comm_alloc(default_pool(), MIB, stream, &pointer), WEIR_ERROR_CAPTURING, "captur");
     REFUSED(weir_free(weir, block.pointer, stream), WEIR_ERROR_CAPTURING, "captur");
     CHECK(m->capture_end(m, stream));
     CHECK_EQ(GAUGE(LIVE_BLOCKS), 1);

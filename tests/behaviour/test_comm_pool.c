@@ -19,7 +19,7 @@ static uint64_t segment_of(struct block block)
 static uint64_t digest(void)
 {
     uint64_t value = 0;
-    OK(weir_comm_digest(weir, 0, &value));
+    OK(weir_comm_digest(default_pool(), &value));
     return value;
 }
 
@@ -160,13 +160,15 @@ BEHAVIOUR(comm_pool, failed_work_stops_the_pool_until_it_is_reset)
     stall(side);
     verify(block, side);
     OK(weir_work_enqueued(weir, work));
-    OK(weir_work_failed(weir, work));
+    OK(weir_work_failed(weir, work, WEIR_FAILURE_TIMEOUT));
     void *pointer = NULL;
-    REFUSED(weir_comm_alloc(weir, 0, BUCKET, compute, &pointer), WEIR_ERROR_WORK_FAILED, "weir_comm_reset");
+    REFUSED(weir_comm_alloc(default_pool(), BUCKET, compute, &pointer), WEIR_ERROR_WORK_FAILED,
+            "weir_comm_reset");
     give_back(block, compute);
     give_back(take(BUCKET, compute), compute);
-    REFUSED(weir_comm_alloc(weir, 0, KIB, compute, &pointer), WEIR_ERROR_WORK_FAILED, "weir_comm_reset");
-    OK(weir_comm_reset(weir, 0));
+    REFUSED(weir_comm_alloc(default_pool(), KIB, compute, &pointer), WEIR_ERROR_WORK_FAILED,
+            "weir_comm_reset");
+    OK(weir_comm_reset(default_pool()));
     give_back(take_comm(BUCKET, compute), compute);
 }
 
@@ -180,7 +182,7 @@ BEHAVIOUR(comm_pool, its_trim_waits_for_free_segments_and_keeps_those_in_use)
     give_back(freed, stream);
     OK(weir_trim(weir, 0, WEIR_TRIM_IDLE));
     CHECK_EQ(COMM_GAUGE(HANDLES), 2);
-    OK(weir_comm_trim(weir, 0));
+    OK(weir_comm_trim(default_pool()));
     CHECK_EQ(COMM_GAUGE(HANDLES), 1);
     CHECK_GE(segment_of(take_comm(BIG, stream)), segment_of(kept) + 1);
     give_back(kept, stream);
@@ -221,25 +223,25 @@ LONG_BEHAVIOUR(comm_pool, every_segment_is_registered_once_with_every_communicat
     weir_comm early = lone_comm();
     weir_comm late = lone_comm();
     struct block input = take_comm(BUCKET, stream);
-    OK(weir_comm_attach(weir, 0, early));
+    OK(weir_comm_attach(default_pool(), early));
     CHECK_EQ(registered(), 1);
     for (int i = 0; i < 100; i++)
         all_reduce_alone(early, input, stream);
     uint64_t segments = COMM_GAUGE(HANDLES);
     CHECK_EQ(COMM_COUNTER(REGISTRATIONS), segments);
-    OK(weir_comm_attach(weir, 0, late));
+    OK(weir_comm_attach(default_pool(), late));
     CHECK_EQ(COMM_COUNTER(REGISTRATIONS), 2 * segments);
 
     settle();
-    OK(weir_comm_detach(weir, 0, early));
+    OK(weir_comm_detach(default_pool(), early));
     CHECK_EQ(registered(), segments);
     give_back(take_comm(BIG, stream), stream);
     all_reduce_alone(late, input, stream);
     CHECK_EQ(registered(), segments + 1);
-    OK(weir_comm_trim(weir, 0));
+    OK(weir_comm_trim(default_pool()));
     CHECK_EQ(COMM_GAUGE(HANDLES), 1);
     CHECK_EQ(registered(), 1);
-    OK(weir_comm_detach(weir, 0, late));
+    OK(weir_comm_detach(default_pool(), late));
     CHECK_EQ(registered(), 0);
 }
 
@@ -249,7 +251,7 @@ SIM_BEHAVIOUR(comm_pool, registration_happens_only_in_the_calls_made_on_the_thre
     weir_stream stream = new_stream();
     weir_comm comms[] = {lone_comm(), lone_comm()};
     for (size_t i = 0; i < LENGTH(comms); i++)
-        OK(weir_comm_attach(weir, 0, comms[i]));
+        OK(weir_comm_attach(default_pool(), comms[i]));
     struct block block = take_comm(BUCKET, stream);
     give_back(take_comm(BIG, stream), stream);
     take(BIG, stream);
@@ -259,7 +261,7 @@ SIM_BEHAVIOUR(comm_pool, registration_happens_only_in_the_calls_made_on_the_thre
     }
     settle();
     for (size_t i = 0; i < LENGTH(comms); i++)
-        OK(weir_comm_detach(weir, 0, comms[i]));
+        OK(weir_comm_detach(default_pool(), comms[i]));
     CHECK_EQ(weir_sim_calls(m->sim, "ncclCommRegister"), 4);
     CHECK_EQ(weir_sim_calls(m->sim, "ncclCommDeregister"), 4);
 }
@@ -290,12 +292,12 @@ SIM_BEHAVIOUR(comm_pool, with_the_pool_off_the_same_calls_work_and_nothing_is_re
     start("comm_pool:off");
     weir_stream stream = new_stream();
     weir_comm comm = lone_comm();
-    OK(weir_comm_attach(weir, 0, comm));
+    OK(weir_comm_attach(default_pool(), comm));
     all_reduce_alone(comm, take_comm(BUCKET, stream), stream);
-    OK(weir_comm_trim(weir, 0));
-    OK(weir_comm_reset(weir, 0));
+    OK(weir_comm_trim(default_pool()));
+    OK(weir_comm_reset(default_pool()));
     settle();
-    OK(weir_comm_detach(weir, 0, comm));
+    OK(weir_comm_detach(default_pool(), comm));
     CHECK_EQ(weir_sim_calls(m->sim, "ncclMemAlloc"), 0);
     CHECK_EQ(weir_sim_calls(m->sim, "ncclCommRegister"), 0);
 }

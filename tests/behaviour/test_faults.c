@@ -117,10 +117,10 @@ static void communicate(void)
         if (i >= LENGTH(blocks))
             insist_on_freeing(*block, streams[0]);
         weir_stream stream = streams[i / LENGTH(blocks)];
-        WITH_RETRY(weir_comm_alloc(weir, 0, 64 * MIB, stream, &block->pointer));
+        WITH_RETRY(weir_comm_alloc(default_pool(), 64 * MIB, stream, &block->pointer));
         *block = paint(block->pointer, 64 * MIB, stream);
         if (i == 1)
-            WITH_RETRY(weir_comm_attach(weir, 0, comm));
+            WITH_RETRY(weir_comm_attach(default_pool(), comm));
     }
     weir_work_info info = {.struct_size = sizeof info, .stream = streams[1], .comm = comm};
     weir_work work;
@@ -128,7 +128,7 @@ static void communicate(void)
     WITH_RETRY(weir_work_enqueued(weir, work));
     CHECK_EQ(COMM_COUNTER(REGISTRATIONS) - COMM_COUNTER(DEREGISTRATIONS), COMM_GAUGE(HANDLES));
     settle();
-    WITH_RETRY(weir_comm_detach(weir, 0, comm));
+    WITH_RETRY(weir_comm_detach(default_pool(), comm));
 }
 
 /* Says whether the program made enough calls to meet the fault. */

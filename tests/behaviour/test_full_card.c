@@ -202,7 +202,7 @@ BEHAVIOUR(full_card, both_pools_share_the_limit)
     take_comm(BIG, stream);
     refuse(BIG, stream, "limit");
     void *pointer = &pointer;
-    REFUSED(weir_comm_alloc(weir, 0, BIG, stream, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "limit");
+    REFUSED(weir_comm_alloc(default_pool(), BIG, stream, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "limit");
     CHECK(pointer == NULL);
     CHECK_EQ(COMM_COUNTER(OUT_OF_MEMORY), 1);
     CHECK_LE(GAUGE(RESERVED_BYTES) + COMM_GAUGE(RESERVED_BYTES), 600 * MIB);
@@ -234,7 +234,7 @@ BEHAVIOUR(full_card, idle_segments_go_only_by_their_trim_and_the_report_says_so)
     settle();
     refuse(3 * BIG, stream, "weir_comm_trim");
     CHECK_GE(COMM_GAUGE(RESERVED_BYTES), 3 * BIG);
-    OK(weir_comm_trim(weir, 0));
+    OK(weir_comm_trim(default_pool()));
     give_back(take(3 * BIG, stream), stream);
 }
 

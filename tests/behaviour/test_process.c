@@ -33,12 +33,14 @@ static void in_a_forked_child(void (*body)(void *), void *argument)
 struct inheritance {
     weir_stream stream;
     struct block compute, unjoined, comm;
+    weir_comm_pool *pool;
 };
 
 static struct inheritance make_inheritance(void)
 {
     weir_stream stream = new_stream();
-    return (struct inheritance){stream, take(BIG, stream), take(KIB, stream), take_comm(MIB, stream)};
+    return (struct inheritance){stream, take(BIG, stream), take(KIB, stream), take_comm(MIB, stream),
+                                default_pool()};
 }
 
 static void free_but_fail_to_allocate(void *argument)
@@ -49,7 +51,7 @@ static void free_but_fail_to_allocate(void *argument)
     OK(weir_free_unjoined(weir, own->unjoined.pointer));
     OK(weir_free(weir, own->comm.pointer, own->stream));
     REFUSED(weir_alloc(weir, 0, MIB, own->stream, &pointer), WEIR_ERROR_INVALID_STATE, "fork");
-    REFUSED(weir_comm_alloc(weir, 0, MIB, own->stream, &pointer), WEIR_ERROR_INVALID_STATE, "fork");
+    REFUSED(weir_comm_alloc(own->pool, MIB, own->stream, &pointer), WEIR_ERROR_INVALID_STATE, "fork");
 }
 
 static void do_the_same_with_no_driver_call(void *argument)

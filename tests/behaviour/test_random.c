@@ -55,7 +55,7 @@ static void start_program(struct program *program)
 
     if (program->actors == 1 && !on_gpu) {
         program->comm = lone_comm();
-        OK(weir_comm_attach(weir, 0, program->comm));
+        OK(weir_comm_attach(default_pool(), program->comm));
     }
     pthread_rwlock_init(&program->gate_lock, NULL);
     for (int device = 0; device < program->devices; device++) {
@@ -111,7 +111,7 @@ static void run_program(uint64_t seed, int steps, bool threaded, struct coverage
     }
     coverage->cross_stream_reuses += program.cross_stream_reuses;
     if (program.comm)
-        OK(weir_comm_detach(weir, 0, program.comm));
+        OK(weir_comm_detach(default_pool(), program.comm));
     finish();
 }
 

@@ -8,6 +8,7 @@
 struct rank {
     int device;
     weir_allocator *allocator;
+    weir_comm_pool *pool;
     weir_comm comm;
     weir_stream compute, side;
     machine_event *event;
@@ -26,11 +27,12 @@ static void start_ranks(struct rank *ranks, uint64_t seed)
         struct rank *rank = &ranks[i];
         *rank = (struct rank){.device = i, .luck = dice_from(seed * RANKS + (uint64_t)i)};
         rank->allocator = another_allocator(i == 1 ? "limit:3GiB,slack:100%,max_slack:100%" : NULL);
+        rank->pool = pool_of(rank->allocator, i);
         rank->comm = m->comm_join(m, &name, i);
         rank->compute = stream_on(i, false);
         rank->side = stream_on(i, false);
         rank->event = m->event_create(m, i);
-        OK(weir_comm_attach(rank->allocator, i, rank->comm));
+        OK(weir_comm_attach(rank->pool, rank->comm));
     }
     OK(weir_retain_stream(ranks[2].allocator, 2, ranks[2].compute));
     OK(weir_retain_stream(ranks[2].allocator, 2, ranks[2].side));
@@ -40,7 +42,7 @@ static void finish_ranks(struct rank *ranks)
 {
     settle();
     for (int i = 0; i < RANKS; i++) {
-        OK(weir_comm_detach(ranks[i].allocator, i, ranks[i].comm));
+        OK(weir_comm_detach(ranks[i].pool, ranks[i].comm));
         m->comm_destroy(m, ranks[i].comm);
     }
     finish();
@@ -83,14 +85,20 @@ static void replace_buffer(struct rank *rank, struct step step)
 {
     struct block *block = &rank->slots[step.slot];
     OK(weir_free(rank->allocator, block->pointer, rank->compute));
-    OK(weir_comm_alloc(rank->allocator, rank->device, step.size, rank->compute, &block->pointer));
+    OK(weir_comm_alloc(rank->pool, step.size, rank->compute, &block->pointer));
     *block = paint(block->pointer, step.size, rank->compute);
 }
 
 static void reduce(struct rank *rank, struct step step, uint32_t sum)
 {
     struct block *block = &rank->slots[step.slot];
-    weir_work_info info = {sizeof info, rank->device, step.kind, rank->side, rank->comm, &block->pointer, 1};
+    weir_work_info info = {.struct_size = sizeof info,
+                           .device = rank->device,
+                           .kind = step.kind,
+                           .stream = rank->side,
+                           .comm = rank->comm,
+                           .buffers = &block->pointer,
+                           .buffer_count = 1};
     OK(weir_work_begin(rank->allocator, &info, &rank->latest));
     order(rank, rank->side, rank->compute);
     m->all_reduce(m, rank->comm, rank->side, block->pointer, block->pointer, block->size);
@@ -124,7 +132,7 @@ static struct placement placement_of(const struct rank *rank, size_t slot)
 {
     struct placement placement;
     OK(weir_comm_locate(rank->allocator, rank->slots[slot].pointer, &placement.segment, &placement.offset));
-    OK(weir_comm_digest(rank->allocator, rank->device, &placement.digest));
+    OK(weir_comm_digest(rank->pool, &placement.digest));
     return placement;
 }
 
@@ -162,10 +170,10 @@ static uint64_t digest_of_script(uint64_t seed)
     for (int step = 1; step <= 300; step++) {
         take_step(ranks, roll_step(&script));
         for (int i = 0; i < RANKS && step % 70 == 0; i++)
-            OK(weir_comm_trim(ranks[i].allocator, i));
+            OK(weir_comm_trim(ranks[i].pool));
     }
     uint64_t digest = 0;
-    OK(weir_comm_digest(ranks[0].allocator, 0, &digest));
+    OK(weir_comm_digest(ranks[0].pool, &digest));
     finish_ranks(ranks);
     return digest;
 }
@@ -185,7 +193,7 @@ SIM_BEHAVIOUR(ranks, one_rank_can_allocate_alone_and_the_digests_then_differ)
     m->stream_synchronize(m, ranks[0].compute);
     uint64_t digests[RANKS];
     for (int i = 0; i < RANKS; i++)
-        OK(weir_comm_digest(ranks[i].allocator, i, &digests[i]));
+        OK(weir_comm_digest(ranks[i].pool, &digests[i]));
     CHECK(digests[0] != digests[1] && digests[1] == digests[2]);
     finish_ranks(ranks);
 }
@@ -199,7 +207,7 @@ SIM_BEHAVIOUR(ranks, a_rank_without_room_gets_an_error_and_is_back_in_step_after
     OK(weir_trim(ranks[0].allocator, 0, WEIR_TRIM_WAIT));
     leave_room(BIG - 32 * MIB);
     void *pointer = NULL;
-    REFUSED(weir_comm_alloc(ranks[0].allocator, 0, BIG, ranks[0].compute, &pointer), WEIR_ERROR_OUT_OF_MEMORY,
+    REFUSED(weir_comm_alloc(ranks[0].pool, BIG, ranks[0].compute, &pointer), WEIR_ERROR_OUT_OF_MEMORY,
             "out of memory");
     m->set_ballast(m, 0, 0);
     take_step(ranks, (struct step){.slot = 1, .size = BIG});

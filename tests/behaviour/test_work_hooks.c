@@ -217,10 +217,11 @@ BEHAVIOUR(work_hooks, failed_work_holds_its_buffers_until_its_fence_passes)
     start(HASTY);
     weir_stream compute = new_stream();
     struct flight flight = free_in_flight(compute, new_stream());
-    OK(weir_work_failed(weir, flight.work));
+    OK(weir_work_failed(weir, flight.work, WEIR_FAILURE_TIMEOUT));
     take(BIG, compute);
     m->stream_synchronize(m, compute);
     CHECK_GE(GAUGE(RESERVED_BYTES), 2 * BIG);
+    OK(weir_comm_reset(default_pool()));
     resume(flight.gate);
     settle();
     take(BIG, compute);
@@ -283,7 +284,7 @@ SIM_BEHAVIOUR(work_hooks, the_completion_hooks_make_no_driver_call)
     settle();
     uint64_t calls = weir_sim_calls(m->sim, NULL);
     OK(weir_work_completed(weir, done.work));
-    OK(weir_work_failed(weir, failed.work));
+    OK(weir_work_failed(weir, failed.work, WEIR_FAILURE_TIMEOUT));
     CHECK_EQ(weir_sim_calls(m->sim, NULL), calls);
 }
 
@@ -309,7 +310,8 @@ BEHAVIOUR(work_hooks, every_hook_goes_on_while_another_thread_waits_for_memory)
     OK(weir_work_waited(weir, work, compute));
     m->stream_synchronize(m, compute);
     OK(weir_work_completed(weir, work));
-    OK(weir_work_failed(weir, flight.work));
+    OK(weir_work_failed(weir, flight.work, WEIR_FAILURE_TIMEOUT));
+    OK(weir_comm_reset(default_pool()));
     CHECK(!waiter.finished);
     resume(flight.gate);
     helper_join(&waiter);
