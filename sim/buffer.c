@@ -126,9 +126,10 @@ static void transfer(weir_sim *sim, const struct sim_runs *from, struct sim_span
     }
 }
 
-void weir_sim_buffer_add_to(weir_sim *sim, const struct sim_buffer *buffer, struct sim_runs *words)
+void weir_sim_buffer_add_to(weir_sim *sim, const struct sim_buffer *buffer, struct sim_runs *words,
+                            uint64_t offset)
 {
-    uint64_t done = 0;
+    uint64_t done = offset;
     for (size_t i = 0; i < buffer->count; i++) {
         const struct sim_extent *extent = &buffer->extents[i];
         uint64_t size = min_u64(span_size(extent->span), words->size - done);
@@ -138,9 +139,10 @@ void weir_sim_buffer_add_to(weir_sim *sim, const struct sim_buffer *buffer, stru
     }
 }
 
-void weir_sim_buffer_store(weir_sim *sim, const struct sim_buffer *buffer, const struct sim_runs *words)
+void weir_sim_buffer_store(weir_sim *sim, const struct sim_buffer *buffer, const struct sim_runs *words,
+                           uint64_t offset)
 {
-    uint64_t done = 0;
+    uint64_t done = offset;
     for (size_t i = 0; i < buffer->count; i++) {
         const struct sim_extent *extent = &buffer->extents[i];
         uint64_t size = min_u64(span_size(extent->span), words->size - done);

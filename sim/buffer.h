@@ -35,9 +35,11 @@ static inline struct sim_point stream_next_point(const struct sim_stream *stream
     return (struct sim_point){{.lane = stream->lane, .tick = stream->lane->enqueued + 1}, stream->clock};
 }
 
-/* Add the buffer's words to words, and set the buffer from words, as far as both reach. */
-void weir_sim_buffer_add_to(weir_sim *sim, const struct sim_buffer *buffer, struct sim_runs *words);
-void weir_sim_buffer_store(weir_sim *sim, const struct sim_buffer *buffer, const struct sim_runs *words);
+/* Add the buffer's words to words, and set the buffer from words, from offset on and as far as both reach. */
+void weir_sim_buffer_add_to(weir_sim *sim, const struct sim_buffer *buffer, struct sim_runs *words,
+                            uint64_t offset);
+void weir_sim_buffer_store(weir_sim *sim, const struct sim_buffer *buffer, const struct sim_runs *words,
+                           uint64_t offset);
 
 /* Finds the first word that is not value. */
 bool weir_sim_buffer_differs(const struct sim_buffer *buffer, uint32_t value, uint64_t *address,

@@ -4,6 +4,12 @@
 
 #include "sim/machine.h"
 
+enum {
+    FIRST_NCCL_CODE = 20900,
+    OLDEST_NCCL = 22400,
+    FIRST_NCCL_WITH_WINDOWS = 22700
+};
+
 #define SIM_CALL_NAME(constant, name) name,
 static const char *const call_names[] = {SIM_CALLS(SIM_CALL_NAME)};
 
@@ -27,9 +33,33 @@ static bool planned_to_fail(struct sim_calls *calls, enum sim_call call)
     return true;
 }
 
+static weir_status check_nccl_version(const weir_sim *sim, enum sim_call call)
+{
+    bool window = call == SIM_WINDOW_REGISTER || call == SIM_WINDOW_DEREGISTER;
+    int version = sim->nccl_version;
+    int needed = window ? FIRST_NCCL_WITH_WINDOWS : OLDEST_NCCL;
+    if (version >= needed || strncmp(call_names[call], "nccl", 4) != 0)
+        return WEIR_OK;
+    return WEIR_FAIL(WEIR_ERROR_NO_NCCL, "%s needs NCCL 2.%d or later, but the simulated one is %d.%d.%d",
+                     call_names[call], needed / 100 % 100, version / 10000, version / 100 % 100,
+                     version % 100);
+}
+
+weir_status weir_sim_set_nccl(weir_sim *sim, int version, bool has_windows)
+{
+    SIM_ENTER(sim);
+    if (version < FIRST_NCCL_CODE)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%d is not an NCCL version code: 2.28.9 is 22809",
+                         version);
+    sim->nccl_version = version;
+    sim->has_windows = has_windows;
+    return WEIR_OK;
+}
+
 weir_status weir_sim_count_call(weir_sim *sim, enum sim_call call, struct sim_device *device)
 {
     WEIR_TRY(weir_sim_health(sim));
+    WEIR_TRY(check_nccl_version(sim, call));
     sim->calls.counts[call]++;
     sim->calls.counts[SIM_ANY_CALL]++;
     if (device && device->lost)

@@ -26,10 +26,14 @@
     X(SIM_EVENT_RECORD, "cuEventRecord")                                                                     \
     X(SIM_EVENT_DONE, "cuEventQuery")                                                                        \
     X(SIM_EVENT_RECORD_ALL, "cuCtxRecordEvent")                                                              \
+    X(SIM_TIMER_ELAPSED, "cuEventElapsedTime")                                                               \
     X(SIM_SEGMENT_ALLOC, "ncclMemAlloc")                                                                     \
     X(SIM_SEGMENT_FREE, "ncclMemFree")                                                                       \
     X(SIM_COMM_REGISTER, "ncclCommRegister")                                                                 \
     X(SIM_COMM_DEREGISTER, "ncclCommDeregister")                                                             \
+    X(SIM_WINDOW_REGISTER, "ncclCommWindowRegister")                                                         \
+    X(SIM_WINDOW_DEREGISTER, "ncclCommWindowDeregister")                                                     \
+    X(SIM_COMM_STATE, "ncclCommGetAsyncError")                                                               \
     X(SIM_COMM_DEVICE, "ncclCommCuDevice")
 
 #define SIM_CALL_CONSTANT(constant, name) constant,

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "sim/graph.h"
+
 static void enter(struct sim_stream *stream, struct sim_stream *origin)
 {
     stream->origin = origin;
@@ -97,9 +99,9 @@ weir_status weir_sim_capture_begin(weir_sim *sim, weir_stream stream)
     return WEIR_OK;
 }
 
-weir_status weir_sim_capture_end(weir_sim *sim, weir_stream stream)
+/* graph may be NULL. */
+static weir_status end(weir_sim *sim, weir_stream stream, weir_sim_graph **graph)
 {
-    SIM_ENTER(sim);
     struct sim_stream *origin;
     WEIR_TRY(weir_sim_find_stream(sim, stream, &origin));
     if (origin->origin != origin)
@@ -108,8 +110,25 @@ weir_status weir_sim_capture_end(weir_sim *sim, weir_stream stream)
     LIST_EACH_SAFE (link, &origin->capture_ring)
         leave(CONTAINER_OF(link, struct sim_stream, capture_ring));
     leave(origin);
+    weir_status status = WEIR_OK;
     if (origin->invalidated)
-        return WEIR_FAIL(WEIR_ERROR_CAPTURING, "the capture on stream %" PRIu64 " was invalidated",
-                         origin->id);
-    return WEIR_OK;
+        status =
+            WEIR_FAIL(WEIR_ERROR_CAPTURING, "the capture on stream %" PRIu64 " was invalidated", origin->id);
+    else if (graph)
+        status = weir_sim_graph_make(sim, origin->device, &origin->nodes, graph);
+    weir_sim_graph_drop_nodes(sim, &origin->nodes);
+    return status;
+}
+
+weir_status weir_sim_capture_end(weir_sim *sim, weir_stream stream)
+{
+    SIM_ENTER(sim);
+    return end(sim, stream, NULL);
+}
+
+weir_status weir_sim_capture_end_graph(weir_sim *sim, weir_stream stream, weir_sim_graph **graph)
+{
+    SIM_ENTER(sim);
+    SIM_REQUIRE(graph);
+    return end(sim, stream, graph);
 }

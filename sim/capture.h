@@ -1,5 +1,5 @@
-/* Graph captures. No graph is built: captured work is dropped, and what matters is whether the capture stays
- * valid. A stream enters one by beginning it, or by waiting for an event that was recorded in it. The
+/* Graph captures. What one takes is kept on the stream where it began, and is of use only if the capture
+ * stays valid. A stream enters one by beginning it, or by waiting for an event that was recorded in it. The
  * machine's lock is held. */
 #ifndef WEIR_SIM_CAPTURE_H
 #define WEIR_SIM_CAPTURE_H

@@ -6,11 +6,17 @@
 
 struct sim_event {
     int device;
-    bool from_driver;
+    bool from_driver, timer;
+    uint64_t stamp_due, time; /* of a timer: which stamp is its latest record, and when that ran */
     struct sim_point point;
     bool over_all_streams;               /* then point has only a clock */
     size_t marks_executed;               /* of that clock */
     uint64_t capture_id, capture_origin; /* if it was recorded in a capture */
+};
+
+struct stamp {
+    struct sim_op op;
+    uint64_t event, serial;
 };
 
 static weir_status event_create(weir_sim *sim, int device, bool from_driver, uintptr_t *handle)
@@ -47,6 +53,7 @@ static void event_set(struct sim_event *event, struct sim_point point)
     struct sim_clock *old = event->point.clock;
     *event = (struct sim_event){.device = event->device,
                                 .from_driver = event->from_driver,
+                                .timer = event->timer,
                                 .point = {point.last, clock_share(point.clock)}};
     weir_sim_clock_drop(&old);
 }
@@ -55,6 +62,31 @@ static void record(weir_sim *sim, struct sim_event *event, struct sim_stream *st
 {
     weir_sim_stream_act(sim, stream);
     event_set(event, stream_point(stream));
+}
+
+static void begin_stamp(weir_sim *sim, struct sim_op *op)
+{
+    const struct stamp *stamp = CONTAINER_OF(op, struct stamp, op);
+    struct sim_event *event = weir_table_get(&sim->events, stamp->event);
+    if (event && event->stamp_due == stamp->serial)
+        event->time = sim->now;
+    weir_sim_op_end(sim, op);
+}
+
+static weir_status record_timer(weir_sim *sim, weir_event handle, struct sim_event *event,
+                                struct sim_stream *stream)
+{
+    static const struct sim_op_kind kind = {.begin = begin_stamp};
+    struct stamp *stamp = weir_sim_stream_new_op(sim, stream, sizeof *stamp);
+    if (!stamp)
+        return WEIR_FAIL_HOST_MEMORY();
+    stamp->event = (uintptr_t)handle;
+    stamp->serial = ++sim->serial;
+    event_set(event,
+              (struct sim_point){{stream->lane, stream->lane->enqueued + 1, &stamp->op}, stream->clock});
+    event->stamp_due = stamp->serial;
+    weir_sim_op_submit(sim, stream->lane, &stamp->op, &kind);
+    return WEIR_OK;
 }
 
 static void wait_for(weir_sim *sim, struct sim_stream *stream, const struct sim_event *event)
@@ -74,6 +106,14 @@ static bool executed(struct sim_event *event)
         if (!mark_executed(event->point.clock->marks[event->marks_executed]))
             return false;
     return true;
+}
+
+static bool query(struct sim_event *event)
+{
+    bool done = executed(event);
+    if (done)
+        weir_sim_learn(event->point);
+    return done;
 }
 
 weir_status weir_sim_event_create(weir_sim *sim, int device, weir_sim_event **event)
@@ -119,15 +159,42 @@ weir_status weir_sim_event_wait(weir_sim *sim, weir_stream stream, weir_sim_even
     return WEIR_OK;
 }
 
-static weir_status driver_create(weir_driver *driver, int device, weir_event *event)
+weir_status weir_sim_event_query(weir_sim *sim, weir_sim_event *event, bool *done)
 {
-    weir_sim *sim = sim_of(driver);
+    SIM_ENTER(sim);
+    SIM_REQUIRE(done);
+    struct sim_event *found = weir_table_get(&sim->events, (uintptr_t)event);
+    WEIR_TRY(find_event(sim, found ? found->device : 0, event, false, &found));
+    if (found->capture_id) {
+        struct sim_stream *origin = weir_table_get(&sim->streams, found->capture_origin);
+        if (origin->capture_id == found->capture_id)
+            origin->invalidated = true;
+        return SIM_REFUSE(sim, WEIR_SIM_CAPTURE, WEIR_ERROR_CAPTURING,
+                          "a query of an event that was last recorded in a capture");
+    }
+    *done = query(found);
+    return WEIR_OK;
+}
+
+static weir_status create_for_driver(weir_sim *sim, int device, bool timer, weir_event *event)
+{
     SIM_ENTER_CALL(sim, SIM_EVENT_CREATE, device);
     uintptr_t handle;
     WEIR_TRY(event_create(sim, device, true, &handle));
+    ((struct sim_event *)weir_table_get(&sim->events, handle))->timer = timer;
     sim->resources++;
     *event = (weir_event)handle;
     return WEIR_OK;
+}
+
+static weir_status driver_create(weir_driver *driver, int device, weir_event *event)
+{
+    return create_for_driver(sim_of(driver), device, false, event);
+}
+
+static weir_status driver_create_timer(weir_driver *driver, int device, weir_event *event)
+{
+    return create_for_driver(sim_of(driver), device, true, event);
 }
 
 static weir_status driver_destroy(weir_driver *driver, int device, weir_event handle)
@@ -150,6 +217,8 @@ static weir_status driver_record(weir_driver *driver, int device, weir_event han
     WEIR_TRY(weir_sim_find_stream_on(sim, device, on, &stream));
     WEIR_TRY(find_event(sim, device, handle, true, &event));
     WEIR_TRY(weir_sim_forbid_capture(sim, stream, "cuEventRecord"));
+    if (event->timer)
+        return record_timer(sim, handle, event, stream);
     record(sim, event, stream);
     return WEIR_OK;
 }
@@ -187,9 +256,21 @@ static weir_status driver_done(weir_driver *driver, int device, weir_event handl
     SIM_ENTER_CALL(sim, SIM_EVENT_DONE, device);
     struct sim_event *event;
     WEIR_TRY(find_event(sim, device, handle, true, &event));
-    *done = executed(event);
-    if (*done)
-        weir_sim_learn(event->point);
+    *done = query(event);
+    return WEIR_OK;
+}
+
+static weir_status driver_elapsed(weir_driver *driver, int device, weir_event start, weir_event end,
+                                  uint64_t *nanoseconds)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_TIMER_ELAPSED, device);
+    struct sim_event *first, *last;
+    WEIR_TRY(find_event(sim, device, start, true, &first));
+    WEIR_TRY(find_event(sim, device, end, true, &last));
+    if (!first->stamp_due || !last->stamp_due)
+        return SIM_MISUSE(sim, "cuEventElapsedTime of an event that has no timing, or was never recorded");
+    *nanoseconds = executed(first) && executed(last) ? excess(last->time, first->time) : 0;
     return WEIR_OK;
 }
 
@@ -201,6 +282,8 @@ void weir_sim_events_install(weir_driver *driver)
     driver->event_record_all = driver_record_all;
     driver->stream_wait = driver_wait;
     driver->event_done = driver_done;
+    driver->timer_create = driver_create_timer;
+    driver->timer_elapsed = driver_elapsed;
 }
 
 void weir_sim_events_destroy(weir_sim *sim)

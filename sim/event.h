@@ -1,5 +1,6 @@
 /* Events, the program's and the allocators'. A record keeps the stream's point and enqueues nothing, so it
- * takes constant time, and on an idle stream is done at once. The machine's lock is held. */
+ * takes constant time, and on an idle stream is done at once. Only a timer's record is an operation, which
+ * notes the time. The machine's lock is held. */
 #ifndef WEIR_SIM_EVENT_H
 #define WEIR_SIM_EVENT_H
 

@@ -14,13 +14,6 @@ enum {
     GRACE_NAPS = SECOND_NS / NAP_NS
 };
 
-/* How long a wait has been stuck. Counting naps, and not reading a clock, spares a process that was stopped.
- */
-struct stall {
-    uint64_t progress;
-    unsigned naps;
-};
-
 static void nap(weir_sim *sim)
 {
     struct timespec until;
@@ -33,11 +26,10 @@ static void nap(weir_sim *sim)
     sim->sleepers--;
 }
 
-/* Gives other threads a moment to end a stuck wait. False once there is no more hope of that. */
-static bool give_grace(weir_sim *sim, struct stall *stall)
+bool weir_sim_give_grace(weir_sim *sim, struct sim_stall *stall)
 {
     if (stall->progress != sim->progress)
-        *stall = (struct stall){.progress = sim->progress};
+        *stall = (struct sim_stall){.progress = sim->progress};
     if (!sim->shared || stall->naps == GRACE_NAPS)
         return false;
     stall->naps++;
@@ -47,12 +39,12 @@ static bool give_grace(weir_sim *sim, struct stall *stall)
 
 static bool run_until_executed(weir_sim *sim, struct sim_mark mark)
 {
-    struct stall stall = {0};
+    struct sim_stall stall = {0};
     while (!mark_executed(mark)) {
         uint64_t time;
         if (weir_sim_next_end(sim, &time))
             weir_sim_run_until(sim, time);
-        else if (!give_grace(sim, &stall))
+        else if (!weir_sim_give_grace(sim, &stall))
             return false;
     }
     return true;
@@ -121,12 +113,12 @@ static bool give_grace_to_poll(weir_sim *sim, uint64_t waited)
     static _Thread_local struct {
         const weir_sim *sim;
         uint64_t waited;
-        struct stall stall;
+        struct sim_stall stall;
     } poll;
     if (poll.sim != sim || waited < poll.waited)
-        poll.stall = (struct stall){0};
+        poll.stall = (struct sim_stall){0};
     poll.waited = waited;
-    bool hope = give_grace(sim, &poll.stall);
+    bool hope = weir_sim_give_grace(sim, &poll.stall);
     poll.sim = hope ? sim : NULL;
     return hope;
 }

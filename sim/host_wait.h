@@ -9,6 +9,16 @@
 
 #include "sim/machine.h"
 
+/* How long a wait has been stuck. Counting naps, and not reading a clock, spares a process that was stopped.
+ */
+struct sim_stall {
+    uint64_t progress;
+    unsigned naps;
+};
+
+/* Gives other threads a moment to end a stuck wait. False once there is no more hope of that. */
+bool weir_sim_give_grace(weir_sim *sim, struct sim_stall *stall);
+
 void weir_sim_host_waits_install(weir_driver *driver);
 
 #endif

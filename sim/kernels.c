@@ -4,6 +4,7 @@
 
 #include "sim/buffer.h"
 #include "sim/capture.h"
+#include "sim/graph.h"
 
 struct kernel {
     struct sim_op op;
@@ -43,8 +44,8 @@ static void finish_write(weir_sim *sim, struct sim_op *op)
 {
     const struct kernel *kernel = kernel_of(op);
     struct sim_runs words = {.size = span_size(kernel->to.span), .first_value = kernel->value};
-    weir_sim_buffer_add_to(sim, &kernel->from, &words);
-    weir_sim_buffer_store(sim, &kernel->to, &words);
+    weir_sim_buffer_add_to(sim, &kernel->from, &words, 0);
+    weir_sim_buffer_store(sim, &kernel->to, &words, 0);
     weir_sim_runs_destroy(&words);
 }
 
@@ -71,16 +72,19 @@ struct launch {
     uint64_t nanoseconds;
 };
 
-static weir_status launch(weir_sim *sim, weir_stream handle, struct launch request)
+static weir_status check(weir_sim *sim, const struct sim_stream *stream, const struct launch *request,
+                         struct kernel *kernel)
 {
-    struct sim_stream *stream;
-    struct kernel checked = {.value = request.value, .nanoseconds = request.nanoseconds};
-    WEIR_TRY(weir_sim_find_stream(sim, handle, &stream));
-    WEIR_TRY(weir_sim_allow_capture(sim, stream, "a kernel"));
-    WEIR_TRY(weir_sim_buffer_check(sim, stream, request.from, request.from_size, &checked.from));
-    WEIR_TRY(weir_sim_buffer_check(sim, stream, request.to, request.to_size, &checked.to));
-    if (stream->origin)
-        return WEIR_OK;
+    *kernel = (struct kernel){.value = request->value, .nanoseconds = request->nanoseconds};
+    WEIR_TRY(weir_sim_buffer_check(sim, stream, request->from, request->from_size, &kernel->from));
+    return weir_sim_buffer_check(sim, stream, request->to, request->to_size, &kernel->to);
+}
+
+static weir_status enqueue(weir_sim *sim, struct sim_stream *stream, const void *arguments)
+{
+    const struct launch *request = arguments;
+    struct kernel checked;
+    WEIR_TRY(check(sim, stream, request, &checked));
     struct kernel *kernel = weir_sim_stream_new_op(sim, stream, sizeof *kernel);
     if (!kernel)
         return WEIR_FAIL_HOST_MEMORY();
@@ -88,8 +92,20 @@ static weir_status launch(weir_sim *sim, weir_stream handle, struct launch reque
     kernel->stream_id = stream->id;
     weir_sim_buffer_use(sim, &kernel->from, stream, false);
     weir_sim_buffer_use(sim, &kernel->to, stream, true);
-    weir_sim_op_submit(sim, stream->lane, &kernel->op, request.kind);
+    weir_sim_op_submit(sim, stream->lane, &kernel->op, request->kind);
     return weir_sim_health(sim);
+}
+
+static weir_status launch(weir_sim *sim, weir_stream handle, struct launch request)
+{
+    static const struct sim_node_kind node_kind = {.launch = enqueue};
+    struct sim_stream *stream;
+    WEIR_TRY(weir_sim_find_stream(sim, handle, &stream));
+    WEIR_TRY(weir_sim_allow_capture(sim, stream, "a kernel"));
+    if (!stream->origin)
+        return enqueue(sim, stream, &request);
+    WEIR_TRY(check(sim, stream, &request, &(struct kernel){0}));
+    return weir_sim_graph_add(sim, stream, &node_kind, &request, sizeof request);
 }
 
 weir_status weir_sim_fill(weir_sim *sim, weir_stream stream, void *pointer, size_t size, uint32_t value)

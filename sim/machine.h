@@ -56,12 +56,13 @@ struct weir_sim {
     bool starved; /* malloc failed, so the state is incomplete */
 
     uint64_t random, serial, device_bytes;
-    bool has_context_fence;
+    bool has_context_fence, has_windows;
+    int nccl_version;
     int device_count;
     struct sim_device *devices;
 
     uint64_t now;
-    struct sim_timer *timers; /* a heap of the running operations, with room for one a lane */
+    struct sim_timer *timers; /* a heap of the running operations and the alarms */
     size_t timer_count, timer_capacity;
     struct list ending;
     uint64_t progress; /* counts whatever might end a wait */
@@ -71,12 +72,14 @@ struct weir_sim {
     struct list lanes;
     size_t lane_count;
 
-    struct table streams, events, gates, memories, comms, registrations; /* by handle */
+    struct table streams, events, gates, graphs, memories, comms, registrations; /* by handle */
+    struct table groups; /* NCCL's open ones, by thread */
     struct sim_stream *dead_streams;
     void *ranges, *mappings; /* span trees, by address */
     size_t resources;
 
     struct sim_calls calls;
+    weir_sim_counts counts;
 
     size_t findings[WEIR_SIM_MISUSE + 1], finding_count;
     char finding_texts[SIM_KEPT_FINDINGS][SIM_FINDING_SIZE];

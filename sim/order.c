@@ -75,6 +75,27 @@ static int compare_lanes(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+struct sim_clock *weir_sim_clock_of(weir_sim *sim, const struct sim_point *points, size_t count)
+{
+    size_t marks = count;
+    for (size_t i = 0; i < count; i++)
+        marks += clock_size(points[i].clock);
+    struct sim_clock *clock = clock_create(sim, marks);
+    if (!clock)
+        return NULL;
+    marks = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (points[i].last.lane)
+            clock->marks[marks++] = points[i].last;
+        for (size_t j = 0; j < clock_size(points[i].clock); j++)
+            clock->marks[marks++] = points[i].clock->marks[j];
+    }
+    qsort(clock->marks, marks, sizeof clock->marks[0], compare_lanes);
+    for (size_t i = 0; i < marks; i++)
+        clock_append(clock, clock->marks[i]);
+    return clock;
+}
+
 struct sim_clock *weir_sim_device_tails(weir_sim *sim, struct sim_device *device)
 {
     if (device->tails || list_empty(&device->busy_lanes))
@@ -151,11 +172,12 @@ void weir_sim_lane_tick(struct sim_lane *lane)
     weir_sim_clock_drop(&lane->device->tails);
 }
 
-/* Moves the lessons that mark teaches to due. */
+/* Moves the lessons that mark teaches to due. An aborted collective leaves marks of work that its kernel did
+ * not wait for, and they teach nothing. */
 static void learn_mark(struct sim_mark mark, struct list *due)
 {
     struct sim_lane *lane = mark.lane;
-    if (!lane || mark.tick <= lane->known)
+    if (!lane || mark.tick <= lane->known || !mark_executed(mark))
         return;
     lane->known = mark.tick;
     lane_file(lane);
@@ -168,10 +190,13 @@ static void learn_mark(struct sim_mark mark, struct list *due)
 
 static void learn_clock(struct sim_clock *clock, struct list *due)
 {
-    for (size_t i = 0; i < clock_size(clock); i++)
+    bool all = true;
+    for (size_t i = 0; i < clock_size(clock); i++) {
         learn_mark(clock->marks[i], due);
+        all &= mark_executed(clock->marks[i]);
+    }
     if (clock)
-        clock->known = true;
+        clock->known = all;
 }
 
 static void destroy_lessons(struct list *lessons)

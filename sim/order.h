@@ -88,6 +88,9 @@ void weir_sim_clock_drop(struct sim_clock **clock);
 /* Replaces *clock by one that also covers point. */
 void weir_sim_clock_join(weir_sim *sim, struct sim_clock **clock, struct sim_point point);
 
+/* A new clock that covers all of points. */
+struct sim_clock *weir_sim_clock_of(weir_sim *sim, const struct sim_point *points, size_t count);
+
 /* All work of the device so far. The caller shares the result if it keeps it. */
 struct sim_clock *weir_sim_device_tails(weir_sim *sim, struct sim_device *device);
 

@@ -9,14 +9,16 @@ enum {
 
 struct sim_timer {
     uint64_t time;
-    struct sim_op *op;
+    struct sim_op *op; /* NULL in an alarm */
+    void (*ring)(weir_sim *sim, uint64_t handle);
+    uint64_t handle;
 };
 
 static bool make_timer_room(weir_sim *sim)
 {
     if (sim->timer_count < sim->timer_capacity)
         return true;
-    size_t capacity = 2 * sim->lane_count;
+    size_t capacity = 2 * (sim->timer_count + 1);
     struct sim_timer *timers = weir_sim_realloc(sim, sim->timers, capacity * sizeof *timers);
     if (!timers)
         return false;
@@ -25,15 +27,25 @@ static bool make_timer_room(weir_sim *sim)
     return true;
 }
 
-void weir_sim_op_run(weir_sim *sim, struct sim_op *op, uint64_t nanoseconds)
+static void push_timer(weir_sim *sim, struct sim_timer timer)
 {
     if (!make_timer_room(sim))
         return;
-    struct sim_timer timer = {sim_after(sim, nanoseconds), op};
     size_t at = sim->timer_count++;
     for (; at && sim->timers[(at - 1) / 2].time > timer.time; at = (at - 1) / 2)
         sim->timers[at] = sim->timers[(at - 1) / 2];
     sim->timers[at] = timer;
+}
+
+void weir_sim_op_run(weir_sim *sim, struct sim_op *op, uint64_t nanoseconds)
+{
+    push_timer(sim, (struct sim_timer){.time = sim_after(sim, nanoseconds), .op = op});
+}
+
+void weir_sim_set_alarm(weir_sim *sim, uint64_t nanoseconds, void (*ring)(weir_sim *sim, uint64_t handle),
+                        uint64_t handle)
+{
+    push_timer(sim, (struct sim_timer){.time = sim_after(sim, nanoseconds), .ring = ring, .handle = handle});
 }
 
 static struct sim_timer pop_timer(weir_sim *sim)
@@ -124,7 +136,10 @@ void weir_sim_run_until(weir_sim *sim, uint64_t time)
     while (sim->timer_count && sim->timers[0].time <= time) {
         struct sim_timer timer = pop_timer(sim);
         sim->now = timer.time;
-        weir_sim_op_end(sim, timer.op);
+        if (timer.op)
+            weir_sim_op_end(sim, timer.op);
+        else
+            timer.ring(sim, timer.handle);
         weir_sim_settle(sim);
     }
     sim->now = time;

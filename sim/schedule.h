@@ -37,7 +37,11 @@ uint64_t weir_sim_kernel_duration(weir_sim *sim);
 void weir_sim_op_end(weir_sim *sim, struct sim_op *op);
 void weir_sim_settle(weir_sim *sim);
 
-/* When the next running operation ends. False if none runs. */
+/* Calls ring after a time, from outside any operation: it may enqueue. */
+void weir_sim_set_alarm(weir_sim *sim, uint64_t nanoseconds, void (*ring)(weir_sim *sim, uint64_t handle),
+                        uint64_t handle);
+
+/* When the next running operation ends, or alarm rings. False if there is neither. */
 bool weir_sim_next_end(const weir_sim *sim, uint64_t *time);
 void weir_sim_run_until(weir_sim *sim, uint64_t time);
 

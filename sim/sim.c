@@ -5,10 +5,13 @@
 
 #include "sim/comm.h"
 #include "sim/event.h"
+#include "sim/graph.h"
 #include "sim/host_wait.h"
+#include "sim/memory.h"
 #include "sim/stream.h"
 
 #define DEFAULT_DEVICE_BYTES (80 * GIB)
+#define DEFAULT_NCCL_VERSION 22809
 
 static void driver_close(weir_driver *driver)
 {
@@ -108,6 +111,8 @@ weir_status weir_sim_create(const weir_sim_config *config, weir_sim **sim)
     created->random = settled.seed;
     created->device_bytes = settled.device_bytes;
     created->has_context_fence = !settled.no_context_fence;
+    created->nccl_version = DEFAULT_NCCL_VERSION;
+    created->has_windows = true;
     list_init(&created->lanes);
     list_init(&created->ending);
     init_locks(created);
@@ -126,6 +131,7 @@ void weir_sim_destroy(weir_sim *sim)
         return;
     weir_table_destroy(&sim->gates);
     weir_sim_schedule_destroy(sim);
+    weir_sim_graphs_destroy(sim);
     weir_sim_comms_destroy(sim);
     weir_sim_events_destroy(sim);
     weir_sim_streams_destroy(sim);

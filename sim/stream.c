@@ -37,6 +37,7 @@ static struct sim_stream *stream_create(weir_sim *sim, struct sim_device *device
                                   .implicit = implicit};
     list_init(&stream->unjoined_link);
     list_init(&stream->capture_ring);
+    list_init(&stream->nodes);
     return stream;
 }
 
@@ -208,12 +209,22 @@ weir_stream weir_sim_legacy_stream(weir_sim *sim, int device)
     return (weir_stream)(uintptr_t)sim->devices[device].legacy->handle;
 }
 
+/* Unlike an illegal call, this leaves the capture valid. */
+static weir_status resolve_uncaptured(weir_sim *sim, const char *call, int device, weir_stream handle,
+                                      struct sim_stream **stream)
+{
+    WEIR_TRY(resolve(sim, device, handle, stream));
+    if ((*stream)->origin)
+        return WEIR_FAIL(WEIR_ERROR_CAPTURING, "%s failed: the stream is capturing", call);
+    return WEIR_OK;
+}
+
 static weir_status get_id(weir_driver *driver, int device, weir_stream handle, uint64_t *id)
 {
     weir_sim *sim = sim_of(driver);
     SIM_ENTER_CALL(sim, SIM_STREAM_ID, device);
     struct sim_stream *stream;
-    WEIR_TRY(resolve(sim, device, handle, &stream));
+    WEIR_TRY(resolve_uncaptured(sim, "cuStreamGetId", device, handle, &stream));
     *id = stream->id;
     return WEIR_OK;
 }
@@ -224,7 +235,7 @@ static weir_status describe(weir_driver *driver, int device, weir_stream handle,
     weir_sim *sim = sim_of(driver);
     SIM_ENTER_CALL(sim, SIM_STREAM_DESCRIBE, device);
     struct sim_stream *stream;
-    WEIR_TRY(resolve(sim, device, handle, &stream));
+    WEIR_TRY(resolve_uncaptured(sim, "cuStreamGetCtx", device, handle, &stream));
     *info = (struct weir_stream_info){.device = stream->device->index, .legacy = stream_is_legacy(stream)};
     return WEIR_OK;
 }

@@ -22,6 +22,7 @@ struct sim_stream {
 
     struct sim_stream *origin; /* where the capture that this stream is in began, or NULL */
     struct list capture_ring;  /* the streams of that capture */
+    struct list nodes;         /* on an origin: what was captured */
     uint64_t capture_id;       /* on an origin */
     bool invalidated;          /* on an origin */
 };

@@ -18,6 +18,7 @@ extern "C" {
 typedef struct weir_sim weir_sim;
 typedef struct weir_sim_event weir_sim_event;
 typedef struct weir_sim_gate weir_sim_gate;
+typedef struct weir_sim_graph weir_sim_graph;
 
 typedef struct weir_sim_config {
     size_t struct_size;    /* sizeof(weir_sim_config) */
@@ -42,10 +43,17 @@ weir_stream weir_sim_legacy_stream(weir_sim *sim, int device);
 weir_status weir_sim_capture_begin(weir_sim *sim, weir_stream stream);
 weir_status weir_sim_capture_end(weir_sim *sim, weir_stream stream); /* fails if it was invalidated */
 
-/* Events last as long as sim. */
+/* weir_sim_capture_end, keeping what was captured. A launch runs it in that order on any one stream of its
+ * device. Launches that are pending go on after the graph is destroyed. */
+weir_status weir_sim_capture_end_graph(weir_sim *sim, weir_stream stream, weir_sim_graph **graph);
+weir_status weir_sim_graph_launch(weir_sim *sim, weir_sim_graph *graph, weir_stream stream);
+weir_status weir_sim_graph_destroy(weir_sim *sim, weir_sim_graph *graph);
+
+/* Events last as long as sim. A query moves no time. */
 weir_status weir_sim_event_create(weir_sim *sim, int device, weir_sim_event **event);
 weir_status weir_sim_event_record(weir_sim *sim, weir_sim_event *event, weir_stream stream);
 weir_status weir_sim_event_wait(weir_sim *sim, weir_stream stream, weir_sim_event *event);
+weir_status weir_sim_event_query(weir_sim *sim, weir_sim_event *event, bool *done);
 
 /* Kernels. weir_sim_expect reads, and makes a finding if a word differs from value when it runs. */
 weir_status weir_sim_fill(weir_sim *sim, weir_stream stream, void *pointer, size_t size, uint32_t value);
@@ -58,12 +66,81 @@ weir_status weir_sim_delay(weir_sim *sim, weir_stream stream, uint64_t nanosecon
 weir_status weir_sim_gate_close(weir_sim *sim, weir_stream stream, weir_sim_gate **gate);
 weir_status weir_sim_gate_open(weir_sim *sim, weir_sim_gate *gate);
 
-/* A communicator with rank i on devices[i]; comms receives one handle a rank. An all-reduce sums unsigned
- * words, and runs when every rank's stream has reached it. */
+/* The version, as ncclGetVersion gives it, and whether the machine supports symmetric windows. At first they
+ * are 22809 and true. Allocators' calls give WEIR_ERROR_NO_NCCL before 22400, and for windows before 22700.
+ */
+weir_status weir_sim_set_nccl(weir_sim *sim, int version, bool has_windows);
+
+enum {
+    /* Busy for a while after its creation, a call outside a group, a group's end and a window call. Its
+     * kernels reach their streams only then, and it takes no call until it has been seen ready. */
+    WEIR_SIM_COMM_NON_BLOCKING = 1,
+    /* Each rank has a thread of its own, so registering a window waits for the other ranks. */
+    WEIR_SIM_COMM_THREADED = 2
+};
+
+/* A communicator with rank i on devices[i]; comms receives one handle a rank. */
 weir_status weir_sim_comm_create(weir_sim *sim, const int *devices, int ranks, weir_comm *comms);
+weir_status weir_sim_comm_create_with(weir_sim *sim, const int *devices, int ranks, uint32_t flags,
+                                      weir_comm *comms);
+
+/* One colour of a split: some ranks of a communicator make a new one, with its flags and no registration. */
+weir_status weir_sim_comm_split(weir_sim *sim, const weir_comm *parents, int ranks, weir_comm *comms);
+
+/* Both end one rank's handle and its registrations. After an abort, all of the rank's kernels exit, and its
+ * peers have a remote error; theirs hang until they abort too. */
 weir_status weir_sim_comm_destroy(weir_sim *sim, weir_comm comm);
+weir_status weir_sim_comm_abort(weir_sim *sim, weir_comm comm);
+
+typedef enum weir_sim_comm_state {
+    WEIR_SIM_COMM_READY = 0,
+    WEIR_SIM_COMM_BUSY = 1,
+    WEIR_SIM_COMM_FAILED = 2,
+    WEIR_SIM_COMM_REMOTE_FAILED = 3
+} weir_sim_comm_state;
+
+/* ncclCommGetAsyncError, once and until comm is not busy. In a failed state, the wait and every collective
+ * give WEIR_ERROR_NCCL. */
+weir_status weir_sim_comm_query(weir_sim *sim, weir_comm comm, weir_sim_comm_state *state);
+weir_status weir_sim_comm_wait(weir_sim *sim, weir_comm comm);
+
+/* Puts one rank in WEIR_SIM_COMM_FAILED for good. */
+weir_status weir_sim_comm_fail(weir_sim *sim, weir_comm comm);
+
+/* Sets how long a non-blocking rank's later calls keep it busy. 0 restores the seeded times. */
+weir_status weir_sim_comm_set_busy_time(weir_sim *sim, weir_comm comm, uint64_t nanoseconds);
+
+/* Collectives sum unsigned words, and run when every rank's stream has reached them. size is one rank's
+ * share: an all-gather's output and a reduce-scatter's input have one for each rank. A send waits for its
+ * receive. */
 weir_status weir_sim_all_reduce(weir_sim *sim, weir_comm comm, weir_stream stream, const void *from, void *to,
                                 size_t size);
+weir_status weir_sim_all_gather(weir_sim *sim, weir_comm comm, weir_stream stream, const void *from, void *to,
+                                size_t size);
+weir_status weir_sim_reduce_scatter(weir_sim *sim, weir_comm comm, weir_stream stream, const void *from,
+                                    void *to, size_t size);
+weir_status weir_sim_send(weir_sim *sim, weir_comm comm, weir_stream stream, const void *from, size_t size,
+                          int peer);
+weir_status weir_sim_receive(weir_sim *sim, weir_comm comm, weir_stream stream, void *to, size_t size,
+                             int peer);
+
+/* Groups belong to a thread, and nest. Nothing reaches a stream before the outermost end, and a rank's calls
+ * for one stream then progress together. */
+weir_status weir_sim_group_start(weir_sim *sim);
+weir_status weir_sim_group_end(weir_sim *sim);
+
+typedef struct weir_sim_counts {
+    uint64_t collectives; /* that every rank has called; sends and receives are not counted */
+    uint64_t eligible;    /* of those, the ones whose buffers meet NCCL's conditions for zero-copy NVLS */
+    uint64_t symmetric;   /* of those, the ones with both buffers in windows */
+} weir_sim_counts;
+
+/* For the communicator that comm is a rank of. NULL means all that there have been. */
+weir_status weir_sim_comm_counts(weir_sim *sim, weir_comm comm, weir_sim_counts *counts);
+
+/* How many registrations and windows one rank has, and the sizes of the first capacity, oldest first. */
+weir_status weir_sim_comm_registrations(weir_sim *sim, weir_comm comm, size_t *sizes, size_t capacity,
+                                        size_t *count);
 
 /* Time. A synchronisation that nothing can complete is a deadlock: it makes a finding and fails. */
 uint64_t weir_sim_now(weir_sim *sim);
@@ -77,7 +154,7 @@ typedef enum weir_sim_finding {
     WEIR_SIM_WRONG_VALUE = 2,   /* from weir_sim_expect */
     WEIR_SIM_CAPTURE = 3,       /* a call that is illegal during a capture */
     WEIR_SIM_DEADLOCK = 4,      /* the host waits for something that cannot happen */
-    WEIR_SIM_RANKS_DIFFER = 5,  /* in a collective: some ranks unregistered, or unequal offsets or sizes */
+    WEIR_SIM_RANKS_DIFFER = 5,  /* in a collective or a window: unequal calls, registrations or offsets */
     WEIR_SIM_MISUSE = 6,        /* a call that the real driver or NCCL would refuse or leave undefined */
     WEIR_SIM_ANY_FINDING = 1000 /* for weir_sim_findings: all kinds */
 } weir_sim_finding;

@@ -60,8 +60,8 @@ Test(capture, calls_elsewhere_leave_it_valid)
     uint64_t id;
     OK(weir_sim_capture_begin(sim, stream));
     cr_assert(capturing(stream) && !capturing(other) && !capturing(NULL));
-    OK(DRIVE(stream_id, 0, stream, &id));
-    OK(DRIVE(stream_describe, 0, stream, &(struct weir_stream_info){0}));
+    FAILS(DRIVE(stream_id, 0, stream, &id), WEIR_ERROR_CAPTURING);
+    FAILS(DRIVE(stream_describe, 0, stream, &(struct weir_stream_info){0}), WEIR_ERROR_CAPTURING);
     cr_assert(is_done(recorded_on(other)) && is_done(recorded_on(NULL)));
     OK(DRIVE(event_record_all, 1, new_event(1)));
     new_memory(0, PAGE);
