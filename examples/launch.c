@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,24 +20,53 @@ enum {
 
 /* A write of this size to a pipe is never split. */
 _Static_assert(sizeof(struct rank_report) <= PIPE_BUF, "a report goes through a pipe in one piece");
-_Static_assert(RANKS == 2, "rank 0 sends the communicator's name to one peer");
 
-bool launch_on_simulator(struct rank_report reports[RANKS])
+static bool system_failure(struct rank_report *report, const char *call)
 {
+    (void)snprintf(report->failure, MACHINE_TEXT_SIZE, "%s: %s", call, strerror(errno));
+    return false;
+}
+
+static bool make_ranks(struct rank ranks[RANKS], int devices, bool lose_peer, struct rank_report *report)
+{
+    int ends[RANKS];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0)
+        return system_failure(report, "socketpair");
+    for (int i = 0; i < RANKS; i++)
+        ranks[i] =
+            (struct rank){.number = i, .device = i % devices, .peer = {i, ends[i]}, .lose_peer = lose_peer};
+    return true;
+}
+
+/* Gives NULL if the rank failed. Closing its socket keeps the other from waiting there for ever. */
+static void *train_on_thread(void *argument)
+{
+    struct rank *rank = argument;
+    bool succeeded = train(rank);
+    close(rank->peer.socket);
+    return succeeded ? rank : NULL;
+}
+
+bool launch_on_simulator(bool lose_peer, struct rank_report reports[RANKS])
+{
+    static struct rank ranks[RANKS]; /* a failed rank's watchdog outlives this call */
     weir_sim_config config = {.struct_size = sizeof config, .seed = 1, .devices = RANKS};
     machine *m = machine_open_simulator(&config, reports[0].failure);
-    if (!m)
+    if (!m || !make_ranks(ranks, RANKS, lose_peer, &reports[0]))
         return false;
-    struct rank ranks[RANKS];
-    for (int i = 0; i < RANKS; i++)
-        ranks[i] = (struct rank){.machine = m, .number = i, .device = i};
-    machine_comm_name name = m->comm_name(m, RANKS);
-    bool succeeded = train(ranks, RANKS, &name);
+    ranks[0].machine = ranks[1].machine = m;
+    pthread_t second;
+    errno = pthread_create(&second, NULL, train_on_thread, &ranks[1]);
+    if (errno)
+        return system_failure(&reports[1], "pthread_create");
+    void *results[RANKS] = {train_on_thread(&ranks[0])};
+    pthread_join(second, &results[1]);
     for (int i = 0; i < RANKS; i++)
         reports[i] = ranks[i].report;
-    if (succeeded)
-        m->close(m);
-    return succeeded;
+    if (!results[0] || !results[1])
+        return false;
+    m->close(m);
+    return true;
 }
 
 static bool send_bytes(const int pipe_ends[2], const void *bytes, size_t size)
@@ -49,42 +79,17 @@ static bool receive_bytes(const int pipe_ends[2], void *bytes, size_t size)
     return read(pipe_ends[READ_END], bytes, size) == (ssize_t)size;
 }
 
-static bool agree_on_name(struct rank *rank, const int name_pipe[2], machine_comm_name *name)
-{
-    machine *m = rank->machine;
-    if (rank->number != 0)
-        return receive_bytes(name_pipe, name, sizeof *name);
-    *name = m->comm_name(m, RANKS);
-    return !m->fault(m) && send_bytes(name_pipe, name, sizeof *name);
-}
-
-static bool run_rank(struct rank *rank, const int name_pipe[2])
-{
-    machine *m = machine_open_gpu(rank->device, rank->report.failure);
-    if (!m)
-        return false;
-    rank->machine = m;
-    machine_comm_name name;
-    if (!agree_on_name(rank, name_pipe, &name)) {
-        (void)snprintf(rank->report.failure, MACHINE_TEXT_SIZE, "%s",
-                       m->fault(m) ? m->fault(m) : "the communicator's name did not get through its pipe");
-        return false;
-    }
-    if (!train(rank, 1, &name))
-        return false;
-    m->close(m);
-    return true;
-}
-
-static _Noreturn void be_rank(int number, int gpus, const int name_pipe[2], const int report_pipe[2])
+static _Noreturn void be_rank(struct rank *rank, int gpus, const int report_pipe[2])
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(RANK_PATIENCE_S);
     if (gpus < RANKS)
-        machine_share_gpu(number);
-    struct rank rank = {.number = number, .device = gpus < RANKS ? 0 : number};
-    bool succeeded = run_rank(&rank, name_pipe);
-    _exit(send_bytes(report_pipe, &rank.report, sizeof rank.report) && succeeded ? 0 : 1);
+        machine_share_gpu(rank->number);
+    rank->machine = machine_open_gpu(rank->device, rank->report.failure);
+    bool succeeded = rank->machine && train(rank);
+    if (succeeded)
+        rank->machine->close(rank->machine);
+    _exit(send_bytes(report_pipe, &rank->report, sizeof rank->report) && succeeded ? 0 : 1);
 }
 
 struct child {
@@ -92,14 +97,7 @@ struct child {
     int report_pipe[2];
 };
 
-static bool system_failure(struct rank_report *report, const char *call)
-{
-    (void)snprintf(report->failure, MACHINE_TEXT_SIZE, "%s: %s", call, strerror(errno));
-    return false;
-}
-
-static bool spawn(struct child *child, int number, int gpus, const int name_pipe[2],
-                  struct rank_report *report)
+static bool spawn(struct child *child, struct rank *rank, int gpus, struct rank_report *report)
 {
     if (pipe(child->report_pipe) != 0)
         return system_failure(report, "pipe");
@@ -107,7 +105,7 @@ static bool spawn(struct child *child, int number, int gpus, const int name_pipe
     if (pid < 0)
         return system_failure(report, "fork");
     if (pid == 0)
-        be_rank(number, gpus, name_pipe, child->report_pipe);
+        be_rank(rank, gpus, child->report_pipe);
     child->pid = pid;
     close(child->report_pipe[WRITE_END]);
     return true;
@@ -146,18 +144,18 @@ static void stop_survivors(const struct child children[RANKS])
     }
 }
 
-bool launch_on_gpus(int gpus, struct rank_report reports[RANKS])
+bool launch_on_gpus(int gpus, bool lose_peer, struct rank_report reports[RANKS])
 {
-    int name_pipe[2];
-    if (pipe(name_pipe) != 0)
-        return system_failure(&reports[0], "pipe");
+    struct rank ranks[RANKS];
+    if (!make_ranks(ranks, gpus, lose_peer, &reports[0]))
+        return false;
     struct child children[RANKS] = {0};
     bool sound = true;
     (void)fflush(NULL); /* or the children would print what is buffered again */
     for (int i = 0; sound && i < RANKS; i++)
-        sound = spawn(&children[i], i, gpus, name_pipe, &reports[i]);
-    close(name_pipe[READ_END]);
-    close(name_pipe[WRITE_END]);
+        sound = spawn(&children[i], &ranks[i], gpus, &reports[i]);
+    for (int i = 0; i < RANKS; i++)
+        close(ranks[i].peer.socket);
     for (int i = 0; sound && i < RANKS; i++)
         sound = collect_next(children, reports);
     stop_survivors(children);

@@ -5,11 +5,11 @@
 
 #include "training.h"
 
-/* In this process, with a simulated device for each rank. */
-bool launch_on_simulator(struct rank_report reports[RANKS]);
+/* In this process, with a thread and a simulated device for each rank. */
+bool launch_on_simulator(bool lose_peer, struct rank_report reports[RANKS]);
 
 /* In a process for each rank. The caller must not have started CUDA. With too few GPUs, the ranks share one.
  */
-bool launch_on_gpus(int gpus, struct rank_report reports[RANKS]);
+bool launch_on_gpus(int gpus, bool lose_peer, struct rank_report reports[RANKS]);
 
 #endif

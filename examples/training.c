@@ -7,6 +7,9 @@
 #define MIB (KIB * KIB)
 #define LAYER_NS 2000000
 #define STEPS_BETWEEN_SYNCS 3
+#define TIMEOUT_S 60
+#define LOST_PEER_TIMEOUT_S 1
+#define LOSS_SIZE sizeof(uint32_t)
 
 static const size_t bucket_sizes[BUCKETS] = {MIB, 12 * MIB, 4 * MIB + 12, 8 * MIB, 40 * KIB};
 
@@ -17,20 +20,26 @@ struct bucket {
     struct collective_request request;
 };
 
+static bool fail(struct rank *rank, const char *cause)
+{
+    (void)snprintf(rank->report.failure, sizeof rank->report.failure, "%s", cause);
+    return false;
+}
+
 /* Says whether the call succeeded and the machine is sound, and reports the cause if not. */
 static bool ok(struct rank *rank, weir_status status)
 {
-    const char *cause = rank->machine->fault(rank->machine);
-    if (!cause && status != WEIR_OK)
-        cause = weir_last_error();
-    if (cause)
-        (void)snprintf(rank->report.failure, sizeof rank->report.failure, "%s", cause);
-    return !cause;
+    const char *fault = rank->machine->fault(rank->machine);
+    if (fault)
+        return fail(rank, fault);
+    if (status == WEIR_ERROR_WORK_FAILED)
+        return fail(rank, "a collective failed or timed out");
+    return status == WEIR_OK || fail(rank, weir_last_error());
 }
 
 static uint32_t gradient_of(int rank, int step, int bucket)
 {
-    return (uint32_t)(((step * BUCKETS + bucket) * RANKS) + rank + 1) * 2654435761U;
+    return (uint32_t)(((step * (BUCKETS + 1) + bucket) * RANKS) + rank + 1) * 2654435761U;
 }
 
 static uint32_t sum_of(int step, int bucket)
@@ -41,14 +50,29 @@ static uint32_t sum_of(int step, int bucket)
     return sum;
 }
 
-static bool start(struct rank *rank, const machine_comm_name *name)
+static bool join(struct rank *rank, weir_comm *comm)
 {
     machine *m = rank->machine;
-    weir_comm comm = m->comm_join(m, name, rank->number);
+    machine_comm_name mine = rank->number == 0 ? m->comm_name(m, RANKS) : (machine_comm_name){0};
+    machine_comm_name names[RANKS];
+    if (!ok(rank, WEIR_OK))
+        return false;
+    if (!peer_all_gather(&rank->peer, &mine, names, sizeof mine))
+        return fail(rank, "the other rank has gone");
+    *comm = m->comm_join(m, &names[0], rank->number);
+    return ok(rank, WEIR_OK);
+}
+
+static bool start(struct rank *rank)
+{
+    machine *m = rank->machine;
+    if (!ok(rank, m->create_allocator(m, NULL, &rank->allocator)))
+        return false;
     rank->stream = m->stream_create(m, rank->device, false);
-    return ok(rank, m->create_allocator(m, NULL, &rank->allocator)) &&
-           ok(rank, weir_retain_stream(rank->allocator, rank->device, rank->stream)) &&
-           ok(rank, collective_open(&rank->group, m, rank->allocator, rank->device, comm));
+    rank->group = (struct collective_group){
+        .machine = m, .allocator = rank->allocator, .device = rank->device, .timeout_seconds = TIMEOUT_S};
+    return ok(rank, weir_retain_stream(rank->allocator, rank->device, rank->stream)) &&
+           join(rank, &rank->group.comm) && ok(rank, collective_open(&rank->group));
 }
 
 static bool take_buffers(struct rank *rank, struct bucket *bucket, size_t size)
@@ -73,10 +97,10 @@ static bool compute_gradient(struct rank *rank, struct bucket *bucket, uint32_t 
 }
 
 /* The gradient is freed while the all-reduce has yet to read it. Weir holds it until that is safe. */
-static bool reduce(struct rank *rank, struct bucket *bucket)
+static bool reduce(struct rank *rank, struct bucket *bucket, const char *name)
 {
-    return ok(rank, collective_all_reduce(&rank->group, bucket->gradient, bucket->sum, bucket->size,
-                                          rank->stream, &bucket->request)) &&
+    struct collective_sum sum = {name, bucket->gradient, bucket->sum, bucket->size};
+    return ok(rank, collective_start_all_reduce(&rank->group, sum, rank->stream, &bucket->request)) &&
            ok(rank, weir_free(rank->allocator, bucket->gradient, rank->stream));
 }
 
@@ -89,23 +113,42 @@ static bool check_sum(struct rank *rank, struct bucket *bucket, uint32_t sum)
     return ok(rank, weir_free(rank->allocator, bucket->sum, rank->stream));
 }
 
+/* The step needs the loss at once, so it is summed on the compute stream. */
+static bool sum_loss(struct rank *rank, int step)
+{
+    machine *m = rank->machine;
+    void *loss = NULL;
+    if (!ok(rank, collective_buffer(&rank->group, LOSS_SIZE, rank->stream, &loss)))
+        return false;
+    m->fill(m, rank->stream, loss, LOSS_SIZE, gradient_of(rank->number, step, BUCKETS));
+    struct collective_sum sum = {"all_reduce loss", loss, loss, LOSS_SIZE};
+    if (!ok(rank, collective_all_reduce(&rank->group, sum, rank->stream)))
+        return false;
+    m->expect(m, rank->stream, loss, LOSS_SIZE, sum_of(step, BUCKETS));
+    rank->report.sums_checked++;
+    return ok(rank, weir_free(rank->allocator, loss, rank->stream));
+}
+
 static bool enqueue_step(struct rank *rank, int step)
 {
     struct bucket buckets[BUCKETS];
-    bool sound = ok(rank, collective_poll(&rank->group));
+    bool sound = sum_loss(rank, step);
     for (int i = 0; sound && i < BUCKETS; i++)
         sound = take_buffers(rank, &buckets[i], bucket_sizes[i]);
     for (int i = 0; sound && i < BUCKETS; i++)
         sound = compute_gradient(rank, &buckets[i], gradient_of(rank->number, step, i)) &&
-                reduce(rank, &buckets[i]);
+                reduce(rank, &buckets[i], "all_reduce gradients");
     for (int i = 0; sound && i < BUCKETS; i++)
         sound = check_sum(rank, &buckets[i], sum_of(step, i));
     return sound;
 }
 
+/* The flush comes first, because it ends even if a collective never does. */
 static bool synchronize(struct rank *rank)
 {
-    rank->machine->synchronize(rank->machine);
+    if (!ok(rank, collective_flush(&rank->group)))
+        return false;
+    rank->machine->stream_synchronize(rank->machine, rank->stream);
     return ok(rank, WEIR_OK);
 }
 
@@ -136,32 +179,59 @@ static bool write_report(struct rank *rank)
            read_pool(rank, WEIR_POOL_COMM, &report->comm);
 }
 
-/* NCCL's order: the work ends, buffers are deregistered, the communicator goes, and then the memory. */
-static bool finish(struct rank *rank)
+static bool miss_the_peer(struct rank *rank)
+{
+    struct bucket bucket;
+    rank->group.timeout_seconds = LOST_PEER_TIMEOUT_S;
+    if (!take_buffers(rank, &bucket, bucket_sizes[0]) || !compute_gradient(rank, &bucket, 1) ||
+        !reduce(rank, &bucket, "all_reduce unanswered"))
+        return false;
+    if (collective_flush(&rank->group) != WEIR_ERROR_WORK_FAILED)
+        return fail(rank, "a collective that the other rank never called did not fail");
+    return ok(rank, weir_free(rank->allocator, bucket.sum, rank->stream));
+}
+
+/* A job would go on from here with a new communicator and a new group. */
+static bool go_on_alone(struct rank *rank)
 {
     machine *m = rank->machine;
-    if (!synchronize(rank) || !ok(rank, collective_close(&rank->group)) || !write_report(rank) ||
-        !ok(rank, weir_check(rank->allocator, rank->device)) ||
+    void *block = NULL;
+    if (!ok(rank, collective_abandon(&rank->group)) ||
+        !ok(rank, weir_alloc(rank->allocator, rank->device, MIB, rank->stream, &block)))
+        return false;
+    m->fill(m, rank->stream, block, MIB, 1);
+    m->expect(m, rank->stream, block, MIB, 1);
+    m->stream_synchronize(m, rank->stream);
+    return ok(rank, weir_free(rank->allocator, block, rank->stream));
+}
+
+static bool lose_peer(struct rank *rank)
+{
+    if (rank->number == 0 && !miss_the_peer(rank))
+        return false;
+    return (peer_meet(&rank->peer) || fail(rank, "the other rank has gone")) && go_on_alone(rank);
+}
+
+static bool finish(struct rank *rank)
+{
+    if (!ok(rank, weir_check(rank->allocator, rank->device)) ||
         !ok(rank, weir_release_stream(rank->allocator, rank->device, rank->stream)))
         return false;
-    m->comm_destroy(m, rank->group.comm);
-    m->stream_destroy(m, rank->stream);
+    rank->machine->stream_destroy(rank->machine, rank->stream);
     return ok(rank, weir_destroy(rank->allocator));
 }
 
-bool train(struct rank *ranks, int count, const machine_comm_name *name)
+bool train(struct rank *rank)
 {
-    bool sound = true;
-    for (int i = 0; sound && i < count; i++)
-        sound = start(&ranks[i], name);
+    bool sound = start(rank);
     for (int step = 0; sound && step < STEPS; step++) {
-        for (int i = 0; sound && i < count; i++)
-            sound = enqueue_step(&ranks[i], step);
+        sound = enqueue_step(rank, step);
         /* The host runs some steps ahead of the device, and then waits, as a job does to log its loss. */
-        for (int i = 0; sound && i < count && (step + 1) % STEPS_BETWEEN_SYNCS == 0; i++)
-            sound = synchronize(&ranks[i]);
+        if (sound && (step + 1) % STEPS_BETWEEN_SYNCS == 0)
+            sound = synchronize(rank);
     }
-    for (int i = 0; sound && i < count; i++)
-        sound = finish(&ranks[i]);
-    return sound;
+    return sound && synchronize(rank) &&
+           ok(rank, weir_comm_verify(rank->group.pool, RANKS, peer_all_gather, &rank->peer)) &&
+           write_report(rank) &&
+           (rank->lose_peer ? lose_peer(rank) : ok(rank, collective_close(&rank->group))) && finish(rank);
 }

@@ -4,8 +4,8 @@
 #define WEIR_EXAMPLES_TRAINING_H
 
 #include "collective.h"
+#include "peer.h"
 
-#define RANKS 2
 #define STEPS 6
 #define BUCKETS 5
 
@@ -29,14 +29,16 @@ struct rank {
     machine *machine;
     int number;
     int device;
+    struct peer peer;
+    bool lose_peer; /* after the last step, rank 1 misses a collective and rank 0 has to recover */
     struct rank_report report;
     weir_allocator *allocator;
     weir_stream stream;
     struct collective_group group;
 };
 
-/* Runs the job for the ranks that this process has: machine, number and device are set, and the rest is zero.
- * Says whether all succeeded. After a failure nothing is cleaned up, since a peer may never arrive. */
-bool train(struct rank *ranks, int count, const machine_comm_name *name);
+/* Runs the job for a rank whose fields up to lose_peer are set, and says whether it succeeded. After a
+ * failure nothing is cleaned up, since the peer may never arrive. */
+bool train(struct rank *rank);
 
 #endif

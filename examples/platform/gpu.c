@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define GATE_PATIENCE_NS 8000000000ULL
 #define THREADS_PER_BLOCK 256U
@@ -98,6 +99,12 @@ static void synchronize(machine *m)
 {
     gpu_enter(gpu_of(m));
     gpu_leave(gpu_of(m), gpu_of(m)->cuda.cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
+static void nap(machine *m, unsigned microseconds)
+{
+    (void)m;
+    usleep(microseconds);
 }
 
 static machine_event *event_create(machine *m, int device)
@@ -209,6 +216,27 @@ static bool capture_end(machine *m, weir_stream stream)
     return valid;
 }
 
+static machine_graph *capture_keep(machine *m, weir_stream stream)
+{
+    CUgraph graph = NULL;
+    CUgraphExec launchable = NULL;
+    if (!CUDA(gpu_of(m), cuStreamEndCapture, stream, &graph))
+        return NULL;
+    CUDA(gpu_of(m), cuGraphInstantiateWithFlags, &launchable, graph, 0);
+    CUDA(gpu_of(m), cuGraphDestroy, graph);
+    return (machine_graph *)launchable;
+}
+
+static void graph_launch(machine *m, machine_graph *graph, weir_stream stream)
+{
+    CUDA(gpu_of(m), cuGraphLaunch, (CUgraphExec)graph, stream);
+}
+
+static void graph_destroy(machine *m, machine_graph *graph)
+{
+    CUDA(gpu_of(m), cuGraphExecDestroy, (CUgraphExec)graph);
+}
+
 static size_t free_bytes(machine *m, int device)
 {
     size_t available = 0;
@@ -266,6 +294,22 @@ static void comm_destroy(machine *m, weir_comm comm)
         NCCL(gpu_of(m), ncclCommDestroy, comm);
 }
 
+static void comm_abort(machine *m, weir_comm comm)
+{
+    if (has_nccl(gpu_of(m)))
+        NCCL(gpu_of(m), ncclCommAbort, comm);
+}
+
+static weir_work_failure comm_failure(machine *m, weir_comm comm)
+{
+    ncclResult_t state = ncclSuccess;
+    if (!has_nccl(gpu_of(m)) || !NCCL(gpu_of(m), ncclCommGetAsyncError, comm, &state))
+        return WEIR_FAILURE_NCCL;
+    if (state == ncclSuccess || state == ncclInProgress)
+        return WEIR_FAILURE_NONE;
+    return state == ncclRemoteError ? WEIR_FAILURE_REMOTE : WEIR_FAILURE_NCCL;
+}
+
 static void all_reduce(machine *m, weir_comm comm, weir_stream stream, const void *from, void *to,
                        size_t size)
 {
@@ -281,6 +325,7 @@ const machine gpu_table = {
     .stream_destroy = stream_destroy,
     .stream_synchronize = stream_synchronize,
     .synchronize = synchronize,
+    .nap = nap,
     .event_create = event_create,
     .event_record = event_record,
     .event_wait = event_wait,
@@ -293,10 +338,15 @@ const machine gpu_table = {
     .gate_open = gate_open,
     .capture_begin = capture_begin,
     .capture_end = capture_end,
+    .capture_keep = capture_keep,
+    .graph_launch = graph_launch,
+    .graph_destroy = graph_destroy,
     .free_bytes = free_bytes,
     .set_ballast = set_ballast,
     .comm_name = comm_name,
     .comm_join = comm_join,
     .comm_destroy = comm_destroy,
+    .comm_abort = comm_abort,
+    .comm_failure = comm_failure,
     .all_reduce = all_reduce,
 };

@@ -22,6 +22,9 @@
     X(cuEventRecord)                                                                                         \
     X(cuGetErrorName)                                                                                        \
     X(cuGraphDestroy)                                                                                        \
+    X(cuGraphExecDestroy)                                                                                    \
+    X(cuGraphInstantiateWithFlags)                                                                           \
+    X(cuGraphLaunch)                                                                                         \
     X(cuInit)                                                                                                \
     X(cuLaunchKernel)                                                                                        \
     X(cuMemCreate)                                                                                           \
@@ -43,7 +46,9 @@
 
 #define NCCL_FUNCTIONS(X)                                                                                    \
     X(ncclAllReduce)                                                                                         \
+    X(ncclCommAbort)                                                                                         \
     X(ncclCommDestroy)                                                                                       \
+    X(ncclCommGetAsyncError)                                                                                 \
     X(ncclCommInitRank)                                                                                      \
     X(ncclGetErrorString)                                                                                    \
     X(ncclGetLastError)                                                                                      \

@@ -9,12 +9,14 @@
 
 #include <weir/sim.h>
 #include <weir/types.h>
+#include <weir/work.h>
 
 #define MACHINE_TEXT_SIZE 512
 
 typedef struct machine machine;
 typedef struct machine_event machine_event;
 typedef struct machine_gate machine_gate;
+typedef struct machine_graph machine_graph;
 
 /* What the ranks of a communicator share in order to join it. Plain bytes, which may go through a pipe. */
 typedef struct machine_comm_name {
@@ -40,7 +42,10 @@ struct machine {
     void (*stream_synchronize)(machine *m, weir_stream stream);
     void (*synchronize)(machine *m);
 
-    /* Events last as long as the machine. event_passed never waits, and may be late to say yes. */
+    /* Sleeps, and lets as much time pass on the device. */
+    void (*nap)(machine *m, unsigned microseconds);
+
+    /* Events last as long as the machine. event_passed never waits. */
     machine_event *(*event_create)(machine *m, int device);
     void (*event_record)(machine *m, machine_event *event, weir_stream stream);
     void (*event_wait)(machine *m, weir_stream stream, machine_event *event);
@@ -57,9 +62,14 @@ struct machine {
     machine_gate *(*gate_close)(machine *m, weir_stream stream);
     void (*gate_open)(machine *m, machine_gate *gate);
 
-    /* A graph capture in global mode. capture_end drops the graph, and says whether it was valid. */
+    /* A graph capture in global mode. capture_end drops the graph, and says whether it was valid.
+     * capture_keep ends it too, and gives the graph, which may be destroyed while its launches are pending.
+     */
     void (*capture_begin)(machine *m, weir_stream stream);
     bool (*capture_end)(machine *m, weir_stream stream);
+    machine_graph *(*capture_keep)(machine *m, weir_stream stream);
+    void (*graph_launch)(machine *m, machine_graph *graph, weir_stream stream);
+    void (*graph_destroy)(machine *m, machine_graph *graph);
 
     /* Ballast is memory taken behind the allocator's back. Each call replaces the amount taken before. */
     size_t (*free_bytes)(machine *m, int device);
@@ -70,6 +80,8 @@ struct machine {
     machine_comm_name (*comm_name)(machine *m, int ranks);
     weir_comm (*comm_join)(machine *m, const machine_comm_name *name, int rank);
     void (*comm_destroy)(machine *m, weir_comm comm);
+    void (*comm_abort)(machine *m, weir_comm comm);
+    weir_work_failure (*comm_failure)(machine *m, weir_comm comm); /* ncclCommGetAsyncError */
     void (*all_reduce)(machine *m, weir_comm comm, weir_stream stream, const void *from, void *to,
                        size_t size);
 };

@@ -5,24 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MAX_RANKS ((int)(sizeof((machine_comm_name){0}.bytes) / sizeof(weir_comm)))
-
-/* A simulated program cannot query an event, so one counts as passed after the next synchronize. */
-struct machine_event {
-    weir_sim_event *event;
-    uint64_t epoch; /* at its latest record */
-    machine_event *next;
-};
 
 struct simulator {
     machine table;
     struct fault fault;
     int devices;
     size_t device_bytes;
-    _Atomic uint64_t epoch;          /* synchronisations begun */
-    _Atomic uint64_t finished_epoch; /* events recorded before this one have passed */
-    machine_event *_Atomic events;
 };
 
 static struct simulator *simulator_of(machine *m)
@@ -46,10 +37,6 @@ static weir_stream handle(machine *m, weir_stream stream)
 
 static void close_machine(machine *m)
 {
-    for (machine_event *event = simulator_of(m)->events, *next; event; event = next) {
-        next = event->next;
-        free(event);
-    }
     weir_sim_destroy(m->sim);
     free(m);
 }
@@ -90,38 +77,36 @@ static void stream_synchronize(machine *m, weir_stream stream)
 
 static void synchronize(machine *m)
 {
-    uint64_t epoch = ++simulator_of(m)->epoch;
-    if (succeeded(m, weir_sim_synchronize(m->sim), "weir_sim_synchronize"))
-        simulator_of(m)->finished_epoch = epoch;
+    succeeded(m, weir_sim_synchronize(m->sim), "weir_sim_synchronize");
+}
+
+static void nap(machine *m, unsigned microseconds)
+{
+    usleep(microseconds);
+    weir_sim_advance(m->sim, (uint64_t)microseconds * 1000);
 }
 
 static machine_event *event_create(machine *m, int device)
 {
-    machine_event *event = calloc(1, sizeof *event);
-    if (!event) {
-        fault_set(&simulator_of(m)->fault, "out of host memory");
-        return NULL;
-    }
-    event->next = atomic_exchange(&simulator_of(m)->events, event);
-    SIM(m, weir_sim_event_create, device, &event->event);
-    return event;
+    weir_sim_event *event = NULL;
+    SIM(m, weir_sim_event_create, device, &event);
+    return (machine_event *)event;
 }
 
 static void event_record(machine *m, machine_event *event, weir_stream stream)
 {
-    if (event && SIM(m, weir_sim_event_record, event->event, handle(m, stream)))
-        event->epoch = simulator_of(m)->epoch;
+    SIM(m, weir_sim_event_record, (weir_sim_event *)event, handle(m, stream));
 }
 
 static void event_wait(machine *m, weir_stream stream, machine_event *event)
 {
-    if (event)
-        SIM(m, weir_sim_event_wait, handle(m, stream), event->event);
+    SIM(m, weir_sim_event_wait, handle(m, stream), (weir_sim_event *)event);
 }
 
 static bool event_passed(machine *m, machine_event *event)
 {
-    return event && event->epoch < simulator_of(m)->finished_epoch;
+    bool done = false;
+    return SIM(m, weir_sim_event_query, (weir_sim_event *)event, &done) && done;
 }
 
 static void fill(machine *m, weir_stream stream, void *pointer, size_t size, uint32_t value)
@@ -164,6 +149,23 @@ static void capture_begin(machine *m, weir_stream stream)
 static bool capture_end(machine *m, weir_stream stream)
 {
     return weir_sim_capture_end(m->sim, stream) == WEIR_OK;
+}
+
+static machine_graph *capture_keep(machine *m, weir_stream stream)
+{
+    weir_sim_graph *graph = NULL;
+    SIM(m, weir_sim_capture_end_graph, stream, &graph);
+    return (machine_graph *)graph;
+}
+
+static void graph_launch(machine *m, machine_graph *graph, weir_stream stream)
+{
+    SIM(m, weir_sim_graph_launch, (weir_sim_graph *)graph, handle(m, stream));
+}
+
+static void graph_destroy(machine *m, machine_graph *graph)
+{
+    SIM(m, weir_sim_graph_destroy, (weir_sim_graph *)graph);
 }
 
 static size_t free_bytes(machine *m, int device)
@@ -209,6 +211,19 @@ static void comm_destroy(machine *m, weir_comm comm)
     SIM(m, weir_sim_comm_destroy, comm);
 }
 
+static void comm_abort(machine *m, weir_comm comm)
+{
+    SIM(m, weir_sim_comm_abort, comm);
+}
+
+static weir_work_failure comm_failure(machine *m, weir_comm comm)
+{
+    weir_sim_comm_state state = WEIR_SIM_COMM_READY;
+    if (!SIM(m, weir_sim_comm_query, comm, &state) || state == WEIR_SIM_COMM_FAILED)
+        return WEIR_FAILURE_NCCL;
+    return state == WEIR_SIM_COMM_REMOTE_FAILED ? WEIR_FAILURE_REMOTE : WEIR_FAILURE_NONE;
+}
+
 static void all_reduce(machine *m, weir_comm comm, weir_stream stream, const void *from, void *to,
                        size_t size)
 {
@@ -224,6 +239,7 @@ static const machine table = {
     .stream_destroy = stream_destroy,
     .stream_synchronize = stream_synchronize,
     .synchronize = synchronize,
+    .nap = nap,
     .event_create = event_create,
     .event_record = event_record,
     .event_wait = event_wait,
@@ -236,11 +252,16 @@ static const machine table = {
     .gate_open = gate_open,
     .capture_begin = capture_begin,
     .capture_end = capture_end,
+    .capture_keep = capture_keep,
+    .graph_launch = graph_launch,
+    .graph_destroy = graph_destroy,
     .free_bytes = free_bytes,
     .set_ballast = set_ballast,
     .comm_name = comm_name,
     .comm_join = comm_join,
     .comm_destroy = comm_destroy,
+    .comm_abort = comm_abort,
+    .comm_failure = comm_failure,
     .all_reduce = all_reduce,
 };
 
