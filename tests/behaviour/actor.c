@@ -21,6 +21,7 @@ static const struct action actions[] = {
     ACTION(record_stream, 10),
     ACTION(swap_with_another_actor, 4),
     ACTION(advance_job, 24),
+    ACTION(reset, 4),
     ACTION(delay, 10),
     ACTION(close_gate, 3),
     ACTION(toggle_retention, 3),

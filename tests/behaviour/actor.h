@@ -6,6 +6,7 @@
  * again.
  * - After an unjoined free the allocating stream owes a wait for the reader, and pays before it next
  * allocates.
+ * - Work on the current stream counts as a use that Weir has not been told of, once it is enqueued.
  * - Nobody waits without bound while any gate is closed, and a program with a tight limit has no gates. */
 #ifndef WEIR_TESTS_ACTOR_H
 #define WEIR_TESTS_ACTOR_H
@@ -14,6 +15,7 @@
 #include "fixture.h"
 
 #define MAX_DEVICES 2
+#define POOLS 3 /* communication pools, for each device */
 #define LANES 3 /* streams, for each actor and device */
 #define HOLDINGS 24
 #define JOBS 3
@@ -36,10 +38,12 @@ struct program {
     size_t max_page;
     size_t largest; /* blocks are under 2 to this power */
     bool context_fence;
-    weir_comm comm;             /* attached to device 0, or NULL */
+    weir_comm_pool *pools[MAX_DEVICES][POOLS];
+    atomic_bool may_be_stopped[MAX_DEVICES]; /* work has failed since a lone actor last reset every pool */
+    weir_comm comm;                          /* attached to all but the last pool of device 0, or NULL */
     pthread_rwlock_t gate_lock; /* shared by closed gates, exclusive for an unbounded wait; only ever tried */
     struct mailbox mailboxes[MAX_DEVICES];
-    _Atomic uint64_t cross_stream_reuses;
+    _Atomic uint64_t cross_stream_reuses, stopped_allocations;
 };
 
 struct lane {
@@ -64,6 +68,7 @@ struct job {
         JOB_ENQUEUED
     } state;
     weir_work work;
+    bool on_current_stream;
     size_t lane;
     struct block blocks[2];
     machine_event *done;
@@ -112,6 +117,7 @@ void act_change_owner(struct actor *actor);
 void act_record_stream(struct actor *actor);
 void act_swap_with_another_actor(struct actor *actor);
 void act_advance_job(struct actor *actor);
+void act_reset(struct actor *actor);
 void act_delay(struct actor *actor);
 void act_close_gate(struct actor *actor);
 void act_toggle_retention(struct actor *actor);
@@ -130,6 +136,11 @@ struct holding *actor_pick_holding(struct actor *actor); /* NULL if the slot it 
 static inline weir_stream actor_stream(const struct actor *actor, size_t lane)
 {
     return actor->site->lanes[lane].stream;
+}
+
+static inline weir_comm_pool *actor_pick_pool(struct actor *actor)
+{
+    return actor->program->pools[actor->site->device][roll(&actor->dice, POOLS)];
 }
 
 static inline size_t actor_pick_lane(struct actor *actor)

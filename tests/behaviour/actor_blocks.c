@@ -80,10 +80,15 @@ void act_allocate(struct actor *actor)
     weir_stream stream = actor_stream(actor, lane);
     actor_pay_debts(actor, lane);
     void *pointer = NULL;
-    weir_status status = comm ? weir_comm_alloc(pool_of(weir, actor->site->device), size, stream, &pointer)
+    weir_status status = comm ? weir_comm_alloc(actor_pick_pool(actor), size, stream, &pointer)
                               : weir_alloc(weir, actor->site->device, size, stream, &pointer);
     if (status == WEIR_ERROR_OUT_OF_MEMORY) {
         check_really_full(actor, size);
+        return;
+    }
+    if (status == WEIR_ERROR_WORK_FAILED) {
+        CHECK(comm && actor->program->may_be_stopped[actor->site->device]);
+        actor->program->stopped_allocations++;
         return;
     }
     OK(status);
@@ -176,6 +181,8 @@ static void begin_job(struct actor *actor, struct job *job)
 {
     void *buffers[LENGTH(job->blocks)];
     job->lane = actor_pick_lane(actor);
+    job->on_current_stream = one_in(&actor->dice, 3);
+    uint32_t timing = one_in(&actor->dice, 4) ? WEIR_WORK_TIMED : 0;
     for (size_t i = 0; i < LENGTH(buffers); i++) {
         struct holding *holding = actor_pick_holding(actor);
         job->blocks[i] = holding ? holding->block : (struct block){0};
@@ -193,9 +200,20 @@ static void begin_job(struct actor *actor, struct job *job)
         .comm = actor->site->device == 0 ? actor->program->comm : NULL,
         .buffers = buffers,
         .buffer_count = LENGTH(buffers),
+        .flags = timing | (job->on_current_stream ? WEIR_WORK_ON_CURRENT_STREAM : 0),
     };
     OK(weir_work_begin(weir, &info, &job->work));
     job->state = JOB_BEGUN;
+}
+
+static void order_owners_after(struct actor *actor, const struct job *job)
+{
+    for (const struct holding *holding = actor->site->holdings; holding < actor->site->holdings + HOLDINGS;
+         holding++) {
+        void *pointer = holding->block.pointer;
+        if (pointer && (pointer == job->blocks[0].pointer || pointer == job->blocks[1].pointer))
+            actor_order(actor, holding->owner, job->lane);
+    }
 }
 
 /* The job's blocks may have been freed since it began. */
@@ -207,13 +225,38 @@ void actor_enqueue_job(struct actor *actor, struct job *job)
         verify(job->blocks[i], stream);
     OK(weir_work_enqueued(weir, job->work));
     m->event_record(m, job->done, stream);
+    if (job->on_current_stream)
+        order_owners_after(actor, job);
     job->state = JOB_ENQUEUED;
+}
+
+static void fail_job(struct actor *actor, const struct job *job)
+{
+    actor->program->may_be_stopped[actor->site->device] = true;
+    OK(weir_work_failed(weir, job->work, (weir_work_failure)(WEIR_FAILURE_TIMEOUT + roll(&actor->dice, 4))));
+}
+
+void act_reset(struct actor *actor)
+{
+    int device = actor->site->device;
+    if (one_in(&actor->dice, 3)) {
+        OK(weir_comm_reset(actor_pick_pool(actor)));
+        return;
+    }
+    for (size_t i = 0; i < POOLS; i++)
+        OK(weir_comm_reset(actor->program->pools[device][i]));
+    if (actor->program->actors == 1)
+        actor->program->may_be_stopped[device] = false;
 }
 
 /* A job may be waited for by any number of streams before it is dropped, or by none. */
 static void follow_job(struct actor *actor, struct job *job)
 {
-    if (m->event_passed(m, job->done))
+    if (one_in(&actor->dice, 8))
+        OK(weir_work_poll(weir, actor->site->device));
+    if (one_in(&actor->dice, 16))
+        fail_job(actor, job);
+    else if (m->event_passed(m, job->done))
         OK(weir_work_completed(weir, job->work));
     if (!one_in(&actor->dice, 4)) {
         weir_stream waiter = actor_stream(actor, actor_pick_lane(actor));

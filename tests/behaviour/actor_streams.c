@@ -110,6 +110,6 @@ void act_trim(struct actor *actor)
     if (one_in(&actor->dice, 3) || !start_waiting(actor))
         return;
     OK(one_in(&actor->dice, 3) ? weir_trim(weir, device, WEIR_TRIM_WAIT)
-                               : weir_comm_trim(pool_of(weir, device)));
+                               : weir_comm_trim(actor_pick_pool(actor)));
     stop_waiting(actor);
 }

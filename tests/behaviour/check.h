@@ -27,6 +27,7 @@ struct place {
 
 /* The call must give status, with an error text that has words in it, in any case. */
 #define REFUSED(call, status, words) check_status(PLACE(#call), call, status, words)
+#define BAD_ARGUMENT(call, name) REFUSED(call, WEIR_ERROR_INVALID_ARGUMENT, name)
 
 _Noreturn __attribute__((format(printf, 2, 3))) void fail_at(struct place place, const char *format, ...);
 void check_equal(struct place place, uint64_t value, uint64_t wanted);

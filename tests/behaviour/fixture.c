@@ -121,6 +121,13 @@ void destroy_stream(weir_stream stream)
     m->stream_destroy(m, stream);
 }
 
+void abort_comm(weir_comm comm)
+{
+    CHECK(forget(&comms, comm));
+    m->comm_abort(m, comm);
+    OK(weir_comm_aborted(weir, 0, comm));
+}
+
 machine_gate *stall(weir_stream stream)
 {
     return remember(&gates, m->gate_close(m, stream));
@@ -233,6 +240,7 @@ bool run_with_fixture(void (*body)(void), uint64_t seed, bool retain_streams, ch
     runner_retains = retain_streams;
     unsetenv("WEIR_CONF");
     unsetenv("DDP_DISABLE_COMM_MEM");
+    unsetenv("NCCL_GRAPH_REGISTER");
     failure[0] = '\0';
     if (attempt(run_and_finish, &body, rescue, failure))
         return true;

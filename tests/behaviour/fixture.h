@@ -55,6 +55,7 @@ weir_stream plain_stream(void);
 weir_stream retained_stream(void);
 weir_stream new_stream(void); /* plain or retained, as the runner chooses */
 void destroy_stream(weir_stream stream);
+void abort_comm(weir_comm comm); /* and tells Weir */
 
 machine_gate *stall(weir_stream stream);
 void resume(machine_gate *gate);
@@ -69,6 +70,7 @@ void await_host_wait(struct helper *helper);
 
 weir_comm_pool *pool_of(weir_allocator *allocator, int device); /* the default one */
 weir_comm_pool *default_pool(void);
+weir_comm_pool *new_pool(weir_comm_kind kind);
 
 /* A block whose whole words all hold value, in stream order. */
 struct block {
@@ -80,6 +82,9 @@ struct block {
 struct block paint(void *pointer, size_t size, weir_stream stream); /* with a value never used before */
 struct block take(size_t size, weir_stream stream);
 struct block take_comm(size_t size, weir_stream stream);
+struct block take_from(weir_comm_pool *pool, size_t size, weir_stream stream);
+uint64_t segment_of(struct block block);
+uint64_t digest_of(weir_comm_pool *pool);
 void verify(struct block block, weir_stream stream);
 void give_back(struct block block, weir_stream stream); /* verifies it first */
 
@@ -92,15 +97,31 @@ void make_holes(struct block *kept, size_t count, size_t size, weir_stream strea
 
 weir_work begin_work(weir_work_kind kind, weir_stream stream, weir_comm comm, struct block block);
 
+/* Begins work on one block, or on NO_BLOCK. The other arguments are fields of weir_work_info. */
+#define BEGIN(block, ...) begin_with((weir_work_info){__VA_ARGS__}, block)
+#define NO_BLOCK ((struct block){0})
+weir_work begin_with(weir_work_info info, struct block block);
+
+/* Has begun work read block on stream from behind a gate, after owner's work so far, and reports it enqueued.
+ */
+machine_gate *enqueue_behind_gate(weir_work work, struct block block, weir_stream stream, weir_stream owner);
+
+/* Device 0's record of that name. There must be exactly one. */
+weir_work_record record_named(const char *name);
+
 uint64_t read_gauge(weir_allocator *allocator, int device, weir_pool pool, weir_gauge gauge, weir_sizes sizes,
                     weir_reading reading);
 uint64_t read_counter(weir_allocator *allocator, int device, weir_pool pool, weir_counter counter);
+uint64_t read_pool_gauge(weir_comm_pool *pool, weir_gauge gauge);
+uint64_t read_pool_counter(weir_comm_pool *pool, weir_counter counter);
 
 #define GAUGE(id) read_gauge(weir, 0, WEIR_POOL_COMPUTE, WEIR_GAUGE_##id, WEIR_SIZES_ALL, WEIR_CURRENT)
 #define PEAK(id) read_gauge(weir, 0, WEIR_POOL_COMPUTE, WEIR_GAUGE_##id, WEIR_SIZES_ALL, WEIR_PEAK)
 #define COUNTER(id) read_counter(weir, 0, WEIR_POOL_COMPUTE, WEIR_COUNTER_##id)
 #define COMM_GAUGE(id) read_gauge(weir, 0, WEIR_POOL_COMM, WEIR_GAUGE_##id, WEIR_SIZES_ALL, WEIR_CURRENT)
 #define COMM_COUNTER(id) read_counter(weir, 0, WEIR_POOL_COMM, WEIR_COUNTER_##id)
+#define POOL_GAUGE(pool, id) read_pool_gauge(pool, WEIR_GAUGE_##id)
+#define POOL_COUNTER(pool, id) read_pool_counter(pool, WEIR_COUNTER_##id)
 
 /* The compute pool has only ever held about this many BIG blocks' worth. */
 #define CHECK_PEAK_FITS(blocks) CHECK_LE(PEAK(RESERVED_BYTES), (blocks)*BIG + MARGIN)

@@ -1,6 +1,7 @@
 /* The fixture's short words for the usual steps. */
 #include "fixture.h"
 
+#include <string.h>
 #include <unistd.h>
 
 void settle(void)
@@ -52,6 +53,13 @@ weir_comm_pool *default_pool(void)
     return pool_of(weir, 0);
 }
 
+weir_comm_pool *new_pool(weir_comm_kind kind)
+{
+    weir_comm_pool *pool = NULL;
+    OK(weir_comm_pool_create(weir, 0, kind, &pool));
+    return pool;
+}
+
 static size_t whole_words(size_t size)
 {
     return size - size % sizeof(uint32_t);
@@ -73,11 +81,32 @@ struct block take(size_t size, weir_stream stream)
     return paint(pointer, size, stream);
 }
 
-struct block take_comm(size_t size, weir_stream stream)
+struct block take_from(weir_comm_pool *pool, size_t size, weir_stream stream)
 {
     void *pointer = NULL;
-    OK(weir_comm_alloc(default_pool(), size, stream, &pointer));
+    OK(weir_comm_alloc(pool, size, stream, &pointer));
     return paint(pointer, size, stream);
+}
+
+struct block take_comm(size_t size, weir_stream stream)
+{
+    return take_from(default_pool(), size, stream);
+}
+
+uint64_t segment_of(struct block block)
+{
+    uint64_t segment = UINT64_MAX;
+    size_t offset = SIZE_MAX;
+    OK(weir_comm_locate(weir, block.pointer, &segment, &offset));
+    CHECK_EQ(offset % WEIR_ALIGNMENT, 0);
+    return segment;
+}
+
+uint64_t digest_of(weir_comm_pool *pool)
+{
+    uint64_t digest = 0;
+    OK(weir_comm_digest(pool, &digest));
+    return digest;
 }
 
 void verify(struct block block, weir_stream stream)
@@ -119,17 +148,52 @@ void make_holes(struct block *kept, size_t count, size_t size, weir_stream strea
         give_back(doomed[i], stream);
 }
 
-weir_work begin_work(weir_work_kind kind, weir_stream stream, weir_comm comm, struct block block)
+weir_work begin_with(weir_work_info info, struct block block)
 {
-    weir_work_info info = {.struct_size = sizeof info,
-                           .kind = kind,
-                           .stream = stream,
-                           .comm = comm,
-                           .buffers = &block.pointer,
-                           .buffer_count = 1};
+    info.struct_size = sizeof info;
+    info.buffers = &block.pointer;
+    info.buffer_count = 1;
     weir_work work;
     OK(weir_work_begin(weir, &info, &work));
     return work;
+}
+
+weir_work begin_work(weir_work_kind kind, weir_stream stream, weir_comm comm, struct block block)
+{
+    return BEGIN(block, .kind = kind, .stream = stream, .comm = comm);
+}
+
+machine_gate *enqueue_behind_gate(weir_work work, struct block block, weir_stream stream, weir_stream owner)
+{
+    join(stream, owner);
+    machine_gate *gate = stall(stream);
+    verify(block, stream);
+    OK(weir_work_enqueued(weir, work));
+    return gate;
+}
+
+struct search {
+    const char *name;
+    size_t matches;
+    weir_work_record record;
+};
+
+static void match_record(void *context, const weir_work_record *record)
+{
+    struct search *search = context;
+    if (strncmp(record->name, search->name, sizeof record->name) == 0) {
+        search->record = *record;
+        search->matches++;
+    }
+}
+
+weir_work_record record_named(const char *name)
+{
+    struct search search = {.name = name};
+    OK(weir_work_visit(weir, 0, match_record, &search));
+    if (search.matches != 1)
+        fail_at(PLACE("the records"), "%zu are named \"%s\"", search.matches, name);
+    return search.record;
 }
 
 uint64_t read_gauge(weir_allocator *allocator, int device, weir_pool pool, weir_gauge gauge, weir_sizes sizes,
@@ -146,6 +210,24 @@ uint64_t read_counter(weir_allocator *allocator, int device, weir_pool pool, wei
 {
     weir_stats *stats = NULL;
     OK(weir_stats_read(allocator, device, pool, &stats));
+    uint64_t value = weir_stats_counter(stats, counter);
+    weir_stats_free(stats);
+    return value;
+}
+
+uint64_t read_pool_gauge(weir_comm_pool *pool, weir_gauge gauge)
+{
+    weir_stats *stats = NULL;
+    OK(weir_comm_stats_read(pool, &stats));
+    uint64_t value = weir_stats_gauge(stats, gauge, WEIR_SIZES_ALL, WEIR_CURRENT);
+    weir_stats_free(stats);
+    return value;
+}
+
+uint64_t read_pool_counter(weir_comm_pool *pool, weir_counter counter)
+{
+    weir_stats *stats = NULL;
+    OK(weir_comm_stats_read(pool, &stats));
     uint64_t value = weir_stats_counter(stats, counter);
     weir_stats_free(stats);
     return value;

@@ -6,8 +6,6 @@
 
 SUITE(bad_input);
 
-#define BAD_ARGUMENT(call, name) REFUSED(call, WEIR_ERROR_INVALID_ARGUMENT, name)
-
 static void check_not_a_block(void *pointer, weir_stream stream)
 {
     char address[32];

@@ -7,22 +7,6 @@ SUITE(comm_pool);
 
 #define BUCKET (32 * MIB)
 
-static uint64_t segment_of(struct block block)
-{
-    uint64_t segment = UINT64_MAX;
-    size_t offset = SIZE_MAX;
-    OK(weir_comm_locate(weir, block.pointer, &segment, &offset));
-    CHECK_EQ(offset % WEIR_ALIGNMENT, 0);
-    return segment;
-}
-
-static uint64_t digest(void)
-{
-    uint64_t value = 0;
-    OK(weir_comm_digest(default_pool(), &value));
-    return value;
-}
-
 static uint64_t registered(void)
 {
     return COMM_COUNTER(REGISTRATIONS) - COMM_COUNTER(DEREGISTRATIONS);
@@ -57,7 +41,7 @@ BEHAVIOUR(comm_pool, small_buffers_share_a_segment_and_keep_their_own_bytes)
     }
 }
 
-BEHAVIOUR(comm_pool, reuse_is_oldest_free_first_even_when_a_newer_block_is_idle)
+BEHAVIOUR(comm_pool, among_equal_fits_the_oldest_is_reused_even_when_a_newer_one_is_idle)
 {
     static const size_t order[] = {2, 0, 3, 1};
     start(NULL);
@@ -73,6 +57,19 @@ BEHAVIOUR(comm_pool, reuse_is_oldest_free_first_even_when_a_newer_block_is_idle)
     m->stream_synchronize(m, stream);
     for (size_t i = 0; i < LENGTH(order); i++)
         CHECK(take_comm(BIG, stream).pointer == blocks[order[i]].pointer);
+}
+
+BEHAVIOUR(comm_pool, the_tightest_fit_is_reused_before_an_older_one)
+{
+    start(NULL);
+    weir_stream stream = new_stream();
+    struct block blocks[] = {take_comm(4 * BUCKET, stream), take_comm(BUCKET, stream),
+                             take_comm(2 * BUCKET, stream)};
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        give_back(blocks[i], stream);
+    CHECK(take_comm(BUCKET + MIB, stream).pointer == blocks[2].pointer);
+    CHECK(take_comm(BUCKET, stream).pointer == blocks[1].pointer);
+    CHECK(take_comm(4 * BUCKET, stream).pointer == blocks[0].pointer);
 }
 
 BEHAVIOUR(comm_pool, a_pending_block_is_reused_by_making_the_stream_wait_not_the_host)
@@ -192,18 +189,18 @@ BEHAVIOUR(comm_pool, the_digest_follows_every_allocation_and_its_size)
 {
     start(NULL);
     weir_stream stream = new_stream();
-    uint64_t empty = digest();
+    uint64_t empty = digest_of(default_pool());
     give_back(take_comm(MIB, stream), stream);
-    uint64_t once = digest();
+    uint64_t once = digest_of(default_pool());
     check_usable();
-    CHECK(once != empty && digest() == once);
+    CHECK(once != empty && digest_of(default_pool()) == once);
     give_back(take_comm(MIB, stream), stream);
-    CHECK(digest() != once && digest() != empty);
+    CHECK(digest_of(default_pool()) != once && digest_of(default_pool()) != empty);
     finish();
 
     start(NULL);
     take_comm(MIB + 4 * KIB, new_stream());
-    CHECK(digest() != once);
+    CHECK(digest_of(default_pool()) != once);
 }
 
 static void all_reduce_alone(weir_comm comm, struct block from, weir_stream stream)

@@ -20,7 +20,8 @@ static const bool on_gpu = false;
 #define PICK(dice, choices) (choices)[roll(dice, LENGTH(choices))]
 
 struct coverage {
-    uint64_t page_moves, host_waits, timeouts, full_card, stream_waits, cross_stream_reuses;
+    uint64_t page_moves, host_waits, timeouts, full_card, stream_waits, cross_stream_reuses,
+        stopped_allocations;
 };
 
 static void describe_options(struct program *program, struct dice *dice, bool ask_for_context_fence,
@@ -39,6 +40,19 @@ static void describe_options(struct program *program, struct dice *dice, bool as
              ask_for_context_fence ? "on" : "off");
 }
 
+static void make_pools(struct program *program)
+{
+    for (int device = 0; device < program->devices; device++) {
+        program->pools[device][0] = pool_of(weir, device);
+        for (size_t i = 1; i < POOLS; i++)
+            OK(weir_comm_pool_create(weir, device, WEIR_COMM_REGISTERED, &program->pools[device][i]));
+    }
+    if (program->actors == 1 && !on_gpu)
+        program->comm = lone_comm();
+    for (size_t i = 0; i < POOLS - 1 && program->comm; i++)
+        OK(weir_comm_attach(program->pools[0][i], program->comm));
+}
+
 static void start_program(struct program *program)
 {
     struct dice dice = dice_from(program->seed * 16);
@@ -53,10 +67,7 @@ static void start_program(struct program *program)
         (weir_sim_config){.seed = program->seed, .devices = program->devices, .no_context_fence = old_driver},
         conf);
 
-    if (program->actors == 1 && !on_gpu) {
-        program->comm = lone_comm();
-        OK(weir_comm_attach(default_pool(), program->comm));
-    }
+    make_pools(program);
     pthread_rwlock_init(&program->gate_lock, NULL);
     for (int device = 0; device < program->devices; device++) {
         pthread_mutex_init(&program->mailboxes[device].lock, NULL);
@@ -78,12 +89,17 @@ static uint64_t gauge_of(int device, weir_pool pool, weir_gauge gauge, weir_read
     return read_gauge(weir, device, pool, gauge, WEIR_SIZES_ALL, reading);
 }
 
-/* With every block freed, the compute pool must be able to give everything back. */
+/* With every block freed, every pool must be able to give everything back. */
 static void check_device_empties(struct program *program, int device)
 {
     struct mailbox *mailbox = &program->mailboxes[device];
     give_back(mailbox->block, stream_on(device, false));
+    for (size_t i = 0; i < POOLS; i++)
+        OK(weir_comm_reset(program->pools[device][i]));
+    for (size_t i = 0; i < POOLS; i++)
+        OK(weir_comm_trim(program->pools[device][i]));
     OK(weir_trim(weir, device, WEIR_TRIM_WAIT));
+    CHECK_EQ(gauge_of(device, WEIR_POOL_COMM, WEIR_GAUGE_RESERVED_BYTES, WEIR_CURRENT), 0);
     CHECK_EQ(gauge_of(device, WEIR_POOL_COMM, WEIR_GAUGE_LIVE_BLOCKS, WEIR_CURRENT), 0);
     CHECK_EQ(gauge_of(device, WEIR_POOL_COMPUTE, WEIR_GAUGE_ACTIVE_BLOCKS, WEIR_CURRENT), 0);
     CHECK_EQ(gauge_of(device, WEIR_POOL_COMPUTE, WEIR_GAUGE_RESERVED_BYTES, WEIR_CURRENT), 0);
@@ -110,8 +126,9 @@ static void run_program(uint64_t seed, int steps, bool threaded, struct coverage
         check_device_empties(&program, device);
     }
     coverage->cross_stream_reuses += program.cross_stream_reuses;
-    if (program.comm)
-        OK(weir_comm_detach(default_pool(), program.comm));
+    coverage->stopped_allocations += program.stopped_allocations;
+    for (size_t i = 0; i < POOLS - 1 && program.comm; i++)
+        OK(weir_comm_detach(program.pools[0][i], program.comm));
     finish();
 }
 
@@ -149,6 +166,7 @@ static void run_programs(bool threaded, uint64_t last)
     CHECK_GE(coverage.timeouts, 1);
     CHECK_GE(coverage.full_card, 1);
     CHECK_GE(coverage.stream_waits, 1);
+    CHECK_GE(coverage.stopped_allocations, 1);
 }
 
 LONG_BEHAVIOUR(random_programs, on_one_thread_they_neither_race_nor_leak)
