@@ -1,0 +1,70 @@
+#include "tests/ranks/ledger.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static size_t held, peak;
+
+void ledger_open(uint64_t seed)
+{
+    world_start((struct world){.ranks = 1, .seed = seed, .device_bytes = 1024 * GIB});
+    held = peak = 0;
+}
+
+struct buffer buffer_new(size_t size)
+{
+    struct buffer buffer = {.block = take(ranks, ranks->pool, size), .size = size};
+    OK(weir_sim_fill(sim, ranks->compute, buffer.block, size & ~(size_t)3, 1));
+    held += size;
+    peak = held > peak ? held : peak;
+    return buffer;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    give(ranks, buffer->block);
+    buffer->block = NULL;
+    if (!buffer->in_flight)
+        held -= buffer->size;
+}
+
+static void write_on_network(const struct buffer *buffer)
+{
+    OK(weir_sim_fill(sim, ranks->network, buffer->block, buffer->size & ~(size_t)3, 2));
+}
+
+void buffer_launch(struct buffer *buffer, struct buffer *output)
+{
+    buffer->pending = begin(ranks, (struct call){.from = buffer->block, .to = output ? output->block : NULL});
+    write_on_network(buffer);
+    if (output)
+        write_on_network(output);
+    enqueued(ranks, &buffer->pending);
+    buffer->in_flight = true;
+}
+
+void buffer_wait(struct buffer *buffer)
+{
+    wait_for(ranks, buffer->pending);
+    buffer->in_flight = false;
+    if (!buffer->block)
+        held -= buffer->size;
+}
+
+void ledger_close(const char *format, ...)
+{
+    char job[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(job, sizeof job, format, arguments);
+    va_end(arguments);
+    size_t reserved = weir_sim_peak_bytes(sim, 0);
+    size_t bound = peak + peak / 20 + 32 * MIB;
+    char verdict[384];
+    snprintf(verdict, sizeof verdict, "reserved %zu MiB, peak %zu MiB, bound %zu MiB (%.2f of it): %s",
+             reserved / MIB, peak / MIB, bound / MIB, (double)reserved / (double)bound, job);
+    cr_log_info("%s", verdict);
+    cr_assert(!held && reserved >= peak, "the ledger is wrong: %s", verdict);
+    cr_expect(reserved <= bound, "%s", verdict);
+    world_finish();
+}
