@@ -47,6 +47,6 @@ set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 target_link_options(weir PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/api/weir.map LINKER:-z,nodelete)
 
 enable_testing()
-foreach(part tools python examples tests)
+foreach(part tools python examples bench/collectives tests)
   add_subdirectory(${part})
 endforeach()

@@ -116,7 +116,7 @@ static void put_rest_aside(struct cutter *cutter)
 static struct fence cut_out(struct heap *heap, struct cutter *cutter, const struct planned_page *planned)
 {
     struct page *page = planned->page;
-    if (planned->hole != cutter->hole) {
+    if (!cutter->rest || planned->hole != cutter->hole) {
         put_rest_aside(cutter);
         weir_holes_withdraw(heap, planned->hole);
         cutter->hole = cutter->rest = planned->hole;

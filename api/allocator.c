@@ -56,7 +56,7 @@ static weir_status refuse_attached(const weir_allocator *allocator)
 {
     for (int i = 0; i < allocator->device_count; i++) {
         const struct device *device = allocator->devices[i];
-        if (device && !device->lost[0] && !list_empty(&device->comm.registry.members))
+        if (device && !device->lost[0] && !list_empty(&device->registry.communicators))
             return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                              "a communicator is still attached on device %d; call weir_comm_detach first", i);
     }

@@ -52,4 +52,12 @@ static inline weir_status device_leave(struct device *device, weir_status status
     return status;
 }
 
+/* Locks a started device, unless it is lost. */
+static inline weir_status device_enter(struct device *device)
+{
+    device_lock(device);
+    weir_status status = device_usable(device);
+    return status == WEIR_OK ? WEIR_OK : device_leave(device, status);
+}
+
 #endif

@@ -1,51 +1,168 @@
 #include <weir/comm.h>
 
 #include "api/allocator.h"
+#include "pools/budget.h"
 #include "pools/comm_memory.h"
+#include "pools/communicators.h"
 
-weir_status weir_comm_attach(weir_allocator *allocator, int device, weir_comm comm)
+static weir_status enter(const weir_comm_pool *pool)
 {
-    struct device *entered;
-    REQUIRE_ARGUMENT(allocator);
-    REQUIRE_ARGUMENT(comm);
-    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    return device_leave(entered, weir_comm_pool_attach(entered, comm));
+    struct device *device;
+    return weir_allocator_enter(pool->allocator, pool->device->ordinal, &device);
 }
 
-weir_status weir_comm_detach(weir_allocator *allocator, int device, weir_comm comm)
+weir_status weir_comm_pool_default(weir_allocator *allocator, int device, weir_comm_pool **pool)
 {
     struct device *entered;
-    REQUIRE_ARGUMENT(allocator);
-    REQUIRE_ARGUMENT(comm);
-    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    return device_leave(entered, weir_comm_pool_detach(entered, comm));
-}
-
-weir_status weir_comm_trim(weir_allocator *allocator, int device)
-{
-    struct device *entered;
+    REQUIRE_ARGUMENT(pool);
+    *pool = NULL;
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    return device_leave(entered, weir_comm_pool_trim(entered));
-}
-
-weir_status weir_comm_reset(weir_allocator *allocator, int device)
-{
-    struct device *entered;
-    REQUIRE_ARGUMENT(allocator);
-    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    weir_comm_pool_reset(entered);
+    *pool = comm_pool_of(entered->comm_pools.next);
+    if (!(*pool)->allocator) /* other threads read it without the lock */
+        (*pool)->allocator = allocator;
     return device_leave(entered, WEIR_OK);
 }
 
-weir_status weir_comm_digest(weir_allocator *allocator, int device, uint64_t *digest)
+weir_status weir_comm_pool_create(weir_allocator *allocator, int device, weir_comm_kind kind,
+                                  weir_comm_pool **pool)
 {
     struct device *entered;
+    REQUIRE_ARGUMENT(pool);
+    *pool = NULL;
     REQUIRE_ARGUMENT(allocator);
+    if (kind != WEIR_COMM_REGISTERED && kind != WEIR_COMM_SYMMETRIC)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%d is not a kind of communication pool", (int)kind);
+    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    weir_status status = weir_comm_pool_open(entered, kind, pool);
+    if (status == WEIR_OK)
+        (*pool)->allocator = allocator;
+    return device_leave(entered, status);
+}
+
+static weir_status destroy(weir_comm_pool *pool)
+{
+    if (pool->bit == DEFAULT_POOL_BIT)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default pool lasts as long as its allocator");
+    if (weir_communicator_of_pool(&pool->device->registry, pool->bit))
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "a communicator is still attached; call weir_comm_detach first");
+    WEIR_TRY(weir_comm_pool_settle(pool));
+    if (stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BLOCKS))
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "the pool has blocks that are live, or held by unfinished work");
+    WEIR_TRY(weir_comm_pool_release(pool, NULL));
+    return weir_comm_pool_close(pool);
+}
+
+weir_status weir_comm_pool_destroy(weir_comm_pool *pool)
+{
+    if (!pool)
+        return WEIR_OK;
+    struct device *device = pool->device;
+    WEIR_TRY(enter(pool));
+    return device_leave(device, destroy(pool));
+}
+
+weir_status weir_comm_attach(weir_comm_pool *pool, weir_comm comm)
+{
+    REQUIRE_ARGUMENT(pool);
+    REQUIRE_ARGUMENT(comm);
+    WEIR_TRY(enter(pool));
+    return device_leave(pool->device, weir_comm_pool_attach(pool, comm));
+}
+
+weir_status weir_comm_detach(weir_comm_pool *pool, weir_comm comm)
+{
+    REQUIRE_ARGUMENT(pool);
+    REQUIRE_ARGUMENT(comm);
+    WEIR_TRY(enter(pool));
+    return device_leave(pool->device, weir_comm_pool_detach(pool, comm));
+}
+
+weir_status weir_comm_aborted(weir_allocator *allocator, int device, weir_comm comm)
+{
+    struct device *started;
+    struct communicator *communicator;
+    REQUIRE_ARGUMENT(allocator);
+    REQUIRE_ARGUMENT(comm);
+    WEIR_TRY(weir_allocator_peek(allocator, device, &started));
+    if (!started)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "no communicator is attached on device %d", device);
+    device_lock(started);
+    weir_status status = weir_comm_find(started, comm, &communicator);
+    if (status == WEIR_OK)
+        weir_comm_forget(started, communicator, true);
+    return device_leave(started, status);
+}
+
+static weir_status reserve(weir_comm_pool *pool, size_t size, uint64_t *number)
+{
+    if (!pool->device->options.comm_pool)
+        return WEIR_OK;
+    if (size > min_u64(pool->device->heap.card_bytes, BIN_SIZE_LIMIT))
+        return weir_budget_exhausted(pool->device, &pool->stats, size);
+    return weir_comm_pool_reserve(pool, size, number);
+}
+
+weir_status weir_comm_reserve(weir_comm_pool *pool, size_t size, uint64_t *segment)
+{
+    uint64_t number = 0;
+    REQUIRE_ARGUMENT(pool);
+    if (!size)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "a segment's size cannot be 0");
+    WEIR_TRY(enter(pool));
+    WEIR_TRY(device_leave(pool->device, reserve(pool, size, &number)));
+    if (segment)
+        *segment = number;
+    return WEIR_OK;
+}
+
+weir_status weir_comm_release(weir_comm_pool *pool, uint64_t segment)
+{
+    REQUIRE_ARGUMENT(pool);
+    WEIR_TRY(enter(pool));
+    return device_leave(pool->device,
+                        pool->device->options.comm_pool ? weir_comm_pool_release(pool, &segment) : WEIR_OK);
+}
+
+weir_status weir_comm_trim(weir_comm_pool *pool)
+{
+    REQUIRE_ARGUMENT(pool);
+    WEIR_TRY(enter(pool));
+    return device_leave(pool->device,
+                        pool->device->options.comm_pool ? weir_comm_pool_release(pool, NULL) : WEIR_OK);
+}
+
+weir_status weir_comm_reset(weir_comm_pool *pool)
+{
+    REQUIRE_ARGUMENT(pool);
+    WEIR_TRY(enter(pool));
+    weir_comm_pool_reset(pool);
+    return device_leave(pool->device, WEIR_OK);
+}
+
+weir_status weir_comm_digest(weir_comm_pool *pool, uint64_t *digest)
+{
+    REQUIRE_ARGUMENT(pool);
     REQUIRE_ARGUMENT(digest);
-    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    *digest = entered->comm.digest;
-    return device_leave(entered, WEIR_OK);
+    WEIR_TRY(enter(pool));
+    *digest = pool->ledger.digest;
+    return device_leave(pool->device, WEIR_OK);
+}
+
+weir_status weir_comm_verify(weir_comm_pool *pool, int ranks, weir_all_gather all_gather, void *context)
+{
+    struct ledger ledger;
+    REQUIRE_ARGUMENT(pool);
+    REQUIRE_ARGUMENT(all_gather);
+    if (ranks < 1)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%d is not a number of ranks", ranks);
+    WEIR_TRY(enter(pool));
+    WEIR_TRY(device_leave(pool->device, weir_ledger_copy(&pool->ledger, &ledger)));
+    weir_status status = weir_ledger_compare(&ledger, ranks, all_gather, context);
+    weir_ledger_destroy(&ledger);
+    return status;
 }
 
 weir_status weir_comm_locate(weir_allocator *allocator, const void *pointer, uint64_t *segment,

@@ -39,10 +39,11 @@ static weir_status start_driver(weir_allocator *allocator)
     if (allocator->device_count)
         return WEIR_OK;
     pthread_once(&fork_watch, watch_forks);
-    if (!allocator->driver)
-        WEIR_TRY(weir_driver_open(allocator->options.cuda_library, allocator->options.nccl_library,
-                                  &allocator->driver));
-    WEIR_TRY(allocator->driver->device_count(allocator->driver, &count));
+    weir_driver *driver = allocator->driver;
+    if (!driver)
+        WEIR_TRY(weir_driver_open(allocator->options.cuda_library, allocator->options.nccl_library, &driver));
+    allocator->driver = driver;
+    WEIR_TRY(driver->device_count(driver, &count));
     if (count <= 0)
         return WEIR_FAIL(WEIR_ERROR_NO_DRIVER, "the CUDA driver found no GPU");
     count = (int)min_u64((uint64_t)count, 1U << WORK_DEVICE_BITS);
@@ -101,9 +102,7 @@ weir_status weir_allocator_enter(weir_allocator *allocator, int ordinal, struct 
         pthread_mutex_unlock(&allocator->lock);
         WEIR_TRY(status);
     }
-    device_lock(*device);
-    weir_status status = device_usable(*device);
-    return status == WEIR_OK ? WEIR_OK : device_leave(*device, status);
+    return device_enter(*device);
 }
 
 weir_status weir_allocator_enter_block(weir_allocator *allocator, const void *pointer, struct device **device,

@@ -5,30 +5,29 @@
 #include "pools/budget.h"
 #include "pools/compute.h"
 
-static weir_status allocate_on(struct device *device, weir_pool pool, size_t size, weir_stream handle,
+/* pool is NULL for the compute pool. */
+static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size_t size, weir_stream handle,
                                weir_address *address)
 {
     struct stream *stream;
-    if (pool == WEIR_POOL_COMM && !device->options.comm_pool)
-        pool = WEIR_POOL_COMPUTE;
-    WEIR_TRY(weir_device_stream(device, handle, &stream));
-    WEIR_TRY(weir_stream_refuse_capture(&device->streams, stream));
+    WEIR_TRY(weir_device_working_stream(device, handle, &stream));
     if (size > min_u64(device->heap.card_bytes, BIN_SIZE_LIMIT))
-        return weir_budget_exhausted(device, pool, size);
+        return weir_budget_exhausted(device, pool ? &pool->stats : &device->stats[WEIR_POOL_COMPUTE], size);
     stream_ref(stream);
-    weir_status status = pool == WEIR_POOL_COMM ? weir_comm_pool_alloc(device, size, stream, address)
-                                                : weir_compute_alloc(device, size, stream, address);
+    weir_status status = pool ? weir_comm_pool_alloc(pool, size, stream, address)
+                              : weir_compute_alloc(device, size, stream, address);
     stream_unref(stream);
     return status;
 }
 
-static weir_status allocate(weir_allocator *allocator, int ordinal, weir_pool pool, size_t size,
+static weir_status allocate(weir_allocator *allocator, int ordinal, weir_comm_pool *pool, size_t size,
                             weir_stream stream, void **pointer)
 {
     struct device *device;
     weir_address address = 0;
     WEIR_TRY(weir_allocator_enter(allocator, ordinal, &device));
-    weir_status status = size ? allocate_on(device, pool, size, stream, &address) : WEIR_OK;
+    weir_status status =
+        size ? allocate_on(device, device->options.comm_pool ? pool : NULL, size, stream, &address) : WEIR_OK;
     *pointer = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the driver gives integers */
     return device_leave(device, status);
 }
@@ -38,16 +37,15 @@ weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_
     REQUIRE_ARGUMENT(pointer);
     *pointer = NULL;
     REQUIRE_ARGUMENT(allocator);
-    return allocate(allocator, device, WEIR_POOL_COMPUTE, size, stream, pointer);
+    return allocate(allocator, device, NULL, size, stream, pointer);
 }
 
-weir_status weir_comm_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,
-                            void **pointer)
+weir_status weir_comm_alloc(weir_comm_pool *pool, size_t size, weir_stream stream, void **pointer)
 {
     REQUIRE_ARGUMENT(pointer);
     *pointer = NULL;
-    REQUIRE_ARGUMENT(allocator);
-    return allocate(allocator, device, WEIR_POOL_COMM, size, stream, pointer);
+    REQUIRE_ARGUMENT(pool);
+    return allocate(pool->allocator, pool->device->ordinal, pool, size, stream, pointer);
 }
 
 static weir_status free_block(weir_allocator *allocator, void *pointer, const weir_stream *stream)
@@ -125,6 +123,6 @@ weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode
     WEIR_TRY(weir_allocator_peek(allocator, device, &entered));
     if (!entered)
         return WEIR_OK;
-    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    WEIR_TRY(device_enter(entered));
     return device_leave(entered, weir_compute_trim(entered, mode));
 }

@@ -8,13 +8,19 @@
 static const weir_counter device_wide[] = {WEIR_COUNTER_EVENTS_CREATED, WEIR_COUNTER_EVENT_RECORDS,
                                            WEIR_COUNTER_WORK_ITEMS};
 
-static void copy_stats(struct device *device, weir_pool pool, weir_stats *copy)
+/* device and from are NULL for a device that has not started. */
+static weir_status copy_stats(struct device *device, const weir_stats *from, weir_stats **copy)
 {
+    *copy = calloc(1, sizeof **copy);
+    if (!*copy)
+        return WEIR_FAIL_HOST_MEMORY();
+    if (!device)
+        return WEIR_OK;
     device_lock(device);
-    *copy = device->stats[pool];
+    **copy = *from;
     for (size_t i = 0; i < sizeof device_wide / sizeof *device_wide; i++)
-        copy->counters[device_wide[i]] = device->stats[WEIR_POOL_COMPUTE].counters[device_wide[i]];
-    device_unlock(device);
+        (*copy)->counters[device_wide[i]] = device->stats[WEIR_POOL_COMPUTE].counters[device_wide[i]];
+    return device_leave(device, WEIR_OK);
 }
 
 weir_status weir_stats_read(weir_allocator *allocator, int device, weir_pool pool, weir_stats **stats)
@@ -26,12 +32,16 @@ weir_status weir_stats_read(weir_allocator *allocator, int device, weir_pool poo
     if ((unsigned)pool >= POOL_COUNT)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%d is not a pool", (int)pool);
     WEIR_TRY(weir_allocator_peek(allocator, device, &started));
-    *stats = calloc(1, sizeof **stats);
-    if (!*stats)
-        return WEIR_FAIL_HOST_MEMORY();
-    if (started)
-        copy_stats(started, pool, *stats);
-    return WEIR_OK;
+    return copy_stats(started, started ? &started->stats[pool] : NULL, stats);
+}
+
+weir_status weir_comm_stats_read(weir_comm_pool *pool, weir_stats **stats)
+{
+    REQUIRE_ARGUMENT(stats);
+    *stats = NULL;
+    REQUIRE_ARGUMENT(pool);
+    WEIR_TRY(weir_allocator_refuse_fork(pool->allocator));
+    return copy_stats(pool->device, &pool->stats, stats);
 }
 
 static weir_status reset(weir_allocator *allocator, int ordinal, void (*reset_pool)(weir_stats *))
@@ -43,6 +53,8 @@ static weir_status reset(weir_allocator *allocator, int ordinal, void (*reset_po
     device_lock(device);
     for (int pool = 0; pool < POOL_COUNT; pool++)
         reset_pool(&device->stats[pool]);
+    LIST_EACH (link, &device->comm_pools)
+        reset_pool(&comm_pool_of(link)->stats);
     return device_leave(device, WEIR_OK);
 }
 

@@ -45,6 +45,8 @@ const char *weir_status_name(weir_status status)
         NAME(WEIR_ERROR_DEVICE_LOST);
         NAME(WEIR_ERROR_CAPTURING);
         NAME(WEIR_ERROR_WORK_FAILED);
+        NAME(WEIR_ERROR_TIMEOUT);
+        NAME(WEIR_ERROR_RANKS_DIFFER);
     }
     return "an unknown status";
 }

@@ -70,6 +70,11 @@ static const struct option table[] = {
     START_UP_OPTION(comm_pool, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
                     "Serve communication buffers from memory registered with NCCL; DDP_DISABLE_COMM_MEM sets "
                     "the default"),
+    LIVE_OPTION(comm_timeout, DURATION, 0, 86400 * SECOND, "600s",
+                "0, or a number with us, ms or s, up to 86400s",
+                "How long a call waits for a non-blocking communicator to become ready"),
+    START_UP_OPTION(comm_history, COUNT, 0, 16777216, "4096", "a whole number from 0 to 16777216",
+                    "Allocations that each communication pool remembers, for weir_comm_verify"),
     START_UP_OPTION(cuda_library, PATH, 0, 0, "", PATH_FORMS,
                     "The CUDA driver to load; empty for libcuda.so.1"),
     START_UP_OPTION(nccl_library, PATH, 0, 0, "", PATH_FORMS,

@@ -14,6 +14,8 @@ struct weir_options {
     uint64_t in_flight;    /* buffers */
     uint64_t wait_timeout; /* nanoseconds */
     uint64_t max_page;     /* bytes */
+    uint64_t comm_timeout; /* nanoseconds */
+    uint64_t comm_history; /* allocations */
     bool context_fence;
     bool comm_pool;
     char cuda_library[WEIR_PATH_SIZE];

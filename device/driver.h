@@ -31,6 +31,13 @@ struct weir_stream_info {
     bool legacy;
 };
 
+enum weir_comm_state {
+    COMM_READY,
+    COMM_BUSY,
+    COMM_FAILED,
+    COMM_REMOTE_FAILED
+};
+
 typedef struct weir_driver weir_driver;
 
 struct weir_driver {
@@ -54,9 +61,9 @@ struct weir_driver {
     weir_status (*set_access)(weir_driver *driver, int device, weir_address address, size_t size);
     weir_status (*unmap)(weir_driver *driver, int device, weir_address address, size_t size);
 
-    /* cuStreamGetId, cuStreamGetCtx, cuStreamIsCapturing. The first two also take another device's stream; on
-     * a capturing one they may give WEIR_ERROR_CAPTURING, and leave the capture valid. The legacy stream
-     * counts as capturing while a blocking stream captures. */
+    /* cuStreamGetId, cuStreamGetCtx, cuStreamIsCapturing. The first two also take another device's stream. On
+     * a capturing stream they give WEIR_ERROR_CAPTURING and leave the capture valid; only for the legacy
+     * stream, which counts as capturing while a blocking stream captures, may they succeed instead. */
     weir_status (*stream_id)(weir_driver *driver, int device, weir_stream stream, uint64_t *id);
     weir_status (*stream_describe)(weir_driver *driver, int device, weir_stream stream,
                                    struct weir_stream_info *info);
@@ -73,6 +80,12 @@ struct weir_driver {
     weir_status (*event_record)(weir_driver *driver, int device, weir_event event, weir_stream stream);
     weir_status (*event_done)(weir_driver *driver, int device, weir_event event, bool *done);
 
+    /* cuEventCreate with timing, and cuEventElapsedTime between two such events. That gives 0, not an error,
+     * if either has yet to pass. */
+    weir_status (*timer_create)(weir_driver *driver, int device, weir_event *event);
+    weir_status (*timer_elapsed)(weir_driver *driver, int device, weir_event start, weir_event end,
+                                 uint64_t *nanoseconds);
+
     /* cuCtxRecordEvent: covers every stream of the device and orders none. If any of them is capturing, it
      * invalidates that capture and gives WEIR_ERROR_CAPTURING. */
     weir_status (*event_record_all)(weir_driver *driver, int device, weir_event event);
@@ -85,6 +98,18 @@ struct weir_driver {
     weir_status (*comm_register)(weir_driver *driver, int device, weir_comm comm, weir_address address,
                                  size_t size, void **registration);
     weir_status (*comm_deregister)(weir_driver *driver, int device, weir_comm comm, void *registration);
+
+    /* ncclCommWindowRegister (symmetric), ncclCommWindowDeregister; WEIR_ERROR_NO_NCCL before NCCL 2.27.
+     * Registering is collective and waits for the other ranks, unless the communicator is non-blocking:
+     * *window is then written by the time that is ready. It stays NULL where windows are not supported.
+     * Deregistering is local, and may likewise leave the communicator busy. */
+    weir_status (*window_register)(weir_driver *driver, int device, weir_comm comm, weir_address address,
+                                   size_t size, void **window);
+    weir_status (*window_deregister)(weir_driver *driver, int device, weir_comm comm, void *window);
+
+    /* ncclCommGetAsyncError: cheap, and the only call that a busy communicator allows. For the two failed
+     * states it sets the thread's error text, and still returns WEIR_OK. */
+    weir_status (*comm_state)(weir_driver *driver, weir_comm comm, enum weir_comm_state *state);
 
     /* ncclCommCuDevice. */
     weir_status (*comm_device)(weir_driver *driver, weir_comm comm, int *device);

@@ -6,7 +6,7 @@
 
 static weir_stats *stats_of(struct device *device, const struct block *block)
 {
-    return &device->stats[block->piece ? WEIR_POOL_COMM : WEIR_POOL_COMPUTE];
+    return block->piece ? &block_pool(block)->stats : &device->stats[WEIR_POOL_COMPUTE];
 }
 
 weir_status weir_block_prepare(struct device *device)
@@ -20,42 +20,47 @@ struct block *weir_block_start(struct device *device, struct span *span, struct 
 {
     uint64_t size = span ? span->size : piece->size;
     struct block *block = stock_take(&device->block_stock);
-    *block = (struct block){
-        .buffer = {.stream = stream_ref(stream), .fence = fence, .size = size, .ordered = !span},
-        .address = span ? span->address : piece_address(piece),
-        .requested = requested,
-        .span = span,
-        .piece = piece};
+    *block = (struct block){.buffer = {.stream = stream_ref(stream),
+                                       .fence = fence,
+                                       .size = size,
+                                       .pool = span ? 0 : piece->segment->pool->bit},
+                            .address = span ? span->address : piece_address(piece),
+                            .requested = requested,
+                            .span = span,
+                            .piece = piece};
     list_init(&block->buffer.uses);
     list_init(&block->buffer.link);
     weir_table_put(&device->blocks, block->address, block);
 
-    weir_stats *stats = stats_of(device, block);
-    stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes_of(size), 1);
-    stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes_of(size), requested);
-    stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes_of(size), size);
-    stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes_of(size), 1);
-    stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes_of(size), size);
+    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
+        stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes_of(size), 1);
+        stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes_of(size), requested);
+        stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes_of(size), size);
+        stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes_of(size), 1);
+        stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes_of(size), size);
+    }
     return block;
 }
 
 void weir_block_end(struct device *device, struct block *block)
 {
     uint64_t size = block->buffer.size;
-    weir_stats *stats = stats_of(device, block);
     weir_table_remove(&device->blocks, block->address);
     device->frees++;
-    stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes_of(size), 1);
-    stats_lower(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes_of(size), block->requested);
-    stats_lower(stats, WEIR_GAUGE_LIVE_BYTES, sizes_of(size), size);
+    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
+        stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes_of(size), 1);
+        stats_lower(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes_of(size), block->requested);
+        stats_lower(stats, WEIR_GAUGE_LIVE_BYTES, sizes_of(size), size);
+    }
 }
 
 void weir_block_discard(struct device *device, struct block *block)
 {
     uint64_t size = block->buffer.size;
-    weir_stats *stats = stats_of(device, block);
-    stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes_of(size), 1);
-    stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes_of(size), size);
+    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
+        stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes_of(size), 1);
+        stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes_of(size), size);
+    }
     stream_unref(block->buffer.stream);
     list_remove(&block->buffer.link);
     stock_give(&device->block_stock, block);
@@ -71,12 +76,12 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
 {
     struct stream *stream = NULL;
     if (handle)
-        WEIR_TRY(weir_device_stream(device, *handle, &stream));
+        WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
     WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
     WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, stream));
     weir_block_end(device, block);
     if (block->piece)
-        weir_comm_pool_take_back(device, block);
+        weir_comm_pool_take_back(block_pool(block), block);
     else if (list_empty(&block->buffer.uses))
         weir_block_shelve(device, block);
     return WEIR_OK;
@@ -102,9 +107,10 @@ static bool is_own_address(const struct device *device, weir_address address)
     LIST_EACH (link, &device->heap.arenas)
         if (address - arena_of(link)->address < arena_of(link)->size)
             return true;
-    LIST_EACH (link, &device->comm.segments.all)
-        if (address - segment_of(link)->region.address < segment_of(link)->region.size)
-            return true;
+    LIST_EACH (pool, &device->comm_pools)
+        LIST_EACH (link, &comm_pool_of(pool)->segments.all)
+            if (address - segment_of(link)->region.address < segment_of(link)->region.size)
+                return true;
     return false;
 }
 

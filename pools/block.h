@@ -18,6 +18,11 @@ static inline struct block *block_of(struct buffer *buffer)
     return CONTAINER_OF(buffer, struct block, buffer);
 }
 
+static inline weir_comm_pool *block_pool(const struct block *block)
+{
+    return block->piece->segment->pool;
+}
+
 /* Makes sure that one block can be started. */
 weir_status weir_block_prepare(struct device *device);
 

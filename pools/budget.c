@@ -79,11 +79,13 @@ static void describe_card(struct device *device, char *text, size_t capacity)
         snprintf(text, capacity, "the card has %s", BYTES_TEXT(total));
 }
 
-weir_status weir_budget_exhausted(struct device *device, weir_pool pool, uint64_t size)
+weir_status weir_budget_exhausted(struct device *device, weir_stats *pool, uint64_t size)
 {
     char card[128], compute[160], comm[160], limit[64] = "", advice[96] = "";
-    uint64_t idle_segments = weir_segments_idle_bytes(&device->comm.segments);
-    device->stats[pool].counters[WEIR_COUNTER_OUT_OF_MEMORY]++;
+    uint64_t idle_segments = 0;
+    LIST_EACH (link, &device->comm_pools)
+        idle_segments += weir_segments_idle_bytes(&comm_pool_of(link)->segments);
+    stats_count(pool, WEIR_COUNTER_OUT_OF_MEMORY, 1);
     describe_card(device, card, sizeof card);
     describe_pool(&device->stats[WEIR_POOL_COMPUTE], compute, sizeof compute);
     describe_pool(&device->stats[WEIR_POOL_COMM], comm, sizeof comm);
@@ -96,6 +98,6 @@ weir_status weir_budget_exhausted(struct device *device, weir_pool pool, uint64_
         WEIR_ERROR_OUT_OF_MEMORY,
         "out of memory on device %d, asking the %s pool for %s; %s, %s in the compute pool, %s in "
         "the communication pool%s%s",
-        device->ordinal, pool == WEIR_POOL_COMM ? "communication" : "compute", BYTES_TEXT(size), card,
-        compute, comm, limit, advice);
+        device->ordinal, pool == &device->stats[WEIR_POOL_COMPUTE] ? "compute" : "communication",
+        BYTES_TEXT(size), card, compute, comm, limit, advice);
 }

@@ -18,6 +18,6 @@ void weir_budget_doubt(struct device *device);
 void weir_budget_relieve(struct device *device, uint64_t size);
 
 /* Counts the failure, words where every byte of the card is, and returns WEIR_ERROR_OUT_OF_MEMORY. */
-weir_status weir_budget_exhausted(struct device *device, weir_pool pool, uint64_t size);
+weir_status weir_budget_exhausted(struct device *device, weir_stats *pool, uint64_t size);
 
 #endif

@@ -1,35 +1,70 @@
 #include "pools/comm.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "pools/block.h"
 #include "pools/comm_memory.h"
 
-/* FNV-1a's constants. */
-#define DIGEST_START 0xcbf29ce484222325U
-#define DIGEST_PRIME 0x100000001b3U
-
-void weir_comm_pool_init(struct device *device)
+weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **opened)
 {
-    struct comm_pool *pool = &device->comm;
-    *pool = (struct comm_pool){.digest = DIGEST_START};
+    uint64_t taken = 0;
+    LIST_EACH (link, &device->comm_pools)
+        taken |= comm_pool_of(link)->bit;
+    if (taken == UINT64_MAX)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "device %d already has %d communication pools, which is the most", device->ordinal,
+                         COMM_POOL_LIMIT);
+    weir_comm_pool *pool = calloc(1, sizeof *pool);
+    if (!pool || weir_ledger_init(&pool->ledger, device->options.comm_history) != WEIR_OK) {
+        free(pool);
+        return WEIR_FAIL_HOST_MEMORY();
+    }
+    pool->device = device;
+    pool->bit = ~taken & (taken + 1);
+    pool->kind = kind;
+    pool->stats.total = &device->stats[WEIR_POOL_COMM];
     weir_segments_init(&pool->segments);
-    weir_registry_init(&pool->registry, device->driver, device->ordinal, &device->stats[WEIR_POOL_COMM]);
     list_init(&pool->freed);
+    list_append(&device->comm_pools, &pool->link);
+    weir_works_reset_pool(&device->works, pool->bit); /* an earlier pool may have had the bit */
+    *opened = pool;
+    return WEIR_OK;
 }
 
-weir_status weir_comm_pool_destroy(struct device *device)
+weir_status weir_comm_pool_close(weir_comm_pool *pool)
 {
-    weir_driver *driver = device->driver;
     weir_status status = WEIR_OK;
-    weir_registry_destroy(&device->comm.registry);
-    LIST_EACH_SAFE (link, &device->comm.segments.all) {
-        weir_keep_failure(&status,
-                          driver->segment_free(driver, device->ordinal, segment_of(link)->region.address));
-        free(segment_of(link));
+    LIST_EACH_SAFE (link, &pool->segments.all) {
+        weir_status dropped = weir_comm_pool_drop(pool, segment_of(link));
+        if (dropped != WEIR_OK) {
+            weir_region_remove(&segment_of(link)->region);
+            free(segment_of(link));
+        }
+        weir_keep_failure(&status, dropped);
     }
-    weir_segments_destroy(&device->comm.segments);
+    weir_segments_destroy(&pool->segments);
+    weir_ledger_destroy(&pool->ledger);
+    list_remove(&pool->link);
+    free(pool);
     return status;
+}
+
+weir_status weir_comm_pool_usable(const weir_comm_pool *pool)
+{
+    const struct works *works = &pool->device->works;
+    if (!(atomic_load(&works->failed_pools) & pool->bit))
+        return WEIR_OK;
+    uint64_t latest = atomic_load(&works->latest_failure);
+    char item[40] = "";
+    if (latest >> 3)
+        snprintf(item, sizeof item, " of item %" PRIu64, latest >> 3);
+    return WEIR_FAIL(
+        WEIR_ERROR_WORK_FAILED,
+        "work has failed on device %d (latest: %s%s); the communication pool needs weir_comm_reset on "
+        "every rank",
+        pool->device->ordinal, weir_failure_text((weir_work_failure)(latest & 7)), item);
 }
 
 /* The number of hazards that a freed buffer leaves, or 0 while some work blocks it. */
@@ -44,9 +79,9 @@ static size_t count_hazards(const struct buffer *buffer)
     return count;
 }
 
-static weir_status settle(struct device *device, struct block *block)
+static weir_status settle(weir_comm_pool *pool, struct block *block)
 {
-    struct segments *segments = &device->comm.segments;
+    struct segments *segments = &pool->segments;
     struct buffer *buffer = &block->buffer;
     size_t hazards = count_hazards(buffer);
     if (!hazards)
@@ -55,91 +90,98 @@ static weir_status settle(struct device *device, struct block *block)
     weir_piece_add_hazard(segments, block->piece, buffer->stream, buffer->fence);
     LIST_EACH (link, &buffer->uses)
         weir_piece_add_hazard(segments, block->piece, use_of(link)->stream, use_of(link)->fence);
-    weir_buffer_end_uses(&device->uses, buffer);
+    weir_buffer_end_uses(&pool->device->uses, buffer);
     block->piece->free = true;
-    weir_block_discard(device, block);
+    weir_block_discard(pool->device, block);
     return WEIR_OK;
 }
 
-void weir_comm_pool_take_back(struct device *device, struct block *block)
+void weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block)
 {
-    block->piece->age = ++device->comm.frees;
-    list_append(&device->comm.freed, &block->buffer.link);
-    (void)settle(device, block); /* if the host has no memory now, the next allocation tries again */
+    block->piece->age = ++pool->frees;
+    list_append(&pool->freed, &block->buffer.link);
+    (void)settle(pool, block); /* if the host has no memory now, the next allocation tries again */
 }
 
-weir_status weir_comm_pool_settle(struct device *device)
+weir_status weir_comm_pool_settle(weir_comm_pool *pool)
 {
-    LIST_EACH_SAFE (link, &device->comm.freed)
-        WEIR_TRY(settle(device, block_of(buffer_of(link))));
+    LIST_EACH_SAFE (link, &pool->freed)
+        WEIR_TRY(settle(pool, block_of(buffer_of(link))));
     return WEIR_OK;
 }
 
 /* Makes stream wait for the run's earlier owners, and gives a fence of stream that covers them. */
-static weir_status await_run(struct device *device, const struct piece *first, uint64_t size,
+static weir_status await_run(weir_comm_pool *pool, const struct piece *first, uint64_t size,
                              struct stream *stream, struct fence *fence)
 {
-    struct streams *streams = &device->streams;
+    struct streams *streams = &pool->device->streams;
     bool pending = false;
     for (const struct piece *piece = first;; piece = piece_of(piece->link.next)) {
         LIST_EACH (link, &piece->hazards) {
             const struct hazard *hazard = hazard_of(link);
             bool waited;
             WEIR_TRY(weir_fence_await(streams, stream, hazard->stream, hazard->fence, &waited));
-            device->stats[WEIR_POOL_COMM].counters[WEIR_COUNTER_STREAM_WAITS] += waited;
+            stats_count(&pool->stats, WEIR_COUNTER_STREAM_WAITS, waited);
             pending |= !fence_passed(streams, hazard->stream, hazard->fence);
         }
         if (piece->offset + piece->size >= first->offset + size)
             break;
     }
     *fence = (struct fence){0};
-    return pending ? weir_fence_now(streams, stream, true, fence) : WEIR_OK;
+    return pending ? weir_fence_exactly(streams, stream, fence) : WEIR_OK;
 }
 
-static void digest_word(uint64_t *digest, uint64_t word)
+static weir_status prepare(weir_comm_pool *pool)
 {
-    for (unsigned shift = 0; shift < 64; shift += 8)
-        *digest = (*digest ^ ((word >> shift) & 0xff)) * DIGEST_PRIME;
+    WEIR_TRY(weir_comm_pool_usable(pool));
+    WEIR_TRY(weir_block_prepare(pool->device));
+    return stock_ensure(&pool->segments.pieces, 1);
 }
 
-static weir_status prepare(struct device *device)
+static weir_status refuse_growth(weir_comm_pool *pool, uint64_t size)
 {
-    if (atomic_load(&device->works.failed))
-        return WEIR_FAIL(
-            WEIR_ERROR_WORK_FAILED,
-            "work has failed on device %d; the communication pool needs weir_comm_reset on every rank",
-            device->ordinal);
-    WEIR_TRY(weir_block_prepare(device));
-    return stock_ensure(&device->comm.segments.pieces, 2);
+    uint64_t reserved = stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES);
+    stats_count(&pool->stats, WEIR_COUNTER_OUT_OF_MEMORY, 1);
+    return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY,
+                     "no window of the symmetric pool has %s free (%s reserved, %s in use); it grows only by "
+                     "weir_comm_reserve, on every rank",
+                     BYTES_TEXT(size), BYTES_TEXT(reserved),
+                     BYTES_TEXT(stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES)));
 }
 
-weir_status weir_comm_pool_alloc(struct device *device, uint64_t size, struct stream *stream,
-                                 weir_address *address)
+static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct piece **first)
 {
-    struct comm_pool *pool = &device->comm;
-    uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
-    struct fence fence;
-    WEIR_TRY(prepare(device));
-    WEIR_TRY(weir_comm_pool_settle(device));
-    struct piece *first = weir_segments_find(&pool->segments, rounded);
-    if (!first) {
-        WEIR_TRY(weir_comm_pool_make_room(device, rounded));
-        WEIR_TRY(prepare(device)); /* the lock may have been let go */
-        WEIR_TRY(weir_comm_pool_grow(device, rounded, &first));
-    }
-    WEIR_TRY(await_run(device, first, rounded, stream, &fence));
-
-    struct piece *piece = weir_piece_take(&pool->segments, first, rounded);
-    digest_word(&pool->digest, piece->segment->number);
-    digest_word(&pool->digest, piece->offset);
-    digest_word(&pool->digest, size);
-    *address = weir_block_start(device, NULL, piece, size, stream, fence)->address;
+    struct segment *segment;
+    uint64_t bytes = weir_segment_size_for(size, pool->device->heap.granule);
+    if (pool->kind == WEIR_COMM_SYMMETRIC)
+        return refuse_growth(pool, size);
+    WEIR_TRY(weir_comm_pool_make_room(pool, bytes));
+    WEIR_TRY(prepare(pool)); /* the lock may have been let go */
+    WEIR_TRY(weir_comm_pool_grow(pool, bytes, sizes_of(size), &segment));
+    *first = piece_of(segment->pieces.next);
     return WEIR_OK;
 }
 
-void weir_comm_pool_reset(struct device *device)
+weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct stream *stream,
+                                 weir_address *address)
 {
-    atomic_store(&device->works.failed, false);
-    weir_works_excuse(&device->works);
-    device->comm.digest = DIGEST_START;
+    uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
+    struct fence fence;
+    WEIR_TRY(prepare(pool));
+    WEIR_TRY(weir_comm_pool_settle(pool));
+    struct piece *first = weir_segments_find(&pool->segments, rounded);
+    if (!first)
+        WEIR_TRY(grow_for(pool, rounded, &first));
+    WEIR_TRY(await_run(pool, first, rounded, stream, &fence));
+
+    struct piece *piece = weir_piece_take(&pool->segments, first, rounded);
+    weir_ledger_note_block(&pool->ledger, piece->segment->number, piece->offset, size);
+    *address = weir_block_start(pool->device, NULL, piece, size, stream, fence)->address;
+    return WEIR_OK;
+}
+
+void weir_comm_pool_reset(weir_comm_pool *pool)
+{
+    weir_works_reset_pool(&pool->device->works, pool->bit);
+    weir_ledger_restart(&pool->ledger);
 }

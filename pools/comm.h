@@ -1,36 +1,63 @@
-/* The communication pool. Where a block goes is decided in segments.h, from the sequence of calls alone; what
- * depends on timing, such as whether the stream must wait for that memory, is settled afterwards. */
+/* A communication pool. Where a block goes is decided in segments.h, from the sequence of calls alone; what
+ * depends on timing, such as whether the stream must wait for that memory, is settled afterwards.
+ *
+ *   ledger.h         the digest and the recent placements, which ranks compare
+ *   comm_memory.h    segments and windows, coming and going
+ *   communicators.h  attaching, detaching and waiting for communicators */
 #ifndef WEIR_POOLS_COMM_H
 #define WEIR_POOLS_COMM_H
 
+#include <weir/comm.h>
+
+#include "pools/ledger.h"
 #include "pools/segments.h"
+
+enum {
+    COMM_POOL_LIMIT = 64
+};
 
 struct device;
 struct block;
 
-struct comm_pool {
+struct weir_comm_pool {
+    struct list link;
+    weir_allocator *allocator;
+    struct device *device;
+    uint64_t bit; /* in masks of pools; the default one has the lowest */
+    weir_comm_kind kind;
+    weir_stats stats;
     struct segments segments;
-    struct registry registry;
+    struct ledger ledger;
     struct list freed; /* blocks that have yet to become free pieces */
-    uint64_t frees, digest;
-    bool trimming;
+    uint64_t frees;
+    bool reshaping; /* a call that reserves or releases segments has let the lock go */
 };
 
-void weir_comm_pool_init(struct device *device);
+#define DEFAULT_POOL_BIT ((uint64_t)1)
 
-/* Releases every segment. Goes on past a failure, and returns it. */
-weir_status weir_comm_pool_destroy(struct device *device);
+static inline weir_comm_pool *comm_pool_of(struct list *link)
+{
+    return CONTAINER_OF(link, weir_comm_pool, link);
+}
+
+weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **pool);
+
+/* Releases every segment, none of which is registered. Goes on past a failure, and returns it. */
+weir_status weir_comm_pool_close(weir_comm_pool *pool);
+
+/* Gives WEIR_ERROR_WORK_FAILED if the pool is in the error state. */
+weir_status weir_comm_pool_usable(const weir_comm_pool *pool);
 
 /* size is from 1 to BIN_SIZE_LIMIT. The caller holds a reference to stream. */
-weir_status weir_comm_pool_alloc(struct device *device, uint64_t size, struct stream *stream,
+weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct stream *stream,
                                  weir_address *address);
 
 /* Takes a block that has just been freed. */
-void weir_comm_pool_take_back(struct device *device, struct block *block);
+void weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block);
 
-/* Makes free pieces of the freed blocks that no open work, send or receive blocks. */
-weir_status weir_comm_pool_settle(struct device *device);
+/* Makes free pieces of the freed blocks that no open or captured work, send or receive blocks. */
+weir_status weir_comm_pool_settle(weir_comm_pool *pool);
 
-void weir_comm_pool_reset(struct device *device);
+void weir_comm_pool_reset(weir_comm_pool *pool);
 
 #endif

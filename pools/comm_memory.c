@@ -1,9 +1,10 @@
 #include "pools/comm_memory.h"
 
-#include <stdio.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "pools/budget.h"
+#include "pools/communicators.h"
 #include "pools/compute.h"
 #include "pools/wait.h"
 
@@ -38,138 +39,224 @@ static weir_status release_idle_pages(struct device *device, uint64_t size, uint
     return WEIR_OK;
 }
 
-weir_status weir_comm_pool_make_room(struct device *device, uint64_t size)
+weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size)
 {
-    uint64_t bytes = round_up(size, device->heap.granule), start = device->driver->now(device->driver),
-             lacking;
-    WEIR_TRY(release_idle_pages(device, bytes, &lacking));
+    struct device *device = pool->device;
+    uint64_t start = device->driver->now(device->driver), lacking;
+    WEIR_TRY(release_idle_pages(device, size, &lacking));
     if (!lacking)
         return WEIR_OK;
-    device->stats[WEIR_POOL_COMM].counters[WEIR_COUNTER_FULL_CARD]++;
+    stats_count(&pool->stats, WEIR_COUNTER_FULL_CARD, 1);
     weir_budget_relieve(device, size);
     WEIR_TRY(device_usable(device));
     for (bool hopeful = true; hopeful;) {
-        WEIR_TRY(release_idle_pages(device, bytes, &lacking));
+        WEIR_TRY(release_idle_pages(device, size, &lacking));
         if (!lacking)
             return WEIR_OK;
         hopeful = lacking <= releasable_bytes(device);
         if (hopeful)
             WEIR_TRY(weir_compute_await(device, NULL, start, &hopeful));
     }
-    return weir_budget_exhausted(device, WEIR_POOL_COMM, size);
+    return weir_budget_exhausted(device, &pool->stats, size);
 }
 
-weir_status weir_comm_pool_grow(struct device *device, uint64_t size, struct piece **piece)
+static weir_sizes counted_as(const struct segment *segment)
 {
-    uint64_t bytes = round_up(size, device->heap.granule);
+    return segment->sizes == WEIR_SIZES_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+}
+
+weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, weir_sizes sizes, struct segment **added)
+{
+    struct device *device = pool->device;
     weir_address address;
+    WEIR_TRY(stock_ensure(&pool->segments.pieces, 2)); /* its own, and its first block's */
     struct segment *segment = malloc(sizeof *segment);
     if (!segment)
         return WEIR_FAIL_HOST_MEMORY();
-    weir_status status = device->driver->segment_alloc(device->driver, device->ordinal, bytes, &address);
+    weir_status status = device->driver->segment_alloc(device->driver, device->ordinal, size, &address);
     if (status != WEIR_OK) {
         free(segment);
-        return status == WEIR_ERROR_OUT_OF_MEMORY ? weir_budget_exhausted(device, WEIR_POOL_COMM, size)
+        return status == WEIR_ERROR_OUT_OF_MEMORY ? weir_budget_exhausted(device, &pool->stats, size)
                                                   : status;
     }
-    weir_region_add(&device->comm.registry, &segment->region, address, bytes);
-    weir_stats_reserve(&device->stats[WEIR_POOL_COMM], sizes_of(size), bytes);
-    *piece = weir_segment_add(&device->comm.segments, segment, sizes_of(size));
+    *segment = (struct segment){.pool = pool,
+                                .sizes = sizes,
+                                .region = {.address = address,
+                                           .size = size,
+                                           .pool = pool->bit,
+                                           .stats = &pool->stats,
+                                           .symmetric = pool->kind == WEIR_COMM_SYMMETRIC}};
+    weir_region_add(&device->registry, &segment->region);
+    weir_segment_add(&pool->segments, segment);
+    weir_stats_reserve(&pool->stats, counted_as(segment), size);
+    *added = segment;
     return WEIR_OK;
 }
 
-static weir_status deregister(struct device *device, const struct member *member, const struct region *region)
+weir_status weir_comm_pool_drop(weir_comm_pool *pool, struct segment *segment)
 {
-    struct list withdrawn;
-    uint64_t undone;
-    weir_registrations_withdraw(&device->comm.registry, member, region, &withdrawn);
-    device_unlock(device);
-    weir_status status = weir_registrations_undo(&device->comm.registry, &withdrawn, &undone);
-    device_lock(device);
-    weir_registrations_restore(&withdrawn);
-    device->stats[WEIR_POOL_COMM].counters[WEIR_COUNTER_DEREGISTRATIONS] += undone;
-    return status;
-}
-
-static weir_status release_segment(struct device *device, struct segment *segment)
-{
-    LIST_EACH (piece, &segment->pieces)
-        LIST_EACH (link, &piece_of(piece)->hazards)
-            WEIR_TRY(weir_wait_for_fence(device, hazard_of(link)->stream, hazard_of(link)->fence));
-    do /* a work hook may register it again while the lock is let go */
-        WEIR_TRY(deregister(device, NULL, &segment->region));
-    while (!list_empty(&segment->region.registrations));
+    struct device *device = pool->device;
     WEIR_TRY(device->driver->segment_free(device->driver, device->ordinal, segment->region.address));
-    weir_stats_unreserve(&device->stats[WEIR_POOL_COMM], segment->sizes, segment->region.size);
+    weir_stats_unreserve(&pool->stats, counted_as(segment), segment->region.size);
     weir_region_remove(&segment->region);
-    weir_segment_remove(&device->comm.segments, segment);
+    weir_segment_remove(&pool->segments, segment);
     free(segment);
     return WEIR_OK;
 }
 
-weir_status weir_comm_pool_trim(struct device *device)
+/* Where NCCL has no windows it says so on every rank alike, and a plain registration is the next best thing.
+ */
+static weir_status finish_window(weir_comm_pool *pool, struct registration *registration)
 {
-    struct comm_pool *pool = &device->comm;
-    weir_status status = WEIR_OK;
-    if (pool->trimming)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "another thread is trimming the communication pool");
-    WEIR_TRY(weir_comm_pool_settle(device));
-    pool->trimming = true;
-    LIST_EACH (link, &pool->segments.all)
-        segment_of(link)->leaving = weir_segment_idle(segment_of(link));
-    LIST_EACH_SAFE (link, &pool->segments.all) {
-        struct segment *segment = segment_of(link);
-        if (segment->leaving && status == WEIR_OK && (status = release_segment(device, segment)) == WEIR_OK)
-            continue;
-        segment->leaving = false;
-    }
-    pool->trimming = false;
+    struct communicator *communicator;
+    WEIR_TRY(weir_comm_find(pool->device, registration->comm, &communicator));
+    WEIR_TRY(weir_comm_await_ready(pool->device, registration->comm));
+    if (!registration->window)
+        return weir_registration_make(&pool->device->registry, registration);
+    stats_count(&pool->stats, WEIR_COUNTER_REGISTRATIONS, 1);
+    stats_count(&pool->stats, WEIR_COUNTER_WINDOWS, 1);
+    return WEIR_OK;
+}
+
+/* Once NCCL has taken the call, it may yet use the memory and write the handle. So a later failure keeps
+ * both, and stops the pool instead. */
+static weir_status make_window(weir_comm_pool *pool, struct region *region, weir_comm comm)
+{
+    struct device *device = pool->device;
+    struct registration *registration;
+    WEIR_TRY(weir_registration_create(region, comm, &registration));
+    device_unlock(device);
+    weir_status status = device->driver->window_register(
+        device->driver, device->ordinal, comm, region->address, region->size, &registration->window);
+    device_lock(device);
+    bool taken = status == WEIR_OK;
+    if (taken)
+        status = finish_window(pool, registration);
+    if (taken && status != WEIR_OK)
+        weir_works_stop_pools(&device->works, pool->bit, 0,
+                              status == WEIR_ERROR_TIMEOUT ? WEIR_FAILURE_TIMEOUT : WEIR_FAILURE_NCCL);
+    weir_registration_land(&device->registry, registration, taken);
     return status;
 }
 
-static weir_status find_member(struct device *device, weir_comm comm, struct member **member)
+static weir_status find_window_comm(weir_comm_pool *pool, weir_comm *comm)
 {
-    *member = weir_member_find(&device->comm.registry, comm);
-    if (!*member)
+    const struct communicator *communicator = weir_communicator_of_pool(&pool->device->registry, pool->bit);
+    if (!communicator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
-                         "communicator %p is not attached on device %d; see weir_comm_attach", (void *)comm,
-                         device->ordinal);
+                         "a symmetric pool needs weir_comm_attach before it can reserve");
+    *comm = communicator->comm;
     return WEIR_OK;
 }
 
-weir_status weir_comm_pool_register(struct device *device, weir_comm comm)
+static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct segment **segment)
 {
-    struct member *member;
-    WEIR_TRY(find_member(device, comm, &member));
-    return weir_member_catch_up(&device->comm.registry, member);
+    weir_comm comm;
+    WEIR_TRY(find_window_comm(pool, &comm));
+    WEIR_TRY(weir_comm_await_ready(pool->device, comm));
+    WEIR_TRY(weir_comm_pool_make_room(pool, size));
+    WEIR_TRY(find_window_comm(pool, &comm));
+    WEIR_TRY(weir_comm_pool_grow(pool, size, WEIR_SIZES_ALL, segment));
+    (*segment)->closed = true;
+    weir_status status = make_window(pool, &(*segment)->region, comm);
+    (*segment)->closed = status != WEIR_OK;
+    if (status != WEIR_OK && !weir_registration_of_region(&(*segment)->region))
+        weir_keep_failure(&status, weir_comm_pool_drop(pool, *segment));
+    return status;
 }
 
-weir_status weir_comm_pool_detach(struct device *device, weir_comm comm)
+static weir_status reserve_segment(weir_comm_pool *pool, uint64_t size, struct segment **segment)
 {
-    struct member *member;
-    WEIR_TRY(find_member(device, comm, &member));
-    WEIR_TRY(deregister(device, member, NULL));
-    weir_member_remove(member);
+    WEIR_TRY(weir_comm_pool_make_room(pool, size));
+    return weir_comm_pool_grow(pool, size, WEIR_SIZES_ALL, segment);
+}
+
+static weir_status start_reshaping(weir_comm_pool *pool)
+{
+    WEIR_TRY(weir_comm_pool_usable(pool));
+    if (pool->reshaping)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "another thread is reserving or trimming in this pool");
+    WEIR_TRY(weir_comm_pool_settle(pool));
+    pool->reshaping = true;
     return WEIR_OK;
 }
 
-weir_status weir_comm_pool_attach(struct device *device, weir_comm comm)
+weir_status weir_comm_pool_reserve(weir_comm_pool *pool, uint64_t size, uint64_t *number)
 {
-    struct member *member;
-    int owner;
-    if (weir_member_find(&device->comm.registry, comm))
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "communicator %p is already attached", (void *)comm);
-    WEIR_TRY(device->driver->comm_device(device->driver, comm, &owner));
-    if (owner != device->ordinal)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "communicator %p belongs to device %d, not to device %d",
-                         (void *)comm, owner, device->ordinal);
-    WEIR_TRY(weir_member_add(&device->comm.registry, comm, &member));
-    weir_status status = weir_member_catch_up(&device->comm.registry, member);
-    if (status == WEIR_OK)
-        return WEIR_OK;
-    char cause[WEIR_ERROR_TEXT_SIZE];
-    snprintf(cause, sizeof cause, "%s", weir_last_error());
-    if (weir_comm_pool_detach(device, comm) != WEIR_OK)
-        return WEIR_FAIL(status, "%s; undoing it failed too, so the communicator stays attached", cause);
+    struct segment *segment;
+    size = round_up(size, pool->device->heap.granule);
+    WEIR_TRY(start_reshaping(pool));
+    weir_status status =
+        (pool->kind == WEIR_COMM_SYMMETRIC ? reserve_window : reserve_segment)(pool, size, &segment);
+    pool->reshaping = false;
+    WEIR_TRY(status);
+    weir_ledger_note_segment(&pool->ledger, segment->number, size);
+    *number = segment->number;
+    return WEIR_OK;
+}
+
+/* Gives up if work fails meanwhile: that work may never end, and its communicator may be aborted. */
+static weir_status await_hazards(weir_comm_pool *pool, const struct segment *segment)
+{
+    struct device *device = pool->device;
+    uint64_t start = device->driver->now(device->driver);
+    WEIR_TRY(weir_poll(device));
+    LIST_EACH (piece, &segment->pieces) {
+        LIST_EACH (link, &piece_of(piece)->hazards) {
+            while (!fence_passed(&device->streams, hazard_of(link)->stream, hazard_of(link)->fence)) {
+                WEIR_TRY(weir_pause_and_poll(device, start, false));
+                WEIR_TRY(weir_comm_pool_usable(pool));
+            }
+        }
+    }
+    return WEIR_OK;
+}
+
+static weir_status release_segment(weir_comm_pool *pool, struct segment *segment)
+{
+    uint64_t number = segment->number;
+    WEIR_TRY(await_hazards(pool, segment));
+    WEIR_TRY(weir_comm_deregister_region(pool, &segment->region));
+    if (segment->region.in_transit)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "another thread is detaching a communicator from this pool");
+    WEIR_TRY(weir_comm_pool_drop(pool, segment));
+    weir_ledger_note_segment(&pool->ledger, number, 0);
+    return WEIR_OK;
+}
+
+static weir_status choose_leavers(weir_comm_pool *pool, const uint64_t *number)
+{
+    LIST_EACH (link, &pool->segments.all) {
+        struct segment *segment = segment_of(link);
+        if (number && segment->number != *number)
+            continue;
+        segment->leaving = weir_segment_idle(segment);
+        if (number && !segment->leaving)
+            return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                             "segment %" PRIu64 " holds a block that is live, or held by unfinished work",
+                             *number);
+        if (number)
+            return WEIR_OK;
+    }
+    return number ? WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the pool has no segment %" PRIu64, *number)
+                  : WEIR_OK;
+}
+
+weir_status weir_comm_pool_release(weir_comm_pool *pool, const uint64_t *number)
+{
+    WEIR_TRY(start_reshaping(pool));
+    weir_status status = choose_leavers(pool, number);
+    LIST_EACH_SAFE (link, &pool->segments.all) {
+        struct segment *segment = segment_of(link);
+        bool released = false;
+        if (segment->leaving && status == WEIR_OK) {
+            status = release_segment(pool, segment);
+            released = status == WEIR_OK;
+        }
+        if (!released)
+            segment->leaving = false;
+    }
+    pool->reshaping = false;
     return status;
 }

@@ -1,22 +1,22 @@
-/* The communication pool's dealings with NCCL: segments coming and going, and the communicators that they are
- * registered with. */
+/* A communication pool's segments and windows, coming and going. Their sizes depend on the calls alone. */
 #ifndef WEIR_POOLS_COMM_MEMORY_H
 #define WEIR_POOLS_COMM_MEMORY_H
 
 #include "pools/device.h"
 
-/* Releases idle compute pages, waiting for them if it must, until a segment for a block of size bytes fits.
- */
-weir_status weir_comm_pool_make_room(struct device *device, uint64_t size);
+/* Releases idle compute pages, waiting for them if it must, until a segment of size bytes fits. */
+weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size);
 
-/* Adds that segment, and gives its one piece. The stock of pieces has been ensured. */
-weir_status weir_comm_pool_grow(struct device *device, uint64_t size, struct piece **piece);
+/* Adds a segment of size bytes, a multiple of the granule. sizes says which blocks it is for. */
+weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, weir_sizes sizes,
+                                struct segment **segment);
 
-weir_status weir_comm_pool_trim(struct device *device);
-weir_status weir_comm_pool_attach(struct device *device, weir_comm comm);
-weir_status weir_comm_pool_detach(struct device *device, weir_comm comm);
+weir_status weir_comm_pool_reserve(weir_comm_pool *pool, uint64_t size, uint64_t *number);
 
-/* Registers with an attached communicator the segments that it lacks. */
-weir_status weir_comm_pool_register(struct device *device, weir_comm comm);
+/* Releases one idle segment or, with number NULL, all of them. */
+weir_status weir_comm_pool_release(weir_comm_pool *pool, const uint64_t *number);
+
+/* Releases a segment that has no registration and no pending work. */
+weir_status weir_comm_pool_drop(weir_comm_pool *pool, struct segment *segment);
 
 #endif

@@ -230,7 +230,8 @@ static weir_status wait_on_full_card(struct request *request, uint64_t room)
         begin_waiting(request);
         WEIR_TRY(weir_compute_await(device, request->stream, request->wait_start, &hopeful));
     }
-    return hopeful ? WEIR_OK : weir_budget_exhausted(device, WEIR_POOL_COMPUTE, request->size);
+    return hopeful ? WEIR_OK
+                   : weir_budget_exhausted(device, &device->stats[WEIR_POOL_COMPUTE], request->size);
 }
 
 static weir_status grow_or_wait(struct request *request)

@@ -31,9 +31,15 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     weir_uses_init(&device->uses, &device->streams);
     weir_works_init(&device->works, &device->uses);
     weir_heap_init(&device->heap, &device->streams, &info);
-    weir_comm_pool_init(device);
-    *opened = device;
-    return WEIR_OK;
+    weir_registry_init(&device->registry, driver, ordinal);
+    list_init(&device->comm_pools);
+    weir_comm_pool *pool;
+    weir_status status = weir_comm_pool_open(device, WEIR_COMM_REGISTERED, &pool);
+    if (status == WEIR_OK)
+        *opened = device;
+    else
+        (void)weir_device_close(device);
+    return status;
 }
 
 weir_status weir_device_close(struct device *device)
@@ -44,7 +50,9 @@ weir_status weir_device_close(struct device *device)
         status = weir_wait_for_all_fences(device);
     device_unlock(device);
 
-    weir_keep_failure(&status, weir_comm_pool_destroy(device));
+    weir_registry_destroy(&device->registry);
+    LIST_EACH_SAFE (link, &device->comm_pools)
+        weir_keep_failure(&status, weir_comm_pool_close(comm_pool_of(link)));
     weir_keep_failure(&status, weir_heap_destroy(&device->heap));
     weir_plan_destroy(&device->plan);
     weir_works_destroy(&device->works);
@@ -73,6 +81,14 @@ weir_status weir_device_stream(struct device *device, weir_stream handle, struct
         WEIR_TRY(forget_unused_streams(device));
     WEIR_TRY(weir_stream_find(&device->streams, handle, stream));
     return (*stream)->shelf ? WEIR_OK : weir_heap_admit(*stream);
+}
+
+weir_status weir_device_working_stream(struct device *device, weir_stream handle, struct stream **stream)
+{
+    WEIR_TRY(weir_device_stream(device, handle, stream));
+    /* Any other was found by asking the driver for its id, which is refused during a capture. */
+    bool unasked = (*stream)->retains || (*stream)->legacy;
+    return unasked ? weir_stream_refuse_capture(&device->streams, *stream) : WEIR_OK;
 }
 
 weir_status weir_device_note(struct device *device, weir_status status)
@@ -118,7 +134,9 @@ weir_status weir_device_check(struct device *device)
     WEIR_TRY(weir_heap_check(&device->heap, &bytes));
     WEIR_TRY(expect_bytes("used spans", bytes,
                           stats_current(&device->stats[WEIR_POOL_COMPUTE], WEIR_GAUGE_ACTIVE_BYTES)));
-    WEIR_TRY(weir_segments_check(&device->comm.segments, &bytes));
+    bytes = 0;
+    LIST_EACH (link, &device->comm_pools)
+        WEIR_TRY(weir_segments_check(&comm_pool_of(link)->segments, &bytes));
     return expect_bytes("segments' blocks", bytes,
                         stats_current(&device->stats[WEIR_POOL_COMM], WEIR_GAUGE_ACTIVE_BYTES));
 }

@@ -50,7 +50,8 @@ struct device {
     struct heap heap;
     struct plan plan;
     struct slack slack;
-    struct comm_pool comm;
+    struct registry registry;
+    struct list comm_pools; /* the default one first */
 
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };
@@ -73,12 +74,15 @@ static inline uint64_t device_total(const struct device *device, weir_gauge gaug
 
 /* Both are called without the lock. Closing goes on past a failure, and returns it. */
 weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir_options *options,
-                             struct pressure_callback *_Atomic *callbacks, struct device **device);
+                             struct pressure_callback *_Atomic *callbacks, struct device **opened);
 weir_status weir_device_close(struct device *device);
 
 /* Finds a stream's record, and gives it a shelf. This may forget unused records, so whoever keeps one across
  * another such call, or across a wait, holds a reference. */
 weir_status weir_device_stream(struct device *device, weir_stream handle, struct stream **stream);
+
+/* The same, for a stream that the call works on: WEIR_ERROR_CAPTURING if it is capturing. */
+weir_status weir_device_working_stream(struct device *device, weir_stream handle, struct stream **stream);
 
 /* Passes status through, and remembers a sticky error. */
 weir_status weir_device_note(struct device *device, weir_status status);

@@ -4,6 +4,13 @@
 
 #include "base/error.h"
 
+/* A segment is made for several blocks of one size, up to this many bytes, if rounding it up for fewer would
+ * waste more than this part of it. */
+#define SHARED_SEGMENT (20 * MIB)
+enum {
+    ROUNDING_PART = 32
+};
+
 void weir_segments_init(struct segments *segments)
 {
     *segments = (struct segments){.pieces = STOCK_OF(struct piece), .hazards = STOCK_OF(struct hazard)};
@@ -41,16 +48,22 @@ static void drop_piece(struct segments *segments, struct piece *piece)
     stock_give(&segments->pieces, piece);
 }
 
-struct piece *weir_segment_add(struct segments *segments, struct segment *segment, weir_sizes sizes)
+uint64_t weir_segment_size_for(uint64_t size, uint64_t granule)
+{
+    uint64_t bytes = size;
+    while (round_up(bytes, granule) - bytes > bytes / ROUNDING_PART && bytes + size <= SHARED_SEGMENT &&
+           size >= WEIR_SMALL_LIMIT)
+        bytes += size;
+    return round_up(bytes, granule);
+}
+
+void weir_segment_add(struct segments *segments, struct segment *segment)
 {
     struct piece *piece = new_piece(segments, segment, 0, segment->region.size);
     segment->number = list_empty(&segments->all) ? 0 : segment_of(segments->all.prev)->number + 1;
-    segment->sizes = sizes;
-    segment->leaving = false;
     list_init(&segment->pieces);
     list_append(&segment->pieces, &piece->link);
     list_append(&segments->all, &segment->link);
-    return piece;
 }
 
 void weir_segment_remove(struct segments *segments, struct segment *segment)
@@ -77,39 +90,65 @@ uint64_t weir_segments_idle_bytes(const struct segments *segments)
     return bytes;
 }
 
-/* The age of the newest piece that size bytes from first would take; too_new if there is no such run, or if
- * that age is not below too_new. */
-static uint64_t age_of_run(const struct piece *first, uint64_t size, uint64_t too_new)
+struct choice {
+    struct piece *first;
+    uint64_t run_size, age;
+};
+
+/* The age of the newest piece that size bytes from first would take, or any age from limit up. */
+static uint64_t age_from(const struct piece *first, uint64_t size, uint64_t limit)
 {
-    uint64_t age = 0;
-    if (size > first->segment->region.size - first->offset)
-        return too_new;
-    for (const struct piece *piece = first;; piece = piece_of(piece->link.next)) {
-        if (!piece->free || piece->age >= too_new)
-            return too_new;
+    uint64_t age = first->age;
+    for (const struct piece *piece = first;
+         piece->offset + piece->size < first->offset + size && age < limit;) {
+        piece = piece_of(piece->link.next);
         age = max_u64(age, piece->age);
-        if (piece->offset + piece->size >= first->offset + size)
-            return age;
     }
+    return age;
+}
+
+static void consider_run(struct choice *best, struct piece *first, uint64_t run_size, uint64_t size)
+{
+    uint64_t end = first->offset + run_size;
+    if (run_size < size || run_size > best->run_size)
+        return;
+    if (run_size < best->run_size)
+        *best = (struct choice){NULL, run_size, UINT64_MAX};
+    for (struct piece *piece = first;; piece = piece_of(piece->link.next)) {
+        uint64_t age = age_from(piece, size, best->age);
+        if (age < best->age)
+            *best = (struct choice){piece, run_size, age};
+        if (piece->offset + piece->size + size > end)
+            return;
+    }
+}
+
+static void consider_segment(struct choice *best, const struct segment *segment, uint64_t size)
+{
+    struct piece *first = NULL;
+    LIST_EACH (link, &segment->pieces) {
+        struct piece *piece = piece_of(link);
+        if (piece->free && !first)
+            first = piece;
+        if (!piece->free && first) {
+            consider_run(best, first, piece->offset - first->offset, size);
+            first = NULL;
+        }
+    }
+    if (first)
+        consider_run(best, first, segment->region.size - first->offset, size);
 }
 
 struct piece *weir_segments_find(const struct segments *segments, uint64_t size)
 {
-    struct piece *best = NULL;
-    uint64_t best_age = UINT64_MAX;
-    LIST_EACH (each, &segments->all) {
-        const struct segment *segment = segment_of(each);
-        if (segment->leaving || segment->sizes != sizes_of(size))
-            continue;
-        LIST_EACH (link, &segment->pieces) {
-            uint64_t age = age_of_run(piece_of(link), size, best_age);
-            if (age < best_age) {
-                best = piece_of(link);
-                best_age = age;
-            }
-        }
+    struct choice best = {NULL, UINT64_MAX, UINT64_MAX};
+    LIST_EACH (link, &segments->all) {
+        const struct segment *segment = segment_of(link);
+        if (!segment->closed && !segment->leaving &&
+            (segment->sizes == WEIR_SIZES_ALL || segment->sizes == sizes_of(size)))
+            consider_segment(&best, segment, size);
     }
-    return best;
+    return best.first;
 }
 
 struct piece *weir_piece_take(struct segments *segments, struct piece *first, uint64_t size)
@@ -155,7 +194,6 @@ static bool segment_sound(const struct segment *segment, uint64_t *used_bytes)
 
 weir_status weir_segments_check(const struct segments *segments, uint64_t *used_bytes)
 {
-    *used_bytes = 0;
     LIST_EACH (link, &segments->all)
         if (!segment_sound(segment_of(link), used_bytes))
             return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "heap check failed: segment %" PRIu64 " is not sound",

@@ -1,11 +1,15 @@
 /* Placement in the communication pool. Nothing here reads an address, a fence's state or a clock, so it is a
  * pure function of the calls made.
  *
- * Pieces tile each segment. A free piece keeps the number of the free that made it, and its own fences; free
- * neighbours stay apart, and a request takes the run of them whose newest piece is oldest. Small blocks have
- * segments of their own. The search is linear in the number of pieces, which are few. */
+ * Pieces tile each segment. A free piece keeps the number of the free that made it, and its own fences, so
+ * free neighbours stay apart. A request goes to the shortest run of free pieces that fits, since a segment
+ * cannot be resized and a large one must stay free for large blocks; among those, to the place whose newest
+ * piece is oldest. Small blocks have segments of their own. The search is linear in the number of pieces,
+ * which are few. */
 #ifndef WEIR_POOLS_SEGMENTS_H
 #define WEIR_POOLS_SEGMENTS_H
+
+#include <weir/comm.h>
 
 #include "nccl_reg/registry.h"
 #include "streams/uses.h"
@@ -13,9 +17,11 @@
 struct segment {
     struct list link;
     struct region region;
+    weir_comm_pool *pool;
     uint64_t number;
-    weir_sizes sizes;
-    bool leaving; /* being trimmed */
+    weir_sizes sizes; /* of the blocks that it takes */
+    bool closed;      /* a window that is not registered yet, or failed to be */
+    bool leaving;     /* being released */
     struct list pieces;
 };
 
@@ -63,16 +69,20 @@ static inline weir_address piece_address(const struct piece *piece)
 void weir_segments_init(struct segments *segments);
 void weir_segments_destroy(struct segments *segments);
 
-/* Adds a segment whose region is set, and returns its one piece. The stock of pieces has been ensured. */
-struct piece *weir_segment_add(struct segments *segments, struct segment *segment, weir_sizes sizes);
+/* The size of a new segment for a block of size bytes. */
+uint64_t weir_segment_size_for(uint64_t size, uint64_t granule);
+
+/* Numbers a segment whose region is set, and gives it one free piece. The stock of pieces has been ensured.
+ */
+void weir_segment_add(struct segments *segments, struct segment *segment);
 void weir_segment_remove(struct segments *segments, struct segment *segment);
 bool weir_segment_idle(const struct segment *segment);
 uint64_t weir_segments_idle_bytes(const struct segments *segments);
 
-/* The first piece of the oldest free run of at least size bytes, or NULL. */
+/* The first of the free pieces where a block of size bytes goes, or NULL. */
 struct piece *weir_segments_find(const struct segments *segments, uint64_t size);
 
-/* Makes the first size bytes of such a run one piece that is not free. The stock of pieces has been ensured.
+/* Makes the first size bytes from there one piece that is not free. The stock of pieces has been ensured.
  */
 struct piece *weir_piece_take(struct segments *segments, struct piece *first, uint64_t size);
 
@@ -80,7 +90,7 @@ struct piece *weir_piece_take(struct segments *segments, struct piece *first, ui
 void weir_piece_add_hazard(struct segments *segments, struct piece *piece, struct stream *stream,
                            struct fence fence);
 
-/* Checks every invariant, and adds up the bytes of the pieces that are not free. */
+/* Checks every invariant, and adds the bytes of the pieces that are not free. */
 weir_status weir_segments_check(const struct segments *segments, uint64_t *used_bytes);
 
 #endif

@@ -3,7 +3,7 @@
 #include "alloc/pages.h"
 #include "pools/block.h"
 
-static weir_status poll_fences(struct device *device)
+weir_status weir_poll(struct device *device)
 {
     WEIR_TRY(weir_fences_poll(&device->streams));
     weir_works_retire(&device->works);
@@ -22,23 +22,28 @@ weir_status weir_collect(struct device *device)
 
 weir_status weir_reclaim(struct device *device)
 {
-    WEIR_TRY(poll_fences(device));
+    WEIR_TRY(weir_poll(device));
     WEIR_TRY(weir_collect(device));
     weir_holes_sweep(&device->heap);
     return weir_pages_tidy(&device->heap);
 }
 
-static weir_status pause_and_poll(struct device *device, uint64_t start, bool bounded)
+weir_status weir_pause(struct device *device, uint64_t start, bool bounded)
 {
     weir_driver *driver = device->driver;
     device_unlock(device);
     weir_status status = driver->pause(driver, driver->now(driver) - start, bounded);
     device_lock(device);
     WEIR_TRY(status);
-    WEIR_TRY(device_usable(device));
     device->streams.clock.wall_time = driver->now(driver);
+    return device_usable(device);
+}
+
+weir_status weir_pause_and_poll(struct device *device, uint64_t start, bool bounded)
+{
+    WEIR_TRY(weir_pause(device, start, bounded));
     WEIR_TRY(weir_fences_poll_idle(&device->streams));
-    return poll_fences(device);
+    return weir_poll(device);
 }
 
 static uint64_t changes_of(const struct device *device)
@@ -50,18 +55,9 @@ weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t
 {
     uint64_t seen = changes_of(device);
     do {
-        WEIR_TRY(pause_and_poll(device, start, timeout != WAIT_FOREVER));
+        WEIR_TRY(weir_pause_and_poll(device, start, timeout != WAIT_FOREVER));
         *timed_out = device->streams.clock.wall_time - start >= timeout;
     } while (changes_of(device) == seen && !*timed_out);
-    return WEIR_OK;
-}
-
-weir_status weir_wait_for_fence(struct device *device, const struct stream *stream, struct fence fence)
-{
-    uint64_t start = device->driver->now(device->driver);
-    WEIR_TRY(poll_fences(device));
-    while (!fence_passed(&device->streams, stream, fence))
-        WEIR_TRY(pause_and_poll(device, start, false));
     return WEIR_OK;
 }
 
@@ -70,12 +66,12 @@ weir_status weir_wait_for_all_fences(struct device *device)
     uint64_t start = device->driver->now(device->driver);
     WEIR_TRY(weir_fences_mark(&device->streams, NULL));
     uint64_t tick = device->streams.clock.tick;
-    WEIR_TRY(poll_fences(device));
+    WEIR_TRY(weir_poll(device));
     for (;;) {
         bool pending;
         WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
         if (!pending)
             return WEIR_OK;
-        WEIR_TRY(pause_and_poll(device, start, false));
+        WEIR_TRY(weir_pause_and_poll(device, start, false));
     }
 }

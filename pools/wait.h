@@ -7,6 +7,13 @@
 
 #define WAIT_FOREVER UINT64_MAX
 
+/* Polls every fence, and ends the uses and work behind those that have passed. */
+weir_status weir_poll(struct device *device);
+
+/* One step of a wait that began at start, without and with a poll. */
+weir_status weir_pause(struct device *device, uint64_t start, bool bounded);
+weir_status weir_pause_and_poll(struct device *device, uint64_t start, bool bounded);
+
 /* Polls every fence, and returns to the heap whatever they have let go. Never waits. */
 weir_status weir_reclaim(struct device *device);
 
@@ -15,9 +22,6 @@ weir_status weir_collect(struct device *device);
 
 /* Waits until a fence passes or a block is freed or released, or until timeout nanoseconds after start. */
 weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool *timed_out);
-
-/* Waits for a marked fence. The caller holds a reference to stream. */
-weir_status weir_wait_for_fence(struct device *device, const struct stream *stream, struct fence fence);
 
 /* Waits for the fences taken so far, but for those that a capture keeps from being marked. */
 weir_status weir_wait_for_all_fences(struct device *device);

@@ -5,14 +5,18 @@
 
 void weir_stats_reserve(weir_stats *stats, weir_sizes sizes, uint64_t size)
 {
-    stats_raise(stats, WEIR_GAUGE_RESERVED_BYTES, sizes, size);
-    stats_raise(stats, WEIR_GAUGE_HANDLES, sizes, 1);
+    for (; stats; stats = stats->total) {
+        stats_raise(stats, WEIR_GAUGE_RESERVED_BYTES, sizes, size);
+        stats_raise(stats, WEIR_GAUGE_HANDLES, sizes, 1);
+    }
 }
 
 void weir_stats_unreserve(weir_stats *stats, weir_sizes sizes, uint64_t size)
 {
-    stats_lower(stats, WEIR_GAUGE_RESERVED_BYTES, sizes, size);
-    stats_lower(stats, WEIR_GAUGE_HANDLES, sizes, 1);
+    for (; stats; stats = stats->total) {
+        stats_lower(stats, WEIR_GAUGE_RESERVED_BYTES, sizes, size);
+        stats_lower(stats, WEIR_GAUGE_HANDLES, sizes, 1);
+    }
 }
 
 void weir_stats_reassign(weir_stats *stats, weir_sizes from, weir_sizes to, uint64_t size)

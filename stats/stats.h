@@ -17,6 +17,8 @@ struct gauge {
 struct weir_stats {
     struct gauge gauges[WEIR_SIZES_LARGE + 1][WEIR_GAUGE_COUNT];
     uint64_t counters[WEIR_COUNTER_COUNT];
+    weir_stats
+        *total; /* of this pool and others, or NULL; stats_raise and stats_lower leave it to the caller */
 };
 
 static inline weir_sizes sizes_of(uint64_t block_size)
@@ -41,6 +43,12 @@ static inline void stats_lower(weir_stats *stats, weir_gauge gauge, weir_sizes s
 {
     stats->gauges[WEIR_SIZES_ALL][gauge].current -= amount;
     stats->gauges[sizes][gauge].current -= amount;
+}
+
+static inline void stats_count(weir_stats *stats, weir_counter counter, uint64_t amount)
+{
+    for (; stats; stats = stats->total)
+        stats->counters[counter] += amount;
 }
 
 static inline uint64_t stats_current(const weir_stats *stats, weir_gauge gauge)

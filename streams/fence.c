@@ -110,25 +110,17 @@ weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *s
     return mark_is_due(streams, &streams->everything, size) ? mark_everything(streams, stream) : WEIR_OK;
 }
 
-/* The per-thread handle names another stream in every thread. */
-static weir_status refuse_other_thread(struct streams *streams, const struct stream *stream)
+weir_status weir_fence_exactly(struct streams *streams, struct stream *stream, struct fence *fence)
 {
-    struct clock *clock = &streams->clock;
-    uint64_t id = stream->id;
-    if ((uintptr_t)stream->handle == WEIR_STREAM_PER_THREAD)
-        WEIR_TRY(clock->driver->stream_id(clock->driver, clock->device, stream->handle, &id));
-    if (id != stream->id)
-        return WEIR_FAIL(
-            WEIR_ERROR_INVALID_STATE,
-            "this call needs a fence on another thread's per-thread stream; make it on that thread");
-    return WEIR_OK;
+    *fence = (struct fence){.tick = streams->clock.tick};
+    return mark_stream(streams, stream, true);
 }
 
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence)
 {
-    WEIR_TRY(refuse_other_thread(streams, stream));
+
     *fence = (struct fence){.tick = streams->clock.tick};
-    weir_status status = weir_stream_refuse_capture(streams, stream);
+    weir_status status = weir_stream_check(streams, stream);
     if (status == WEIR_ERROR_CAPTURING && stream->retains && !exact) {
         timeline_fence(&streams->clock, &stream->line);
         return WEIR_OK;

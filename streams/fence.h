@@ -58,8 +58,11 @@ weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint
 weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *stream, uint64_t size,
                                        struct fence *fence);
 
-/* Takes a fence and marks it now. A stream may wait for an exact one. A retained stream that is capturing is
- * marked later instead, unless the fence must be exact. */
+/* Takes a fence that a stream may wait for, on a stream that has been checked. */
+weir_status weir_fence_exactly(struct streams *streams, struct stream *stream, struct fence *fence);
+
+/* Checks a stream that the call does not name, takes a fence and marks it now. A retained stream that is
+ * capturing is marked later instead, unless the fence must be exact. */
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence);
 
 /* Makes waiter wait for an exact fence of stream, unless it is known to have passed. */

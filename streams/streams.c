@@ -9,7 +9,7 @@ void weir_streams_init(struct streams *streams, weir_driver *driver, int device,
 {
     *streams = (struct streams){.context_fence = context_fence};
     weir_clock_init(&streams->clock, driver, device, stats);
-    weir_timeline_init(&streams->everything);
+    weir_timeline_init(&streams->clock, &streams->everything);
     list_init(&streams->all);
 }
 
@@ -36,7 +36,7 @@ static weir_status add_stream(struct streams *streams, weir_stream handle, uint6
     if (!stream)
         return WEIR_FAIL_HOST_MEMORY();
     *stream = (struct stream){.id = id, .handle = handle, .legacy = info.legacy};
-    weir_timeline_init(&stream->line);
+    weir_timeline_init(clock, &stream->line);
     list_init(&stream->recorded);
     list_init(&stream->works);
     list_append(&streams->all, &stream->link);
@@ -70,6 +70,20 @@ weir_status weir_stream_refuse_capture(struct streams *streams, const struct str
         return WEIR_FAIL(WEIR_ERROR_CAPTURING,
                          "stream %p is capturing a graph; make this call before or after the capture",
                          (void *)stream->handle);
+    return WEIR_OK;
+}
+
+weir_status weir_stream_check(struct streams *streams, const struct stream *stream)
+{
+    struct clock *clock = &streams->clock;
+    uint64_t id;
+    if ((uintptr_t)stream->handle != WEIR_STREAM_PER_THREAD)
+        return weir_stream_refuse_capture(streams, stream);
+    WEIR_TRY(clock->driver->stream_id(clock->driver, clock->device, stream->handle, &id));
+    if (id != stream->id)
+        return WEIR_FAIL(
+            WEIR_ERROR_INVALID_STATE,
+            "this call needs a fence on another thread's per-thread stream; make it on that thread");
     return WEIR_OK;
 }
 

@@ -63,6 +63,9 @@ weir_status weir_stream_capturing(struct streams *streams, const struct stream *
 /* Gives WEIR_ERROR_CAPTURING if the stream is capturing. */
 weir_status weir_stream_refuse_capture(struct streams *streams, const struct stream *stream);
 
+/* The same, for a stream that an earlier call named; it also refuses another thread's per-thread stream. */
+weir_status weir_stream_check(struct streams *streams, const struct stream *stream);
+
 weir_status weir_stream_retain(struct streams *streams, struct stream *stream, weir_stream handle);
 weir_status weir_stream_release(struct streams *streams, struct stream *stream);
 

@@ -21,6 +21,7 @@ struct mark {
 };
 
 struct timeline {
+    struct list link;  /* in the clock's */
     struct list marks; /* not yet seen to pass, oldest first */
     size_t mark_count;
     uint64_t wanted, recorded, passed; /* the latest tick that was given out, marked, and seen to pass */
@@ -37,13 +38,14 @@ struct clock {
     uint64_t tick;
     uint64_t wall_time; /* kept current by whoever waits */
     uint64_t advances;  /* rises whenever any timeline does */
-    struct list spare_marks;
+    struct list timelines, spare_marks;
+    size_t spare_count;
 };
 
 void weir_clock_init(struct clock *clock, weir_driver *driver, int device, weir_stats *stats);
 void weir_clock_destroy(struct clock *clock);
 
-void weir_timeline_init(struct timeline *line);
+void weir_timeline_init(struct clock *clock, struct timeline *line);
 
 /* Gives the timeline's events back to the cache, passed or not. */
 void weir_timeline_destroy(struct clock *clock, struct timeline *line);

@@ -41,7 +41,7 @@ void weir_use_end(struct uses *uses, struct use *use)
     list_remove(&use->in_source);
     stream_unref(use->stream);
     stock_give(&uses->stock, use);
-    if (buffer->freed && !buffer->ordered && list_empty(&buffer->uses)) {
+    if (buffer->freed && !buffer->pool && list_empty(&buffer->uses)) {
         list_splice(&uses->released, &buffer->link, &buffer->link);
         uses->releases++;
     }
@@ -99,7 +99,7 @@ static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buff
         struct use *use = use_of(link);
         bool released = list_empty(&use->in_source);
         if (!use->work && use->stream != stream && !released)
-            WEIR_TRY(weir_fence_now(uses->streams, use->stream, buffer->ordered, &use->fence));
+            WEIR_TRY(weir_fence_now(uses->streams, use->stream, buffer->pool != 0, &use->fence));
     }
     return WEIR_OK;
 }
@@ -143,11 +143,10 @@ static void change_stream(struct uses *uses, struct buffer *buffer, struct strea
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,
                               struct fence *fence)
 {
-    if (buffer->ordered)
-        return weir_fence_now(streams, stream, true, fence);
+    if (buffer->pool)
+        return weir_fence_exactly(streams, stream, fence);
     if (!stream)
         return weir_fence_free_everywhere(streams, buffer->stream, buffer->size, fence);
-    WEIR_TRY(weir_stream_refuse_capture(streams, stream));
     WEIR_TRY(weir_fence_free(streams, stream, buffer->size, fence));
     /* Readers from an unjoined earlier life may still need the mapping. */
     if (stream == buffer->stream)
@@ -165,13 +164,13 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
 
     struct stream *origin = buffer->stream;
     sort_out_uses(uses, buffer, heir);
-    if (!buffer->ordered && (heir != origin || !list_empty(&buffer->uses)))
+    if (!buffer->pool && (heir != origin || !list_empty(&buffer->uses)))
         origin->sent_size = max_u64(buffer->size, origin->sent_size - origin->sent_size / SENT_SIZE_MEMORY);
     if (heir != origin)
         change_stream(uses, buffer, heir);
     buffer->fence = fence;
     buffer->freed = true;
-    if (!buffer->ordered && !list_empty(&buffer->uses))
+    if (!buffer->pool && !list_empty(&buffer->uses))
         list_append(&uses->held, &buffer->link);
     return WEIR_OK;
 }
@@ -226,7 +225,8 @@ bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer)
 {
     LIST_EACH (link, &buffer->uses) {
         const struct use *use = use_of(link);
-        if (fence_empty(use->fence) || fence_stalled(uses->streams, use->stream, use->fence))
+        if (fence_empty(use->fence) || (use->work && weir_work_suspect(use->work)) ||
+            fence_stalled(uses->streams, use->stream, use->fence))
             return false;
     }
     return true;

@@ -1,8 +1,8 @@
 /* Who else may touch a buffer: recorded streams and work items.
  *
  * A use ties one buffer to one of them. A freed buffer with uses is held; when its last use ends it moves to
- * the released list, for its pool to collect. An ordered buffer belongs to a pool whose placement must not
- * depend on timing, so it is never listed: its pool asks instead. The device's lock guards everything here.
+ * the released list, for its pool to collect. A communication pool's placement must not depend on timing, so
+ * its buffers are never listed: it asks instead. The device's lock guards everything here.
  */
 #ifndef WEIR_STREAMS_USES_H
 #define WEIR_STREAMS_USES_H
@@ -16,7 +16,8 @@ struct buffer {
     struct stream *stream; /* that allocated it and then, once freed, that may reuse it first */
     struct fence fence;    /* of its memory's earlier life and then, once freed, of the free */
     uint64_t size;
-    bool freed, ordered;
+    uint64_t pool; /* the bit of its communication pool, or 0 */
+    bool freed;
 };
 
 struct use {
@@ -24,7 +25,7 @@ struct use {
     struct list in_source; /* in its work's uses, its stream's recorded or, once freed, its timeline's uses */
     struct buffer *buffer;
     struct work *work;     /* NULL for a recorded stream */
-    struct stream *stream; /* NULL only with a fence over all streams */
+    struct stream *stream; /* NULL with a fence over all streams, and in captured work */
     struct fence fence;    /* taken when the work is enqueued, or at the free or the stream's release */
 };
 
@@ -58,8 +59,8 @@ weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, 
 /* Releases a retained stream. The last release fences the live buffers' recorded uses of it. */
 weir_status weir_uses_release_stream(struct uses *uses, struct stream *stream);
 
-/* Takes the fences of a free on stream or, with stream NULL, of an unjoined one. Ends the uses that this
- * makes needless; if any remain, the buffer is held. */
+/* Takes the fences of a free on stream, which is not capturing, or, with stream NULL, of an unjoined one.
+ * Ends the uses that this makes needless; if any remain, the buffer is held. */
 weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct stream *stream);
 
 /* Ends the recorded uses whose fences have been seen to pass. */

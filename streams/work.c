@@ -1,92 +1,65 @@
 #include "streams/work.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-
 #include "base/error.h"
-
-static struct work *work_of(struct list *link)
-{
-    return CONTAINER_OF(link, struct work, link);
-}
 
 static struct use *use_in_work(struct list *link)
 {
     return CONTAINER_OF(link, struct use, in_source);
 }
 
-static uint32_t first_slot_of(unsigned row)
-{
-    return WORK_FIRST_ROW * ((1U << row) - 1);
-}
-
-static uint64_t pending_state(weir_work handle)
-{
-    return 2 * (uint64_t)(uint32_t)handle.id;
-}
-
-static bool completed(const struct work *work)
-{
-    return atomic_load(&work->state) & 1;
-}
-
 void weir_works_init(struct works *works, struct uses *uses)
 {
     *works = (struct works){.uses = uses};
-    list_init(&works->spare);
-    list_init(&works->unfinished);
+    weir_slots_init(&works->slots);
+    weir_timers_init(&works->timers, &uses->streams->clock);
+    list_init(&works->active);
 }
 
 void weir_works_destroy(struct works *works)
 {
-    for (unsigned row = 0; row < works->row_count; row++)
-        free(works->rows[row]);
+    weir_timers_destroy(&works->timers);
+    weir_slots_destroy(&works->slots);
 }
 
-static weir_status add_row(struct works *works)
+static weir_status prepare(struct works *works, size_t buffers, bool timed)
 {
-    unsigned index = works->row_count;
-    if (index == WORK_ROWS)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
-                         "%" PRIu32
-                         " work items are unfinished: each needs weir_work_enqueued, and a send or "
-                         "receive on the communication pool needs weir_work_waited",
-                         first_slot_of(WORK_ROWS));
-    uint32_t count = WORK_FIRST_ROW * (1U << index);
-    struct work *row = calloc(count, sizeof *row);
-    if (!row)
-        return WEIR_FAIL_HOST_MEMORY();
-    for (uint32_t i = 0; i < count; i++) {
-        atomic_init(&row[i].state, 2);
-        row[i].slot = first_slot_of(index) + i;
-        list_init(&row[i].uses);
-        list_append(&works->spare, &row[i].link);
-    }
-    works->rows[works->row_count++] = row;
-    return WEIR_OK;
-}
-
-weir_status weir_works_prepare(struct works *works, size_t buffers)
-{
-    if (list_empty(&works->spare)) {
+    if (slots_scarce(&works->slots) || (timed && list_empty(&works->timers.spare))) {
         WEIR_TRY(weir_fences_poll(works->uses->streams));
         weir_works_retire(works);
     }
-    if (list_empty(&works->spare))
-        WEIR_TRY(add_row(works));
+    if (slots_scarce(&works->slots))
+        WEIR_TRY(weir_slots_grow(&works->slots));
     return stock_ensure(&works->uses->stock, buffers);
 }
 
-struct work *weir_work_open(struct works *works, struct stream *stream, weir_work_kind kind)
+weir_status weir_work_open(struct works *works, const weir_work_info *info, struct stream *stream,
+                           uint64_t bytes, uint64_t pools, struct work **opened)
 {
-    struct work *work = work_of(works->spare.next);
-    list_splice(&works->unfinished, &work->link, &work->link);
+    struct clock *clock = &works->uses->streams->clock;
+    struct timer *timer = NULL;
+    bool timed = stream && (info->flags & WEIR_WORK_TIMED);
+    WEIR_TRY(prepare(works, info->buffer_count, timed));
+    if (timed)
+        WEIR_TRY(weir_timer_start(&works->timers, stream, &timer));
+
+    struct work *work = *opened = weir_slots_take(&works->slots);
+    weir_entry_open(&work->entry,
+                    &(struct entry_facts){++works->sequence, bytes, clock->driver->now(clock->driver), pools,
+                                          info->name});
+    if (!stream)
+        entry_flag(&work->entry, ENTRY_CAPTURED);
+    list_append(&works->active, &work->link);
+    work->active = true;
+    work->on_current_stream = info->flags & WEIR_WORK_ON_CURRENT_STREAM;
     work->stream = stream_ref(stream);
+    work->comm = info->comm;
     work->fence = (struct fence){0};
-    work->needs_wait = kind == WEIR_WORK_POINT_TO_POINT;
+    work->timer = timer;
+    work->unwaited = stream && !work->on_current_stream && info->kind == WEIR_WORK_POINT_TO_POINT ? pools : 0;
+    work->excused = 0;
     work->waiter_count = 0;
-    works->uses->streams->clock.stats->counters[WEIR_COUNTER_WORK_ITEMS]++;
-    return work;
+    clock->stats->counters[WEIR_COUNTER_WORK_ITEMS]++;
+    return WEIR_OK;
 }
 
 void weir_work_add_buffer(struct works *works, struct work *work, struct buffer *buffer)
@@ -94,39 +67,45 @@ void weir_work_add_buffer(struct works *works, struct work *work, struct buffer 
     list_append(&work->uses, &weir_use_add(works->uses, buffer, work->stream, work)->in_source);
 }
 
-weir_work weir_work_handle(const struct works *works, const struct work *work)
+struct work *weir_work_active(struct work *slot, weir_work handle)
 {
-    uint64_t device = (uint64_t)works->uses->streams->clock.device;
-    return (weir_work){(device << WORK_SLOT_BITS | work->slot) << WORK_GENERATION_BITS |
-                       atomic_load(&work->state) / 2};
+    return slot->active && entry_generation(&slot->entry) == handle_generation(handle) ? slot : NULL;
 }
 
-bool weir_work_find(struct works *works, weir_work handle, struct work **work)
+/* A graph may be launched again after one launch has completed, and a failure outweighs a completion. */
+static bool said_completed(const struct work *work)
 {
-    uint32_t slot = (uint32_t)(handle.id >> WORK_GENERATION_BITS) & ((1U << WORK_SLOT_BITS) - 1);
-    unsigned index = log2_floor(slot / WORK_FIRST_ROW + 1);
-    struct work *row = index < WORK_ROWS ? works->rows[index] : NULL;
-    if (!row || !pending_state(handle))
-        return false;
-    *work = &row[slot - first_slot_of(index)];
-    if (atomic_load(&(*work)->state) / 2 != pending_state(handle) / 2)
-        *work = NULL;
-    return true;
+    return entry_has(&work->entry, ENTRY_COMPLETED) && !work_captured(work) && !entry_failed(&work->entry);
+}
+
+bool weir_work_ended(const struct works *works, const struct work *work)
+{
+    return work_fenced(work) && (entry_has(&work->entry, ENTRY_ENDED) || said_completed(work) ||
+                                 fence_passed(works->uses->streams, work->stream, work->fence));
+}
+
+bool weir_work_suspect(const struct work *work)
+{
+    return work->comm && entry_failed(&work->entry) && (atomic_load(&work->entry.pools) & ~work->excused);
+}
+
+static bool was_waited_for_by(const struct work *work, const struct stream *stream)
+{
+    for (unsigned i = 0; i < work->waiter_count; i++)
+        if (work->waiters[i] == stream->id)
+            return true;
+    return work->stream == stream;
 }
 
 bool weir_work_precedes(const struct work *work, const struct stream *stream)
 {
-    if (!work->fence.tick)
-        return false;
-    for (unsigned i = 0; i < work->waiter_count; i++)
-        if (work->waiters[i] == stream->id)
-            return true;
-    return work->stream == stream || completed(work);
+    return work_fenced(work) && !weir_work_suspect(work) &&
+           (was_waited_for_by(work, stream) || said_completed(work));
 }
 
 bool weir_work_blocks(const struct work *work, const struct buffer *buffer)
 {
-    return buffer->ordered && (!work->fence.tick || work->needs_wait);
+    return buffer->pool && (!work_fenced(work) || (work->unwaited & buffer->pool));
 }
 
 static bool freed_on(const struct buffer *buffer, const struct stream *stream)
@@ -134,11 +113,45 @@ static bool freed_on(const struct buffer *buffer, const struct stream *stream)
     return buffer->freed && buffer->stream == stream;
 }
 
+/* stream NULL means any. */
+static bool holds_freed_buffer(const struct work *work, const struct stream *stream)
+{
+    LIST_EACH (link, &work->uses) {
+        const struct buffer *buffer = use_in_work(link)->buffer;
+        if (stream ? freed_on(buffer, stream) : buffer->freed)
+            return true;
+    }
+    return false;
+}
+
+static void let_go(struct works *works, struct work *work)
+{
+    stream_unref(work->stream);
+    work->active = false;
+    weir_slots_give(&works->slots, work);
+}
+
+bool weir_work_needs_no_fence(const struct works *works, const struct work *work)
+{
+    return work->on_current_stream && !work->timer && !entry_failed(&work->entry) &&
+           (work->stream->retains || works->uses->streams->context_fence) && !holds_freed_buffer(work, NULL);
+}
+
+void weir_work_untrack(struct works *works, struct work *work)
+{
+    LIST_EACH_SAFE (link, &work->uses)
+        weir_use_end(works->uses, use_in_work(link));
+    entry_flag(&work->entry, ENTRY_UNTRACKED);
+    let_go(works, work);
+}
+
 /* Ends the uses by buffers already freed on stream. fence, taken there after the work, now stands for them.
  */
 static void end_uses_on(struct works *works, struct work *work, const struct stream *stream,
                         struct fence fence)
 {
+    if (weir_work_suspect(work))
+        return;
     LIST_EACH_SAFE (link, &work->uses) {
         struct buffer *buffer = use_in_work(link)->buffer;
         if (!freed_on(buffer, stream) || weir_work_blocks(work, buffer))
@@ -148,100 +161,125 @@ static void end_uses_on(struct works *works, struct work *work, const struct str
     }
 }
 
-weir_status weir_work_fence(struct works *works, struct work *work)
+static void put_in_flight(struct works *works, struct work *work, struct fence fence)
 {
-    struct fence fence;
-    if (work->fence.tick || !work->stream)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the work is not awaiting weir_work_enqueued");
-    WEIR_TRY(weir_fence_now(works->uses->streams, work->stream, true, &fence));
     work->fence = fence;
     LIST_EACH (link, &work->uses)
         use_in_work(link)->fence = fence;
-    list_splice(&work->stream->works, &work->link, &work->link);
+    list_append(&work->stream->works, &work->in_stream);
+    entry_flag(&work->entry, ENTRY_ENQUEUED);
     end_uses_on(works, work, work->stream, fence);
+}
+
+weir_status weir_work_fence(struct works *works, struct work *work)
+{
+    struct streams *streams = works->uses->streams;
+    struct fence fence;
+    WEIR_TRY(weir_stream_check(streams, work->stream));
+    if (work->timer)
+        WEIR_TRY(weir_timer_stop(&works->timers, work->timer, work->stream));
+    WEIR_TRY(weir_fence_exactly(streams, work->stream, &fence));
+    put_in_flight(works, work, fence);
     return WEIR_OK;
 }
 
-static void forget(struct works *works, struct work *work)
+weir_status weir_work_fence_captured(struct works *works, struct work *work, struct stream *stream)
 {
-    uint32_t generation = (uint32_t)(atomic_load(&work->state) / 2) + 1;
-    atomic_store(&work->state, 2 * (uint64_t)(generation ? generation : 1));
-    stream_unref(work->stream);
-    work->stream = NULL;
-    work->fence = (struct fence){0};
-    list_splice(&works->spare, &work->link, &work->link);
+    struct fence fence;
+    WEIR_TRY(weir_fence_exactly(works->uses->streams, stream, &fence));
+    work->stream = stream_ref(stream);
+    LIST_EACH (link, &work->uses)
+        use_in_work(link)->stream = stream_ref(stream);
+    put_in_flight(works, work, fence);
+    return WEIR_OK;
 }
 
-static bool ended(const struct works *works, const struct work *work)
-{
-    return work->fence.tick &&
-           (completed(work) || fence_passed(works->uses->streams, work->stream, work->fence));
-}
-
+/* The work has ended. It stays active for as long as it must still hold a buffer. */
 static void retire(struct works *works, struct work *work)
 {
+    if (work->timer)
+        atomic_store(&work->entry.duration, weir_timer_finish(&works->timers, work->timer));
+    work->timer = NULL;
+    entry_flag(&work->entry, ENTRY_ENDED);
+    list_remove(&work->in_stream);
+    if (weir_work_suspect(work))
+        return;
     LIST_EACH_SAFE (link, &work->uses)
         if (!weir_work_blocks(work, use_in_work(link)->buffer))
             weir_use_end(works->uses, use_in_work(link));
     if (list_empty(&work->uses))
-        forget(works, work);
-    else
-        list_splice(&works->unfinished, &work->link, &work->link);
+        let_go(works, work);
 }
 
-static bool holds_buffer_freed_on(const struct work *work, const struct stream *stream)
+static void retire_if_ended(struct works *works, struct work *work)
 {
-    LIST_EACH (link, &work->uses)
-        if (freed_on(use_in_work(link)->buffer, stream))
-            return true;
-    return false;
+    if (weir_work_ended(works, work))
+        retire(works, work);
 }
 
 weir_status weir_work_discharge(struct works *works, struct work *work, struct stream *waiter)
 {
-    struct streams *streams = works->uses->streams;
     struct fence fence = {0};
-    if (!work->fence.tick)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "weir_work_waited comes after weir_work_enqueued");
-    WEIR_TRY(weir_stream_refuse_capture(streams, waiter)); /* a captured wait orders nothing now */
-    if (!ended(works, work) && holds_buffer_freed_on(work, waiter))
-        WEIR_TRY(weir_fence_now(streams, waiter, true, &fence));
+    if (!weir_work_ended(works, work) && holds_freed_buffer(work, waiter))
+        WEIR_TRY(weir_fence_exactly(works->uses->streams, waiter, &fence));
 
-    work->needs_wait = false;
-    if (fence.tick)
+    work->unwaited = 0;
+    if (!fence_empty(fence))
         end_uses_on(works, work, waiter, fence);
-    if (ended(works, work))
-        retire(works, work);
-    else if (work->waiter_count < WORK_WAITERS && !weir_work_precedes(work, waiter))
+    if (work->waiter_count < WORK_WAITERS && !was_waited_for_by(work, waiter))
         work->waiters[work->waiter_count++] = waiter->id;
+    retire_if_ended(works, work);
     return WEIR_OK;
 }
 
-void weir_work_complete(struct work *work, weir_work handle)
+void weir_works_stop_pools(struct works *works, uint64_t pools, uint64_t sequence, weir_work_failure failure)
 {
-    uint64_t pending = pending_state(handle);
-    atomic_compare_exchange_strong(&work->state, &pending, pending + 1);
+    atomic_store(&works->latest_failure, sequence << 3 | failure);
+    atomic_fetch_or(&works->failed_pools, pools);
+}
+
+void weir_work_fail(struct works *works, struct work *slot, uint32_t generation, weir_work_failure failure)
+{
+    uint64_t sequence, pools;
+    if (weir_entry_fail(&slot->entry, generation, failure, &sequence, &pools))
+        weir_works_stop_pools(works, pools, sequence, failure);
+    else
+        weir_works_stop_pools(works, UINT64_MAX, 0, failure);
 }
 
 void weir_works_retire(struct works *works)
 {
     LIST_EACH (stream_link, &works->uses->streams->all) {
         LIST_EACH_SAFE (link, &stream_of(stream_link)->works) {
-            if (!ended(works, work_of(link)))
+            struct work *work = CONTAINER_OF(link, struct work, in_stream);
+            if (!weir_work_ended(works, work))
                 break;
-            retire(works, work_of(link));
+            retire(works, work);
         }
     }
 }
 
-void weir_works_excuse(struct works *works)
+void weir_works_reset_pool(struct works *works, uint64_t pool)
 {
-    LIST_EACH (stream_link, &works->uses->streams->all)
-        LIST_EACH (link, &stream_of(stream_link)->works)
-            work_of(link)->needs_wait = false;
-    LIST_EACH_SAFE (link, &works->unfinished) {
-        work_of(link)->needs_wait = false;
-        if (ended(works, work_of(link)))
-            retire(works, work_of(link));
+    atomic_fetch_and(&works->failed_pools, ~pool);
+    LIST_EACH_SAFE (link, &works->active) {
+        struct work *work = work_of(link);
+        work->unwaited &= ~pool;
+        if (entry_failed(&work->entry))
+            work->excused |= pool;
+        retire_if_ended(works, work);
+    }
+}
+
+void weir_works_forget_comm(struct works *works, weir_comm comm, bool aborted)
+{
+    LIST_EACH_SAFE (link, &works->active) {
+        struct work *work = work_of(link);
+        if (work->comm != comm)
+            continue;
+        if (aborted && !weir_work_ended(works, work) && !entry_failed(&work->entry))
+            weir_work_fail(works, work, entry_generation(&work->entry), WEIR_FAILURE_ABORTED);
+        work->comm = NULL;
+        retire_if_ended(works, work);
     }
 }

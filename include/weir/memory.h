@@ -32,7 +32,8 @@ weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
 weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_stream stream);
 
 /* Promises that stream outlives the matching release. Frees on it then record an event only when another
- * stream needs one. Calls nest; the last release takes the stream's last fence. */
+ * stream needs one. Calls nest; the last release takes the stream's last fence. A per-thread stream is
+ * refused. */
 weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_stream stream);
 weir_status weir_release_stream(weir_allocator *allocator, int device, weir_stream stream);
 

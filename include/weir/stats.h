@@ -35,7 +35,10 @@ extern "C" {
     X(DEREGISTRATIONS, deregistrations, "Segments deregistered")                                             \
     X(EVENTS_CREATED, events_created, "Events in the device's cache (the same for every pool)")              \
     X(EVENT_RECORDS, event_records, "Events recorded on the device (the same for every pool)")               \
-    X(WORK_ITEMS, work_items, "Work items begun on the device (the same for every pool)")
+    X(WORK_ITEMS, work_items, "Work items begun on the device (the same for every pool)")                    \
+    X(WINDOWS, windows, "Segments that NCCL accepted as symmetric windows")                                  \
+    X(UNREGISTERED_USES, unregistered_uses,                                                                  \
+      "Buffers of work whose communicator is not attached to their pool")
 
 #define WEIR_GAUGE_ID_(id, name, help) WEIR_GAUGE_##id,
 #define WEIR_COUNTER_ID_(id, name, help) WEIR_COUNTER_##id,

@@ -21,7 +21,9 @@ typedef enum weir_status {
     WEIR_ERROR_NCCL = 11,           /* an NCCL call failed */
     WEIR_ERROR_DEVICE_LOST = 12,    /* a sticky CUDA error: the process must restart */
     WEIR_ERROR_CAPTURING = 13,      /* the stream is capturing a graph */
-    WEIR_ERROR_WORK_FAILED = 14     /* the communication pool awaits weir_comm_reset */
+    WEIR_ERROR_WORK_FAILED = 14,    /* the communication pool awaits weir_comm_reset */
+    WEIR_ERROR_TIMEOUT = 15,        /* a non-blocking communicator did not become ready */
+    WEIR_ERROR_RANKS_DIFFER = 16    /* from weir_comm_verify */
 } weir_status;
 
 /* The constant's name, such as "WEIR_ERROR_OUT_OF_MEMORY". */
