@@ -109,7 +109,9 @@ void act_trim(struct actor *actor)
     OK(weir_trim(weir, device, WEIR_TRIM_IDLE));
     if (one_in(&actor->dice, 3) || !start_waiting(actor))
         return;
-    OK(one_in(&actor->dice, 3) ? weir_trim(weir, device, WEIR_TRIM_WAIT)
-                               : weir_comm_trim(actor_pick_pool(actor)));
+    weir_status status = one_in(&actor->dice, 3) ? weir_trim(weir, device, WEIR_TRIM_WAIT)
+                                                 : weir_comm_trim(actor_pick_pool(actor));
     stop_waiting(actor);
+    if (status != WEIR_ERROR_WORK_FAILED || !actor->program->may_be_stopped[device])
+        OK(status);
 }

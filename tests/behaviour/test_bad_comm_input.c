@@ -149,12 +149,12 @@ SIM_BEHAVIOUR(bad_comm_input, a_symmetric_pool_takes_one_communicator)
     OK(weir_comm_detach(pool, comms[1]));
 }
 
-SIM_BEHAVIOUR(bad_comm_input, the_abort_of_a_communicator_that_is_not_attached_harms_nothing)
+SIM_BEHAVIOUR(bad_comm_input, the_abort_of_a_communicator_that_is_not_attached_is_refused)
 {
     start(NULL);
     weir_comm attached = lone_comm();
     OK(weir_comm_attach(default_pool(), attached));
-    abort_comm(lone_comm());
+    REFUSED(weir_comm_aborted(weir, 0, lone_comm()), WEIR_ERROR_INVALID_STATE, "attach");
     give_back(take_comm(MIB, NULL), NULL);
     OK(weir_comm_detach(default_pool(), attached));
 }

@@ -161,7 +161,7 @@ static weir_status begin_in_capture(weir_comm comm, struct block block, weir_str
     if (status == WEIR_OK)
         OK(weir_work_enqueued(weir, work));
     else
-        CHECK_MENTIONS(weir_last_error(), "NCCL_GRAPH_REGISTER=0");
+        REFUSED(status, WEIR_ERROR_CAPTURING, "NCCL_GRAPH_REGISTER=0");
     CHECK(m->capture_end(m, stream));
     if (status == WEIR_OK)
         OK(weir_work_retired(weir, work, stream));

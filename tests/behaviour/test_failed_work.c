@@ -184,16 +184,15 @@ LONG_BEHAVIOUR(failed_work, after_an_abort_a_reset_and_a_trim_the_pool_serves_a_
     weir_comm comm = lone_comm();
     weir_stream stream = new_stream();
     weir_comm_pool *pool = new_pool(WEIR_COMM_REGISTERED);
-    uint64_t fresh = digest_of(pool);
     OK(weir_comm_attach(pool, comm));
     struct block block = take_from(pool, BIG, stream);
     fail_at_once(BEGIN(block, .stream = stream, .comm = comm), WEIR_FAILURE_NCCL);
     abort_comm(comm);
     REFUSED(weir_comm_detach(pool, comm), WEIR_ERROR_INVALID_STATE, "attach");
     give_back(block, stream);
+    REFUSED(weir_comm_trim(pool), WEIR_ERROR_WORK_FAILED, "weir_comm_reset");
     OK(weir_comm_reset(pool));
     OK(weir_comm_trim(pool));
-    CHECK_EQ(digest_of(pool), fresh);
     CHECK_EQ(POOL_GAUGE(pool, RESERVED_BYTES), 0);
     CHECK_EQ(POOL_COUNTER(pool, DEREGISTRATIONS), 0);
 
@@ -204,4 +203,22 @@ LONG_BEHAVIOUR(failed_work, after_an_abort_a_reset_and_a_trim_the_pool_serves_a_
     give_back(block, stream);
     OK(weir_comm_detach(pool, comm));
     CHECK_EQ(POOL_COUNTER(pool, DEREGISTRATIONS), 1);
+}
+
+/* Each pool stands for a rank, and one of them got further before the failure. */
+BEHAVIOUR(failed_work, pools_that_diverged_agree_again_after_their_frees_a_reset_and_a_trim)
+{
+    start(NULL);
+    weir_stream stream = new_stream();
+    weir_comm_pool *pools[] = {new_pool(WEIR_COMM_REGISTERED), new_pool(WEIR_COMM_REGISTERED)};
+    give_back(take_from(pools[0], MIB, stream), stream);
+    give_back(take_from(pools[1], MIB, stream), stream);
+    give_back(take_from(pools[1], BIG, stream), stream);
+    for (size_t i = 0; i < LENGTH(pools); i++) {
+        OK(weir_comm_reset(pools[i]));
+        OK(weir_comm_trim(pools[i]));
+    }
+    CHECK_EQ(digest_of(pools[1]), digest_of(pools[0]));
+    CHECK_EQ(segment_of(take_from(pools[1], MIB, stream)), segment_of(take_from(pools[0], MIB, stream)));
+    CHECK_EQ(digest_of(pools[1]), digest_of(pools[0]));
 }
