@@ -12,6 +12,7 @@
 
 enum {
     OLDEST_DRIVER = 12000,
+    MULTICAST_DRIVER = 12010,
     CONTEXT_EVENT_DRIVER = 12050
 };
 
@@ -117,7 +118,7 @@ static bool find(PFN_cuGetProcAddress_v12000 look_up, const char *name, int vers
     return function != NULL;
 }
 
-static weir_status find_all(void *library, const char *path, int version, struct cuda_api *cuda)
+static weir_status find_all(void *library, const char *path, struct cuda_api *cuda)
 {
 #define ENTRY(name, since) {"cu" #name, since, offsetof(struct cuda_api, name)},
     static const struct {
@@ -132,22 +133,23 @@ static weir_status find_all(void *library, const char *path, int version, struct
     for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
         if (!find(look_up, entries[i].name, entries[i].version, (char *)cuda + entries[i].offset))
             return NO_DRIVER("the driver %s lacks %s", path, entries[i].name);
-    cuda->CtxRecordEvent = NULL;
-    if (version >= CONTEXT_EVENT_DRIVER)
+    if (cuda->version >= MULTICAST_DRIVER)
+        find(look_up, "cuMulticastGetGranularity", MULTICAST_DRIVER, &cuda->MulticastGetGranularity);
+    if (cuda->version >= CONTEXT_EVENT_DRIVER)
         find(look_up, "cuCtxRecordEvent", CONTEXT_EVENT_DRIVER, &cuda->CtxRecordEvent);
     return WEIR_OK;
 }
 
 weir_status weir_cuda_load(const char *path, struct cuda_api *cuda)
 {
+    *cuda = (struct cuda_api){0};
     const char *hint = *path ? "check the cuda_library option" : "is the NVIDIA driver installed?";
     path = *path ? path : "libcuda.so.1";
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return NO_DRIVER("cannot load the CUDA driver (%s); %s", dlerror(), hint);
-    int version;
-    WEIR_TRY(check_version(library, path, &version));
-    WEIR_TRY(find_all(library, path, version, cuda));
+    WEIR_TRY(check_version(library, path, &cuda->version));
+    WEIR_TRY(find_all(library, path, cuda));
     return CUDA_CALL(cuda, -1, Init, 0) == WEIR_OK ? WEIR_OK
                                                    : NO_DRIVER("no usable GPU: %s", weir_last_error());
 }

@@ -6,6 +6,8 @@
 #ifndef WEIR_DEVICE_CUDA_API_H
 #define WEIR_DEVICE_CUDA_API_H
 
+#include <stdbool.h>
+
 #include <cudaTypedefs.h>
 
 #include <weir/status.h>
@@ -17,6 +19,8 @@
     X(DeviceGetCount, 2000)                                                                                  \
     X(DeviceGet, 2000)                                                                                       \
     X(DeviceGetAttribute, 2000)                                                                              \
+    X(DeviceGetName, 2000)                                                                                   \
+    X(DeviceCanAccessPeer, 4000)                                                                             \
     X(DeviceTotalMem, 3020)                                                                                  \
     X(DevicePrimaryCtxRetain, 7000)                                                                          \
     X(DevicePrimaryCtxRelease, 11000)                                                                        \
@@ -34,6 +38,8 @@
     X(MemRelease, 10020)                                                                                     \
     X(MemMap, 10020)                                                                                         \
     X(MemSetAccess, 10020)                                                                                   \
+    X(MemGetAddressRange, 3020)                                                                              \
+    X(PointerGetAttribute, 4000)                                                                             \
     X(MemUnmap, 10020)                                                                                       \
     X(StreamGetId, 12000)                                                                                    \
     X(StreamGetCtx, 9020)                                                                                    \
@@ -43,15 +49,35 @@
     X(EventCreate, 2000)                                                                                     \
     X(EventDestroy, 4000)                                                                                    \
     X(EventRecord, 2000)                                                                                     \
-    X(EventQuery, 2000)
+    X(EventQuery, 2000)                                                                                      \
+    X(EventElapsedTime, 2000)
+
+/* Values that the headers of CUDA 12.0 lack. */
+enum {
+    ATTRIBUTE_FABRIC_SUPPORTED = 128,
+    ATTRIBUTE_MULTICAST_SUPPORTED = 132,
+    HANDLE_TYPE_FABRIC = 8,
+    MULTICAST_GRANULARITY_RECOMMENDED = 1
+};
+
+/* CUmulticastObjectProp, which they lack too. */
+struct multicast_properties {
+    unsigned devices;
+    size_t size;
+    unsigned long long handle_types, flags;
+};
 
 struct cuda_api {
+    int version; /* such as 12040 */
 #define CUDA_MEMBER(name, version) PFN_cu##name##_v##version name;
     CUDA_FUNCTIONS(CUDA_MEMBER)
     CUresult (*CtxRecordEvent)(CUcontext context, CUevent event); /* NULL before CUDA 12.5 */
+    CUresult (*MulticastGetGranularity)(size_t *granularity, const struct multicast_properties *properties,
+                                        int option); /* NULL before CUDA 12.1 */
 };
 
-/* Loads the driver and starts it. Every failure is WEIR_ERROR_NO_DRIVER. */
+/* Loads the driver and starts it. Every failure is WEIR_ERROR_NO_DRIVER, and leaves the version set, to 0 if
+ * it is not known. */
 weir_status weir_cuda_load(const char *path, struct cuda_api *cuda);
 
 /* Words a result other than CUDA_SUCCESS, and classifies it. device is -1 if the call concerns none. */
@@ -62,6 +88,13 @@ static inline weir_status cuda_status(const struct cuda_api *cuda, int device, c
                                       CUresult result)
 {
     return result == CUDA_SUCCESS ? WEIR_OK : weir_cuda_failure(cuda, device, call, result);
+}
+
+/* A driver fails the query of an attribute that is newer than it. */
+static inline bool cuda_has(const struct cuda_api *cuda, CUdevice device, int attribute)
+{
+    int value = 0;
+    return cuda->DeviceGetAttribute(&value, (CUdevice_attribute)attribute, device) == CUDA_SUCCESS && value;
 }
 
 /* Calls a function that needs no context, such as CUDA_CALL(cuda, device, DeviceGet, &handle, device). */

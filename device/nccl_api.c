@@ -10,11 +10,6 @@
 
 #define SONAME "libnccl.so.2"
 
-/* From 2.24, ncclMemAlloc gives one physical handle on any device, and registration is local and lazy. */
-enum {
-    OLDEST_NCCL = 22400
-};
-
 static weir_status open_library(const char *path, void **library)
 {
     if (!*path && dlsym(RTLD_DEFAULT, "ncclGetVersion")) {
@@ -36,19 +31,19 @@ static const char *file_of(const void *function)
     return dladdr(function, &info) && info.dli_fname ? info.dli_fname : SONAME;
 }
 
-static weir_status check_version(void *library, const char *path, const char **file)
+static weir_status check_version(void *library, const char *path, struct nccl_api *nccl)
 {
     ncclResult_t (*get_version)(int *) = dlsym(library, "ncclGetVersion");
-    int version;
-    if (!get_version || get_version(&version) != ncclSuccess)
+    int code;
+    if (!get_version || get_version(&code) != ncclSuccess)
         return NO_NCCL("%s is not NCCL: it has no working ncclGetVersion", *path ? path : SONAME);
-    *file = file_of(get_version);
-    int major_unit = version < 10000 ? 1000 : 10000; /* the code gained a digit in 2.9 */
-    if (version < OLDEST_NCCL)
+    nccl->file = file_of(get_version);
+    nccl->version = code < 10000 ? code / 1000 * 10000 + code % 1000 : code; /* it gained a digit in 2.9 */
+    if (nccl->version < NCCL_OLDEST)
         return NO_NCCL(
             "%s is NCCL %d.%d.%d, and the communication pool needs 2.24 or later; upgrade it, or set "
             "DDP_DISABLE_COMM_MEM=1",
-            *file, version / major_unit, version % major_unit / 100, version % 100);
+            nccl->file, NCCL_PARTS(nccl->version));
     return WEIR_OK;
 }
 
@@ -61,11 +56,11 @@ static weir_status find(void *library, const char *file, const char *name, void 
 
 weir_status weir_nccl_load(const char *path, struct nccl_api *nccl)
 {
+    *nccl = (struct nccl_api){.file = ""};
     void *library;
-    const char *file;
     WEIR_TRY(open_library(path, &library));
-    WEIR_TRY(check_version(library, path, &file));
-#define FIND(name) WEIR_TRY(find(library, file, "nccl" #name, &nccl->name))
+    WEIR_TRY(check_version(library, path, nccl));
+#define FIND(name) WEIR_TRY(find(library, nccl->file, "nccl" #name, &nccl->name))
     FIND(GetErrorString);
     FIND(GetLastError);
     FIND(MemAlloc);
@@ -73,5 +68,10 @@ weir_status weir_nccl_load(const char *path, struct nccl_api *nccl)
     FIND(CommRegister);
     FIND(CommDeregister);
     FIND(CommCuDevice);
+    FIND(CommGetAsyncError);
+    if (nccl->version >= NCCL_WITH_WINDOWS) {
+        FIND(CommWindowRegister);
+        FIND(CommWindowDeregister);
+    }
     return WEIR_OK;
 }

@@ -9,7 +9,16 @@
 
 #include <weir/status.h>
 
+#include "device/nccl_versions.h"
+
+/* NCCL_WIN_COLL_SYMMETRIC, which the headers before 2.27 lack. */
+enum {
+    WINDOW_SYMMETRIC = 1
+};
+
 struct nccl_api {
+    int version;      /* as NCCL_VERSION gives it from 2.9, such as 22809 */
+    const char *file; /* the loader's name for the library */
     const char *(*GetErrorString)(ncclResult_t result);
     const char *(*GetLastError)(ncclComm_t comm);
     ncclResult_t (*MemAlloc)(void **pointer, size_t size);
@@ -17,9 +26,14 @@ struct nccl_api {
     ncclResult_t (*CommRegister)(ncclComm_t comm, void *buffer, size_t size, void **registration);
     ncclResult_t (*CommDeregister)(ncclComm_t comm, void *registration);
     ncclResult_t (*CommCuDevice)(ncclComm_t comm, int *device);
+    ncclResult_t (*CommGetAsyncError)(ncclComm_t comm, ncclResult_t *state);
+
+    /* NULL before 2.27. What a window points to differs between versions. */
+    ncclResult_t (*CommWindowRegister)(ncclComm_t comm, void *buffer, size_t size, void **window, int flags);
+    ncclResult_t (*CommWindowDeregister)(ncclComm_t comm, void *window);
 };
 
-/* Every failure is WEIR_ERROR_NO_NCCL. */
+/* Every failure is WEIR_ERROR_NO_NCCL, and leaves the version and the file set, to 0 and "" if not known. */
 weir_status weir_nccl_load(const char *path, struct nccl_api *nccl);
 
 #endif

@@ -2,6 +2,7 @@
  *
  * A call is a visit to a device: its primary context is pushed unless it is already current, and popped at
  * the end. Calls that CUDA bars while a thread captures a graph are made in the relaxed capture mode.
+ * The calls that every work hook makes first try without the visit: see real_streams.c.
  *
  * Locking: lock guards the opening of a device and the publishing of nccl. Both are read-only afterwards, so
  * no other call takes it. */
@@ -33,6 +34,7 @@ struct real_driver {
     char *nccl_path;
     struct nccl_api nccl;
     atomic_bool nccl_loaded;
+    atomic_bool warned_of_plain_memory, warned_of_rounding, warned_of_no_registration;
     int device_count;
     struct real_device devices[];
 };
@@ -50,6 +52,13 @@ void weir_real_add_clock(weir_driver *table);
 
 /* Sets the device's page properties and granularity. */
 weir_status weir_real_describe_pages(const struct cuda_api *cuda, int device, struct real_device *state);
+
+/* What ncclMemAlloc does not tell of a segment. The device's context is current. */
+struct segment_facts {
+    bool plain;  /* it fell back to cudaMalloc */
+    size_t size; /* after its rounding; 0 if not known */
+};
+struct segment_facts weir_real_inspect_segment(const struct cuda_api *cuda, weir_address address);
 
 enum capture_mode {
     MODE_KEPT,

@@ -1,32 +1,19 @@
 /* The real driver: physical handles and their mappings. */
 #include "device/real.h"
 
-/* Values that the headers of CUDA 12.0 lack. */
-enum {
-    ATTRIBUTE_FABRIC_SUPPORTED = 128,
-    HANDLE_TYPE_FABRIC = 8
-};
-
-/* A driver fails the query of an attribute that is newer than it. */
-static bool has(const struct cuda_api *cuda, CUdevice device, int attribute)
-{
-    int value = 0;
-    return cuda->DeviceGetAttribute(&value, (CUdevice_attribute)attribute, device) == CUDA_SUCCESS && value;
-}
-
 weir_status weir_real_describe_pages(const struct cuda_api *cuda, int device, struct real_device *state)
 {
-    if (!has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
+    if (!cuda_has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED))
         return WEIR_FAIL(WEIR_ERROR_NO_DRIVER,
                          "device %d lacks CUDA's virtual memory management, which Weir needs", device);
     state->page =
         (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                               .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = state->handle}};
-    if (has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+    if (cuda_has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         state->page.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     state->page.allocFlags.gpuDirectRDMACapable =
-        has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    atomic_store(&state->try_fabric, has(cuda, state->handle, ATTRIBUTE_FABRIC_SUPPORTED));
+        cuda_has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    atomic_store(&state->try_fabric, cuda_has(cuda, state->handle, ATTRIBUTE_FABRIC_SUPPORTED));
 
     /* ncclMemAlloc rounds to the recommended granularity, so the minimum would miscount its segments. */
     return CUDA_CALL(cuda, device, MemGetAllocationGranularity, &state->info.granularity, &state->page,

@@ -1,9 +1,27 @@
-/* The real driver: streams and events. */
+/* The real driver: streams and events.
+ *
+ * An event, or a stream other than the two special ones, names its own context, so the calls that work hooks
+ * make on them first go straight to CUDA. Any answer but the usual one is asked for again in a visit, which
+ * also serves a thread that has no context. */
 #include "device/real.h"
 
 static CUstream handle_of(weir_stream stream)
 {
     return stream ? stream : CU_STREAM_LEGACY;
+}
+
+#define SLOW_PATH __attribute__((noinline))
+
+static bool is_ordinary(weir_stream stream)
+{
+    return (uintptr_t)stream > WEIR_STREAM_PER_THREAD;
+}
+
+static bool is_plainly_not_capturing(const struct cuda_api *cuda, weir_stream stream)
+{
+    CUstreamCaptureStatus capture;
+    return is_ordinary(stream) && cuda->StreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+           capture == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 static weir_status query_capture(struct visit *visit, CUstream stream, bool *capturing)
@@ -16,11 +34,20 @@ static weir_status query_capture(struct visit *visit, CUstream stream, bool *cap
     return WEIR_OK;
 }
 
-static weir_status stream_capturing(weir_driver *driver, int device, weir_stream stream, bool *capturing)
+SLOW_PATH static weir_status visit_for_capture(weir_driver *driver, int device, weir_stream stream,
+                                               bool *capturing)
 {
     struct visit visit;
     WEIR_TRY(visit_begin(&visit, driver, device, MODE_KEPT));
     return visit_end(&visit, query_capture(&visit, handle_of(stream), capturing));
+}
+
+static weir_status stream_capturing(weir_driver *driver, int device, weir_stream stream, bool *capturing)
+{
+    if (!is_plainly_not_capturing(&real_of(driver)->cuda, stream))
+        return visit_for_capture(driver, device, stream, capturing);
+    *capturing = false;
+    return WEIR_OK;
 }
 
 /* Some drivers refuse cuStreamGetId and cuStreamGetCtx on a capturing stream, and invalidate its capture too.
@@ -42,7 +69,7 @@ static weir_status query_id(struct visit *visit, CUstream stream, uint64_t *id)
     return WEIR_OK;
 }
 
-static weir_status stream_id(weir_driver *driver, int device, weir_stream stream, uint64_t *id)
+SLOW_PATH static weir_status visit_for_id(weir_driver *driver, int device, weir_stream stream, uint64_t *id)
 {
     _Atomic uint64_t *legacy_id = &real_of(driver)->devices[device].legacy_id;
     bool legacy = handle_of(stream) == CU_STREAM_LEGACY;
@@ -56,6 +83,16 @@ static weir_status stream_id(weir_driver *driver, int device, weir_stream stream
     WEIR_TRY(visit_end(&visit, query_id(&visit, handle_of(stream), id)));
     if (legacy)
         atomic_store_explicit(legacy_id, *id, memory_order_relaxed);
+    return WEIR_OK;
+}
+
+static weir_status stream_id(weir_driver *driver, int device, weir_stream stream, uint64_t *id)
+{
+    const struct cuda_api *cuda = &real_of(driver)->cuda;
+    unsigned long long answer;
+    if (!is_plainly_not_capturing(cuda, stream) || cuda->StreamGetId(stream, &answer) != CUDA_SUCCESS)
+        return visit_for_id(driver, device, stream, id);
+    *id = answer;
     return WEIR_OK;
 }
 
@@ -113,16 +150,54 @@ static weir_status event_destroy(weir_driver *driver, int device, weir_event eve
     RETURN_VISIT(driver, device, MODE_RELAXED, EventDestroy, event);
 }
 
-static weir_status event_record(weir_driver *driver, int device, weir_event event, weir_stream stream)
+SLOW_PATH static weir_status visit_to_record(weir_driver *driver, int device, weir_event event,
+                                             weir_stream stream)
 {
     RETURN_VISIT(driver, device, MODE_KEPT, EventRecord, event, handle_of(stream));
 }
 
-static weir_status event_done(weir_driver *driver, int device, weir_event event, bool *done)
+static weir_status event_record(weir_driver *driver, int device, weir_event event, weir_stream stream)
+{
+    if (is_ordinary(stream) && real_of(driver)->cuda.EventRecord(event, stream) == CUDA_SUCCESS)
+        return WEIR_OK;
+    return visit_to_record(driver, device, event, stream);
+}
+
+SLOW_PATH static weir_status visit_to_query(weir_driver *driver, int device, weir_event event, bool *done)
 {
     struct visit visit;
     WEIR_TRY(visit_begin(&visit, driver, device, MODE_RELAXED));
     return end_query(&visit, "cuEventQuery", visit.cuda->EventQuery(event), done);
+}
+
+static weir_status event_done(weir_driver *driver, int device, weir_event event, bool *done)
+{
+    struct visit in_place = {.cuda = &real_of(driver)->cuda, .device = device};
+    visit_relax(&in_place);
+    CUresult result = in_place.relaxed ? in_place.cuda->EventQuery(event) : CUDA_ERROR_UNKNOWN;
+    visit_end(&in_place, WEIR_OK);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
+        return visit_to_query(driver, device, event, done);
+    *done = result == CUDA_SUCCESS;
+    return WEIR_OK;
+}
+
+static weir_status create_timer(weir_driver *driver, int device, weir_event *event)
+{
+    RETURN_VISIT(driver, device, MODE_RELAXED, EventCreate, event, CU_EVENT_DEFAULT);
+}
+
+static weir_status timer_elapsed(weir_driver *driver, int device, weir_event start, weir_event end,
+                                 uint64_t *nanoseconds)
+{
+    struct visit visit;
+    WEIR_TRY(visit_begin(&visit, driver, device, MODE_RELAXED));
+    float milliseconds = 0;
+    bool done = false;
+    WEIR_TRY(end_query(&visit, "cuEventElapsedTime", visit.cuda->EventElapsedTime(&milliseconds, start, end),
+                       &done));
+    *nanoseconds = done && milliseconds > 0 ? (uint64_t)((double)milliseconds * 1e6) : 0;
+    return WEIR_OK;
 }
 
 static weir_status event_record_all(weir_driver *driver, int device, weir_event event)
@@ -144,5 +219,7 @@ void weir_real_add_streams(weir_driver *table)
     table->event_destroy = event_destroy;
     table->event_record = event_record;
     table->event_done = event_done;
+    table->timer_create = create_timer;
+    table->timer_elapsed = timer_elapsed;
     table->event_record_all = event_record_all;
 }

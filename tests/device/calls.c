@@ -18,6 +18,7 @@
     X(cuEventCreate, event_create, &made)                                                                    \
     X(cuEventDestroy, event_destroy, made)                                                                   \
     X(cuEventRecord, event_record, &event, NULL)                                                             \
+    X(cuEventElapsedTime, timer_elapsed, &event, &event, &(uint64_t){0})                                     \
     X(cuEventQuery, event_done, &event, &(bool){false})
 
 static struct CUstream_st stream = {.context = &fake.contexts[1], .id = 7};

@@ -9,12 +9,15 @@
 #include <cuda.h>
 
 enum {
-    FAKE_DEVICES = 2,
+    FAKE_DEVICES = 2, /* unless a test sets more */
+    FAKE_MOST_DEVICES = 8,
+    FAKE_MULTICAST_ATTRIBUTE = 132,
     FAKE_FABRIC_ATTRIBUTE = 128,
     FAKE_FABRIC_HANDLE = 8
 };
 
 #define FAKE_GRANULARITY ((size_t)2 << 20)
+#define FAKE_MULTICAST_GRANULARITY ((size_t)512 << 20)
 #define FAKE_TOTAL_BYTES ((size_t)80 << 30)
 #define FAKE_ADDRESS ((CUdeviceptr)0x7f0000000000)
 
@@ -33,12 +36,15 @@ struct CUstream_st {
 struct CUevent_st {
     CUcontext context;
     unsigned flags;
-    CUstream stream; /* of the latest record; NULL after one over the whole context */
+    CUstream stream;    /* of the latest record; NULL after one over the whole context */
+    float milliseconds; /* at which it passed */
 };
 
 struct ncclComm {
     int device;
-    int registrations;
+    int registrations, windows;
+    int async_result;
+    void **late_window; /* where a busy communicator will write its window */
 };
 
 struct fake {
@@ -48,17 +54,22 @@ struct fake {
     const char *failing; /* a function that gives failure; "*" for all */
     CUresult failure;
     bool attributes[256];
+    unsigned plain_devices;    /* a bit for each device that has none of them but virtual memory */
+    unsigned isolated_devices; /* a bit for each device that has no peer */
+    const char *name;
     bool fabric_allowed;
     size_t free_bytes;
     CUstream capturing; /* a stream with a capture in the global mode */
     int nccl_version, nccl_result;
     const char *nccl_warning;
     bool nccl_skips_registration;
+    bool nccl_gives_plain_memory;
 
     /* Set by the fakes. */
-    struct CUctx_st contexts[FAKE_DEVICES];
+    struct CUctx_st contexts[FAKE_MOST_DEVICES];
     const char *_Atomic broken_rule;
-    atomic_int pushes, creates, nccl_loads;
+    atomic_int pushes, context_queries, creates, handles, segments, nccl_loads;
+    size_t segment_size;      /* of the latest ncclMemAlloc */
     CUmemAllocationProp page; /* of the latest handle */
     CUmemAccessDesc access;   /* of the latest cuMemSetAccess */
 };

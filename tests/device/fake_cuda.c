@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,9 +16,17 @@ struct fake fake = {
     .devices = FAKE_DEVICES,
     .attributes = {[CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = true},
     .free_bytes = FAKE_TOTAL_BYTES,
+    .name = "Made-up GPU",
     .nccl_version = 22809,
     .nccl_warning = "",
-    .contexts = {{.device = 0}, {.device = 1}},
+    .contexts = {{.device = 0},
+                 {.device = 1},
+                 {.device = 2},
+                 {.device = 3},
+                 {.device = 4},
+                 {.device = 5},
+                 {.device = 6},
+                 {.device = 7}},
 };
 
 static _Thread_local CUcontext stack[8];
@@ -72,6 +81,15 @@ static CUresult context_call(const char *name)
     return call(name);
 }
 
+/* A call on a stream or an event runs in that one's context. At worst, the thread must still have some. */
+static CUresult owned_call(const char *name, CUcontext owner)
+{
+    if (!depth)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    last_device = owner->device;
+    return call(name);
+}
+
 static CUresult check_capture_mode(const char *name)
 {
     bool barred = fake.capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -94,11 +112,16 @@ static bool is_implicitly_captured(CUstream stream)
     return (!stream || stream == CU_STREAM_LEGACY) && fake.capturing && fake.capturing->blocking;
 }
 
+static CUresult any_stream_call(const char *name, CUstream stream)
+{
+    return is_special(stream) ? context_call(name) : owned_call(name, stream->context);
+}
+
 static CUresult stream_call(const char *name, CUstream stream)
 {
     if (is_implicitly_captured(stream) || (!is_special(stream) && stream->capture))
         return break_rule(name, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    return context_call(name);
+    return any_stream_call(name, stream);
 }
 
 static CUcontext context_of(CUstream stream)
@@ -139,8 +162,22 @@ static CUresult DeviceGetAttribute(int *value, CUdevice_attribute attribute, CUd
 {
     if (device >= fake.devices || ((int)attribute == FAKE_FABRIC_ATTRIBUTE && fake.driver_version < 12030))
         return CUDA_ERROR_INVALID_VALUE;
-    *value = fake.attributes[attribute];
+    bool kept = !(fake.plain_devices >> device & 1) ||
+                attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+    *value = kept && fake.attributes[attribute];
     return CUDA_SUCCESS;
+}
+
+static CUresult DeviceGetName(char *name, int size, CUdevice device)
+{
+    snprintf(name, (size_t)size, "%s", fake.name);
+    return device < fake.devices ? call("cuDeviceGetName") : CUDA_ERROR_INVALID_DEVICE;
+}
+
+static CUresult DeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
+{
+    *can = device != peer && !(fake.isolated_devices & (1U << device | 1U << peer));
+    return call("cuDeviceCanAccessPeer");
 }
 
 static CUresult DeviceTotalMem(size_t *bytes, CUdevice device)
@@ -168,6 +205,7 @@ static CUresult DevicePrimaryCtxRelease(CUdevice device)
 static CUresult CtxGetCurrent(CUcontext *context)
 {
     *context = fake_current();
+    fake.context_queries++;
     return call("cuCtxGetCurrent");
 }
 
@@ -256,12 +294,14 @@ static CUresult MemCreate(CUmemGenericAllocationHandle *handle, size_t size, con
         return CUDA_ERROR_NOT_PERMITTED;
     TRY(range_call("cuMemCreate", FAKE_ADDRESS, size, !flags));
     fake.page = *page;
+    fake.handles++;
     *handle = 1;
     return CUDA_SUCCESS;
 }
 
 static CUresult MemRelease(CUmemGenericAllocationHandle handle)
 {
+    fake.handles--;
     return range_call("cuMemRelease", FAKE_ADDRESS, FAKE_GRANULARITY, handle == 1);
 }
 
@@ -282,6 +322,26 @@ static CUresult MemUnmap(CUdeviceptr address, size_t size)
     return range_call("cuMemUnmap", address, size, true);
 }
 
+static CUresult MemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr address)
+{
+    *base = FAKE_ADDRESS;
+    *size = fake.segment_size;
+    return range_call("cuMemGetAddressRange", address, FAKE_GRANULARITY, true);
+}
+
+static CUresult PointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    *(int *)value = fake.nccl_gives_plain_memory;
+    return range_call("cuPointerGetAttribute", address, FAKE_GRANULARITY,
+                      attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE);
+}
+
+static CUresult MulticastGetGranularity(size_t *granularity, const void *properties, int option)
+{
+    *granularity = option ? FAKE_MULTICAST_GRANULARITY : FAKE_GRANULARITY;
+    return properties ? call("cuMulticastGetGranularity") : CUDA_ERROR_INVALID_VALUE;
+}
+
 /* A special stream's id is 100 times its handle, plus its device. */
 static CUresult StreamGetId(CUstream stream, unsigned long long *id)
 {
@@ -298,7 +358,7 @@ static CUresult StreamGetCtx(CUstream stream, CUcontext *context)
 
 static CUresult StreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
-    TRY(context_call("cuStreamIsCapturing"));
+    TRY(any_stream_call("cuStreamIsCapturing", stream));
     if (is_implicitly_captured(stream))
         return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     *status = is_special(stream) ? CU_STREAM_CAPTURE_STATUS_NONE : stream->capture;
@@ -342,7 +402,15 @@ static CUresult EventRecord(CUevent event, CUstream stream)
 
 static CUresult EventQuery(CUevent event)
 {
-    return event ? fake_unsafe_call("cuEventQuery") : CUDA_ERROR_INVALID_HANDLE;
+    TRY(check_capture_mode("cuEventQuery"));
+    return event ? owned_call("cuEventQuery", event->context) : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult EventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    *milliseconds = end->milliseconds - start->milliseconds;
+    TRY(fake_unsafe_call("cuEventElapsedTime"));
+    return (start->flags | end->flags) & CU_EVENT_DISABLE_TIMING ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
 }
 
 static CUresult CtxRecordEvent(CUcontext context, CUevent event)
@@ -398,6 +466,12 @@ static const struct {
     STABLE(EventDestroy, 4000),
     STABLE(EventRecord, 2000),
     STABLE(EventQuery, 2000),
+    CHANGED(EventElapsedTime, 2000, 12080),
+    STABLE(DeviceGetName, 2000),
+    STABLE(DeviceCanAccessPeer, 4000),
+    STABLE(MemGetAddressRange, 3020),
+    STABLE(PointerGetAttribute, 4000),
+    STABLE(MulticastGetGranularity, 12010),
     STABLE(CtxRecordEvent, 12050),
 };
 

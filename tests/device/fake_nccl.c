@@ -1,4 +1,11 @@
+/* The windows are declared here alike, whichever version's header this is. */
+#define ncclCommWindowRegister header_window_register
+#define ncclCommWindowDeregister header_window_deregister
 #include <nccl.h>
+#undef ncclCommWindowRegister
+#undef ncclCommWindowDeregister
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, void **win, int flags);
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, void *win);
 
 #include "tests/device/fake.h"
 
@@ -23,6 +30,8 @@ ncclResult_t ncclGetVersion(int *version)
 
 const char *ncclGetErrorString(ncclResult_t result)
 {
+    if (result == ncclRemoteError)
+        return "remote process exited";
     return result == ncclUnhandledCudaError ? "unhandled cuda error" : "invalid usage";
 }
 
@@ -36,12 +45,16 @@ const char *ncclGetLastError(ncclComm_t comm)
 ncclResult_t ncclMemAlloc(void **ptr, size_t size)
 {
     *ptr = (void *)FAKE_ADDRESS;
+    bool rounds = fake.nccl_version < 22600 && fake.attributes[FAKE_MULTICAST_ATTRIBUTE];
+    fake.segment_size = rounds ? FAKE_MULTICAST_GRANULARITY : size;
+    fake.segments += !fake.nccl_result;
     return size == FAKE_GRANULARITY ? device_call("ncclMemAlloc") : ncclInvalidArgument;
 }
 #endif
 
 ncclResult_t ncclMemFree(void *ptr)
 {
+    fake.segments--;
     return ptr == (void *)FAKE_ADDRESS ? device_call("ncclMemFree") : ncclInvalidArgument;
 }
 
@@ -68,4 +81,32 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
 {
     *device = comm->device;
     return finish();
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
+{
+    if (!comm)
+        return ncclInvalidArgument;
+    *asyncError = (ncclResult_t)comm->async_result;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, void **win, int flags)
+{
+    if (buff != (void *)FAKE_ADDRESS || size != FAKE_GRANULARITY || flags != 1)
+        return ncclInvalidArgument;
+    if (fake.nccl_result == ncclInProgress)
+        comm->late_window = win;
+    else if (!fake.nccl_skips_registration && !fake.nccl_result)
+        *win = &comm->windows;
+    comm->windows += *win || comm->late_window;
+    return device_call("ncclCommWindowRegister");
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, void *win)
+{
+    if (win != &comm->windows)
+        return ncclInvalidUsage;
+    comm->windows--;
+    return device_call("ncclCommWindowDeregister");
 }

@@ -22,7 +22,7 @@ void finish(void)
     driver = NULL;
     const char *rule = fake.broken_rule;
     cr_assert_null(rule, "%s was called against its rules", rule);
-    for (int device = 0; device < FAKE_DEVICES; device++)
+    for (int device = 0; device < FAKE_MOST_DEVICES; device++)
         cr_assert_eq(atomic_load(&fake.contexts[device].retains), 0);
 }
 

@@ -118,3 +118,53 @@ Test(events, the_context_fence_reports_a_capture)
     FAILS(driver->event_record_all(driver, 0, &event), WEIR_ERROR_CAPTURING, "cuCtxRecordEvent");
     finish();
 }
+
+static void make_a_hooks_calls(weir_stream stream, weir_event event)
+{
+    bool done = false;
+    cr_assert(id_of(0, stream) == 7 && !is_capturing(stream));
+    OK(driver->event_record(driver, 0, event, stream));
+    OK(driver->event_done(driver, 0, event, &done));
+    cr_assert(done && event->stream == stream);
+}
+
+Test(streams, a_hooks_calls_leave_contexts_alone_unless_the_thread_has_none)
+{
+    start();
+    struct CUstream_st stream = {.context = &fake.contexts[0], .id = 7};
+    struct CUevent_st event = {.context = &fake.contexts[0]};
+    fake.pushes = fake.context_queries = 0;
+    for (int device = 0; device < FAKE_DEVICES; device++) {
+        fake_set_current(&fake.contexts[device]);
+        make_a_hooks_calls(&stream, &event);
+    }
+    cr_assert(fake.pushes == 0 && fake.context_queries == 0);
+    fake_set_current(NULL);
+    make_a_hooks_calls(&stream, &event);
+    cr_assert(fake.pushes == 4 && fake_stack_depth() == 0);
+    finish();
+}
+
+static uint64_t elapsed(weir_event from, weir_event to)
+{
+    uint64_t nanoseconds = 1;
+    OK(driver->timer_elapsed(driver, 1, from, to, &nanoseconds));
+    return nanoseconds;
+}
+
+Test(timers, give_nanoseconds_and_zero_until_both_have_passed_in_order)
+{
+    start();
+    weir_event first, second;
+    OK(driver->timer_create(driver, 1, &first));
+    OK(driver->timer_create(driver, 1, &second));
+    cr_assert_eq(first->context, &fake.contexts[1]);
+    second->milliseconds = 6000.5F;
+    cr_assert_eq(elapsed(first, second), 6000500000);
+    cr_assert_eq(elapsed(second, first), 0);
+    fail_with("cuEventElapsedTime", CUDA_ERROR_NOT_READY);
+    cr_assert_eq(elapsed(first, second), 0);
+    OK(driver->event_destroy(driver, 1, first));
+    OK(driver->event_destroy(driver, 1, second));
+    finish();
+}

@@ -1,0 +1,15 @@
+/* The releases at which NCCL changed in ways that matter to Weir, as version codes. */
+#ifndef WEIR_DEVICE_NCCL_VERSIONS_H
+#define WEIR_DEVICE_NCCL_VERSIONS_H
+
+enum {
+    NCCL_OLDEST = 22400, /* ncclMemAlloc gives one handle on any device; registration is local and lazy */
+    NCCL_WITH_WINDOWS = 22700,
+    NCCL_WITH_OWN_WINDOW_MAPPINGS = 22800, /* windows no longer depend on local registration */
+    NCCL_AFTER_KNOWN = 23100               /* accepted, but its rules have not been read */
+};
+
+/* The arguments of "%d.%d.%d". */
+#define NCCL_PARTS(version) (version) / 10000, (version) / 100 % 100, (version) % 100
+
+#endif
