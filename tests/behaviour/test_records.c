@@ -282,14 +282,8 @@ static size_t count_lines(const char *text)
 
 BEHAVIOUR(records, a_name_stays_text_on_its_own_line_of_the_dump)
 {
-    static const char *const names[] = {"two\nlines",
-                                        "\033[2Jclear",
-                                        "back\r\b\t\177",
-                                        "%s%n%999d",
-                                        "\xc2\x9b"
-                                        "2J",
-                                        "\x9b\xff\xfe",
-                                        "caf\u00e9"};
+    static const char *const names[] = {"two\nlines", "\033[2Jclear", "back\r\b\t\177", "%s%n%999d",
+                                        "\302\2332J", "\x9b\xff\xfe", "caf\u00e9"};
     char text[DUMP_SIZE];
     start(NULL);
     run_named("plain");
