@@ -14,7 +14,7 @@ int rank_count;
 
 void new_comm(int first, int stride, int count, uint32_t flags, weir_comm *comms)
 {
-    int devices[MOST_RANKS];
+    int devices[MOST_RANKS] = {0};
     weir_comm made[MOST_RANKS];
     for (int i = 0; i < count; i++)
         devices[i] = first + i * stride;
