@@ -5,8 +5,11 @@
 enum {
     NCCL_OLDEST = 22400, /* ncclMemAlloc gives one handle on any device; registration is local and lazy */
     NCCL_WITH_WINDOWS = 22700,
+    NCCL_WITH_NVLS_FOR_TWO = 22800,        /* before, NVLink SHARP needs three GPUs */
     NCCL_WITH_OWN_WINDOW_MAPPINGS = 22800, /* windows no longer depend on local registration */
-    NCCL_AFTER_KNOWN = 23100               /* accepted, but its rules have not been read */
+    NCCL_WITH_MEMCPY_VETO = 22807,         /* NCCL_P2P_USE_CUDA_MEMCPY turns all registration off */
+    NCCL_WITH_NETWORK_WINDOWS = 22900,
+    NCCL_AFTER_KNOWN = 23100 /* accepted, but its rules have not been read */
 };
 
 /* The arguments of "%d.%d.%d". */

@@ -63,7 +63,7 @@ static weir_status device_open(weir_driver *driver, int device, struct weir_devi
     return visit_end(&visit, status);
 }
 
-static weir_status count_devices(const struct cuda_api *cuda, int *count)
+weir_status weir_real_count_devices(const struct cuda_api *cuda, int *count)
 {
     if (CUDA_CALL(cuda, -1, DeviceGetCount, count) != WEIR_OK)
         return WEIR_FAIL(WEIR_ERROR_NO_DRIVER, "no usable GPU: %s", weir_last_error());
@@ -89,7 +89,7 @@ weir_status weir_driver_open(const char *cuda_path, const char *nccl_path, weir_
     struct cuda_api cuda;
     int count;
     WEIR_TRY(weir_cuda_load(cuda_path, &cuda));
-    WEIR_TRY(count_devices(&cuda, &count));
+    WEIR_TRY(weir_real_count_devices(&cuda, &count));
 
     struct real_driver *real = calloc(1, sizeof *real + (size_t)count * sizeof *real->devices);
     char *path = strdup(nccl_path);

@@ -50,6 +50,9 @@ void weir_real_add_streams(weir_driver *table);
 void weir_real_add_nccl(weir_driver *table);
 void weir_real_add_clock(weir_driver *table);
 
+/* Fails if there is none. */
+weir_status weir_real_count_devices(const struct cuda_api *cuda, int *count);
+
 /* Sets the device's page properties and granularity. */
 weir_status weir_real_describe_pages(const struct cuda_api *cuda, int device, struct real_device *state);
 

@@ -6,6 +6,7 @@
 #include <weir/weir.h>
 
 #include "base/text.h"
+#include "tools/doctor.h"
 #include "tools/exit_status.h"
 #include "tools/replay.h"
 #include "tools/run.h"
@@ -17,6 +18,8 @@ struct command {
 };
 
 static const struct command commands[] = {
+    {"doctor", weir_doctor_main,
+     "Say whether zero-copy collectives can work here, and whether a job used them"},
     {"replay", weir_replay_main, "Replay an allocation trace on a simulated GPU"},
     {"run", weir_run_main, "Run a program with PyTorch allocating from Weir"},
 };

@@ -1,3 +1,7 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 /* The windows are declared here alike, whichever version's header this is. */
 #define ncclCommWindowRegister header_window_register
 #define ncclCommWindowDeregister header_window_deregister
@@ -42,9 +46,22 @@ const char *ncclGetLastError(ncclComm_t comm)
 }
 
 #ifndef FAKE_WITHOUT_ALLOCATOR
+static void log_like_nccl(void)
+{
+    const char *level = getenv("NCCL_DEBUG"), *path = getenv("NCCL_DEBUG_FILE");
+    if (!level || strcmp(level, "INFO") != 0)
+        return;
+    FILE *log = path ? fopen(path, "w") : stdout;
+    if (log)
+        fputs("host:1:1 [0] NCCL INFO cudaDriverVersion 13000\n", log);
+    if (log && path)
+        fclose(log);
+}
+
 ncclResult_t ncclMemAlloc(void **ptr, size_t size)
 {
     *ptr = (void *)FAKE_ADDRESS;
+    log_like_nccl();
     bool rounds = fake.nccl_version < 22600 && fake.attributes[FAKE_MULTICAST_ATTRIBUTE];
     fake.segment_size = rounds ? FAKE_MULTICAST_GRANULARITY : size;
     fake.segments += !fake.nccl_result;

@@ -9,7 +9,7 @@
 
 struct outcome {
     int status;
-    char out[8192], err[8192];
+    char out[32768], err[8192];
 };
 
 /* Runs a bash script in an empty folder, with the built weir first on PATH, $TRACES naming bench/traces, and

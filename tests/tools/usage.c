@@ -12,6 +12,9 @@ Test(usage, help_lists_the_commands_and_every_option)
     outcome = shell("weir replay --help");
     expect_status(outcome, 0);
     expect_in(outcome->out, "--capacity BYTES");
+    outcome = shell("weir doctor --help");
+    expect_status(outcome, 0);
+    expect_in(outcome->out, "--log FILE...");
 }
 
 Test(usage, the_version_is_the_librarys)
@@ -34,6 +37,9 @@ Test(usage, a_mistake_is_named_with_the_usage_and_exit_status_2)
         {"replay a --capacity", "--capacity needs a size"},
         {"replay a --capacity 0", "--capacity cannot be \"0\""},
         {"replay a --capacity 1025TiB", "to 1024TiB"},
+        {"doctor a.log", "unexpected argument \"a.log\"; logs follow --log"},
+        {"doctor --log --json", "--log needs a file"},
+        {"doctor --logs a", "unknown option \"--logs\""},
         {"replay a --capacity=8GB", "--capacity cannot be \"8GB\""},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

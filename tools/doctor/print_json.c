@@ -1,0 +1,276 @@
+/* The report as one JSON object. What is unknown or absent is null. */
+#include <inttypes.h>
+
+#include <weir/allocator.h>
+
+#include "device/nccl_versions.h"
+#include "tools/doctor/escape.h"
+#include "tools/doctor/report.h"
+
+struct json {
+    FILE *out;
+    bool follows; /* another member of the same object or array */
+};
+
+/* In every function here, key is NULL for an element of an array. */
+static FILE *member(struct json *json, const char *key)
+{
+    fputs(json->follows ? ", " : "", json->out);
+    if (key)
+        fprintf(json->out, "\"%s\": ", key);
+    json->follows = true;
+    return json->out;
+}
+
+static void begin(struct json *json, const char *key, char bracket)
+{
+    fputc(bracket, member(json, key));
+    json->follows = false;
+}
+
+static void end(struct json *json, char bracket)
+{
+    fputc(bracket, json->out);
+    json->follows = true;
+}
+
+static void put_text(struct json *json, const char *key, const char *text)
+{
+    if (text)
+        weir_write_json_string(member(json, key), text);
+    else
+        fputs("null", member(json, key));
+}
+
+static void put_text_if_any(struct json *json, const char *key, const char *text)
+{
+    put_text(json, key, *text ? text : NULL);
+}
+
+static void put_number(struct json *json, const char *key, uint64_t number)
+{
+    fprintf(member(json, key), "%" PRIu64, number);
+}
+
+static void put_number_if_any(struct json *json, const char *key, uint64_t number)
+{
+    if (number)
+        put_number(json, key, number);
+    else
+        put_text(json, key, NULL);
+}
+
+static void put_bool(struct json *json, const char *key, bool value)
+{
+    fputs(value ? "true" : "false", member(json, key));
+}
+
+static void put_nccl_version(struct json *json, const char *key, int version)
+{
+    if (version)
+        fprintf(member(json, key), "\"%d.%d.%d\"", NCCL_PARTS(version));
+    else
+        put_text(json, key, NULL);
+}
+
+static void put_trial(struct json *json, const struct trial *trial)
+{
+    static const char *const outcomes[] = {"not_tried", "worked", "refused", "inconclusive"};
+    put_text(json, "trial", outcomes[trial->outcome]);
+    put_text_if_any(json, "error", trial->error);
+}
+
+static void put_driver(struct json *json, const struct probe *probe)
+{
+    int version = probe->driver.version;
+    begin(json, "driver", '{');
+    if (version)
+        fprintf(member(json, "cuda_version"), "\"%d.%d\"", version / 1000, version % 1000 / 10);
+    else
+        put_text(json, "cuda_version", NULL);
+    put_bool(json, "context_fence", probe->context_fence);
+    put_text_if_any(json, "error", probe->driver.error);
+    end(json, '}');
+}
+
+static void put_nccl(struct json *json, const struct probe *probe)
+{
+    begin(json, "nccl", '{');
+    put_nccl_version(json, "version", probe->nccl.version);
+    put_text_if_any(json, "path", probe->nccl_path);
+    put_text_if_any(json, "error", probe->nccl.error);
+    begin(json, "allocation", '{');
+    put_trial(json, &probe->segment.trial);
+    put_number_if_any(json, "asked_bytes", probe->segment.asked);
+    put_number_if_any(json, "given_bytes", probe->segment.given);
+    put_bool(json, "fell_back_to_cuda_malloc", probe->segment.plain);
+    end(json, '}');
+    end(json, '}');
+}
+
+static void put_handle_type(struct json *json, const char *key, const struct probe_handle_type *type)
+{
+    begin(json, key, '{');
+    put_bool(json, "advertised", type->advertised);
+    put_trial(json, &type->creation);
+    end(json, '}');
+}
+
+static void put_device(struct json *json, const struct probe_device *device)
+{
+    begin(json, NULL, '{');
+    put_text_if_any(json, "name", device->name);
+    put_text_if_any(json, "error", device->error);
+    put_number_if_any(json, "total_bytes", device->total_bytes);
+    fprintf(member(json, "compute_capability"), "\"%d.%d\"", device->capability_major,
+            device->capability_minor);
+    put_bool(json, "virtual_memory", device->virtual_memory);
+    put_bool(json, "multicast", device->multicast);
+    put_handle_type(json, "posix_fd_handles", &device->posix_fd);
+    put_handle_type(json, "fabric_handles", &device->fabric);
+    put_bool(json, "rdma", device->rdma);
+    put_bool(json, "rdma_with_virtual_memory", device->rdma_with_virtual_memory);
+    put_bool(json, "dma_buf", device->dma_buf);
+    put_number_if_any(json, "least_granularity", device->least_granularity);
+    put_number_if_any(json, "granularity", device->granularity);
+    put_number_if_any(json, "multicast_granularity", device->multicast_granularity);
+    begin(json, "peers", '[');
+    for (uint64_t peer = 0; peer < PROBE_MOST_DEVICES; peer++)
+        if (device->peers >> peer & 1)
+            put_number(json, NULL, peer);
+    end(json, ']');
+    end(json, '}');
+}
+
+static void put_setting(struct json *json, const char *name, const char *value, const char *source)
+{
+    begin(json, name, '{');
+    put_text(json, "value", value);
+    put_text(json, "source", source);
+    end(json, '}');
+}
+
+static void put_settings(struct json *json, const struct settings *settings)
+{
+    begin(json, "options", '{');
+    for (size_t i = 0; weir_option_name(i); i++) {
+        struct effective_option option = weir_settings_option(settings, weir_option_name(i));
+        put_setting(json, weir_option_name(i), option.value, option.source ? option.source : "default");
+    }
+    end(json, '}');
+    put_text_if_any(json, "options_error", settings->options_error);
+    begin(json, "variables", '{');
+    for (const struct variable *variable = settings->variables;
+         variable < settings->variables + VARIABLE_COUNT; variable++) {
+        const char *source = variable->file ? variable->file : "environment";
+        put_setting(json, variable->name, variable->value, variable->value ? source : NULL);
+    }
+    end(json, '}');
+}
+
+static void put_finding(struct json *json, const struct finding *finding)
+{
+    begin(json, NULL, '{');
+    put_text(json, "code", finding->code);
+    put_text(json, "reason", finding->reason);
+    put_text_if_any(json, "remedy", finding->remedy);
+    end(json, '}');
+}
+
+static void put_path(struct json *json, const struct findings *findings, enum path path)
+{
+    static const char *const keys[FINDING_KINDS] = {"blockers", "cautions", "unchecked"};
+    begin(json, path_label(path).key, '{');
+    put_text(json, "verdict", weir_findings_block(findings, path) ? "blocked" : "possible");
+    for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++) {
+        begin(json, keys[kind], '[');
+        for (size_t i = 0; i < findings->count; i++)
+            if (finding_is(&findings->all[i], kind, path))
+                put_finding(json, &findings->all[i]);
+        end(json, ']');
+    }
+    end(json, '}');
+}
+
+static void put_use(struct json *json, const struct nccl_log *log, const struct log_process *process,
+                    enum path path)
+{
+    struct log_verdict verdict = weir_log_verdict(log, process, path);
+    begin(json, path_label(path).key, '{');
+    put_text(json, "verdict", weir_use_label(verdict.use).key);
+    put_number(json, "used_lines", process->events[EVENT_USED + path]);
+    put_number(json, "fallback_lines", process->events[EVENT_FELL_BACK + path]);
+    put_text_if_any(json, "code", weir_reason_label(verdict.reason).key);
+    put_text_if_any(json, "reason", weir_reason_label(verdict.reason).text);
+    end(json, '}');
+}
+
+static void put_process(struct json *json, const struct nccl_log *log, const struct log_process *process)
+{
+    begin(json, NULL, '{');
+    put_text(json, "host", process->host);
+    put_number(json, "pid", process->pid);
+    begin(json, "ranks", '[');
+    for (size_t i = 0; i < process->rank_count; i++)
+        put_number(json, NULL, process->ranks[i]);
+    end(json, ']');
+    put_number_if_any(json, "world", process->world);
+    put_number(json, "registrations", process->events[EVENT_REGISTERED]);
+    put_number(json, "warnings", process->warnings);
+    put_text_if_any(json, "first_warning", process->first_warning);
+    for (enum path path = 0; path < PATH_COUNT; path++)
+        put_use(json, log, process, path);
+    end(json, '}');
+}
+
+static void put_log(struct json *json, const struct nccl_log *log)
+{
+    begin(json, NULL, '{');
+    put_text(json, "path", log->path);
+    put_text(json, "kind", weir_log_kind(log).key);
+    put_nccl_version(json, "nccl_version", log->version);
+    begin(json, "processes", '[');
+    for (size_t i = 0; i < log->process_count; i++)
+        put_process(json, log, log->processes[i]);
+    end(json, ']');
+    end(json, '}');
+}
+
+static void put_logs(struct json *json, const struct report *report)
+{
+    begin(json, "logs", '[');
+    for (size_t i = 0; i < report->log_count; i++)
+        put_log(json, &report->logs[i]);
+    end(json, ']');
+    begin(json, "log_totals", '{');
+    for (enum path path = 0; path < PATH_COUNT; path++) {
+        struct log_totals totals = weir_report_totals(report, path);
+        begin(json, path_label(path).key, '{');
+        for (enum use use = 0; use < USE_COUNT; use++)
+            put_number(json, weir_use_label(use).key, totals.by_use[use]);
+        end(json, '}');
+    }
+    end(json, '}');
+}
+
+void weir_report_print_json(const struct report *report, FILE *out)
+{
+    struct json *json = &(struct json){.out = out};
+    begin(json, NULL, '{');
+    put_text(json, "weir_version", weir_version());
+    put_driver(json, &report->probe);
+    put_nccl(json, &report->probe);
+    begin(json, "devices", '[');
+    for (int i = 0; i < report->probe.device_count; i++)
+        put_device(json, &report->probe.devices[i]);
+    end(json, ']');
+    put_settings(json, &report->settings);
+    put_path(json, &report->findings, PATH_POOL);
+    begin(json, "paths", '{');
+    for (enum path path = 0; path < PATH_COUNT; path++)
+        put_path(json, &report->findings, path);
+    end(json, '}');
+    put_logs(json, report);
+    end(json, '}');
+    fputc('\n', out);
+}

@@ -1,0 +1,66 @@
+#include "tools/doctor/report.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+
+static weir_status read_log(struct report *report, const char *path)
+{
+    weir_status status = weir_nccl_log_read(path, &report->logs[report->log_count++]);
+    return status == WEIR_OK ? WEIR_OK
+                             : WEIR_FAIL(status, "%s: %s", QUOTED(weir_text(path)), weir_last_error());
+}
+
+/* NCCL would otherwise write into the report, or empty the log that NCCL_DEBUG_FILE names. Unsetting the
+ * variables would leave its configuration files a say. */
+static weir_status silence_nccl(void)
+{
+    if (setenv("NCCL_DEBUG", "NONE", 1) != 0 || setenv("NCCL_DEBUG_FILE", "/dev/null", 1) != 0)
+        return WEIR_FAIL_HOST_MEMORY();
+    return WEIR_OK;
+}
+
+static weir_status gather(struct report *report, const char *const *log_paths, size_t log_count)
+{
+    for (size_t i = 0; i < log_count; i++)
+        WEIR_TRY(read_log(report, log_paths[i]));
+    WEIR_TRY(weir_settings_read(&report->settings));
+    WEIR_TRY(silence_nccl());
+    weir_probe(report->settings.options.cuda_library, report->settings.options.nccl_library, &report->probe);
+    weir_findings_make(&report->probe, &report->settings, &report->findings);
+    return WEIR_OK;
+}
+
+weir_status weir_report_make(const char *const *log_paths, size_t log_count, struct report **report)
+{
+    struct report *made = calloc(1, sizeof *made + log_count * sizeof *made->logs);
+    if (!made)
+        return WEIR_FAIL_HOST_MEMORY();
+    weir_status status = gather(made, log_paths, log_count);
+    if (status == WEIR_OK)
+        *report = made;
+    else
+        weir_report_destroy(made);
+    return status;
+}
+
+void weir_report_destroy(struct report *report)
+{
+    for (size_t i = 0; i < report->log_count; i++)
+        weir_nccl_log_destroy(&report->logs[i]);
+    weir_settings_destroy(&report->settings);
+    free(report);
+}
+
+struct log_totals weir_report_totals(const struct report *report, enum path path)
+{
+    struct log_totals totals = {0};
+    for (const struct nccl_log *log = report->logs; log < report->logs + report->log_count; log++) {
+        for (size_t i = 0; i < log->process_count; i++) {
+            struct log_verdict verdict = weir_log_verdict(log, log->processes[i], path);
+            totals.by_use[verdict.use]++;
+            totals.by_reason[verdict.use][verdict.reason]++;
+        }
+    }
+    return totals;
+}

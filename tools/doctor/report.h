@@ -1,0 +1,33 @@
+/* Everything that weir doctor has to say: gathered once, then printed for people or as JSON. */
+#ifndef WEIR_TOOLS_DOCTOR_REPORT_H
+#define WEIR_TOOLS_DOCTOR_REPORT_H
+
+#include <stdio.h>
+
+#include "tools/doctor/findings.h"
+#include "tools/doctor/log_verdict.h"
+
+struct report {
+    struct settings settings;
+    struct probe probe;
+    struct findings findings;
+    size_t log_count;
+    struct nccl_log logs[];
+};
+
+/* Reads the logs and the settings, and probes the machine. It turns NCCL's logging off in the environment. A
+ * log that cannot be read gives WEIR_ERROR_INVALID_ARGUMENT. */
+weir_status weir_report_make(const char *const *log_paths, size_t log_count, struct report **report);
+void weir_report_destroy(struct report *report);
+
+/* How many processes of all the logs got each verdict on the path. */
+struct log_totals {
+    size_t by_use[USE_COUNT], by_reason[USE_COUNT][REASON_COUNT];
+};
+struct log_totals weir_report_totals(const struct report *report, enum path path);
+
+void weir_report_print(const struct report *report, FILE *out);
+void weir_report_print_logs(const struct report *report, FILE *out);
+void weir_report_print_json(const struct report *report, FILE *out);
+
+#endif
