@@ -110,7 +110,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, void **win, int flags)
 {
-    if (buff != (void *)FAKE_ADDRESS || size != FAKE_GRANULARITY || flags != 1)
+    if (!comm || buff != (void *)FAKE_ADDRESS || size != FAKE_GRANULARITY || flags != 1)
         return ncclInvalidArgument;
     if (fake.nccl_result == ncclInProgress)
         comm->late_window = win;

@@ -18,7 +18,7 @@
 #define ALGO(name) INFO("AllReduce: 4218900 Bytes -> Algo " name " proto SIMPLE channel{Lo..Hi}={0..3}")
 #define NVLS(verb)                                                                                           \
     INFO("rank 0 " verb " NVLS sendbuff 0x7f00, recvbuff 0x7f00, sendbuff size 64, recvbuff size 64, reg "   \
-                        "sendbuff 0xa00, reg recvbuff 0xa00")
+         "sendbuff 0xa00, reg recvbuff 0xa00")
 #define NVLS_FAILURE                                                                                         \
     "rank 0 failed to NVLS register sendbuff 0x7f00 sendbuffSize 64 recvbuff (nil) recvbuffSize 8"
 #define SYMMETRIC                                                                                            \
@@ -59,6 +59,7 @@ Test(logs, nvlink_sharp_was_used_fell_back_or_was_never_tried)
          "used None"},
         {START("2.26.5") REGISTER INFO(NVLS_FAILURE), "fell_back nvls_refused"},
         {WARN(NVLS_FAILURE), "fell_back nvls_refused"},
+        {"node1:1:1 [0] nvls.cc:7 (nvlsRegisterBuffer) NCCL WARN " NVLS_FAILURE, "fell_back nvls_refused"},
         {NVLS("reuse registered") INFO(NVLS_FAILURE), "partly_used nvls_refused"},
         {NVLS("reuse registered") ALGO("NVLS") ALGO("NVLS_TREE"), "partly_used nvls_unregistered"},
         {START("2.28.9") REGISTER ALGO("NVLS"), "never_tried nvls_unregistered"},

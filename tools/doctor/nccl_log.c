@@ -56,9 +56,20 @@ static bool is_in_host(char c)
            c == '.';
 }
 
+static bool take_last_word(struct text *rest)
+{
+    return take_last(rest, is_in_word).length && take_last_byte(rest, ' ');
+}
+
+/* " FILE:LINE", which from 2.30 " (FUNCTION)" may follow. */
+static bool take_last_place(struct text *rest)
+{
+    return (!take_last_byte(rest, ')') || take_last_word(rest)) && take_last_word(rest);
+}
+
 static bool parse_header(struct text rest, bool warning, struct text *host, uint64_t *pid)
 {
-    if (warning && !(take_last(&rest, is_in_word).length && take_last_byte(&rest, ' ')))
+    if (warning && !take_last_place(&rest))
         return false;
     bool has_device =
         take_last_byte(&rest, ']') && take_last(&rest, is_digit).length && take_last_byte(&rest, '[');
