@@ -5,9 +5,13 @@
 /* Moves the stamps from at upwards to upper, cutting one that lies across. */
 static void split_stamps(struct heap *heap, struct span *span, struct span *upper, weir_address at)
 {
-    struct list *link = span->stamps.next;
-    while (link != &span->stamps && stamp_of(link)->end <= at)
-        link = link->next;
+    struct list *link = span->stamps.next, *back = span->stamps.prev;
+    for (; link != &span->stamps && stamp_of(link)->end <= at; link = link->next, back = back->prev) {
+        if (stamp_of(back)->end <= at) {
+            link = back->next;
+            break;
+        }
+    }
     if (link == &span->stamps)
         return;
     if (stamp_of(link)->start < at) {

@@ -52,6 +52,7 @@ struct span {
     struct span *left, *right; /* neighbours by address, within the arena */
     struct arena *arena;
     enum span_state state;
+    bool returning; /* see outlook.h */
     unsigned bin;
     struct span *bin_prev, *bin_next;
     struct list link;     /* in a shelf's holes, a zone's gaps or the heap's stale mappings */

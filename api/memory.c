@@ -4,6 +4,7 @@
 #include "api/allocator.h"
 #include "pools/budget.h"
 #include "pools/compute.h"
+#include "pools/release.h"
 
 /* pool is NULL for the compute pool. */
 static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size_t size, weir_stream handle,

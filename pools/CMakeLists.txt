@@ -1,2 +1,2 @@
-target_sources(weir_objects PRIVATE block.c budget.c comm.c comm_memory.c communicators.c compute.c device.c
-               hooks.c ledger.c segments.c slack.c wait.c)
+target_sources(weir_objects PRIVATE block.c budget.c comm.c comm_memory.c communicators.c compute.c
+               device.c hooks.c ledger.c release.c segments.c slack.c wait.c)

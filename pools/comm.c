@@ -91,14 +91,17 @@ static weir_status settle(weir_comm_pool *pool, struct block *block)
     LIST_EACH (link, &buffer->uses)
         weir_piece_add_hazard(segments, block->piece, use_of(link)->stream, use_of(link)->fence);
     weir_buffer_end_uses(&pool->device->uses, buffer);
-    block->piece->free = true;
+    struct piece *piece = block->piece;
     weir_block_discard(pool->device, block);
+    weir_piece_free(segments, piece, pool->frees);
     return WEIR_OK;
 }
 
 void weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block)
 {
     block->piece->age = ++pool->frees;
+    if (pool->segments.latest == block->piece)
+        pool->segments.latest = NULL;
     list_append(&pool->freed, &block->buffer.link);
     (void)settle(pool, block); /* if the host has no memory now, the next allocation tries again */
 }
@@ -111,12 +114,12 @@ weir_status weir_comm_pool_settle(weir_comm_pool *pool)
 }
 
 /* Makes stream wait for the run's earlier owners, and gives a fence of stream that covers them. */
-static weir_status await_run(weir_comm_pool *pool, const struct piece *first, uint64_t size,
-                             struct stream *stream, struct fence *fence)
+static weir_status await_run(weir_comm_pool *pool, struct place place, struct stream *stream,
+                             struct fence *fence)
 {
     struct streams *streams = &pool->device->streams;
     bool pending = false;
-    for (const struct piece *piece = first;; piece = piece_of(piece->link.next)) {
+    for (const struct piece *piece = place.first;; piece = piece_of(piece->link.next)) {
         LIST_EACH (link, &piece->hazards) {
             const struct hazard *hazard = hazard_of(link);
             bool waited;
@@ -124,7 +127,7 @@ static weir_status await_run(weir_comm_pool *pool, const struct piece *first, ui
             stats_count(&pool->stats, WEIR_COUNTER_STREAM_WAITS, waited);
             pending |= !fence_passed(streams, hazard->stream, hazard->fence);
         }
-        if (piece->offset + piece->size >= first->offset + size)
+        if (piece->offset + piece->size >= place.offset + place.size)
             break;
     }
     *fence = (struct fence){0};
@@ -149,7 +152,7 @@ static weir_status refuse_growth(weir_comm_pool *pool, uint64_t size)
                      BYTES_TEXT(stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES)));
 }
 
-static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct piece **first)
+static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct place *place)
 {
     struct segment *segment;
     uint64_t bytes = weir_segment_size_for(size, pool->device->heap.granule);
@@ -157,8 +160,8 @@ static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct piece **
         return refuse_growth(pool, size);
     WEIR_TRY(weir_comm_pool_make_room(pool, bytes));
     WEIR_TRY(prepare(pool)); /* the lock may have been let go */
-    WEIR_TRY(weir_comm_pool_grow(pool, bytes, sizes_of(size), &segment));
-    *first = piece_of(segment->pieces.next);
+    WEIR_TRY(weir_comm_pool_grow(pool, bytes, weir_segments_classify(&pool->segments, size), &segment));
+    *place = (struct place){piece_of(segment->pieces.next), 0, size};
     return WEIR_OK;
 }
 
@@ -169,12 +172,12 @@ weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct str
     struct fence fence;
     WEIR_TRY(prepare(pool));
     WEIR_TRY(weir_comm_pool_settle(pool));
-    struct piece *first = weir_segments_find(&pool->segments, rounded);
-    if (!first)
-        WEIR_TRY(grow_for(pool, rounded, &first));
-    WEIR_TRY(await_run(pool, first, rounded, stream, &fence));
+    struct place place = weir_segments_find(&pool->segments, rounded);
+    if (!place.first)
+        WEIR_TRY(grow_for(pool, rounded, &place));
+    WEIR_TRY(await_run(pool, place, stream, &fence));
 
-    struct piece *piece = weir_piece_take(&pool->segments, first, rounded);
+    struct piece *piece = weir_piece_take(&pool->segments, place);
     weir_ledger_note_block(&pool->ledger, piece->segment->number, piece->offset, size);
     *address = weir_block_start(pool->device, NULL, piece, size, stream, fence)->address;
     return WEIR_OK;
@@ -184,4 +187,5 @@ void weir_comm_pool_reset(weir_comm_pool *pool)
 {
     weir_works_reset_pool(&pool->device->works, pool->bit);
     weir_ledger_restart(&pool->ledger);
+    pool->segments.latest = NULL;
 }

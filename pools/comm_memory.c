@@ -5,7 +5,7 @@
 
 #include "pools/budget.h"
 #include "pools/communicators.h"
-#include "pools/compute.h"
+#include "pools/release.h"
 #include "pools/wait.h"
 
 static weir_status measure_lack(struct device *device, uint64_t size, uint64_t *lacking)
@@ -53,7 +53,7 @@ weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size)
         WEIR_TRY(release_idle_pages(device, size, &lacking));
         if (!lacking)
             return WEIR_OK;
-        hopeful = lacking <= releasable_bytes(device);
+        hopeful = lacking <= weir_compute_outlook(device).page_bytes;
         if (hopeful)
             WEIR_TRY(weir_compute_await(device, NULL, start, &hopeful));
     }
@@ -62,10 +62,11 @@ weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size)
 
 static weir_sizes counted_as(const struct segment *segment)
 {
-    return segment->sizes == WEIR_SIZES_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+    return segment->made_for == CLASS_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
 }
 
-weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, weir_sizes sizes, struct segment **added)
+weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_class made_for,
+                                struct segment **added)
 {
     struct device *device = pool->device;
     weir_address address;
@@ -80,7 +81,7 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, weir_sizes 
                                                   : status;
     }
     *segment = (struct segment){.pool = pool,
-                                .sizes = sizes,
+                                .made_for = made_for,
                                 .region = {.address = address,
                                            .size = size,
                                            .pool = pool->bit,
@@ -156,7 +157,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
     WEIR_TRY(weir_comm_await_ready(pool->device, comm));
     WEIR_TRY(weir_comm_pool_make_room(pool, size));
     WEIR_TRY(find_window_comm(pool, &comm));
-    WEIR_TRY(weir_comm_pool_grow(pool, size, WEIR_SIZES_ALL, segment));
+    WEIR_TRY(weir_comm_pool_grow(pool, size, CLASS_ANY, segment));
     (*segment)->closed = true;
     weir_status status = make_window(pool, &(*segment)->region, comm);
     (*segment)->closed = status != WEIR_OK;
@@ -168,7 +169,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
 static weir_status reserve_segment(weir_comm_pool *pool, uint64_t size, struct segment **segment)
 {
     WEIR_TRY(weir_comm_pool_make_room(pool, size));
-    return weir_comm_pool_grow(pool, size, WEIR_SIZES_ALL, segment);
+    return weir_comm_pool_grow(pool, size, CLASS_ANY, segment);
 }
 
 static weir_status start_reshaping(weir_comm_pool *pool)
@@ -221,7 +222,11 @@ static weir_status release_segment(weir_comm_pool *pool, struct segment *segment
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                          "another thread is detaching a communicator from this pool");
     WEIR_TRY(weir_comm_pool_drop(pool, segment));
-    weir_ledger_note_segment(&pool->ledger, number, 0);
+    if (list_empty(
+            &pool->segments.all)) /* nothing is left of the pool's past, so ranks that diverged agree again */
+        weir_ledger_restart(&pool->ledger);
+    else
+        weir_ledger_note_segment(&pool->ledger, number, 0);
     return WEIR_OK;
 }
 

@@ -3,7 +3,15 @@
 #include "alloc/pages.h"
 #include "pools/block.h"
 #include "pools/budget.h"
+#include "pools/release.h"
 #include "pools/wait.h"
+
+/* The driver may refuse memory that it says it has. Close to full that is to be expected; otherwise, or for a
+ * mere move, no wait would help, and it is asked only a few times. */
+#define NEARLY_FULL (256 * MIB)
+enum {
+    MOST_REFUSALS = 4
+};
 
 struct request {
     struct device *device;
@@ -14,6 +22,7 @@ struct request {
     bool awaitable; /* a hole that fits lies behind fences that are not stalled */
     uint64_t room;  /* for growth within the slack */
     uint64_t wait_start;
+    unsigned refusals;
     bool waited, timed_out, card_full;
 };
 
@@ -162,10 +171,13 @@ static weir_status remap(struct request *request)
         WEIR_TRY(measure_room(request, allowance_for(request)));
     while (missing_bytes(plan) <= request->room) {
         weir_status status = carry_out(request);
-        if (status != WEIR_ERROR_OUT_OF_MEMORY || !request->room)
+        if (status != WEIR_ERROR_OUT_OF_MEMORY)
             return status;
+        bool was_move = !request->room;
         request->room = 0; /* the card is fuller than it was */
         WEIR_TRY(make_best_plan(request));
+        if (was_move)
+            break;
     }
     return WEIR_OK;
 }
@@ -208,7 +220,7 @@ static weir_status wait_briefly(struct request *request)
     struct device *device = request->device;
     uint64_t timeout = device->options.wait_timeout;
     begin_waiting(request);
-    WEIR_TRY(weir_wait_for_change(device, request->wait_start, timeout, &request->timed_out));
+    WEIR_TRY(weir_wait_for_change(device, request->wait_start, timeout, true, &request->timed_out));
     if (request->timed_out) {
         weir_fences_stall(&device->streams, request->wait_start + timeout / 2);
         counters_of(device)[WEIR_COUNTER_WAIT_TIMEOUTS]++;
@@ -216,34 +228,45 @@ static weir_status wait_briefly(struct request *request)
     return WEIR_OK;
 }
 
+static weir_status give_up(struct request *request)
+{
+    return weir_budget_exhausted(request->device, &request->device->stats[WEIR_POOL_COMPUTE], request->size);
+}
+
+static weir_status relieve(struct request *request)
+{
+    request->card_full = true;
+    counters_of(request->device)[WEIR_COUNTER_FULL_CARD]++;
+    weir_budget_relieve(request->device, request->size);
+    return device_usable(request->device);
+}
+
 static weir_status wait_on_full_card(struct request *request, uint64_t room)
 {
     struct device *device = request->device;
-    if (!request->card_full) {
-        request->card_full = true;
-        counters_of(device)[WEIR_COUNTER_FULL_CARD]++;
-        weir_budget_relieve(device, request->size);
-        return device_usable(device);
-    }
-    bool hopeful = unused_bytes(device) + room >= request->size;
+    struct outlook outlook = weir_compute_outlook(device);
+    bool hopeful =
+        max_u64(outlook.largest_hole, outlook.page_bytes + outlook.largest_ends + room) >= request->size;
     if (hopeful) {
         begin_waiting(request);
         WEIR_TRY(weir_compute_await(device, request->stream, request->wait_start, &hopeful));
     }
-    return hopeful ? WEIR_OK
-                   : weir_budget_exhausted(device, &device->stats[WEIR_POOL_COMPUTE], request->size);
+    return hopeful ? WEIR_OK : give_up(request);
 }
 
 static weir_status grow_or_wait(struct request *request)
 {
-    struct device *device = request->device;
-    uint64_t room;
-    WEIR_TRY(weir_budget_room(device, &room));
-    if (missing_bytes(&device->plan) <= room) {
+    uint64_t room, missing = missing_bytes(&request->device->plan);
+    WEIR_TRY(weir_budget_room(request->device, &room));
+    if (missing <= room) {
         weir_status status = carry_out(request);
         if (status != WEIR_ERROR_OUT_OF_MEMORY)
             return status;
     }
+    if (!request->card_full)
+        return relieve(request);
+    if (!missing || missing + NEARLY_FULL <= room)
+        return ++request->refusals < MOST_REFUSALS ? WEIR_OK : give_up(request);
     return wait_on_full_card(request, room);
 }
 
@@ -256,7 +279,8 @@ static weir_status climb_once(struct request *request)
         WEIR_TRY(borrow(request));
     if (request->taken.span)
         return WEIR_OK;
-    bool patient = request->device->options.wait_timeout && !request->timed_out && !request->card_full;
+    bool patient = request->device->options.wait_timeout && missing_bytes(&request->device->plan) &&
+                   !request->timed_out && !request->card_full;
     return patient && waiting_may_suffice(request) ? wait_briefly(request) : grow_or_wait(request);
 }
 
@@ -285,40 +309,5 @@ weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stre
         WEIR_TRY(climb(&request));
     *address = weir_block_start(device, request.taken.span, NULL, size, stream, request.taken.fence)->address;
     slack_note_allocation(&device->slack, compute_bytes(device, WEIR_GAUGE_LIVE_BYTES));
-    return WEIR_OK;
-}
-
-weir_status weir_compute_await(struct device *device, struct stream *stream, uint64_t start, bool *hopeful)
-{
-    struct heap *heap = &device->heap;
-    bool timed_out;
-    *hopeful = held_bytes(device) || weir_holes_foreign_bytes(heap, stream) || !list_empty(&heap->leaving) ||
-               (!stream && !list_empty(&heap->stale));
-    if (!*hopeful)
-        return WEIR_OK;
-    uint64_t advances = device->streams.clock.advances;
-    WEIR_TRY(weir_fences_mark(&device->streams, stream));
-    if (device->streams.clock.advances != advances)
-        return WEIR_OK;
-    WEIR_TRY(weir_fences_pending(&device->streams, UINT64_MAX, hopeful));
-    return *hopeful ? weir_wait_for_change(device, start, WAIT_FOREVER, &timed_out) : WEIR_OK;
-}
-
-weir_status weir_compute_release(struct device *device, uint64_t bytes)
-{
-    WEIR_TRY(weir_fences_mark(&device->streams, NULL));
-    WEIR_TRY(weir_reclaim(device));
-    weir_plan_reset(&device->plan, NULL);
-    WEIR_TRY(weir_plan_gather(&device->heap, &device->plan, bytes));
-    return weir_pages_release(&device->heap, &device->plan);
-}
-
-weir_status weir_compute_trim(struct device *device, weir_trim_mode mode)
-{
-    if (mode == WEIR_TRIM_WAIT)
-        WEIR_TRY(weir_wait_for_all_fences(device));
-    WEIR_TRY(weir_compute_release(device, UINT64_MAX));
-    device->slack = (struct slack){.peak = compute_bytes(device, WEIR_GAUGE_LIVE_BYTES)};
-    weir_budget_doubt(device);
     return WEIR_OK;
 }

@@ -4,7 +4,7 @@
  *   2. a new mapping: of new pages within the slack, else of idle pages, topped up with new ones within the
  *      allowance for memory in flight;
  *   3. a bounded host wait, if fences that are not stalled hold enough; then growth beyond the slack;
- *   4. on a full card: the pressure callbacks, then a host wait for as long as any fence holds memory;
+ *   4. on a full card: the pressure callbacks, then a host wait for as long as fences hold enough;
  *   5. out of memory.
  *
  * It never makes a stream wait. */
@@ -16,13 +16,5 @@
 /* size is from 1 to BIN_SIZE_LIMIT. The caller holds a reference to stream. */
 weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stream *stream,
                                weir_address *address);
-
-/* Releases about this many bytes of the pages whose work has ended. */
-weir_status weir_compute_release(struct device *device, uint64_t bytes);
-
-weir_status weir_compute_trim(struct device *device, weir_trim_mode mode);
-
-/* Waits for a change that may free compute memory, or clears *hopeful if none can come. */
-weir_status weir_compute_await(struct device *device, struct stream *stream, uint64_t start, bool *hopeful);
 
 #endif

@@ -4,11 +4,22 @@
 
 #include "base/error.h"
 
-/* A segment is made for several blocks of one size, up to this many bytes, if rounding it up for fewer would
- * waste more than this part of it. */
-#define SHARED_SEGMENT (20 * MIB)
+/* A segment is made for several blocks of one size, with up to this many bytes to spare, if rounding it up
+ * for fewer would waste more than this part of it. */
+#define SPARE_BYTES (24 * MIB)
 enum {
     ROUNDING_PART = 32
+};
+
+/* A shard is at most this part of the block before it. */
+enum {
+    SHARD_PART = 4
+};
+
+/* After this many frees in a segment, neighbours merge that are older than this many of the pool's. */
+enum {
+    MERGE_PERIOD = 64,
+    MERGE_AGE = 32
 };
 
 void weir_segments_init(struct segments *segments)
@@ -48,10 +59,17 @@ static void drop_piece(struct segments *segments, struct piece *piece)
     stock_give(&segments->pieces, piece);
 }
 
+enum block_class weir_segments_classify(const struct segments *segments, uint64_t size)
+{
+    if (size < WEIR_SMALL_LIMIT)
+        return CLASS_SMALL;
+    return segments->latest && size <= segments->latest->size / SHARD_PART ? CLASS_SHARD : CLASS_LARGE;
+}
+
 uint64_t weir_segment_size_for(uint64_t size, uint64_t granule)
 {
     uint64_t bytes = size;
-    while (round_up(bytes, granule) - bytes > bytes / ROUNDING_PART && bytes + size <= SHARED_SEGMENT &&
+    while (round_up(bytes, granule) - bytes > bytes / ROUNDING_PART && bytes <= SPARE_BYTES &&
            size >= WEIR_SMALL_LIMIT)
         bytes += size;
     return round_up(bytes, granule);
@@ -90,9 +108,11 @@ uint64_t weir_segments_idle_bytes(const struct segments *segments)
     return bytes;
 }
 
-struct choice {
-    struct piece *first;
-    uint64_t run_size, age;
+struct search {
+    uint64_t size;
+    enum block_class class;
+    struct place best;
+    uint64_t run_size, age; /* of the best place */
 };
 
 /* The age of the newest piece that size bytes from first would take, or any age from limit up. */
@@ -107,23 +127,40 @@ static uint64_t age_from(const struct piece *first, uint64_t size, uint64_t limi
     return age;
 }
 
-static void consider_run(struct choice *best, struct piece *first, uint64_t run_size, uint64_t size)
+static void consider_run(struct search *search, struct piece *first, uint64_t end)
 {
-    uint64_t end = first->offset + run_size;
-    if (run_size < size || run_size > best->run_size)
+    uint64_t size = search->size, run_size = end - first->offset;
+    if (run_size < size || run_size > search->run_size)
         return;
-    if (run_size < best->run_size)
-        *best = (struct choice){NULL, run_size, UINT64_MAX};
+    if (run_size < search->run_size)
+        search->age = UINT64_MAX;
+    search->run_size = run_size;
     for (struct piece *piece = first;; piece = piece_of(piece->link.next)) {
-        uint64_t age = age_from(piece, size, best->age);
-        if (age < best->age)
-            *best = (struct choice){piece, run_size, age};
+        uint64_t age = age_from(piece, size, search->age);
+        if (age < search->age) {
+            search->best = (struct place){piece, piece->offset, size};
+            search->age = age;
+        }
         if (piece->offset + piece->size + size > end)
             return;
     }
 }
 
-static void consider_segment(struct choice *best, const struct segment *segment, uint64_t size)
+/* Takes the top of the highest run that fits, unless a segment of the block's own class has room. */
+static void consider_top(struct search *search, const struct segment *segment)
+{
+    uint64_t end = segment->region.size;
+    for (struct list *link = segment->pieces.prev; link != &segment->pieces && !search->best.first;
+         link = link->prev) {
+        struct piece *piece = piece_of(link);
+        if (!piece->free)
+            end = piece->offset;
+        else if (end - piece->offset >= search->size)
+            search->best = (struct place){piece, end - search->size, search->size};
+    }
+}
+
+static void consider_segment(struct search *search, const struct segment *segment)
 {
     struct piece *first = NULL;
     LIST_EACH (link, &segment->pieces) {
@@ -131,34 +168,43 @@ static void consider_segment(struct choice *best, const struct segment *segment,
         if (piece->free && !first)
             first = piece;
         if (!piece->free && first) {
-            consider_run(best, first, piece->offset - first->offset, size);
+            consider_run(search, first, piece->offset);
             first = NULL;
         }
     }
     if (first)
-        consider_run(best, first, segment->region.size - first->offset, size);
+        consider_run(search, first, segment->region.size);
 }
 
-struct piece *weir_segments_find(const struct segments *segments, uint64_t size)
+struct place weir_segments_find(const struct segments *segments, uint64_t size)
 {
-    struct choice best = {NULL, UINT64_MAX, UINT64_MAX};
+    struct search search = {size, weir_segments_classify(segments, size), {0}, UINT64_MAX, UINT64_MAX};
     LIST_EACH (link, &segments->all) {
         const struct segment *segment = segment_of(link);
-        if (!segment->closed && !segment->leaving &&
-            (segment->sizes == WEIR_SIZES_ALL || segment->sizes == sizes_of(size)))
-            consider_segment(&best, segment, size);
+        if (segment->closed || segment->leaving)
+            continue;
+        if (segment->made_for == search.class ||
+            (search.class == CLASS_LARGE && segment->made_for != CLASS_SMALL))
+            consider_segment(&search, segment);
+        else if (segment->made_for == CLASS_ANY)
+            consider_top(&search, segment);
     }
-    return best.first;
+    return search.best;
 }
 
-struct piece *weir_piece_take(struct segments *segments, struct piece *first, uint64_t size)
+struct piece *weir_piece_take(struct segments *segments, struct place place)
 {
-    struct segment *segment = first->segment;
-    struct piece *taken = new_piece(segments, segment, first->offset, size);
-    uint64_t end = first->offset + size;
+    struct piece *first = place.first, *taken = new_piece(segments, first->segment, place.offset, place.size);
+    uint64_t end = place.offset + place.size;
     taken->free = false;
-    list_insert_after(first->link.prev, &taken->link);
-    while (taken->link.next != &segment->pieces && piece_of(taken->link.next)->offset < end) {
+    segments->latest = taken;
+    if (place.offset > first->offset) { /* a place at the top of a run takes the rest of this piece */
+        first->size = place.offset - first->offset;
+        list_insert_after(&first->link, &taken->link);
+    } else {
+        list_insert_after(first->link.prev, &taken->link);
+    }
+    while (taken->link.next != &taken->segment->pieces && piece_of(taken->link.next)->offset < end) {
         struct piece *piece = piece_of(taken->link.next);
         if (piece->offset + piece->size <= end) {
             drop_piece(segments, piece);
@@ -176,6 +222,47 @@ void weir_piece_add_hazard(struct segments *segments, struct piece *piece, struc
     struct hazard *hazard = stock_take(&segments->hazards);
     *hazard = (struct hazard){.stream = stream_ref(stream), .fence = fence};
     list_append(&piece->hazards, &hazard->link);
+}
+
+static struct hazard *hazard_on(const struct piece *piece, const struct stream *stream)
+{
+    LIST_EACH (link, &piece->hazards)
+        if (hazard_of(link)->stream == stream)
+            return hazard_of(link);
+    return NULL;
+}
+
+static void absorb(struct segments *segments, struct piece *piece, struct piece *next)
+{
+    LIST_EACH_SAFE (link, &next->hazards) {
+        struct hazard *same = hazard_on(piece, hazard_of(link)->stream);
+        if (same)
+            same->fence = fence_join(same->fence, hazard_of(link)->fence);
+        else
+            list_splice(&piece->hazards, link, link);
+    }
+    piece->size += next->size;
+    piece->age = max_u64(piece->age, next->age);
+    drop_piece(segments, next);
+}
+
+void weir_piece_free(struct segments *segments, struct piece *piece, uint64_t now)
+{
+    struct segment *segment = piece->segment;
+    struct piece *old = NULL;
+    piece->free = true;
+    if (++segment->frees < MERGE_PERIOD)
+        return;
+    segment->frees = 0;
+    LIST_EACH_SAFE (link, &segment->pieces) {
+        struct piece *next = piece_of(link);
+        if (!next->free || !next->age || next->age + MERGE_AGE > now)
+            old = NULL;
+        else if (old && old->age < next->age) /* across a fall in age, the older part would look new */
+            absorb(segments, old, next);
+        else
+            old = next;
+    }
 }
 
 static bool segment_sound(const struct segment *segment, uint64_t *used_bytes)

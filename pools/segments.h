@@ -4,8 +4,11 @@
  * Pieces tile each segment. A free piece keeps the number of the free that made it, and its own fences, so
  * free neighbours stay apart. A request goes to the shortest run of free pieces that fits, since a segment
  * cannot be resized and a large one must stay free for large blocks; among those, to the place whose newest
- * piece is oldest. Small blocks have segments of their own. The search is linear in the number of pieces,
- * which are few. */
+ * piece is oldest. The search is linear in the number of pieces, which are few.
+ *
+ * Two kinds of block would pin a large segment, so they get segments of their own, or the top of a reserved
+ * one: small blocks, and shards, which follow a live block many times their size, as the output of a
+ * reduce-scatter follows its input and long outlives it. */
 #ifndef WEIR_POOLS_SEGMENTS_H
 #define WEIR_POOLS_SEGMENTS_H
 
@@ -14,15 +17,23 @@
 #include "nccl_reg/registry.h"
 #include "streams/uses.h"
 
+enum block_class {
+    CLASS_SMALL,
+    CLASS_SHARD,
+    CLASS_LARGE,
+    CLASS_ANY
+};
+
 struct segment {
     struct list link;
     struct region region;
     weir_comm_pool *pool;
     uint64_t number;
-    weir_sizes sizes; /* of the blocks that it takes */
-    bool closed;      /* a window that is not registered yet, or failed to be */
-    bool leaving;     /* being released */
+    enum block_class made_for;
+    bool closed;  /* a window that is not registered yet, or failed to be */
+    bool leaving; /* being released */
     struct list pieces;
+    size_t frees; /* since its old pieces were last merged */
 };
 
 /* What a new owner of a piece must wait for. */
@@ -44,6 +55,7 @@ struct piece {
 struct segments {
     struct list all; /* in order of creation */
     struct stock pieces, hazards;
+    const struct piece *latest; /* the latest block, until it is freed */
 };
 
 static inline struct segment *segment_of(struct list *link)
@@ -69,6 +81,8 @@ static inline weir_address piece_address(const struct piece *piece)
 void weir_segments_init(struct segments *segments);
 void weir_segments_destroy(struct segments *segments);
 
+enum block_class weir_segments_classify(const struct segments *segments, uint64_t size);
+
 /* The size of a new segment for a block of size bytes. */
 uint64_t weir_segment_size_for(uint64_t size, uint64_t granule);
 
@@ -79,16 +93,25 @@ void weir_segment_remove(struct segments *segments, struct segment *segment);
 bool weir_segment_idle(const struct segment *segment);
 uint64_t weir_segments_idle_bytes(const struct segments *segments);
 
-/* The first of the free pieces where a block of size bytes goes, or NULL. */
-struct piece *weir_segments_find(const struct segments *segments, uint64_t size);
+/* Where a block goes: from offset, which lies in the free piece first. */
+struct place {
+    struct piece *first;
+    uint64_t offset, size;
+};
 
-/* Makes the first size bytes from there one piece that is not free. The stock of pieces has been ensured.
- */
-struct piece *weir_piece_take(struct segments *segments, struct piece *first, uint64_t size);
+/* first is NULL if there is no room. */
+struct place weir_segments_find(const struct segments *segments, uint64_t size);
+
+/* Makes a place one piece that is not free. Needs one piece in stock. */
+struct piece *weir_piece_take(struct segments *segments, struct place place);
 
 /* The stock of hazards has been ensured. */
 void weir_piece_add_hazard(struct segments *segments, struct piece *piece, struct stream *stream,
                            struct fence fence);
+
+/* Makes a piece free. now is the number of the pool's latest free. Every so often the segment's free
+ * neighbours are merged, but for the latest, so that pieces stay few. */
+void weir_piece_free(struct segments *segments, struct piece *piece, uint64_t now);
 
 /* Checks every invariant, and adds the bytes of the pieces that are not free. */
 weir_status weir_segments_check(const struct segments *segments, uint64_t *used_bytes);

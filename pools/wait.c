@@ -51,11 +51,12 @@ static uint64_t changes_of(const struct device *device)
     return device->streams.clock.advances + device->frees + device->uses.releases;
 }
 
-weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool *timed_out)
+weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool bounded,
+                                 bool *timed_out)
 {
     uint64_t seen = changes_of(device);
     do {
-        WEIR_TRY(weir_pause_and_poll(device, start, timeout != WAIT_FOREVER));
+        WEIR_TRY(weir_pause_and_poll(device, start, bounded));
         *timed_out = device->streams.clock.wall_time - start >= timeout;
     } while (changes_of(device) == seen && !*timed_out);
     return WEIR_OK;

@@ -5,8 +5,6 @@
 
 #include "pools/device.h"
 
-#define WAIT_FOREVER UINT64_MAX
-
 /* Polls every fence, and ends the uses and work behind those that have passed. */
 weir_status weir_poll(struct device *device);
 
@@ -20,8 +18,10 @@ weir_status weir_reclaim(struct device *device);
 /* Returns released blocks to the heap. */
 weir_status weir_collect(struct device *device);
 
-/* Waits until a fence passes or a block is freed or released, or until timeout nanoseconds after start. */
-weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool *timed_out);
+/* Waits until a fence passes or a block is freed or released, or until timeout nanoseconds after start. It is
+ * not bounded if the caller will then wait again. */
+weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool bounded,
+                                 bool *timed_out);
 
 /* Waits for the fences taken so far, but for those that a capture keeps from being marked. */
 weir_status weir_wait_for_all_fences(struct device *device);

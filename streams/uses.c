@@ -107,7 +107,15 @@ static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buff
 static void queue_on_timeline(struct uses *uses, struct use *use)
 {
     struct timeline *line = use->fence.everywhere ? &uses->streams->everything : &use->stream->line;
-    list_splice(&line->uses, &use->in_source, &use->in_source);
+    uint64_t tick = max_u64(use->fence.tick, use->fence.everywhere);
+    struct list *at = line->uses.prev;
+    for (; at != &line->uses; at = at->prev) {
+        struct fence other = CONTAINER_OF(at, struct use, in_source)->fence;
+        if (max_u64(other.tick, other.everywhere) <= tick)
+            break;
+    }
+    list_remove(&use->in_source);
+    list_insert_after(at, &use->in_source);
 }
 
 static void sort_out_uses(struct uses *uses, struct buffer *buffer, const struct stream *stream)
@@ -221,13 +229,20 @@ weir_status weir_uses_hand_over(struct uses *uses, struct stream *stream)
     return WEIR_OK;
 }
 
-bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer)
+bool weir_buffer_fenced(const struct buffer *buffer)
 {
     LIST_EACH (link, &buffer->uses) {
         const struct use *use = use_of(link);
-        if (fence_empty(use->fence) || (use->work && weir_work_suspect(use->work)) ||
-            fence_stalled(uses->streams, use->stream, use->fence))
+        if (fence_empty(use->fence) || (use->work && weir_work_suspect(use->work)))
             return false;
     }
     return true;
+}
+
+bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer)
+{
+    LIST_EACH (link, &buffer->uses)
+        if (fence_stalled(uses->streams, use_of(link)->stream, use_of(link)->fence))
+            return false;
+    return weir_buffer_fenced(buffer);
 }

@@ -69,7 +69,10 @@ void weir_uses_retire(struct uses *uses);
 /* Releases to stream some of the oldest held buffers for which it has nothing to wait for. */
 weir_status weir_uses_hand_over(struct uses *uses, struct stream *stream);
 
-/* Whether waiting can release a held buffer: all its fences have been taken, and none is stalled. */
+/* Whether only the passing of fences stands between a held buffer and its release. */
+bool weir_buffer_fenced(const struct buffer *buffer);
+
+/* The same, with none of them stalled. */
 bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer);
 
 #endif

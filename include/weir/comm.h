@@ -54,8 +54,9 @@ weir_status weir_comm_attach(weir_comm_pool *pool, weir_comm comm);
  * ncclCommDestroy. It refuses while such work is not yet enqueued, or is captured and not retired. */
 weir_status weir_comm_detach(weir_comm_pool *pool, weir_comm comm);
 
-/* Says that ncclCommAbort has returned. Every pool of the device forgets comm and its registrations, with no
- * call to NCCL, and its unfinished work counts as failed. Any thread may call it, also on a lost device. */
+/* Says that ncclCommAbort has returned. Every pool of the device forgets comm, which must be attached, and
+ * its registrations, with no call to NCCL, and its unfinished work counts as failed. Any thread may call it,
+ * also on a lost device. */
 weir_status weir_comm_aborted(weir_allocator *allocator, int device, weir_comm comm);
 
 /* Adds a segment of at least size bytes, for blocks of any size, and gives its number unless segment is NULL.
@@ -68,12 +69,13 @@ weir_status weir_comm_reserve(weir_comm_pool *pool, size_t size, uint64_t *segme
 weir_status weir_comm_release(weir_comm_pool *pool, uint64_t segment);
 weir_status weir_comm_trim(weir_comm_pool *pool);
 
-/* Leaves the error state that failed work causes, vouches that no peer will touch that work's buffers once it
- * has ended, and restarts the digest. Ranks that may have diverged agree again after each has freed its
- * blocks, reset and trimmed. */
+/* Leaves the error state that failed work causes, in which a pool refuses to allocate, reserve or release. It
+ * also vouches that no peer will touch that work's buffers once it has ended, and restarts the digest. Ranks
+ * that may have diverged agree again after each has freed its blocks, reset and trimmed. */
 weir_status weir_comm_reset(weir_comm_pool *pool);
 
-/* A running digest of the (segment, offset, size) of every allocation, and of the size of every segment. */
+/* A running digest of the (segment, offset, size) of every allocation, and of the segments reserved and
+ * released. It restarts at a reset, and when the last segment is released. */
 weir_status weir_comm_digest(weir_comm_pool *pool, uint64_t *digest);
 
 /* Gathers size bytes of host memory from every rank into all, in order of rank. Returns whether it could. */

@@ -23,7 +23,8 @@ weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stre
 
 /* Frees a compute block for code written against a per-stream cache, as PyTorch's is, which may leave other
  * streams reading it without a join. The stream that allocated the block reuses it at once, and need not
- * still exist. It changes stream or loses its mapping only after a fence over all of the device's streams. */
+ * still exist. It changes stream or loses its mapping only after a fence over all of the device's streams.
+ * Without the context fence that means all retained ones, and the block's stream must be one. */
 weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
 
 /* Declares that stream uses the block too: after the free, it is held until the work then on stream ends.

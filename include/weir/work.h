@@ -1,5 +1,6 @@
 /* Work hooks: how a collective layer tells Weir which buffers are in flight. A buffer freed meanwhile is
- * held. Weir lets an item go once its work has ended; hooks on it are then harmless. */
+ * held. Weir lets an item go once its work has ended; hooks on it are then harmless, though a failure still
+ * counts. */
 #ifndef WEIR_WORK_H
 #define WEIR_WORK_H
 
