@@ -1,43 +1,6 @@
-#include <string.h>
+#include "tests/sim/pair.h"
 
-#include "tests/sim/rig.h"
-
-#define SEGMENT (2 * PAGE)
-
-static weir_comm comms[2];
-static weir_stream streams[2];
-static char *segments[2];
-
-static void make_ranks(int second_device)
-{
-    int devices[] = {0, second_device};
-    OK(weir_sim_comm_create(sim, devices, 2, comms));
-    for (int rank = 0; rank < 2; rank++) {
-        streams[rank] = new_stream(devices[rank]);
-        segments[rank] = new_segment(devices[rank], SEGMENT);
-    }
-}
-
-static void setup(void)
-{
-    rig_setup();
-    make_ranks(1);
-}
-
-TestSuite(comms, .init = setup, .fini = rig_teardown);
-
-static void *register_on(int rank, size_t size)
-{
-    void *registration;
-    OK(DRIVE(comm_register, rank, comms[rank], address_of(segments[rank]), size, &registration));
-    return registration;
-}
-
-static void reduce(int rank, size_t from, size_t to, size_t size)
-{
-    OK(weir_sim_all_reduce(sim, comms[rank], streams[rank], segments[rank] + from, segments[rank] + to,
-                           size));
-}
+PAIR_SUITE(comms);
 
 Test(comms, the_nth_calls_of_all_ranks_are_summed)
 {
@@ -77,7 +40,7 @@ Test(comms, a_collective_races_like_any_kernel)
 
 Test(comms, a_collective_orders_one_ranks_earlier_work_before_anothers_later_work)
 {
-    make_ranks(0);
+    make_ranks(0, 0);
     char *shared = new_memory(0, PAGE);
     OK(weir_sim_fill(sim, streams[1], shared, 4, 1));
     reduce(0, 0, 0, 64);
