@@ -152,6 +152,7 @@ static void run_family(struct job job)
         ledger_close("seed %" PRIu64 ", a %s of %zu tensors in %zu buckets, cap %zu MiB", seed,
                      seed % 3 ? "transformer" : "convnet", model.count, later.count, cap);
     }
+    ledger_judge();
 }
 
 Test(budget_ddp, buckets_that_are_never_rebuilt)

@@ -121,6 +121,7 @@ static void run_family(struct family family)
 {
     for (uint64_t seed = 0; seed < SEEDS_A_MODEL * LENGTH(models); seed++)
         run_job(family, &models[seed / SEEDS_A_MODEL], seed);
+    ledger_judge();
 }
 
 Test(budget_fsdp, equal_layers_with_bf16_gradients)

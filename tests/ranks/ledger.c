@@ -5,6 +5,12 @@
 
 static size_t held, peak;
 
+static struct {
+    int jobs, over;
+    double worst;
+    char verdict[384];
+} tally;
+
 void ledger_open(uint64_t seed)
 {
     world_start((struct world){.ranks = 1, .seed = seed, .device_bytes = 1024 * GIB});
@@ -60,11 +66,23 @@ void ledger_close(const char *format, ...)
     va_end(arguments);
     size_t reserved = weir_sim_peak_bytes(sim, 0);
     size_t bound = peak + peak / 20 + 32 * MIB;
-    char verdict[384];
+    double ratio = (double)reserved / (double)bound;
+    char verdict[sizeof tally.verdict];
     snprintf(verdict, sizeof verdict, "reserved %zu MiB, peak %zu MiB, bound %zu MiB (%.2f of it): %s",
-             reserved / MIB, peak / MIB, bound / MIB, (double)reserved / (double)bound, job);
+             reserved / MIB, peak / MIB, bound / MIB, ratio, job);
     cr_log_info("%s", verdict);
     cr_assert(!held && reserved >= peak, "the ledger is wrong: %s", verdict);
-    cr_expect(reserved <= bound, "%s", verdict);
+    tally.jobs++;
+    tally.over += reserved > bound;
+    if (ratio > tally.worst) {
+        tally.worst = ratio;
+        memcpy(tally.verdict, verdict, sizeof verdict);
+    }
     world_finish();
+}
+
+void ledger_judge(void)
+{
+    cr_assert(tally.jobs && !tally.over, "%d of %d jobs are over the bound; the worst %s", tally.over,
+              tally.jobs, tally.verdict);
 }

@@ -24,7 +24,11 @@ void buffer_free(struct buffer *buffer);
 void buffer_launch(struct buffer *buffer, struct buffer *output);
 void buffer_wait(struct buffer *buffer);
 
-/* Expects that reserved bytes never passed 1.05 x the ledger's peak + 32 MiB. The text names the job. */
+/* Holds the most bytes ever reserved against 1.05 x the ledger's peak + 32 MiB. The text names the job, and
+ * --verbose shows it. */
 __attribute__((format(printf, 1, 2))) void ledger_close(const char *format, ...);
+
+/* Asserts that every job kept to that bound, or names the worst. */
+void ledger_judge(void);
 
 #endif
