@@ -1,0 +1,50 @@
+/* One rank of weir-bench-collectives. Every rank makes the same calls, and rank 0 prints for all. */
+#ifndef WEIR_BENCH_BENCH_H
+#define WEIR_BENCH_BENCH_H
+
+#include "bench/collectives/layer.h"
+#include "bench/collectives/settings.h"
+
+/* As in nccl-tests, one pair as large as the largest size serves every size. */
+struct buffer_pair {
+    weir_comm_pool *pool; /* NULL for plain buffers */
+    void *input, *output; /* NULL if this kind is not measured */
+};
+
+struct bench {
+    const struct settings *settings;
+    struct peers *peers;
+    struct layer layer;
+    struct group group;
+    struct buffer_pair pairs[BUFFER_KINDS];
+    float *host;
+    cudaEvent_t start, end, side_end;
+    struct product *product;
+};
+
+/* One rank's measurement. */
+struct sample {
+    double time_us;                       /* of one collective, alone */
+    double product_us, product_beside_us; /* of one matrix product, alone and beside collectives */
+    double covered;                       /* the part of the products' time for which collectives ran */
+    uint64_t wrong;
+};
+
+/* Gives NULL, or else why the kind is unavailable. */
+const char *buffers_open(struct bench *bench, enum buffers kind, size_t bytes);
+void buffers_verify(struct bench *bench, enum buffers kind);
+void buffers_close(struct bench *bench, enum buffers kind);
+
+/* floats is the size of the whole buffer. Shares are cut to 16 bytes, as in nccl-tests. */
+struct collective bench_collective(const struct bench *bench, enum operation operation, uint64_t floats,
+                                   enum buffers kind);
+
+struct sample measure_alone(struct bench *bench, const struct collective *collective);
+struct sample measure_overlap(struct bench *bench, const struct collective *collective);
+
+/* A square half-precision cuBLAS product on the compute stream, in memory of the compute pool. */
+struct product *product_open(const struct layer *layer, int side);
+void product_enqueue(const struct product *product);
+void product_close(struct product *product, const struct layer *layer);
+
+#endif
