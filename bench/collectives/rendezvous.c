@@ -50,7 +50,8 @@ static bool network_place(const struct address *address, struct place *place, ch
         return REFUSE(reason, "cannot find the host %s (%s); pass --rendezvous with rank 0's address",
                       QUOTED(weir_text(address->host)), gai_strerror(error));
     const struct addrinfo *best = found;
-    for (const struct addrinfo *each = best->ai_next; each && best->ai_family != AF_INET; each = each->ai_next)
+    for (const struct addrinfo *each = best->ai_next; each && best->ai_family != AF_INET;
+         each = each->ai_next)
         if (each->ai_family == AF_INET)
             best = each;
     memcpy(&place->address, best->ai_addr, best->ai_addrlen);
