@@ -90,9 +90,12 @@ struct weir_driver {
      * invalidates that capture and gives WEIR_ERROR_CAPTURING. */
     weir_status (*event_record_all)(weir_driver *driver, int device, weir_event event);
 
+    /* What ncclMemAlloc rounds sizes up to: a power of two, and no less than the device's granularity. */
+    weir_status (*segment_granularity)(weir_driver *driver, int device, size_t *granularity);
+
     /* ncclMemAlloc, ncclMemFree, ncclCommRegister, ncclCommDeregister. Each gives WEIR_ERROR_NO_NCCL if NCCL
-     * cannot be loaded. Sizes are multiples of the granularity. A registration may be NULL. Deregistering may
-     * wait for a peer. */
+     * cannot be loaded. Sizes are multiples of that. A registration may be NULL. Deregistering may
+     * wait for a peer, and freeing for the device. */
     weir_status (*segment_alloc)(weir_driver *driver, int device, size_t size, weir_address *address);
     weir_status (*segment_free)(weir_driver *driver, int device, weir_address address);
     weir_status (*comm_register)(weir_driver *driver, int device, weir_comm comm, weir_address address,

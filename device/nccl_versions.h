@@ -4,6 +4,7 @@
 
 enum {
     NCCL_OLDEST = 22400, /* ncclMemAlloc gives one handle on any device; registration is local and lazy */
+    NCCL_WITH_FINE_SEGMENTS = 22600, /* before, sizes are rounded to the multicast granularity */
     NCCL_WITH_WINDOWS = 22700,
     NCCL_WITH_NVLS_FOR_TWO = 22800,        /* before, NVLink SHARP needs three GPUs */
     NCCL_WITH_OWN_WINDOW_MAPPINGS = 22800, /* windows no longer depend on local registration */

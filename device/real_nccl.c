@@ -97,11 +97,25 @@ static void warn_of_surprises(struct real_driver *real, struct segment_facts fac
             "ncclMemAlloc gave cudaMalloc memory, as it does under NCCL_CUMEM_ENABLE=0: collectives will "
             "copy, and releasing a segment will wait for the whole device; see weir doctor");
     if (facts.size > size && !atomic_exchange(&real->warned_of_rounding, true))
-        weir_log(
-            WEIR_LOG_WARNING,
-            "NCCL %d.%d.%d rounded a segment of %s up to %s, and Weir does not count the excess; NCCL 2.26 "
-            "and later do not round so",
-            NCCL_PARTS(real->nccl.version), BYTES_TEXT(size), BYTES_TEXT(facts.size));
+        weir_log(WEIR_LOG_WARNING,
+                 "NCCL %d.%d.%d rounded a segment of %s up to %s, and Weir does not count the excess",
+                 NCCL_PARTS(real->nccl.version), BYTES_TEXT(size), BYTES_TEXT(facts.size));
+}
+
+static weir_status segment_granularity(weir_driver *driver, int device, size_t *granularity)
+{
+    struct real_driver *real = real_of(driver);
+    const struct real_device *state = &real->devices[device];
+    WEIR_TRY(load_nccl(real));
+    *granularity = state->info.granularity;
+    if (real->nccl.version >= NCCL_WITH_FINE_SEGMENTS || !real->cuda.MulticastGetGranularity ||
+        !cuda_has(&real->cuda, state->handle, ATTRIBUTE_MULTICAST_SUPPORTED))
+        return WEIR_OK;
+    struct multicast_properties group = {.devices = (unsigned)real->device_count,
+                                         .size = state->info.granularity,
+                                         .handle_types = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+    RETURN_VISIT(driver, device, MODE_RELAXED, MulticastGetGranularity, granularity, &group,
+                 MULTICAST_GRANULARITY_RECOMMENDED);
 }
 
 static weir_status segment_alloc(weir_driver *driver, int device, size_t size, weir_address *address)
@@ -235,6 +249,7 @@ static weir_status comm_device(weir_driver *driver, weir_comm comm, int *device)
 
 void weir_real_add_nccl(weir_driver *table)
 {
+    table->segment_granularity = segment_granularity;
     table->segment_alloc = segment_alloc;
     table->segment_free = segment_free;
     table->comm_register = comm_register;

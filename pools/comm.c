@@ -7,6 +7,12 @@
 #include "pools/block.h"
 #include "pools/comm_memory.h"
 
+/* The pool aims to reserve no more than its peak, this part of that, and this margin. */
+enum {
+    BOUND_PART = 20
+};
+#define BOUND_MARGIN (32 * MIB)
+
 weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **opened)
 {
     uint64_t taken = 0;
@@ -35,14 +41,14 @@ weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir
 
 weir_status weir_comm_pool_close(weir_comm_pool *pool)
 {
+    weir_driver *driver = pool->device->driver;
     weir_status status = WEIR_OK;
     LIST_EACH_SAFE (link, &pool->segments.all) {
-        weir_status dropped = weir_comm_pool_drop(pool, segment_of(link));
-        if (dropped != WEIR_OK) {
-            weir_region_remove(&segment_of(link)->region);
-            free(segment_of(link));
-        }
-        weir_keep_failure(&status, dropped);
+        struct segment *segment = segment_of(link);
+        weir_keep_failure(&status,
+                          driver->segment_free(driver, pool->device->ordinal, segment->region.address));
+        weir_region_remove(&segment->region);
+        free(segment);
     }
     weir_segments_destroy(&pool->segments);
     weir_ledger_destroy(&pool->ledger);
@@ -152,12 +158,23 @@ static weir_status refuse_growth(weir_comm_pool *pool, uint64_t size)
                      BYTES_TEXT(stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES)));
 }
 
+/* What a new segment may have beyond a block of size bytes: what the pool's bound leaves. */
+static uint64_t spare_bytes(const weir_comm_pool *pool, uint64_t size)
+{
+    uint64_t peak = max_u64(pool->peak, stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES) + size);
+    uint64_t bound = peak + peak / BOUND_PART + BOUND_MARGIN;
+    return excess(bound, stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES) + size);
+}
+
 static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct place *place)
 {
     struct segment *segment;
-    uint64_t bytes = weir_segment_size_for(size, pool->device->heap.granule);
+    size_t granule;
     if (pool->kind == WEIR_COMM_SYMMETRIC)
         return refuse_growth(pool, size);
+    WEIR_TRY(
+        pool->device->driver->segment_granularity(pool->device->driver, pool->device->ordinal, &granule));
+    uint64_t bytes = weir_segment_size_for(size, granule, spare_bytes(pool, size));
     WEIR_TRY(weir_comm_pool_make_room(pool, bytes));
     WEIR_TRY(prepare(pool)); /* the lock may have been let go */
     WEIR_TRY(weir_comm_pool_grow(pool, bytes, weir_segments_classify(&pool->segments, size), &segment));
@@ -180,6 +197,7 @@ weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct str
     struct piece *piece = weir_piece_take(&pool->segments, place);
     weir_ledger_note_block(&pool->ledger, piece->segment->number, piece->offset, size);
     *address = weir_block_start(pool->device, NULL, piece, size, stream, fence)->address;
+    pool->peak = max_u64(pool->peak, stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES));
     return WEIR_OK;
 }
 
@@ -188,4 +206,5 @@ void weir_comm_pool_reset(weir_comm_pool *pool)
     weir_works_reset_pool(&pool->device->works, pool->bit);
     weir_ledger_restart(&pool->ledger);
     pool->segments.latest = NULL;
+    pool->peak = 0;
 }

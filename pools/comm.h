@@ -30,6 +30,7 @@ struct weir_comm_pool {
     struct ledger ledger;
     struct list freed; /* blocks that have yet to become free pieces */
     uint64_t frees;
+    uint64_t peak;  /* of active bytes; the gauge's can be reset by one rank alone */
     bool reshaping; /* a call that reserves or releases segments has let the lock go */
 };
 

@@ -94,12 +94,20 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
     return WEIR_OK;
 }
 
-weir_status weir_comm_pool_drop(weir_comm_pool *pool, struct segment *segment)
+/* Releases a segment that takes no block, and has no registration and no pending work. */
+static weir_status drop(weir_comm_pool *pool, struct segment *segment)
 {
     struct device *device = pool->device;
-    WEIR_TRY(device->driver->segment_free(device->driver, device->ordinal, segment->region.address));
-    weir_stats_unreserve(&pool->stats, counted_as(segment), segment->region.size);
     weir_region_remove(&segment->region);
+    device_unlock(device);
+    weir_status status =
+        device->driver->segment_free(device->driver, device->ordinal, segment->region.address);
+    device_lock(device);
+    if (status != WEIR_OK) {
+        weir_region_add(&device->registry, &segment->region);
+        return status;
+    }
+    weir_stats_unreserve(&pool->stats, counted_as(segment), segment->region.size);
     weir_segment_remove(&pool->segments, segment);
     free(segment);
     return WEIR_OK;
@@ -162,7 +170,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
     weir_status status = make_window(pool, &(*segment)->region, comm);
     (*segment)->closed = status != WEIR_OK;
     if (status != WEIR_OK && !weir_registration_of_region(&(*segment)->region))
-        weir_keep_failure(&status, weir_comm_pool_drop(pool, *segment));
+        weir_keep_failure(&status, drop(pool, *segment));
     return status;
 }
 
@@ -185,7 +193,10 @@ static weir_status start_reshaping(weir_comm_pool *pool)
 weir_status weir_comm_pool_reserve(weir_comm_pool *pool, uint64_t size, uint64_t *number)
 {
     struct segment *segment;
-    size = round_up(size, pool->device->heap.granule);
+    size_t granule;
+    WEIR_TRY(
+        pool->device->driver->segment_granularity(pool->device->driver, pool->device->ordinal, &granule));
+    size = round_up(size, granule);
     WEIR_TRY(start_reshaping(pool));
     weir_status status =
         (pool->kind == WEIR_COMM_SYMMETRIC ? reserve_window : reserve_segment)(pool, size, &segment);
@@ -221,12 +232,13 @@ static weir_status release_segment(weir_comm_pool *pool, struct segment *segment
     if (segment->region.in_transit)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                          "another thread is detaching a communicator from this pool");
-    WEIR_TRY(weir_comm_pool_drop(pool, segment));
+    WEIR_TRY(drop(pool, segment));
     if (list_empty(
             &pool->segments.all)) /* nothing is left of the pool's past, so ranks that diverged agree again */
         weir_ledger_restart(&pool->ledger);
     else
         weir_ledger_note_segment(&pool->ledger, number, 0);
+    pool->peak = 0;
     return WEIR_OK;
 }
 

@@ -16,7 +16,4 @@ weir_status weir_comm_pool_reserve(weir_comm_pool *pool, uint64_t size, uint64_t
 /* Releases one idle segment or, with number NULL, all of them. */
 weir_status weir_comm_pool_release(weir_comm_pool *pool, const uint64_t *number);
 
-/* Releases a segment that has no registration and no pending work. */
-weir_status weir_comm_pool_drop(weir_comm_pool *pool, struct segment *segment);
-
 #endif

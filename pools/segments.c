@@ -4,9 +4,8 @@
 
 #include "base/error.h"
 
-/* A segment is made for several blocks of one size, with up to this many bytes to spare, if rounding it up
- * for fewer would waste more than this part of it. */
-#define SPARE_BYTES (24 * MIB)
+/* A segment is made for several blocks of one size if rounding it up for fewer would waste more than this
+ * part. */
 enum {
     ROUNDING_PART = 32
 };
@@ -66,13 +65,19 @@ enum block_class weir_segments_classify(const struct segments *segments, uint64_
     return segments->latest && size <= segments->latest->size / SHARD_PART ? CLASS_SHARD : CLASS_LARGE;
 }
 
-uint64_t weir_segment_size_for(uint64_t size, uint64_t granule)
+uint64_t weir_segment_size_for(uint64_t size, uint64_t granule, uint64_t spare)
 {
-    uint64_t bytes = size;
-    while (round_up(bytes, granule) - bytes > bytes / ROUNDING_PART && bytes <= SPARE_BYTES &&
-           size >= WEIR_SMALL_LIMIT)
-        bytes += size;
-    return round_up(bytes, granule);
+    uint64_t best = round_up(size, granule), best_use = size;
+    if (size < WEIR_SMALL_LIMIT)
+        return best;
+    for (uint64_t use = 2 * size; best - best_use > best_use / ROUNDING_PART && use - size <= spare;
+         use += size) {
+        if ((double)use / (double)round_up(use, granule) > (double)best_use / (double)best) {
+            best = round_up(use, granule);
+            best_use = use;
+        }
+    }
+    return best;
 }
 
 void weir_segment_add(struct segments *segments, struct segment *segment)
@@ -108,41 +113,51 @@ uint64_t weir_segments_idle_bytes(const struct segments *segments)
     return bytes;
 }
 
+/* Lower is better, field by field. */
+struct merit {
+    bool misfit;
+    uint64_t run_size, age;
+};
+
 struct search {
     uint64_t size;
     enum block_class class;
     struct place best;
-    uint64_t run_size, age; /* of the best place */
+    struct merit merit;
 };
 
-/* The age of the newest piece that size bytes from first would take, or any age from limit up. */
-static uint64_t age_from(const struct piece *first, uint64_t size, uint64_t limit)
+static bool better(struct merit a, struct merit b)
 {
-    uint64_t age = first->age;
-    for (const struct piece *piece = first;
-         piece->offset + piece->size < first->offset + size && age < limit;) {
+    if (a.misfit != b.misfit)
+        return b.misfit;
+    return a.run_size != b.run_size ? a.run_size < b.run_size : a.age < b.age;
+}
+
+static void consider_place(struct search *search, struct piece *first, uint64_t offset, uint64_t run_size)
+{
+    struct merit merit = {first->size != search->size, run_size, first->age};
+    for (const struct piece *piece = first; piece->offset + piece->size < offset + search->size;) {
         piece = piece_of(piece->link.next);
-        age = max_u64(age, piece->age);
+        merit.age = max_u64(merit.age, piece->age);
     }
-    return age;
+    if (better(merit, search->merit)) {
+        search->best = (struct place){first, offset, search->size};
+        search->merit = merit;
+    }
 }
 
 static void consider_run(struct search *search, struct piece *first, uint64_t end)
 {
     uint64_t size = search->size, run_size = end - first->offset;
-    if (run_size < size || run_size > search->run_size)
+    if (run_size < size)
         return;
-    if (run_size < search->run_size)
-        search->age = UINT64_MAX;
-    search->run_size = run_size;
     for (struct piece *piece = first;; piece = piece_of(piece->link.next)) {
-        uint64_t age = age_from(piece, size, search->age);
-        if (age < search->age) {
-            search->best = (struct place){piece, piece->offset, size};
-            search->age = age;
-        }
-        if (piece->offset + piece->size + size > end)
+        if (piece == first || piece->size == size || !piece->age)
+            consider_place(search, piece, piece->offset, run_size);
+        if (piece->offset + piece->size + size > end) {
+            consider_place(search, piece, end - size, run_size);
             return;
+        }
     }
 }
 
@@ -178,7 +193,8 @@ static void consider_segment(struct search *search, const struct segment *segmen
 
 struct place weir_segments_find(const struct segments *segments, uint64_t size)
 {
-    struct search search = {size, weir_segments_classify(segments, size), {0}, UINT64_MAX, UINT64_MAX};
+    struct search search = {
+        size, weir_segments_classify(segments, size), {0}, {true, UINT64_MAX, UINT64_MAX}};
     LIST_EACH (link, &segments->all) {
         const struct segment *segment = segment_of(link);
         if (segment->closed || segment->leaving)

@@ -2,9 +2,11 @@
  * pure function of the calls made.
  *
  * Pieces tile each segment. A free piece keeps the number of the free that made it, and its own fences, so
- * free neighbours stay apart. A request goes to the shortest run of free pieces that fits, since a segment
- * cannot be resized and a large one must stay free for large blocks; among those, to the place whose newest
- * piece is oldest. The search is linear in the number of pieces, which are few.
+ * free neighbours stay apart. A request prefers, in turn: the place of an earlier block of its size, so that
+ * a repeated step repeats its layout; the shortest run of free pieces, since a segment cannot be resized and
+ * a large one must stay free for large blocks; the place whose newest piece is oldest. Any other place is in
+ * unused memory or at either end of a run, so that runs stay whole. The search is linear in the number of
+ * pieces, which are few.
  *
  * Two kinds of block would pin a large segment, so they get segments of their own, or the top of a reserved
  * one: small blocks, and shards, which follow a live block many times their size, as the output of a
@@ -83,8 +85,8 @@ void weir_segments_destroy(struct segments *segments);
 
 enum block_class weir_segments_classify(const struct segments *segments, uint64_t size);
 
-/* The size of a new segment for a block of size bytes. */
-uint64_t weir_segment_size_for(uint64_t size, uint64_t granule);
+/* The size of a new segment for a block of size bytes, with up to about spare more. */
+uint64_t weir_segment_size_for(uint64_t size, uint64_t granule, uint64_t spare);
 
 /* Numbers a segment whose region is set, and gives it one free piece. The stock of pieces has been ensured.
  */

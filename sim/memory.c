@@ -264,6 +264,14 @@ static weir_status back_segment(weir_sim *sim, struct sim_range *range)
     return status;
 }
 
+static weir_status segment_granularity(weir_driver *driver, int device, size_t *granularity)
+{
+    (void)driver;
+    (void)device;
+    *granularity = SIM_GRANULARITY;
+    return WEIR_OK;
+}
+
 static weir_status segment_alloc(weir_driver *driver, int device, size_t size, weir_address *address)
 {
     weir_sim *sim = sim_of(driver);
@@ -331,6 +339,7 @@ void weir_sim_memory_install(weir_driver *driver)
     driver->map = map;
     driver->set_access = set_access;
     driver->unmap = unmap;
+    driver->segment_granularity = segment_granularity;
     driver->segment_alloc = segment_alloc;
     driver->segment_free = segment_free;
 }

@@ -147,6 +147,32 @@ Test(surprises, rounding_to_the_multicast_granularity_is_told_once)
               warning);
 }
 
+static size_t segment_granularity_of(int version, bool multicast)
+{
+    size_t granularity = 0;
+    fake.nccl_version = version;
+    fake.attributes[FAKE_MULTICAST_ATTRIBUTE] = multicast;
+    start();
+    OK(driver->segment_granularity(driver, 1, &granularity));
+    finish();
+    return granularity;
+}
+
+Test(surprises, old_nccl_on_a_multicast_device_has_coarse_segments)
+{
+    cr_assert_eq(segment_granularity_of(22501, true), FAKE_MULTICAST_GRANULARITY);
+}
+
+Test(surprises, old_nccl_without_multicast_has_fine_segments)
+{
+    cr_assert_eq(segment_granularity_of(22501, false), FAKE_GRANULARITY);
+}
+
+Test(surprises, later_nccl_has_fine_segments_on_any_device)
+{
+    cr_assert_eq(segment_granularity_of(22605, true), FAKE_GRANULARITY);
+}
+
 Test(surprises, a_registration_of_nothing_is_told_once)
 {
     fake.nccl_skips_registration = true;

@@ -56,9 +56,10 @@ static void check_segment(const struct exam *exam)
         CAUTION(exam, EVERYTHING, "allocation_failed", "run weir doctor again when the GPU has room",
                 "a trial of ncclMemAlloc failed: %s", segment->trial.error);
     if (segment->given > segment->asked)
-        CAUTION(exam, POOL, "rounded_segments", "upgrade NCCL to 2.26 or later",
-                "ncclMemAlloc rounds a segment of %s up to %s, and Weir does not count the excess",
-                BYTES_TEXT(segment->asked), BYTES_TEXT(segment->given));
+        CAUTION(
+            exam, POOL, "rounded_segments", "upgrade NCCL to 2.26 or later",
+            "ncclMemAlloc rounds a segment of %s up to %s, so small pools reserve far more than they need",
+            BYTES_TEXT(segment->asked), BYTES_TEXT(segment->given));
 }
 
 typedef bool device_test(const struct probe_device *device);
