@@ -152,8 +152,8 @@ static uint64_t compute_active_blocks(const struct rank *rank)
 /* Its own kernel has ended, but a peer that timed out may still write. */
 Test(failures, a_compute_buffer_of_failed_work_is_held_until_the_abort)
 {
-    struct pending pending[RANKS];
-    void *blocks[RANKS], *next;
+    struct pending pending[RANKS] = {0};
+    void *blocks[RANKS] = {0}, *next;
     EACH_RANK (rank) {
         OK(weir_alloc(rank->allocator, rank->index, SIZE, rank->compute, &blocks[rank->index]));
         pending[rank->index] = launch(rank, (struct call){.from = blocks[rank->index], .size = SIZE});

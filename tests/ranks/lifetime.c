@@ -186,7 +186,7 @@ Test(lifetime, a_communicator_on_two_pools_keeps_one_when_it_leaves_the_other)
 /* The simulator refuses to deregister under a collective that the host has not seen end. */
 static void detach_behind_slow_work(uint32_t flags, bool retained, bool no_context_fence)
 {
-    struct pending pending[2];
+    struct pending pending[2] = {0};
     world_start((struct world){.ranks = 2, .no_context_fence = no_context_fence});
     OK(weir_sim_delay(sim, ranks[1].compute, 5 * SECOND));
     EACH_RANK (rank) {

@@ -94,15 +94,21 @@ static void watch(const struct rank *rank, struct slot *slot)
         finish(rank, slot);
 }
 
+/* About every other round, some rank's device straggles, and likewise some rank's host. */
+static uint64_t draw_delay(struct rank *rank, uint64_t usual)
+{
+    return roll(&rank->dice, 2 * (uint64_t)rank_count) ? roll(&rank->dice, usual) : 3 * MILLISECOND;
+}
+
 static void experience(struct rank *rank)
 {
     if (rank->index % 4 == 1 && !roll(&rank->dice, 3))
         fill_the_card(rank);
     for (uint64_t i = roll(&rank->dice, 1 + (uint64_t)rank->index % 3); i; i--)
         churn_compute(rank);
-    OK(weir_sim_delay(sim, roll(&rank->dice, 2) ? rank->compute : rank->network,
-                      roll(&rank->dice, 100 * MICROSECOND)));
-    weir_sim_advance(sim, roll(&rank->dice, 300 * MICROSECOND / (uint64_t)rank_count));
+    weir_stream slow = roll(&rank->dice, 2) ? rank->compute : rank->network;
+    OK(weir_sim_delay(sim, slow, draw_delay(rank, 100 * MICROSECOND)));
+    weir_sim_advance(sim, draw_delay(rank, 300 * MICROSECOND / (uint64_t)rank_count));
     if (rank->index % 2)
         OK(weir_work_poll(rank->allocator, rank->index));
     for (int i = 0; i < DEPTH && rank->index % 3; i++)
@@ -274,7 +280,7 @@ static uint64_t costly_calls(void)
 Test(training, a_repeated_step_needs_no_segment_or_registration_after_warm_up)
 {
     for (uint64_t seed = 0; seed < 40; seed++) {
-        start(2, seed, 0);
+        start(8, seed, 0);
         for (int i = 0; i < WARM_UP; i++)
             step(seed);
         for (int i = WARM_UP; i < 40; i++) {

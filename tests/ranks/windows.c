@@ -203,7 +203,7 @@ Test(windows, a_reserve_that_fails_on_one_rank_can_be_tried_again_and_the_ranks_
 {
     static const char *const names[] = {"ncclMemAlloc", "ncclCommWindowRegister"};
     for (size_t i = 0; i < LENGTH(names); i++) {
-        uint64_t segments[2];
+        uint64_t segments[2] = {0};
         world_start((struct world){.ranks = 2, .symmetric = true});
         OK(weir_sim_fail(sim, names[i], 0, 1, WEIR_ERROR_NCCL));
         GIVES(weir_comm_reserve(ranks->pool, WINDOW, NULL), WEIR_ERROR_NCCL);
