@@ -10,7 +10,7 @@
 
 struct queued {
     struct list link;
-    weir_stream stream;
+    weir_stream stream; /* NULL once a batch has taken it */
     struct sim_request request;
 };
 
@@ -117,7 +117,7 @@ static weir_status capture(weir_sim *sim, const struct sim_comm *comm, struct si
     return status;
 }
 
-/* Takes comm's calls for stream out of its queue. */
+/* Takes comm's queued calls for stream. */
 static struct batch *take_batch(weir_sim *sim, struct sim_comm *comm, weir_stream stream)
 {
     size_t count = 0;
@@ -127,13 +127,12 @@ static struct batch *take_batch(weir_sim *sim, struct sim_comm *comm, weir_strea
     if (!batch)
         return NULL;
     batch->comm = (weir_comm)(uintptr_t)comm->handle;
-    LIST_EACH_SAFE (link, &comm->queued) {
+    LIST_EACH (link, &comm->queued) {
         struct queued *queued = CONTAINER_OF(link, struct queued, link);
         if (queued->stream != stream)
             continue;
         batch->requests[batch->count++] = queued->request;
-        list_remove(link);
-        free(queued);
+        queued->stream = NULL;
     }
     return batch;
 }
@@ -156,8 +155,11 @@ static weir_status flush_stream(weir_sim *sim, struct sim_comm *comm, weir_strea
 weir_status weir_sim_nccl_flush(weir_sim *sim, struct sim_comm *comm)
 {
     weir_status status = WEIR_OK;
-    while (status == WEIR_OK && !list_empty(&comm->queued))
-        status = flush_stream(sim, comm, CONTAINER_OF(comm->queued.next, struct queued, link)->stream);
+    LIST_EACH (link, &comm->queued) {
+        weir_stream stream = CONTAINER_OF(link, struct queued, link)->stream;
+        if (stream && status == WEIR_OK)
+            status = flush_stream(sim, comm, stream);
+    }
     weir_sim_nccl_forget(comm);
     return status;
 }
