@@ -46,6 +46,14 @@ set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PRO
 # The default allocator outlives any dlclose, so the library must too.
 target_link_options(weir PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/api/weir.map LINKER:-z,nodelete)
 
+# The hot paths are chains of small functions across files, so the shared library is optimised as a whole. The
+# objects keep their ordinary code too, for the static library.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(weir_objects PRIVATE "$<$<NOT:$<CONFIG:Debug>>:-O3;-flto;-ffat-lto-objects>")
+  target_link_options(weir PRIVATE -flto=auto)
+  target_link_options(weir_static INTERFACE -fno-lto)
+endif()
+
 enable_testing()
 foreach(part tools python examples bench/collectives tests)
   add_subdirectory(${part})

@@ -17,14 +17,6 @@ struct census {
     uint64_t pages, page_bytes, stale_mappings;
 };
 
-static uint64_t length_of(const struct list *list)
-{
-    uint64_t length = 0;
-    LIST_EACH (link, list)
-        length++;
-    return length;
-}
-
 static weir_status check_hole(const struct span *hole)
 {
     weir_address end = hole->address;
@@ -108,7 +100,7 @@ static weir_status check_shelf(const struct shelf *shelf, const struct stream *o
             bytes += hole->size;
         }
     }
-    REQUIRE(count == length_of(&shelf->holes) && bytes == shelf->bytes, 0);
+    REQUIRE(count == list_length(&shelf->holes) && bytes == shelf->bytes, 0);
     *holes += count;
     return WEIR_OK;
 }
@@ -121,9 +113,9 @@ static weir_status check_lists(const struct heap *heap, const struct census *cen
         if (stream_of(link)->shelf)
             WEIR_TRY(check_shelf(stream_of(link)->shelf, stream_of(link), &holes));
     for (int zone = 0; zone < ZONE_COUNT; zone++)
-        gaps += length_of(&heap->gaps[zone]);
+        gaps += list_length(&heap->gaps[zone]);
     REQUIRE(holes == census->spans[SPAN_HOLE] && gaps == census->spans[SPAN_GAP], 0);
-    REQUIRE(length_of(&heap->stale) == census->spans[SPAN_STALE], 0);
+    REQUIRE(list_length(&heap->stale) == census->spans[SPAN_STALE], 0);
     return WEIR_OK;
 }
 

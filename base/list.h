@@ -29,6 +29,14 @@ static inline bool list_empty(const struct list *list)
     return list->next == list;
 }
 
+static inline size_t list_length(const struct list *list)
+{
+    size_t length = 0;
+    LIST_EACH (link, list)
+        length++;
+    return length;
+}
+
 static inline void list_insert_after(struct list *position, struct list *member)
 {
     member->prev = position;

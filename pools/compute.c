@@ -95,11 +95,11 @@ static uint64_t allowance_for(const struct request *request)
     return min_u64(buffers * buffer, in_flight);
 }
 
-static weir_status measure_room(struct request *request, uint64_t allowance)
+static weir_status measure_room(struct request *request)
 {
     struct device *device = request->device;
-    uint64_t target =
-        weir_slack_target(&device->slack, &device->options, request->zone, live_after(request), allowance);
+    uint64_t target = weir_slack_target(&device->slack, &device->options, request->zone, live_after(request),
+                                        allowance_for(request));
     uint64_t room = excess(target, compute_bytes(device, WEIR_GAUGE_RESERVED_BYTES));
     request->room = round_down(room, device->heap.granule);
     if (request->room) {
@@ -165,10 +165,8 @@ static weir_status make_best_plan(struct request *request)
 static weir_status remap(struct request *request)
 {
     const struct plan *plan = &request->device->plan;
-    WEIR_TRY(measure_room(request, 0));
+    WEIR_TRY(measure_room(request));
     WEIR_TRY(make_best_plan(request));
-    if (missing_bytes(plan) > request->room)
-        WEIR_TRY(measure_room(request, allowance_for(request)));
     while (missing_bytes(plan) <= request->room) {
         weir_status status = carry_out(request);
         if (status != WEIR_ERROR_OUT_OF_MEMORY)

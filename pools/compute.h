@@ -1,8 +1,8 @@
 /* The compute pool. An allocation climbs a ladder, and starts again from the bottom after every wait:
  *
  *   1. a hole that is safe on its stream;
- *   2. a new mapping: of new pages within the slack, else of idle pages, topped up with new ones within the
- *      allowance for memory in flight;
+ *   2. a new mapping: of new pages within the slack or the allowance for memory in flight, else of idle
+ * pages;
  *   3. a bounded host wait, if fences that are not stalled hold enough; then growth beyond the slack;
  *   4. on a full card: the pressure callbacks, then a host wait for as long as fences hold enough;
  *   5. out of memory.

@@ -15,9 +15,11 @@ enum {
     SHARD_PART = 4
 };
 
-/* After this many frees in a segment, neighbours merge that are older than this many of the pool's. */
+/* Every so many frees in a segment that has many pieces, neighbours merge that are older than so many of the
+ * pool's frees. A segment with few keeps them, as the layout of a repeated step. */
 enum {
     MERGE_PERIOD = 64,
+    MANY_PIECES = 512,
     MERGE_AGE = 32
 };
 
@@ -267,9 +269,8 @@ void weir_piece_free(struct segments *segments, struct piece *piece, uint64_t no
     struct segment *segment = piece->segment;
     struct piece *old = NULL;
     piece->free = true;
-    if (++segment->frees < MERGE_PERIOD)
+    if (++segment->frees % MERGE_PERIOD || list_length(&segment->pieces) < MANY_PIECES)
         return;
-    segment->frees = 0;
     LIST_EACH_SAFE (link, &segment->pieces) {
         struct piece *next = piece_of(link);
         if (!next->free || !next->age || next->age + MERGE_AGE > now)

@@ -9,7 +9,7 @@
  * pieces, which are few.
  *
  * Two kinds of block would pin a large segment, so they get segments of their own, or the top of a reserved
- * one: small blocks, and shards, which follow a live block many times their size, as the output of a
+ * one: small blocks, and shards, which follow an unused block many times their size, as the output of a
  * reduce-scatter follows its input and long outlives it. */
 #ifndef WEIR_POOLS_SEGMENTS_H
 #define WEIR_POOLS_SEGMENTS_H
@@ -35,7 +35,7 @@ struct segment {
     bool closed;  /* a window that is not registered yet, or failed to be */
     bool leaving; /* being released */
     struct list pieces;
-    size_t frees; /* since its old pieces were last merged */
+    size_t frees;
 };
 
 /* What a new owner of a piece must wait for. */
@@ -57,7 +57,7 @@ struct piece {
 struct segments {
     struct list all; /* in order of creation */
     struct stock pieces, hazards;
-    const struct piece *latest; /* the latest block, until it is freed */
+    const struct piece *latest; /* the latest block, until it is given to work or freed */
 };
 
 static inline struct segment *segment_of(struct list *link)

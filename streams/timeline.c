@@ -10,7 +10,7 @@ enum {
 };
 
 enum {
-    FEWEST_SPARES = 32
+    FEWEST_SPARES = 128
 };
 
 static struct mark *mark_of(struct list *link)

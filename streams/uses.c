@@ -8,9 +8,9 @@ enum {
     HAND_OVER_SEARCH = 64
 };
 
-/* A stream's sent_size fades over about this many smaller blocks. */
+/* A stream's sent_size fades over about this many smaller blocks, or times its bytes in blocks that stay. */
 enum {
-    SENT_SIZE_MEMORY = 16
+    SENT_SIZE_MEMORY = 4
 };
 
 void weir_uses_init(struct uses *uses, struct streams *streams)
@@ -148,6 +148,12 @@ static void change_stream(struct uses *uses, struct buffer *buffer, struct strea
     buffer->stream = stream_ref(stream);
 }
 
+static void note_sent(struct stream *origin, uint64_t size, bool sent)
+{
+    origin->sent_size = sent ? max_u64(size, origin->sent_size - origin->sent_size / SENT_SIZE_MEMORY)
+                             : excess(origin->sent_size, size / SENT_SIZE_MEMORY);
+}
+
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,
                               struct fence *fence)
 {
@@ -172,8 +178,8 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
 
     struct stream *origin = buffer->stream;
     sort_out_uses(uses, buffer, heir);
-    if (!buffer->pool && (heir != origin || !list_empty(&buffer->uses)))
-        origin->sent_size = max_u64(buffer->size, origin->sent_size - origin->sent_size / SENT_SIZE_MEMORY);
+    if (!buffer->pool)
+        note_sent(origin, buffer->size, heir != origin || !list_empty(&buffer->uses));
     if (heir != origin)
         change_stream(uses, buffer, heir);
     buffer->fence = fence;

@@ -26,6 +26,7 @@ enum lifetime {
 struct job {
     enum first_buckets first;
     bool views; /* gradients are views, which keep an old bucket until they have moved to new ones */
+    bool trims; /* once the old buckets are freed */
     bool any_cap;
     enum lifetime lifetime;
 };
@@ -102,8 +103,9 @@ static void step(struct buffer *buffers, const struct sizes *buckets, enum lifet
 
 /* Replaces persistent buckets. Both lists are in the gradients' order, and either may be empty. */
 static void rebuild(struct buffer *old, size_t old_count, struct buffer *new, const struct sizes *buckets,
-                    bool views)
+                    struct job job)
 {
+    bool views = job.views;
     size_t freed = 0;
     size_t moved = 0;
     for (size_t i = 0; i <= buckets->count; i++) {
@@ -111,6 +113,8 @@ static void rebuild(struct buffer *old, size_t old_count, struct buffer *new, co
             moved -= views ? old[freed].size : 0;
             buffer_free(&old[freed]);
         }
+        if (job.trims && !i)
+            OK(weir_comm_trim(ranks->pool));
         if (i < buckets->count) {
             new[i] = buffer_new(buckets->bytes[i]);
             moved += buckets->bytes[i];
@@ -124,14 +128,14 @@ static void train(const struct sizes *first, const struct sizes *later, struct j
     static const struct sizes none;
     bool persistent = job.lifetime == PERSISTENT;
     if (persistent)
-        rebuild(NULL, 0, old, first, false);
+        rebuild(NULL, 0, old, first, (struct job){0});
     step(old, first, job.lifetime);
     if (persistent)
-        rebuild(old, first->count, new, later, job.views);
+        rebuild(old, first->count, new, later, job);
     for (int i = 0; i < STEPS; i++)
         step(new, later, job.lifetime);
     if (persistent)
-        rebuild(new, later->count, NULL, &none, false);
+        rebuild(new, later->count, NULL, &none, (struct job){0});
 }
 
 static void run_family(struct job job)
@@ -149,7 +153,8 @@ static void run_family(struct job job)
         struct sizes later = bucket(&model, MIB, cap * MIB);
         ledger_open(seed);
         train(&first, &later, job);
-        ledger_close("seed %" PRIu64 ", a %s of %zu tensors in %zu buckets, cap %zu MiB", seed,
+        ledger_close(job.first == ONE_A_PARAMETER && !job.trims ? THE_PEAKS_OF_EACH_SIZE : THE_PEAK,
+                     "seed %" PRIu64 ", a %s of %zu tensors in %zu buckets, cap %zu MiB", seed,
                      seed % 3 ? "transformer" : "convnet", model.count, later.count, cap);
     }
     ledger_judge();
@@ -178,6 +183,11 @@ Test(budget_ddp, one_bucket_freed_then_rebuilt_with_other_caps)
 Test(budget_ddp, one_bucket_that_lives_through_the_rebuild)
 {
     run_family((struct job){.first = ONE_BUCKET, .views = true});
+}
+
+Test(budget_ddp, a_bucket_a_parameter_freed_and_trimmed_then_rebuilt)
+{
+    run_family((struct job){.first = ONE_A_PARAMETER, .trims = true});
 }
 
 Test(budget_ddp, a_bucket_a_parameter_freed_then_rebuilt)

@@ -18,6 +18,7 @@ static const struct model models[] = {{"100M", 768, 10}, {"350M", 1024, 24}, {"1
                                       {"30B", 6656, 56}, {"70B", 8192, 86}};
 
 struct family {
+    bool lean;        /* the root is a layer's norm alone, and the shards are the compute pool's */
     bool alternating; /* attention and the feed-forward part are units of their own */
     size_t gradient_bytes;
     bool root_stays; /* the root's gathered buffer lives through the step */
@@ -46,8 +47,9 @@ static void scatter(struct job *job, size_t unit)
 {
     size_t share = job->shares[unit] * job->family.gradient_bytes;
     job->inputs[unit] = buffer_new(share * job->world);
-    job->shards[unit] = buffer_new(share);
-    buffer_launch(&job->inputs[unit], &job->shards[unit]);
+    if (!job->family.lean)
+        job->shards[unit] = buffer_new(share);
+    buffer_launch(&job->inputs[unit], job->family.lean ? NULL : &job->shards[unit]);
 }
 
 static void finish(struct buffer *buffer)
@@ -87,7 +89,7 @@ static void step(struct job *job)
         buffer_free(&job->gathered[0]);
     scatter(job, 0);
     finish(&job->inputs[0]);
-    for (size_t unit = 0; unit < job->units; unit++)
+    for (size_t unit = 0; unit < job->units && !job->family.lean; unit++)
         buffer_free(&job->shards[unit]);
 }
 
@@ -101,7 +103,7 @@ static void run_job(struct family family, const struct model *model, uint64_t se
     job = (struct job){
         .family = family, .world = worlds[roll(&dice, LENGTH(worlds))], .prefetch = 1 + seed % 2};
     size_t vocabulary = vocabularies[roll(&dice, LENGTH(vocabularies))];
-    size_t tables = 1 + roll(&dice, 2);
+    size_t tables = family.lean ? 0 : 1 + roll(&dice, 2);
     add_unit(&job, tables * vocabulary * width + width);
     size_t attention = 4 * width * width + width;
     size_t feed_forward = 3 * width * ((8 * width / 3 + 255) / 256 * 256) + width;
@@ -113,7 +115,8 @@ static void run_job(struct family family, const struct model *model, uint64_t se
     ledger_open(seed);
     for (int i = 0; i < STEPS; i++)
         step(&job);
-    ledger_close("seed %" PRIu64 ", %s on %zu ranks, prefetch %zu, a root of %zu x %zu words", seed,
+    ledger_close(family.lean ? THE_PEAK : THE_PEAKS_OF_EACH_SIZE,
+                 "seed %" PRIu64 ", %s on %zu ranks, prefetch %zu, a root of %zu x %zu words", seed,
                  model->name, job.world, job.prefetch, tables, vocabulary);
 }
 
@@ -122,6 +125,16 @@ static void run_family(struct family family)
     for (uint64_t seed = 0; seed < SEEDS_A_MODEL * LENGTH(models); seed++)
         run_job(family, &models[seed / SEEDS_A_MODEL], seed);
     ledger_judge();
+}
+
+Test(budget_fsdp, equal_layers_alone_with_bf16_gradients)
+{
+    run_family((struct family){.lean = true, .gradient_bytes = 2});
+}
+
+Test(budget_fsdp, equal_layers_alone_with_fp32_gradients)
+{
+    run_family((struct family){.lean = true, .gradient_bytes = 4});
 }
 
 Test(budget_fsdp, equal_layers_with_bf16_gradients)

@@ -24,9 +24,17 @@ void buffer_free(struct buffer *buffer);
 void buffer_launch(struct buffer *buffer, struct buffer *output);
 void buffer_wait(struct buffer *buffer);
 
-/* Holds the most bytes ever reserved against 1.05 x the ledger's peak + 32 MiB. The text names the job, and
+/* Segments cannot be joined. So where large buffers come after smaller ones have gone, the smaller ones'
+ * segments lie idle, and the pool is held only to the sum of each size's own peak, plus one of the largest
+ * size for a segment that a smaller block has borrowed. */
+enum yardstick {
+    THE_PEAK,
+    THE_PEAKS_OF_EACH_SIZE
+};
+
+/* Holds the most bytes ever reserved against 1.05 x the yardstick + 32 MiB. The text names the job, and
  * --verbose shows it. */
-__attribute__((format(printf, 1, 2))) void ledger_close(const char *format, ...);
+__attribute__((format(printf, 2, 3))) void ledger_close(enum yardstick yardstick, const char *format, ...);
 
 /* Asserts that every job kept to that bound, or names the worst. */
 void ledger_judge(void);
