@@ -9,6 +9,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The build type" FORCE)
 endif()
 option(WEIR_WERROR "Treat warnings as errors" OFF)
+option(WEIR_EXTRAS "Build the examples, benchmarks and tests" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -37,24 +38,33 @@ endforeach()
 add_library(weir SHARED $<TARGET_OBJECTS:weir_objects>)
 add_library(weir_static STATIC $<TARGET_OBJECTS:weir_objects>)
 foreach(library weir weir_static)
-  target_include_directories(${library} INTERFACE include)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
-set_target_properties(weir_static PROPERTIES OUTPUT_NAME weir)
+add_library(Weir::weir ALIAS weir)
+add_library(Weir::static ALIAS weir_static)
+set_target_properties(weir_static PROPERTIES OUTPUT_NAME weir EXPORT_NAME static)
 set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                       LINK_DEPENDS ${PROJECT_SOURCE_DIR}/api/weir.map)
 # The default allocator outlives any dlclose, so the library must too.
 target_link_options(weir PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/api/weir.map LINKER:-z,nodelete)
 
 # The hot paths are chains of small functions across files, so the shared library is optimised as a whole. The
-# objects keep their ordinary code too, for the static library.
+# static library keeps only the objects' ordinary code, which any compiler can link.
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
   target_compile_options(weir_objects PRIVATE "$<$<NOT:$<CONFIG:Debug>>:-O3;-flto;-ffat-lto-objects>")
   target_link_options(weir PRIVATE -flto=auto)
-  target_link_options(weir_static INTERFACE -fno-lto)
+  add_custom_command(TARGET weir_static POST_BUILD
+                     COMMAND ${CMAKE_OBJCOPY} -R .gnu.lto_* -R .gnu.debuglto_* $<TARGET_FILE:weir_static> VERBATIM)
 endif()
 
-enable_testing()
-foreach(part tools python examples bench/collectives tests)
-  add_subdirectory(${part})
-endforeach()
+add_subdirectory(tools)
+add_subdirectory(python)
+include(cmake/Install.cmake)
+
+if(WEIR_EXTRAS)
+  enable_testing()
+  foreach(part examples bench/collectives tests)
+    add_subdirectory(${part})
+  endforeach()
+endif()

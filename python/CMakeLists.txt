@@ -1,6 +1,7 @@
-# Stages the Python package in lib/weir/python, where `weir run` looks for it and from where it finds the
-# library. The public headers go with it, because the PyTorch adapter is compiled at first use.
+# Stages the Python package in lib/weir/python, where `weir run` looks for it, with a link to the library.
+# The public headers go with it, because the PyTorch adapter is compiled at first use.
 set(stage ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir/python/weir)
+set(soname libweir.so.${PROJECT_VERSION_MAJOR})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS weir/*.py weir/*.typed weir/*.cpp weir/*.h)
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/weir/*.h)
 file(CONFIGURE OUTPUT files.txt CONTENT "${sources};${headers}") # changes when a file is removed
@@ -10,6 +11,8 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${stage}
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/weir ${stage}
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/include ${stage}/include
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${stage}/lib
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ../../../../${soname} ${stage}/lib/${soname}
   DEPENDS ${sources} ${headers} ${CMAKE_CURRENT_BINARY_DIR}/files.txt
   COMMENT "Staging the Python package"
   VERBATIM)

@@ -8,6 +8,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 deps=$root/.deps
+venv=$deps/venv
 build=$(realpath -m "${WEIR_BUILD_DIR:-$root/build}")
 
 say() {
@@ -57,11 +58,11 @@ need_packages() {
 
 # Takes the arguments of pip install.
 install_in_venv() {
-    if ! "$deps/venv/bin/python" -m pip --version &>/dev/null; then
+    if ! "$venv/bin/python" -m pip --version &>/dev/null; then
         need_packages python3 python3-venv
-        python3 -m venv --clear "$deps/venv"
+        python3 -m venv --clear "$venv"
     fi
-    "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" ||
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@" ||
         die "could not run: pip install $*"
 }
 
@@ -77,7 +78,7 @@ need_python() {
     if [[ -z ${WEIR_PYTHON:-} ]]; then
         say "Preparing $1 in .deps/venv"
         install_in_venv "${@:2}"
-        WEIR_PYTHON=$deps/venv/bin/python
+        WEIR_PYTHON=$venv/bin/python
     fi
     has_modules "$WEIR_PYTHON" "${modules[@]}" || die "WEIR_PYTHON is $WEIR_PYTHON, and must be a Python that has: $1"
     export WEIR_PYTHON

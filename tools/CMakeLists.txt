@@ -9,3 +9,8 @@ add_executable(weir_command doctor.c main.c replay.c replayer.c run.c trace_read
 target_include_directories(weir_command PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(weir_command PRIVATE weir_doctor weir_static)
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
+if(SKBUILD) # the prefix is the Python package
+  target_compile_definitions(weir_command PRIVATE STARTUP_FOLDER="_startup")
+else()
+  target_compile_definitions(weir_command PRIVATE STARTUP_FOLDER="lib/weir/python/weir/_startup")
+endif()

@@ -13,9 +13,6 @@
 #include "base/text.h"
 #include "tools/exit_status.h"
 
-#define PACKAGES "lib/weir/python"
-#define STARTUP "weir/_startup"
-
 /* As a shell gives them. */
 enum {
     EXIT_NOT_EXECUTABLE = 126,
@@ -123,11 +120,12 @@ static bool find_prefix(char prefix[static PATH_MAX])
            complain("PYTHONPATH cannot name %s, because of its colon. Move Weir.", QUOTED(weir_text(prefix)));
 }
 
-/* Puts prefix/folder at the front of PYTHONPATH, having checked that it holds file. */
-static bool add_python_path(const char *prefix, const char *folder, const char *file)
+/* Puts the folder of Weir's sitecustomize at the front of PYTHONPATH. The build says where under prefix it
+ * is. */
+static bool add_startup_folder(const char *prefix)
 {
     char *text;
-    if (asprintf(&text, "%s/%s/%s", prefix, folder, file) < 0)
+    if (asprintf(&text, "%s/%s/sitecustomize.py", prefix, STARTUP_FOLDER) < 0)
         return complain("out of memory");
     bool done = access(text, R_OK) == 0 || complain("Weir's Python package is missing: %s: %s",
                                                     QUOTED(weir_text(text)), strerror(errno));
@@ -137,7 +135,7 @@ static bool add_python_path(const char *prefix, const char *folder, const char *
 
     const char *rest = getenv("PYTHONPATH");
     bool more = rest && *rest; /* an empty entry would add the working folder */
-    if (asprintf(&text, "%s/%s%s%s", prefix, folder, more ? ":" : "", more ? rest : "") < 0)
+    if (asprintf(&text, "%s/%s%s%s", prefix, STARTUP_FOLDER, more ? ":" : "", more ? rest : "") < 0)
         return complain("out of memory");
     done = set_variable("PYTHONPATH", text, true);
     free(text);
@@ -149,14 +147,12 @@ static bool prepare(char **command)
 {
     char prefix[PATH_MAX];
     bool disabled;
-    if (!read_switch("WEIR_DISABLE", &disabled) || !find_prefix(prefix) ||
-        !add_python_path(prefix, PACKAGES, "weir/__init__.py"))
+    if (!read_switch("WEIR_DISABLE", &disabled) || !find_prefix(prefix) || !add_startup_folder(prefix))
         return false;
     if (disabled)
         return true;
     return check_options() && check_no_register_hook() && check_python_flags(command) &&
-           normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false) &&
-           add_python_path(prefix, PACKAGES "/" STARTUP, "sitecustomize.py");
+           normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false);
 }
 
 static int execute(char **command)

@@ -10,8 +10,8 @@ from weir._errors import InvalidOptionError, InvalidStateError, NoDriverError, W
 
 PACKAGE = Path(__file__).resolve().parent
 
-# The package lies in lib/weir/python/weir, both in a build tree and when installed.
-LIBRARY = (PACKAGE / "../../../libweir.so.0").resolve()
+# The library itself in a wheel, and a link to it in a tree that CMake built or installed.
+LIBRARY = PACKAGE / "lib/libweir.so.0"
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_configure": (c_int, [c_void_p, c_char_p]),
@@ -42,8 +42,8 @@ def library() -> ctypes.CDLL:
         loaded = ctypes.CDLL(str(LIBRARY))
     except OSError as error:
         raise WeirError(
-            f"cannot load Weir's library: {error}. Build Weir, then start Python with `weir run`, "
-            "or put the build's lib/weir/python on PYTHONPATH."
+            f"cannot load Weir's library: {error}. Install Weir with pip, or build it and start Python "
+            "with `weir run`."
         ) from None
     for name, (result, arguments) in _FUNCTIONS.items():
         function = getattr(loaded, name)

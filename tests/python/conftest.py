@@ -21,8 +21,8 @@ def why_no_torch():
         version = importlib.metadata.version("torch")
     except importlib.metadata.PackageNotFoundError:
         return "PyTorch is not installed"
-    if not version.startswith("2.11.") or version.endswith("+cpu"):
-        return f"PyTorch {version} is not a CUDA build of 2.11"
+    if not version.startswith(("2.11.", "2.16.")) or version.endswith("+cpu"):
+        return f"PyTorch {version} is not a CUDA build of 2.11 or 2.16"
     return None
 
 

@@ -1,6 +1,8 @@
 """Building the adapter and installing it in the real PyTorch. None of this needs a GPU."""
 
+import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,16 +22,26 @@ def test_the_launcher_installs_weir_without_starting_cuda(build):
     assert build.output(build.run_python(code)) == "weir False"
 
 
-def test_workers_started_as_torchrun_starts_them_get_weir(build, tmp_path):
-    (tmp_path / "worker.py").write_text(BACKEND)
-    code = f"""
-        import sys
-        from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
-        arguments = {{0: ("{tmp_path}/worker.py",)}}
-        logs = DefaultLogsSpecs(log_dir="{tmp_path}/logs")
-        sys.exit(start_processes("worker", sys.executable, arguments, {{0: {{}}}}, logs).wait().is_failed())
-    """
-    assert build.output(build.run_python(code)) == "weir"
+def test_every_worker_of_torchrun_gets_weir_and_the_users_sitecustomize(build, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("answer = 42\n")
+    (tmp_path / "worker.py").write_text(
+        "import os, sitecustomize, torch\n"
+        "os.write(1, f'{torch.cuda.get_allocator_backend()}:{sitecustomize.answer} '.encode())"
+    )
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    done = build.run(*torchrun, "--nproc-per-node=2", tmp_path / "worker.py", PYTHONPATH=tmp_path)
+    assert build.output(done).split() == ["weir:42"] * 2
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver", "fork"])
+def test_every_worker_of_multiprocessing_gets_weir(build, method):
+    done = build.run(sys.executable, Path(__file__).parent / "programs/workers.py", method)
+    assert build.output(done).splitlines() == [
+        "torch is loaded: False",
+        "worker, before the parent's import: weir",
+        "worker, after it: weir",
+        "CUDA has started: False",
+    ]
 
 
 def test_disabling_keeps_pytorchs_allocator(build):
@@ -78,15 +90,17 @@ def test_without_a_driver_cuda_raises_and_the_cpu_still_works(build, tmp_path):
     assert output.endswith("3.0")
 
 
-def test_processes_that_start_together_compile_once_and_later_ones_need_no_compiler(build, tmp_path):
+def test_8_ranks_that_start_together_compile_once_and_later_ones_need_no_compiler(build, tmp_path):
     compiler = tmp_path / "counting compiler"
-    compiler.write_text(f'#!/bin/sh\necho >> "{tmp_path}/calls"\nexec c++ -Wall -Wextra -Werror "$@"\n')
+    compiler.write_text(f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\nexec c++ -Wall -Wextra -Werror "$@"\n')
     compiler.chmod(0o755)
-    cache = tmp_path / "cache"
+    cache, sources = tmp_path / "cache", list(build.packages.glob("weir/torch/csrc/*.cpp"))
     command = [build.command, "run", sys.executable, "-c", BACKEND]
-    ranks = [build.start(*command, CXX=f"'{compiler}'", WEIR_CACHE_DIR=cache) for _ in range(2)]
-    assert [build.output(done) for done in list(map(build.finish, ranks))] == ["weir", "weir"]
-    assert (tmp_path / "calls").read_text() == "\n"
+    ranks = [build.start(*command, CXX=f"'{compiler}'", WEIR_CACHE_DIR=cache) for _ in range(8)]
+    assert [build.output(done) for done in list(map(build.finish, ranks))] == ["weir"] * 8
+    arguments = (tmp_path / "calls").read_text().split()
+    assert arguments.count("-shared") == 1
+    assert arguments.count("-c") == min(len(os.sched_getaffinity(0)), len(sources), 8)
 
     done = build.run(sys.executable, "-m", "weir.torch", CXX="/absent", WEIR_CACHE_DIR=cache)
     assert [build.output(done)] == [str(path) for path in cache.glob("*.so")]

@@ -116,7 +116,7 @@ def test_a_moved_tree_uses_its_own_package_even_through_a_link(build, tmp_path):
     ]
     assert "package is missing" in build.execute(*command).stderr
 
-    shutil.copytree(build.folder / "lib/weir", tree / "lib/weir")
+    shutil.copytree(build.folder / "lib/weir", tree / "lib/weir", symlinks=True)
     shutil.copy(build.folder / "lib/libweir.so.0", tree / "lib")
     assert build.output(build.execute(*command)).startswith(str(tree.resolve()))
 
@@ -152,7 +152,31 @@ def test_a_failed_install_ends_even_a_program_that_catches_exceptions(build, old
     """
     done = build.run_python(code, PYTHONPATH=old_torch)
     assert (done.returncode, done.stdout) == (1, "")
-    assert "supports PyTorch 2.11, and this is PyTorch 1.13.0" in done.stderr
+    assert "supports PyTorch 2.11 and 2.16, but this is PyTorch 1.13.0" in done.stderr
+
+
+@pytest.mark.parametrize("version", ["2.1.2", "2.12.0+cu130", "2.110.0", "2.17.0a0+git1234", "3"])
+def test_an_unsupported_pytorch_is_named_with_the_way_out(build, tmp_path, version):
+    (tmp_path / "torch.py").write_text(f"__version__ = {version!r}\n")
+    done = build.run_python("import torch", PYTHONPATH=tmp_path)
+    assert done.returncode == 1
+    assert f"this is PyTorch {version}. Install one of those, or set WEIR_DISABLE=1" in done.stderr
+
+
+def test_a_folder_named_weir_beside_the_program_does_not_hide_the_package(build, tmp_path):
+    (tmp_path / "weir").mkdir()
+    (tmp_path / "weir/__init__.py").write_text("")
+    (tmp_path / "program.py").write_text("import weir; print(weir.__file__)")
+    assert build.output(build.run(sys.executable, tmp_path / "program.py")).startswith(str(build.packages))
+
+
+def test_the_sitecustomize_of_a_virtual_environment_runs(build, tmp_path):
+    build.output(build.execute(sys.executable, "-m", "venv", "--without-pip", tmp_path))
+    (packages,) = tmp_path.glob("lib/python*/site-packages")
+    (packages / "sitecustomize.py").write_text("")
+    command = [tmp_path / "bin/python", "-c", "import sitecustomize; print(sitecustomize.__file__)"]
+    # Some distributions have one in the standard library, which then wins with Weir or without.
+    assert build.output(build.run(*command)) == build.output(build.execute(*command))
 
 
 def test_disabling_leaves_torch_and_the_environment_alone(build, old_torch):

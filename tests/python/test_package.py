@@ -70,7 +70,7 @@ def test_statistics_of_what_does_not_exist_are_refused(build, arguments, cause):
 
 
 def test_a_missing_library_says_what_to_do(build, tmp_path):
-    shutil.copytree(build.packages, tmp_path / "lib/weir/python")
+    shutil.copytree(build.packages, tmp_path / "lib/weir/python", symlinks=True)
     code = "import weir; weir.stats()"
     done = build.execute(sys.executable, "-c", code, PYTHONPATH=tmp_path / "lib/weir/python")
     assert "cannot load Weir's library" in done.stderr

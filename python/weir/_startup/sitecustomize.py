@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+
 
 def _install() -> None:
     try:
@@ -60,10 +62,22 @@ class _TorchFinder:
         return None
 
 
+class _WeirFinder:
+    """Finds the package that holds this file. Its parent may be another Python's site-packages, and so is
+    kept off the path."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "weir":
+            return None
+        return PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(_FOLDER))])
+
+
 def _run_hidden_sitecustomize() -> None:
     """Runs the sitecustomize that Python would have found without this one, and gives it the name."""
     folders = [os.path.abspath(folder) for folder in sys.path]
-    later = folders[folders.index(os.path.dirname(os.path.abspath(__file__))) + 1 :]
+    later = folders[folders.index(_FOLDER) + 1 :]
     spec = PathFinder.find_spec("sitecustomize", later)
     if spec is not None and spec.loader is not None:
         from importlib.util import module_from_spec
@@ -72,7 +86,7 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-sys.meta_path.insert(0, _TorchFinder())
+sys.meta_path[:0] = [_TorchFinder(), _WeirFinder()]
 if "torch" in sys.modules:  # a .pth file got there first
     _install()
 _run_hidden_sitecustomize()

@@ -10,6 +10,7 @@ import os
 import platform
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from weir._errors import InstallError
@@ -18,7 +19,9 @@ from weir.torch import _toolchain
 from weir.torch._toolchain import Torch
 
 SOURCES = PACKAGE / "torch/csrc"
-_FLAGS = ["-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-pthread", "-shared", "-Wl,-z,defs,-z,nodelete"]
+_FLAGS = ["-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-pthread"]
+_LINK_FLAGS = ["-shared", "-Wl,-z,defs,-z,nodelete"]
+_MOST_UNITS = 8  # bounds the compilers' memory
 
 
 def _cache_folder() -> Path:
@@ -31,27 +34,41 @@ def _key(torch: Torch) -> str:
     """Covers all that the binary depends on and no paths, so that build trees and machines can share it."""
     host = (platform.machine(), platform.libc_ver())
     facts = (torch.version, torch.commit, torch.cuda_major, torch.cxx11_abi, LIBRARY.name, host, _FLAGS)
-    digest = hashlib.sha256(repr(facts).encode())
+    digest = hashlib.sha256(repr((facts, _LINK_FLAGS)).encode())
     for path in sorted([*SOURCES.iterdir(), *(PACKAGE / "include/weir").iterdir()]):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _compile(torch: Torch, target: Path) -> None:
-    # Nearly all of the time goes on PyTorch's headers, so the sources are compiled as one unit.
-    unit = "".join(f'#include "{path.name}"\n' for path in sorted(SOURCES.glob("*.cpp")))
-    flags = [*_FLAGS, *_toolchain.compile_flags(torch), f"-iquote{SOURCES}"]
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        source, output = Path(scratch, "adapter.cpp"), Path(scratch, "adapter.so")
-        source.write_text(unit)
-        command = [*_toolchain.compiler(), *flags, str(source), *_toolchain.libraries(torch), f"-o{output}"]
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
+def _run_compiler(arguments: list[str]) -> None:
+    command = [*_toolchain.compiler(), *_FLAGS, *arguments]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
+    )
+    if done.returncode != 0:
+        raise InstallError(
+            f"{command[0]} could not compile the adapter (status {done.returncode}):\n{done.stderr}"
         )
-        if done.returncode != 0:
-            raise InstallError(
-                f"{command[0]} could not compile the adapter (status {done.returncode}):\n{done.stderr}"
-            )
+
+
+def _write_units(folder: Path) -> list[Path]:
+    """Deals the sources into one unit for each core, since every unit pays for PyTorch's headers again."""
+    sources = sorted(SOURCES.glob("*.cpp"))
+    count = min(len(sources), len(os.sched_getaffinity(0)), _MOST_UNITS)
+    units = [folder / f"unit{index}.cpp" for index in range(count)]
+    for index, unit in enumerate(units):
+        unit.write_text("".join(f'#include "{path.name}"\n' for path in sources[index::count]))
+    return units
+
+
+def _compile(torch: Torch, target: Path) -> None:
+    flags = [*_toolchain.compile_flags(torch), f"-iquote{SOURCES}", "-c"]
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        units, output = _write_units(Path(scratch)), Path(scratch, "adapter.so")
+        with ThreadPoolExecutor(len(units)) as pool:
+            list(pool.map(_run_compiler, ([*flags, str(unit), f"-o{unit}.o"] for unit in units)))
+        objects = [f"{unit}.o" for unit in units]
+        _run_compiler([*_LINK_FLAGS, *objects, *_toolchain.libraries(torch), f"-o{output}"])
         output.replace(target)
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from weir._errors import InstallError
 from weir._library import LIBRARY, PACKAGE
 
-# The allocator's virtual methods change in most releases.
-SUPPORTED_TORCH = "2.11"
+# The allocator's virtual methods change in most releases. Each is given with the C++ that it needs.
+SUPPORTED_TORCH = {"2.11": "c++17", "2.16": "c++20"}
 
 
 class Torch(NamedTuple):
@@ -22,6 +22,10 @@ class Torch(NamedTuple):
     cxx11_abi: bool
 
 
+def _release(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
 def find_torch() -> Torch:
     try:
         import torch
@@ -29,8 +33,11 @@ def find_torch() -> Torch:
         raise InstallError(f"cannot import PyTorch: {error}") from error
 
     version = str(torch.__version__)
-    if not version.startswith(f"{SUPPORTED_TORCH}."):
-        raise InstallError(f"Weir supports PyTorch {SUPPORTED_TORCH}, and this is PyTorch {version}")
+    if _release(version) not in SUPPORTED_TORCH:
+        raise InstallError(
+            f"Weir supports PyTorch {' and '.join(SUPPORTED_TORCH)}, but this is PyTorch {version}. "
+            "Install one of those, or set WEIR_DISABLE=1 to run on PyTorch's own allocator."
+        )
     if not torch.version.cuda:
         raise InstallError(f"Weir needs a CUDA build of PyTorch, and PyTorch {version} is not one")
     return Torch(
@@ -90,7 +97,7 @@ def cuda_headers(torch: Torch) -> list[Path]:
 def compile_flags(torch: Torch) -> list[str]:
     system = [torch.root / "include", *cuda_headers(torch)]
     return [
-        "-std=c++17",
+        f"-std={SUPPORTED_TORCH[_release(torch.version)]}",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}",
         f"-I{PACKAGE / 'include'}",
         *(f"-isystem{folder}" for folder in system),

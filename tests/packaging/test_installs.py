@@ -1,0 +1,109 @@
+"""What every kind of installation must give, then what pip's and CMake's each add."""
+
+import importlib.util
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+CONSUMER = Path(__file__).with_name("consumer")
+FROM_PIP = ["from_wheel", "from_sdist", "from_git"]
+
+
+@pytest.fixture(params=[*FROM_PIP, "from_cmake"])
+def install(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_the_command_has_the_headers_version(run, install, version):
+    assert run(install.command, "--version") == f"weir {version}"
+
+
+def test_the_command_replays_a_trace(run, install, tmp_path):
+    (tmp_path / "trace").write_text(f"a 0 {6 << 20}\nf 0\na 1 {6 << 20}\n")
+    assert "peak reserved  6.00 MiB" in run(install.command, "replay", tmp_path / "trace")
+
+
+def test_the_launcher_gives_any_python_the_installed_package_and_library(run, install):
+    code = "import weir; weir.stats(); print(weir.__file__); print(open('/proc/self/maps').read())"
+    package, *maps = run(install.command, "run", sys.executable, "-c", code).splitlines()
+    assert package.startswith(str(install.prefix))
+    libraries = [line for line in maps if "libweir" in line]
+    assert libraries
+    assert all(str(install.prefix) in line for line in libraries)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+def test_pytorch_runs_on_weir(run, install):
+    """The cache is keyed by the adapter's sources, so an install that lacked one would compile again."""
+    code = "import torch; print(torch.cuda.get_allocator_backend())"
+    assert run(install.command, "run", install.python, "-c", code) == "weir"
+
+
+@pytest.mark.parametrize("install", FROM_PIP, indirect=True)
+def test_pip_gives_the_package_without_the_launcher(run, install, version):
+    code = (
+        "import weir, importlib.metadata as m; weir.configure(limit='1GiB');"
+        "print(weir.get_option('limit'), m.version('weir-alloc'))"
+    )
+    assert run(install.python, "-c", code) == f"1GiB {version}"
+
+
+def test_pips_command_passes_on_no_ignored_signal_and_no_site_packages(run, from_wheel):
+    ignored = ["grep", "SigIgn", "/proc/self/status"]
+    assert run(from_wheel.command, "run", *ignored) == run(*ignored)
+    assert Path(run(from_wheel.command, "run", "printenv", "PYTHONPATH")).name == "_startup"
+
+
+def test_pips_command_gives_the_exit_status(from_wheel):
+    assert subprocess.run([from_wheel.command, "run", "sh", "-c", "exit 42"], check=False).returncode == 42
+
+
+def test_the_wheel_serves_every_python_and_holds_two_binaries(distributions):
+    _, wheel, _ = distributions
+    assert "-py3-none-linux_" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        binaries = {name for name in archive.namelist() if archive.read(name).startswith(b"\x7fELF")}
+    assert binaries == {"weir/bin/weir", "weir/lib/libweir.so.0"}
+
+
+def test_the_wheels_build_needs_no_toolkit_and_leaves_out_the_extras(distributions):
+    _, _, log = distributions
+    (headers,) = [line for line in log.splitlines() if "cuda.h is in" in line]
+    assert headers.count("site-packages/nvidia/") == 2
+    assert "tools/CMakeFiles" in log
+    assert [part for part in ("examples/", "bench/", "tests/") if part in log] == []
+
+
+def test_find_package_gives_the_shared_and_the_static_library(run, from_cmake, version, tmp_path):
+    source = shutil.copytree(CONSUMER, tmp_path / "source")
+    run("cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={from_cmake.prefix}")
+    run("cmake", "--build", tmp_path)
+    assert run(tmp_path / "with_weir") == run(tmp_path / "with_static") == version
+    assert str(from_cmake.prefix) in run("ldd", tmp_path / "with_weir")
+    assert "libweir" not in run("ldd", tmp_path / "with_static")
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_pkg_config_gives_the_flags(run, from_cmake, version, tmp_path, static):
+    (description,) = from_cmake.prefix.rglob("weir.pc")
+
+    def ask(*options):
+        return shlex.split(run("pkg-config", *options, "weir", PKG_CONFIG_PATH=description.parent))
+
+    assert ask("--modversion") == [version]
+    libraries = ask("--libs")
+    if static:
+        libraries = ["-Wl,-Bstatic", *ask("--libs-only-L"), "-lweir", "-Wl,-Bdynamic,--as-needed"]
+        libraries += ask("--static", "--libs")
+    run("cc", *ask("--cflags"), CONSUMER / "main.c", *libraries, "-o", tmp_path / "program")
+    assert run(tmp_path / "program", LD_LIBRARY_PATH="" if static else description.parents[1]) == version
+
+
+def test_the_static_library_holds_no_code_for_one_compiler_alone(run, from_cmake):
+    (archive,) = from_cmake.prefix.rglob("libweir.a")
+    assert ".gnu.lto_" not in run("readelf", "--wide", "--sections", archive)
