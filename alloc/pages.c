@@ -218,10 +218,11 @@ weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_
         return status;
     }
     *taken = commit(heap, plan);
+    plan->carried_out = true;
     return WEIR_OK;
 }
 
-weir_status weir_pages_release(struct heap *heap, const struct plan *plan)
+weir_status weir_pages_release(struct heap *heap, struct plan *plan)
 {
     struct cutter cutter = {0};
     WEIR_TRY(prepare(heap, plan));
@@ -229,6 +230,7 @@ weir_status weir_pages_release(struct heap *heap, const struct plan *plan)
     for (size_t i = 0; i < plan->count; i++)
         cut_out(heap, &cutter, &plan->pages[i]);
     shelve_offcuts(heap, &cutter);
+    plan->carried_out = true;
     return weir_pages_tidy(heap);
 }
 

@@ -16,7 +16,7 @@ weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_
                            struct taken *taken);
 
 /* Gives the plan's idle pages back to the driver. */
-weir_status weir_pages_release(struct heap *heap, const struct plan *plan);
+weir_status weir_pages_release(struct heap *heap, struct plan *plan);
 
 /* Unmaps the stale mappings whose fences have passed, and releases the leaving pages that have none left. */
 weir_status weir_pages_tidy(struct heap *heap);

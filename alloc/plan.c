@@ -25,7 +25,7 @@ weir_status weir_plan_add(struct plan *plan, struct page *page, struct span *hol
         plan->pages = pages;
         plan->capacity = capacity;
     }
-    plan->pages[plan->count++] = (struct planned_page){page, hole};
+    plan->pages[plan->count++] = (struct planned_page){page, hole, *page};
     return WEIR_OK;
 }
 

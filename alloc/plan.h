@@ -13,7 +13,8 @@
 /* Pages of one hole are consecutive in a plan, in rising order of address. */
 struct planned_page {
     struct page *page;
-    struct span *hole; /* NULL for a new page */
+    struct span *hole;  /* NULL for a new page */
+    struct page before; /* as it was when it was planned */
 };
 
 /* Part or all of a gap, and the holes beside it that the block will take in. */
@@ -30,6 +31,7 @@ struct plan {
     bool cramped;           /* another site might reach more idle pages */
     uint64_t idle_bytes;    /* of the pages chosen so far */
     uint64_t pending_bytes; /* of other streams' idle pages, behind fences that are not stalled */
+    bool carried_out;
     struct planned_page *pages;
     size_t count, capacity;
 };

@@ -59,6 +59,7 @@ struct span {
     struct list stamps;   /* in address order */
     struct stream *owner; /* of the fences; NULL if there are none */
     struct fence fence;   /* covers every stamp, or a stale mapping's work */
+    void *user;           /* of a used span */
     struct page *page;    /* of a stale mapping */
 };
 

@@ -1,1 +1,2 @@
-target_sources(weir_objects PRIVATE allocator.c comm.c devices.c memory.c records.c stats.c work.c)
+target_sources(weir_objects PRIVATE allocator.c comm.c devices.c inspect.c memory.c private.c
+               records.c stats.c work.c)

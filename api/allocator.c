@@ -86,7 +86,7 @@ weir_status weir_destroy(weir_allocator *allocator)
     return status;
 }
 
-static void share_options(weir_allocator *allocator)
+void weir_allocator_share_settings(weir_allocator *allocator)
 {
     for (int i = 0; i < allocator->device_count; i++) {
         struct device *device = allocator->devices[i];
@@ -94,6 +94,7 @@ static void share_options(weir_allocator *allocator)
             continue;
         device_lock(device);
         device->options = allocator->options;
+        device->observer = allocator->observer;
         device_unlock(device);
     }
 }
@@ -106,9 +107,18 @@ weir_status weir_configure(weir_allocator *allocator, const char *conf)
     pthread_mutex_lock(&allocator->lock);
     weir_status status = weir_options_apply(&allocator->options, conf, allocator->device_count != 0);
     if (status == WEIR_OK)
-        share_options(allocator);
+        weir_allocator_share_settings(allocator);
     pthread_mutex_unlock(&allocator->lock);
     return status;
+}
+
+weir_status weir_set_limit(weir_allocator *allocator, int device, size_t bytes)
+{
+    struct device *entered;
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    entered->own_limit = bytes;
+    return device_leave(entered, WEIR_OK);
 }
 
 weir_status weir_get_option(weir_allocator *allocator, const char *name, char *value, size_t capacity)

@@ -12,6 +12,7 @@
 struct weir_allocator {
     pthread_mutex_t lock;
     struct weir_options options;
+    struct observer observer;
     weir_driver *driver;
     struct device *_Atomic *devices;
     atomic_int device_count; /* 0 until the driver has started; publishes the two fields above */
@@ -29,6 +30,9 @@ struct weir_allocator {
  * lock may be held for good. */
 bool weir_allocator_forked(const weir_allocator *allocator);
 weir_status weir_allocator_refuse_fork(const weir_allocator *allocator);
+
+/* With the allocator's lock held, copies the options and the observer to every started device. */
+void weir_allocator_share_settings(weir_allocator *allocator);
 
 /* Gives a device if it has started, and otherwise NULL. Takes no lock and starts nothing. */
 weir_status weir_allocator_peek(weir_allocator *allocator, int ordinal, struct device **device);

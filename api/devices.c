@@ -89,6 +89,7 @@ static weir_status start_device(weir_allocator *allocator, int ordinal, struct d
         return WEIR_OK;
     WEIR_TRY(
         weir_device_open(allocator->driver, ordinal, &allocator->options, &allocator->callbacks, device));
+    (*device)->observer = allocator->observer;
     allocator->devices[ordinal] = *device;
     return WEIR_OK;
 }

@@ -100,6 +100,8 @@ weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_strea
                          "a per-thread stream cannot be retained, since no other thread can name it");
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
     weir_status status = weir_device_stream(entered, stream, &found);
+    if (status == WEIR_ERROR_CAPTURING)
+        status = weir_stream_add_nameless(&entered->streams, stream, &found);
     return device_leave(entered,
                         status == WEIR_OK ? weir_stream_retain(&entered->streams, found, stream) : status);
 }

@@ -8,6 +8,16 @@
 static const weir_counter device_wide[] = {WEIR_COUNTER_EVENTS_CREATED, WEIR_COUNTER_EVENT_RECORDS,
                                            WEIR_COUNTER_WORK_ITEMS};
 
+static void add_up(const struct device *device, weir_stats *total)
+{
+    *total = *device_totals(device);
+    for (int id = 0; id < WEIR_COUNTER_COUNT; id++) {
+        total->counters[id] = 0;
+        for (int pool = 0; pool < WEIR_POOL_ALL; pool++)
+            total->counters[id] += device->stats[pool].counters[id];
+    }
+}
+
 /* device and from are NULL for a device that has not started. */
 static weir_status copy_stats(struct device *device, const weir_stats *from, weir_stats **copy)
 {
@@ -17,7 +27,10 @@ static weir_status copy_stats(struct device *device, const weir_stats *from, wei
     if (!device)
         return WEIR_OK;
     device_lock(device);
-    **copy = *from;
+    if (from == &device->stats[WEIR_POOL_ALL])
+        add_up(device, *copy);
+    else
+        **copy = *from;
     for (size_t i = 0; i < sizeof device_wide / sizeof *device_wide; i++)
         (*copy)->counters[device_wide[i]] = device->stats[WEIR_POOL_COMPUTE].counters[device_wide[i]];
     return device_leave(device, WEIR_OK);

@@ -70,6 +70,9 @@ static const struct option table[] = {
     START_UP_OPTION(comm_pool, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
                     "Serve communication buffers from memory registered with NCCL; DDP_DISABLE_COMM_MEM sets "
                     "the default"),
+    START_UP_OPTION(
+        legacy_ipc, SWITCH, 0, 1, "off", WEIR_BOOL_FORMS,
+        "Make the framework adapters take all memory from cudaMalloc, which cudaIpcGetMemHandle accepts"),
     LIVE_OPTION(comm_timeout, DURATION, 0, 86400 * SECOND, "600s",
                 "0, or a number with us, ms or s, up to 86400s",
                 "How long a call waits for a non-blocking communicator to become ready"),

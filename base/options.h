@@ -18,6 +18,7 @@ struct weir_options {
     uint64_t comm_history; /* allocations */
     bool context_fence;
     bool comm_pool;
+    bool legacy_ipc; /* for the adapters */
     char cuda_library[WEIR_PATH_SIZE];
     char nccl_library[WEIR_PATH_SIZE];
 };

@@ -3,10 +3,12 @@
 #include <inttypes.h>
 
 #include "alloc/holes.h"
+#include "pools/inspect.h"
 
 static weir_stats *stats_of(struct device *device, const struct block *block)
 {
-    return block->piece ? &block_pool(block)->stats : &device->stats[WEIR_POOL_COMPUTE];
+    return block->piece ? &block_pool(block)->stats
+                        : &device->stats[block->part ? WEIR_POOL_PRIVATE : WEIR_POOL_COMPUTE];
 }
 
 weir_status weir_block_prepare(struct device *device)
@@ -15,52 +17,84 @@ weir_status weir_block_prepare(struct device *device)
     return stock_ensure(&device->block_stock, 1);
 }
 
-struct block *weir_block_start(struct device *device, struct span *span, struct piece *piece,
-                               uint64_t requested, struct stream *stream, struct fence fence)
+static void move_in(struct block *block, struct home home)
 {
-    uint64_t size = span ? span->size : piece->size;
+    if (home.span) {
+        home.span->user = block;
+        block->address = home.span->address;
+        block->buffer.size = home.span->size;
+    } else if (home.piece) {
+        home.piece->block = block;
+        block->address = piece_address(home.piece);
+        block->buffer.size = home.piece->size;
+        block->buffer.pool = home.piece->segment->pool->bit;
+    } else {
+        home.part->block = block;
+        block->address = home.part->address;
+        block->buffer.size = home.part->size;
+        block->buffer.bound = true;
+    }
+}
+
+/* A private block may be larger than its request, and is counted with its segment. */
+static weir_sizes counted_as(const struct block *block)
+{
+    if (block->part)
+        return block->part->segment->small ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+    return sizes_of(block->buffer.size);
+}
+
+struct block *weir_block_start(struct device *device, struct home home, uint64_t requested,
+                               struct stream *stream, struct fence fence)
+{
     struct block *block = stock_take(&device->block_stock);
-    *block = (struct block){.buffer = {.stream = stream_ref(stream),
-                                       .fence = fence,
-                                       .size = size,
-                                       .pool = span ? 0 : piece->segment->pool->bit},
-                            .address = span ? span->address : piece_address(piece),
+    *block = (struct block){.buffer = {.stream = stream_ref(stream), .fence = fence},
                             .requested = requested,
-                            .span = span,
-                            .piece = piece};
+                            .span = home.span,
+                            .piece = home.piece,
+                            .part = home.part};
+    move_in(block, home);
+    uint64_t size = block->buffer.size;
+    weir_sizes sizes = counted_as(block);
     list_init(&block->buffer.uses);
     list_init(&block->buffer.link);
     weir_table_put(&device->blocks, block->address, block);
 
     for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
-        stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes_of(size), 1);
-        stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes_of(size), requested);
-        stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes_of(size), size);
-        stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes_of(size), 1);
-        stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes_of(size), size);
+        stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+        stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
+        stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
+        stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+        stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
     }
+    notify_block(device, WEIR_BLOCK_ALLOCATED, block);
     return block;
 }
 
 void weir_block_end(struct device *device, struct block *block)
 {
     uint64_t size = block->buffer.size;
+    weir_sizes sizes = counted_as(block);
     weir_table_remove(&device->blocks, block->address);
     device->frees++;
+    block->buffer.freed = true;
+    notify_block(device, WEIR_BLOCK_FREED, block);
     for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
-        stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes_of(size), 1);
-        stats_lower(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes_of(size), block->requested);
-        stats_lower(stats, WEIR_GAUGE_LIVE_BYTES, sizes_of(size), size);
+        stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+        stats_lower(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, block->requested);
+        stats_lower(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
     }
 }
 
 void weir_block_discard(struct device *device, struct block *block)
 {
     uint64_t size = block->buffer.size;
+    weir_sizes sizes = counted_as(block);
     for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
-        stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes_of(size), 1);
-        stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes_of(size), size);
+        stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+        stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
     }
+    notify_block(device, WEIR_BLOCK_RETURNED, block);
     stream_unref(block->buffer.stream);
     list_remove(&block->buffer.link);
     stock_give(&device->block_stock, block);
@@ -68,15 +102,24 @@ void weir_block_discard(struct device *device, struct block *block)
 
 void weir_block_shelve(struct device *device, struct block *block)
 {
-    weir_holes_free(&device->heap, block->span, block->buffer.stream, block->buffer.fence);
-    weir_block_discard(device, block);
+    struct block was = *block;
+    weir_block_discard(device, block); /* first, since the observer is told where it lay */
+    if (was.part)
+        weir_part_free(was.part, was.buffer.fence);
+    else
+        weir_holes_free(&device->heap, was.span, was.buffer.stream, was.buffer.fence);
 }
 
 static weir_status fence_and_free(struct device *device, struct block *block, const weir_stream *handle)
 {
     struct stream *stream = NULL;
-    if (handle)
+    if (handle && block->part) {
+        WEIR_TRY(weir_device_stream(device, *handle, &stream));
+        WEIR_TRY(weir_buffer_record_stream(&device->uses, &block->buffer, stream));
+        stream = NULL;
+    } else if (handle) {
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
+    }
     WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
     WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, stream));
     weir_block_end(device, block);
@@ -89,10 +132,6 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
 
 weir_status weir_block_free(struct device *device, struct block *block, const weir_stream *handle)
 {
-    if (!handle && block->piece)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
-                         "%#" PRIx64 " is a block of the communication pool, which only weir_free takes",
-                         block->address);
     if (!device->lost[0]) {
         weir_status status = fence_and_free(device, block, handle);
         if (status == WEIR_OK || weir_device_note(device, status) != WEIR_ERROR_DEVICE_LOST)
@@ -110,6 +149,10 @@ static bool is_own_address(const struct device *device, weir_address address)
     LIST_EACH (pool, &device->comm_pools)
         LIST_EACH (link, &comm_pool_of(pool)->segments.all)
             if (address - segment_of(link)->region.address < segment_of(link)->region.size)
+                return true;
+    LIST_EACH (pool, &device->private_pools)
+        LIST_EACH (link, &private_pool_of(pool)->segments)
+            if (address - private_segment_of(link)->address < private_segment_of(link)->size)
                 return true;
     return false;
 }

@@ -3,14 +3,22 @@
 #ifndef WEIR_POOLS_BLOCK_H
 #define WEIR_POOLS_BLOCK_H
 
-#include "pools/device.h"
+#include "pools/private.h"
 
 struct block {
     struct buffer buffer;
     weir_address address;
     uint64_t requested;
     struct span *span;   /* in the compute pool */
-    struct piece *piece; /* in the communication pool */
+    struct piece *piece; /* in a communication pool */
+    struct part *part;   /* in a private pool */
+};
+
+/* One of the three. */
+struct home {
+    struct span *span;
+    struct piece *piece;
+    struct part *part;
 };
 
 static inline struct block *block_of(struct buffer *buffer)
@@ -26,15 +34,15 @@ static inline weir_comm_pool *block_pool(const struct block *block)
 /* Makes sure that one block can be started. */
 weir_status weir_block_prepare(struct device *device);
 
-/* Starts a block in a span or in a piece. fence covers the memory's earlier life. */
-struct block *weir_block_start(struct device *device, struct span *span, struct piece *piece,
-                               uint64_t requested, struct stream *stream, struct fence fence);
+/* Starts a block. fence covers the memory's earlier life. */
+struct block *weir_block_start(struct device *device, struct home home, uint64_t requested,
+                               struct stream *stream, struct fence fence);
 
 /* Ends a live block's life, and then a freed block's record. */
 void weir_block_end(struct device *device, struct block *block);
 void weir_block_discard(struct device *device, struct block *block);
 
-/* Gives a freed compute block's memory back to the heap. Needs one prepared stamp. */
+/* Gives a freed block's memory back to the heap or to its private pool. Needs one prepared stamp. */
 void weir_block_shelve(struct device *device, struct block *block);
 
 /* Frees a block on *handle or, with handle NULL, unjoined. */

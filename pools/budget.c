@@ -14,7 +14,7 @@ enum {
 
 static uint64_t room_under_limit(const struct device *device)
 {
-    uint64_t limit = device->options.limit;
+    uint64_t limit = device_limit(device);
     return limit ? excess(limit, device_total(device, WEIR_GAUGE_RESERVED_BYTES)) : UINT64_MAX;
 }
 
@@ -79,9 +79,16 @@ static void describe_card(struct device *device, char *text, size_t capacity)
         snprintf(text, capacity, "the card has %s", BYTES_TEXT(total));
 }
 
+static const char *name_of(const struct device *device, const weir_stats *pool)
+{
+    if (pool == &device->stats[WEIR_POOL_COMPUTE])
+        return "compute";
+    return pool == &device->stats[WEIR_POOL_PRIVATE] ? "private" : "communication";
+}
+
 weir_status weir_budget_exhausted(struct device *device, weir_stats *pool, uint64_t size)
 {
-    char card[128], compute[160], comm[160], limit[64] = "", advice[96] = "";
+    char card[128], compute[160], comm[160], private[200] = "", limit[64] = "", advice[96] = "";
     uint64_t idle_segments = 0;
     LIST_EACH (link, &device->comm_pools)
         idle_segments += weir_segments_idle_bytes(&comm_pool_of(link)->segments);
@@ -89,15 +96,21 @@ weir_status weir_budget_exhausted(struct device *device, weir_stats *pool, uint6
     describe_card(device, card, sizeof card);
     describe_pool(&device->stats[WEIR_POOL_COMPUTE], compute, sizeof compute);
     describe_pool(&device->stats[WEIR_POOL_COMM], comm, sizeof comm);
-    if (device->options.limit)
-        snprintf(limit, sizeof limit, "; the limit option allows %s", BYTES_TEXT(device->options.limit));
+    if (stats_current(&device->stats[WEIR_POOL_PRIVATE], WEIR_GAUGE_RESERVED_BYTES)) {
+        char pools[160];
+        describe_pool(&device->stats[WEIR_POOL_PRIVATE], pools, sizeof pools);
+        snprintf(private, sizeof private, ", %s in private pools", pools);
+    }
+    if (device_limit(device))
+        snprintf(limit, sizeof limit, "; the limit %s allows %s",
+                 device->own_limit ? "on this device" : "option", BYTES_TEXT(device_limit(device)));
     if (idle_segments)
         snprintf(advice, sizeof advice, "; weir_comm_trim on every rank would release %s",
                  BYTES_TEXT(idle_segments));
     return WEIR_FAIL(
         WEIR_ERROR_OUT_OF_MEMORY,
         "out of memory on device %d, asking the %s pool for %s; %s, %s in the compute pool, %s in "
-        "the communication pool%s%s",
-        device->ordinal, pool == &device->stats[WEIR_POOL_COMPUTE] ? "compute" : "communication",
-        BYTES_TEXT(size), card, compute, comm, limit, advice);
+        "the communication pool%s%s%s",
+        device->ordinal, name_of(device, pool), BYTES_TEXT(size), card, compute, comm, private, limit,
+        advice);
 }

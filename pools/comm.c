@@ -6,6 +6,7 @@
 
 #include "pools/block.h"
 #include "pools/comm_memory.h"
+#include "pools/release.h"
 
 /* The pool aims to reserve no more than its peak, this part of that, and this margin. */
 enum {
@@ -125,6 +126,7 @@ static weir_status await_run(weir_comm_pool *pool, struct place place, struct st
 {
     struct streams *streams = &pool->device->streams;
     bool pending = false;
+    uint64_t everywhere = 0; /* unjoined readers, which stream did not wait for */
     for (const struct piece *piece = place.first;; piece = piece_of(piece->link.next)) {
         LIST_EACH (link, &piece->hazards) {
             const struct hazard *hazard = hazard_of(link);
@@ -132,12 +134,17 @@ static weir_status await_run(weir_comm_pool *pool, struct place place, struct st
             WEIR_TRY(weir_fence_await(streams, stream, hazard->stream, hazard->fence, &waited));
             stats_count(&pool->stats, WEIR_COUNTER_STREAM_WAITS, waited);
             pending |= !fence_passed(streams, hazard->stream, hazard->fence);
+            if (hazard->stream == stream)
+                everywhere = max_u64(everywhere, hazard->fence.everywhere);
         }
         if (piece->offset + piece->size >= place.offset + place.size)
             break;
     }
     *fence = (struct fence){0};
-    return pending ? weir_fence_exactly(streams, stream, fence) : WEIR_OK;
+    if (pending)
+        WEIR_TRY(weir_fence_exactly(streams, stream, fence));
+    fence->everywhere = everywhere;
+    return WEIR_OK;
 }
 
 static weir_status prepare(weir_comm_pool *pool)
@@ -175,7 +182,7 @@ static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct place *p
     WEIR_TRY(
         pool->device->driver->segment_granularity(pool->device->driver, pool->device->ordinal, &granule));
     uint64_t bytes = weir_segment_size_for(size, granule, spare_bytes(pool, size));
-    WEIR_TRY(weir_comm_pool_make_room(pool, bytes));
+    WEIR_TRY(weir_make_room(pool->device, &pool->stats, bytes));
     WEIR_TRY(prepare(pool)); /* the lock may have been let go */
     WEIR_TRY(weir_comm_pool_grow(pool, bytes, weir_segments_classify(&pool->segments, size), &segment));
     *place = (struct place){piece_of(segment->pieces.next), 0, size};
@@ -196,7 +203,7 @@ weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct str
 
     struct piece *piece = weir_piece_take(&pool->segments, place);
     weir_ledger_note_block(&pool->ledger, piece->segment->number, piece->offset, size);
-    *address = weir_block_start(pool->device, NULL, piece, size, stream, fence)->address;
+    *address = weir_block_start(pool->device, (struct home){.piece = piece}, size, stream, fence)->address;
     pool->peak = max_u64(pool->peak, stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES));
     return WEIR_OK;
 }

@@ -41,7 +41,7 @@ static inline weir_comm_pool *comm_pool_of(struct list *link)
     return CONTAINER_OF(link, weir_comm_pool, link);
 }
 
-weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **pool);
+weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **opened);
 
 /* Releases every segment, none of which is registered. Goes on past a failure, and returns it. */
 weir_status weir_comm_pool_close(weir_comm_pool *pool);

@@ -5,60 +5,9 @@
 
 #include "pools/budget.h"
 #include "pools/communicators.h"
+#include "pools/inspect.h"
 #include "pools/release.h"
 #include "pools/wait.h"
-
-static weir_status measure_lack(struct device *device, uint64_t size, uint64_t *lacking)
-{
-    uint64_t room, reserved = device_total(device, WEIR_GAUGE_RESERVED_BYTES);
-    WEIR_TRY(weir_budget_room(device, &room));
-    *lacking = excess(size, room);
-    if (device->options.limit) /* the pools may be above a limit that was lowered */
-        *lacking = max_u64(*lacking, excess(reserved + size, device->options.limit));
-    return WEIR_OK;
-}
-
-static uint64_t releasable_bytes(const struct device *device)
-{
-    const weir_stats *stats = &device->stats[WEIR_POOL_COMPUTE];
-    return stats_current(stats, WEIR_GAUGE_RESERVED_BYTES) - stats_current(stats, WEIR_GAUGE_LIVE_BYTES);
-}
-
-/* Releases what is idle now; *lacking is what is still missing then. */
-static weir_status release_idle_pages(struct device *device, uint64_t size, uint64_t *lacking)
-{
-    uint64_t before;
-    WEIR_TRY(measure_lack(device, size, lacking));
-    do {
-        before = *lacking;
-        if (!before || before > releasable_bytes(device))
-            return WEIR_OK;
-        WEIR_TRY(weir_compute_release(device, before));
-        WEIR_TRY(measure_lack(device, size, lacking));
-    } while (*lacking < before);
-    return WEIR_OK;
-}
-
-weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size)
-{
-    struct device *device = pool->device;
-    uint64_t start = device->driver->now(device->driver), lacking;
-    WEIR_TRY(release_idle_pages(device, size, &lacking));
-    if (!lacking)
-        return WEIR_OK;
-    stats_count(&pool->stats, WEIR_COUNTER_FULL_CARD, 1);
-    weir_budget_relieve(device, size);
-    WEIR_TRY(device_usable(device));
-    for (bool hopeful = true; hopeful;) {
-        WEIR_TRY(release_idle_pages(device, size, &lacking));
-        if (!lacking)
-            return WEIR_OK;
-        hopeful = lacking <= weir_compute_outlook(device).page_bytes;
-        if (hopeful)
-            WEIR_TRY(weir_compute_await(device, NULL, start, &hopeful));
-    }
-    return weir_budget_exhausted(device, &pool->stats, size);
-}
 
 static weir_sizes counted_as(const struct segment *segment)
 {
@@ -77,8 +26,9 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
     weir_status status = device->driver->segment_alloc(device->driver, device->ordinal, size, &address);
     if (status != WEIR_OK) {
         free(segment);
-        return status == WEIR_ERROR_OUT_OF_MEMORY ? weir_budget_exhausted(device, &pool->stats, size)
-                                                  : status;
+        if (status == WEIR_ERROR_OUT_OF_MEMORY)
+            weir_budget_exhausted(device, &pool->stats, size);
+        return status;
     }
     *segment = (struct segment){.pool = pool,
                                 .made_for = made_for,
@@ -89,7 +39,9 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
                                            .symmetric = pool->kind == WEIR_COMM_SYMMETRIC}};
     weir_region_add(&device->registry, &segment->region);
     weir_segment_add(&pool->segments, segment);
+    weir_device_start_total(device);
     weir_stats_reserve(&pool->stats, counted_as(segment), size);
+    weir_notify_comm_segment(WEIR_SEGMENT_ADDED, segment);
     *added = segment;
     return WEIR_OK;
 }
@@ -98,6 +50,7 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
 static weir_status drop(weir_comm_pool *pool, struct segment *segment)
 {
     struct device *device = pool->device;
+    weir_notify_comm_segment(WEIR_SEGMENT_REMOVING, segment);
     weir_region_remove(&segment->region);
     device_unlock(device);
     weir_status status =
@@ -105,6 +58,7 @@ static weir_status drop(weir_comm_pool *pool, struct segment *segment)
     device_lock(device);
     if (status != WEIR_OK) {
         weir_region_add(&device->registry, &segment->region);
+        weir_notify_comm_segment(WEIR_SEGMENT_ADDED, segment);
         return status;
     }
     weir_stats_unreserve(&pool->stats, counted_as(segment), segment->region.size);
@@ -163,7 +117,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
     weir_comm comm;
     WEIR_TRY(find_window_comm(pool, &comm));
     WEIR_TRY(weir_comm_await_ready(pool->device, comm));
-    WEIR_TRY(weir_comm_pool_make_room(pool, size));
+    WEIR_TRY(weir_make_room(pool->device, &pool->stats, size));
     WEIR_TRY(find_window_comm(pool, &comm));
     WEIR_TRY(weir_comm_pool_grow(pool, size, CLASS_ANY, segment));
     (*segment)->closed = true;
@@ -176,7 +130,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
 
 static weir_status reserve_segment(weir_comm_pool *pool, uint64_t size, struct segment **segment)
 {
-    WEIR_TRY(weir_comm_pool_make_room(pool, size));
+    WEIR_TRY(weir_make_room(pool->device, &pool->stats, size));
     return weir_comm_pool_grow(pool, size, CLASS_ANY, segment);
 }
 
@@ -212,10 +166,13 @@ static weir_status await_hazards(weir_comm_pool *pool, const struct segment *seg
 {
     struct device *device = pool->device;
     uint64_t start = device->driver->now(device->driver);
+    WEIR_TRY(weir_fences_mark(&device->streams, NULL));
     WEIR_TRY(weir_poll(device));
     LIST_EACH (piece, &segment->pieces) {
         LIST_EACH (link, &piece_of(piece)->hazards) {
             while (!fence_passed(&device->streams, hazard_of(link)->stream, hazard_of(link)->fence)) {
+                if (hazard_of(link)->fence.everywhere > device->streams.everything.recorded)
+                    return WEIR_FAIL(WEIR_ERROR_CAPTURING, "a capture is running; trim before or after it");
                 WEIR_TRY(weir_pause_and_poll(device, start, false));
                 WEIR_TRY(weir_comm_pool_usable(pool));
             }

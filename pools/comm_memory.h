@@ -4,12 +4,9 @@
 
 #include "pools/device.h"
 
-/* Releases idle compute pages, waiting for them if it must, until a segment of size bytes fits. */
-weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size);
-
 /* Adds a segment of size bytes, a multiple of the granule.  */
 weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_class made_for,
-                                struct segment **segment);
+                                struct segment **added);
 
 weir_status weir_comm_pool_reserve(weir_comm_pool *pool, uint64_t size, uint64_t *number);
 

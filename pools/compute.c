@@ -3,6 +3,7 @@
 #include "alloc/pages.h"
 #include "pools/block.h"
 #include "pools/budget.h"
+#include "pools/inspect.h"
 #include "pools/release.h"
 #include "pools/wait.h"
 
@@ -130,6 +131,7 @@ static weir_status carry_out(struct request *request)
     if (moves) /* so that the old mappings can go soon */
         WEIR_TRY(weir_fences_mark(&device->streams, request->stream));
     weir_status status = weir_pages_map(&device->heap, plan, fresh, page_size, &request->taken);
+    weir_notify_pages(device);
     if (status == WEIR_ERROR_OUT_OF_MEMORY)
         weir_budget_doubt(device);
     if (status == WEIR_OK && moves)
@@ -198,7 +200,7 @@ static bool waiting_may_suffice(const struct request *request)
     uint64_t lacking = excess(missing_bytes(&device->plan), device->plan.pending_bytes + request->room);
     lacking = min_u64(lacking, request->size);
     for (struct list *link = device->uses.held.next; link != &device->uses.held && lacking; link = link->next)
-        if (weir_buffer_awaitable(&device->uses, buffer_of(link)))
+        if (!buffer_of(link)->bound && weir_buffer_awaitable(&device->uses, buffer_of(link)))
             lacking = excess(lacking, buffer_of(link)->size);
     return request->awaitable || !lacking;
 }
@@ -243,12 +245,12 @@ static weir_status wait_on_full_card(struct request *request, uint64_t room)
 {
     struct device *device = request->device;
     struct outlook outlook = weir_compute_outlook(device);
-    bool hopeful =
-        max_u64(outlook.largest_hole, outlook.page_bytes + outlook.largest_ends + room) >= request->size;
-    if (hopeful) {
+    uint64_t lacking = excess(
+        request->size, max_u64(outlook.largest_hole, outlook.page_bytes + outlook.largest_ends + room));
+    bool hopeful;
+    if (!lacking)
         begin_waiting(request);
-        WEIR_TRY(weir_compute_await(device, request->stream, request->wait_start, &hopeful));
-    }
+    WEIR_TRY(weir_await_memory(device, request->stream, request->wait_start, lacking, &hopeful));
     return hopeful ? WEIR_OK : give_up(request);
 }
 
@@ -305,7 +307,9 @@ weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stre
     request.taken = weir_holes_take_fit(&device->heap, stream, request.zone, request.size);
     if (!request.taken.span)
         WEIR_TRY(climb(&request));
-    *address = weir_block_start(device, request.taken.span, NULL, size, stream, request.taken.fence)->address;
+    *address =
+        weir_block_start(device, (struct home){.span = request.taken.span}, size, stream, request.taken.fence)
+            ->address;
     slack_note_allocation(&device->slack, compute_bytes(device, WEIR_GAUGE_LIVE_BYTES));
     return WEIR_OK;
 }

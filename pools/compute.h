@@ -4,7 +4,8 @@
  *   2. a new mapping: of new pages within the slack or the allowance for memory in flight, else of idle
  * pages;
  *   3. a bounded host wait, if fences that are not stalled hold enough; then growth beyond the slack;
- *   4. on a full card: the pressure callbacks, then a host wait for as long as fences hold enough;
+ *   4. on a full card: the pressure callbacks, idle private segments, then a host wait for as long as fences
+ * hold enough;
  *   5. out of memory.
  *
  * It never makes a stream wait. */

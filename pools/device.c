@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "pools/block.h"
+#include "pools/private_memory.h"
 #include "pools/wait.h"
 
 enum {
@@ -33,6 +35,10 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     weir_heap_init(&device->heap, &device->streams, &info);
     weir_registry_init(&device->registry, driver, ordinal);
     list_init(&device->comm_pools);
+    list_init(&device->private_pools);
+    device->part_stock = STOCK_OF(struct part);
+    device->stats[WEIR_POOL_COMM].total = device->stats[WEIR_POOL_PRIVATE].total =
+        &device->stats[WEIR_POOL_ALL];
     weir_comm_pool *pool;
     weir_status status = weir_comm_pool_open(device, WEIR_COMM_REGISTERED, &pool);
     if (status == WEIR_OK)
@@ -46,6 +52,9 @@ weir_status weir_device_close(struct device *device)
 {
     device_lock(device);
     weir_status status = device_usable(device);
+    device->streams.captures = 0;
+    if (!list_empty(&device->private_pools)) /* a graph may be running on freed blocks */
+        timeline_fence(&device->streams.clock, &device->streams.everything);
     if (status == WEIR_OK)
         status = weir_wait_for_all_fences(device);
     device_unlock(device);
@@ -53,6 +62,9 @@ weir_status weir_device_close(struct device *device)
     weir_registry_destroy(&device->registry);
     LIST_EACH_SAFE (link, &device->comm_pools)
         weir_keep_failure(&status, weir_comm_pool_close(comm_pool_of(link)));
+    LIST_EACH_SAFE (link, &device->private_pools)
+        weir_keep_failure(&status, weir_private_pool_close(private_pool_of(link)));
+    weir_stock_destroy(&device->part_stock);
     weir_keep_failure(&status, weir_heap_destroy(&device->heap));
     weir_plan_destroy(&device->plan);
     weir_works_destroy(&device->works);
@@ -63,6 +75,14 @@ weir_status weir_device_close(struct device *device)
     pthread_mutex_destroy(&device->lock);
     free(device);
     return status;
+}
+
+void weir_device_start_total(struct device *device)
+{
+    weir_stats *compute = &device->stats[WEIR_POOL_COMPUTE], *total = &device->stats[WEIR_POOL_ALL];
+    if (!compute->total)
+        memcpy(total->gauges, compute->gauges, sizeof total->gauges);
+    compute->total = total;
 }
 
 static weir_status forget_unused_streams(struct device *device)
@@ -134,6 +154,11 @@ weir_status weir_device_check(struct device *device)
     WEIR_TRY(weir_heap_check(&device->heap, &bytes));
     WEIR_TRY(expect_bytes("used spans", bytes,
                           stats_current(&device->stats[WEIR_POOL_COMPUTE], WEIR_GAUGE_ACTIVE_BYTES)));
+    bytes = 0;
+    LIST_EACH (link, &device->private_pools)
+        WEIR_TRY(weir_private_pool_check(private_pool_of(link), &bytes));
+    WEIR_TRY(expect_bytes("private blocks", bytes,
+                          stats_current(&device->stats[WEIR_POOL_PRIVATE], WEIR_GAUGE_ACTIVE_BYTES)));
     bytes = 0;
     LIST_EACH (link, &device->comm_pools)
         WEIR_TRY(weir_segments_check(&comm_pool_of(link)->segments, &bytes));

@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include <weir/inspect.h>
 #include <weir/memory.h>
 
 #include "alloc/plan.h"
@@ -17,7 +18,7 @@
 #include "streams/work.h"
 
 enum {
-    POOL_COUNT = WEIR_POOL_COMM + 1
+    POOL_COUNT = WEIR_POOL_ALL + 1
 };
 
 /* The list only grows, at its head, so it is read without a lock. */
@@ -27,11 +28,18 @@ struct pressure_callback {
     void *context;
 };
 
+struct observer {
+    weir_observer call;
+    void *context;
+};
+
 struct device {
     pthread_mutex_t lock;
     weir_driver *driver;
     int ordinal;
     struct weir_options options;
+    uint64_t own_limit; /* in place of the option, unless it is 0 */
+    struct observer observer;
     struct pressure_callback *_Atomic *callbacks;
     weir_stats stats[POOL_COUNT];
 
@@ -52,6 +60,8 @@ struct device {
     struct slack slack;
     struct registry registry;
     struct list comm_pools; /* the default one first */
+    struct list private_pools;
+    struct stock part_stock;
 
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };
@@ -66,10 +76,25 @@ static inline void device_unlock(struct device *device)
     pthread_mutex_unlock(&device->lock);
 }
 
+/* While the compute pool is the only one with memory, its gauges are the totals, which spares it keeping two
+ * sets. */
+static inline const weir_stats *device_totals(const struct device *device)
+{
+    const weir_stats *compute = &device->stats[WEIR_POOL_COMPUTE];
+    return compute->total ? compute->total : compute;
+}
+
+/* Comes before another pool's first segment. */
+void weir_device_start_total(struct device *device);
+
 static inline uint64_t device_total(const struct device *device, weir_gauge gauge)
 {
-    return stats_current(&device->stats[WEIR_POOL_COMPUTE], gauge) +
-           stats_current(&device->stats[WEIR_POOL_COMM], gauge);
+    return stats_current(device_totals(device), gauge);
+}
+
+static inline uint64_t device_limit(const struct device *device)
+{
+    return device->own_limit ? device->own_limit : device->options.limit;
 }
 
 /* Both are called without the lock. Closing goes on past a failure, and returns it. */

@@ -1,4 +1,4 @@
-/* Getting memory out of the compute pool when the card is full or the caller asks: releasing idle pages, and
+/* Getting memory out of the pools when the card is full or the caller asks: releasing idle pages, and
  * the unbounded waits. Those wait only for fences that hold freed memory, since any other may be behind a
  * receive. */
 #ifndef WEIR_POOLS_RELEASE_H
@@ -15,8 +15,20 @@ weir_status weir_compute_trim(struct device *device, weir_trim_mode mode);
 /* What the pool could offer once the work behind its freed blocks has ended. */
 struct outlook weir_compute_outlook(struct device *device);
 
-/* Waits for a change that may free memory for stream, or with stream NULL for release; or clears *hopeful if
- * none can come. It also returns now and then, since room can appear outside Weir. */
-weir_status weir_compute_await(struct device *device, struct stream *stream, uint64_t start, bool *hopeful);
+/* One step on a full card, for a request on stream or, with stream NULL, for a segment. lacking is what the
+ * request would lack even with the compute pool's outlook. Gives back private segments, or waits for a change
+ * that may free memory, or clears *hopeful. It also returns now and then, since room can appear outside Weir.
+ */
+weir_status weir_await_memory(struct device *device, struct stream *stream, uint64_t start, uint64_t lacking,
+                              bool *hopeful);
+
+/* Releases idle memory, waiting for it if it must, until a segment of size bytes fits. pool is the one that
+ * asks. */
+weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t size);
+
+/* Releases all that can go without a wait. */
+weir_status weir_release_idle_memory(struct device *device);
+
+weir_status weir_trim_private_pools(struct device *device);
 
 #endif

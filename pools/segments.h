@@ -50,7 +50,8 @@ struct piece {
     struct segment *segment;
     uint64_t offset, size;
     bool free;
-    uint64_t age; /* the number of the free; 0 if it has never been used */
+    struct block *block; /* unless it is free */
+    uint64_t age;        /* the number of the free; 0 if it has never been used */
     struct list hazards;
 };
 

@@ -25,7 +25,7 @@ enum {
 #define LONG_CYCLE_WIDENING 0.014
 #define WIDENING_A_MOVE 0.1
 
-static uint64_t part_of(uint64_t bytes, double fraction)
+static uint64_t fraction_of(uint64_t bytes, double fraction)
 {
     return (uint64_t)((double)bytes * fraction);
 }
@@ -34,9 +34,9 @@ uint64_t weir_slack_target(const struct slack *slack, const struct weir_options 
                            uint64_t live, uint64_t allowance)
 {
     uint64_t peak = max_u64(slack->peak, live);
-    uint64_t widened = min_u64(slack->widened, part_of(peak, options->max_slack));
+    uint64_t widened = min_u64(slack->widened, fraction_of(peak, options->max_slack));
     uint64_t spare =
-        part_of(peak, options->slack) + MARGIN + widened + (zone == ZONE_SMALL ? SMALL_MARGIN : 0);
+        fraction_of(peak, options->slack) + MARGIN + widened + (zone == ZONE_SMALL ? SMALL_MARGIN : 0);
     return peak + max_u64(spare, allowance);
 }
 
@@ -49,7 +49,7 @@ uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_optio
 
 static uint64_t widening(const struct slack *slack, double fraction)
 {
-    return part_of(slack->peak, fraction) + MARGIN;
+    return fraction_of(slack->peak, fraction) + MARGIN;
 }
 
 static uint64_t widening_for_turn(struct slack *slack, uint64_t pages, uint64_t bytes)
@@ -60,7 +60,7 @@ static uint64_t widening_for_turn(struct slack *slack, uint64_t pages, uint64_t 
         return 0;
     double rate = (double)slack->turn.pages / (double)(slack->turn.allocations + 1);
     slack->turn.allocations = slack->turn.pages = slack->turn.bytes = 0;
-    return max_u64(widening(slack, LEAST_WIDENING), part_of(slack->peak, rate * WIDENING_A_MOVE));
+    return max_u64(widening(slack, LEAST_WIDENING), fraction_of(slack->peak, rate * rate * WIDENING_A_MOVE));
 }
 
 static uint64_t widening_for_cycle(struct slack *slack, uint64_t size, uint64_t live)
@@ -77,7 +77,7 @@ bool weir_slack_note_moves(struct slack *slack, const struct weir_options *optio
                            uint64_t live, uint64_t pages, uint64_t bytes)
 {
     uint64_t wanted = max_u64(widening_for_turn(slack, pages, bytes), widening_for_cycle(slack, size, live));
-    wanted = min_u64(wanted, part_of(slack->peak, options->max_slack));
+    wanted = min_u64(wanted, fraction_of(slack->peak, options->max_slack));
     if (wanted <= slack->widened)
         return false;
     slack->widened = wanted;

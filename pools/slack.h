@@ -6,9 +6,10 @@
  *
  * Slack. The pool may reserve a fraction over its peak of live bytes, plus a margin. Once it has moved as
  * many bytes as that peak, which is a turn, the moves are not a passing phase: the slack widens by a little,
- * or in proportion to the pages moved for each allocation in that turn, if that is more. A move for the same
- * size at the same live bytes as before shows a job with fixed shapes, which a little more slack lets settle
- * for good. So that too widens the slack once it has recurred often, and further if it still goes on. */
+ * or in proportion to the square of the pages moved for each allocation in that turn, if that is more. A move
+ * for the same size at the same live bytes as before shows a job with fixed shapes, which a little more slack
+ * lets settle for good. So that too widens the slack once it has recurred often, and further if it still goes
+ * on. */
 #ifndef WEIR_POOLS_SLACK_H
 #define WEIR_POOLS_SLACK_H
 

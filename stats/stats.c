@@ -21,12 +21,12 @@ void weir_stats_unreserve(weir_stats *stats, weir_sizes sizes, uint64_t size)
 
 void weir_stats_reassign(weir_stats *stats, weir_sizes from, weir_sizes to, uint64_t size)
 {
-    if (from == to)
-        return;
-    stats->gauges[from][WEIR_GAUGE_RESERVED_BYTES].current -= size;
-    stats->gauges[from][WEIR_GAUGE_HANDLES].current--;
-    gauge_raise(&stats->gauges[to][WEIR_GAUGE_RESERVED_BYTES], size);
-    gauge_raise(&stats->gauges[to][WEIR_GAUGE_HANDLES], 1);
+    for (; stats && from != to; stats = stats->total) {
+        stats->gauges[from][WEIR_GAUGE_RESERVED_BYTES].current -= size;
+        stats->gauges[from][WEIR_GAUGE_HANDLES].current--;
+        gauge_raise(&stats->gauges[to][WEIR_GAUGE_RESERVED_BYTES], size);
+        gauge_raise(&stats->gauges[to][WEIR_GAUGE_HANDLES], 1);
+    }
 }
 
 void weir_stats_reset_peaks(weir_stats *stats)

@@ -61,13 +61,14 @@ static weir_status find_capture(struct streams *streams, bool *capturing)
     return WEIR_OK;
 }
 
-static weir_status mark_context(struct streams *streams)
+static weir_status mark_context(struct streams *streams, bool exact)
 {
-    bool capturing;
-    WEIR_TRY(find_capture(streams, &capturing));
+    bool capturing = streams->captures != 0;
+    if (!capturing)
+        WEIR_TRY(find_capture(streams, &capturing));
     if (capturing)
         return WEIR_OK;
-    weir_status status = weir_timeline_mark_context(&streams->clock, &streams->everything);
+    weir_status status = weir_timeline_mark_context(&streams->clock, &streams->everything, exact);
     if (status != WEIR_ERROR_CAPTURING)
         return status;
     if (!streams->warned_of_capture)
@@ -80,7 +81,7 @@ static weir_status mark_context(struct streams *streams)
 static weir_status mark_everything(struct streams *streams, const struct stream *caller)
 {
     if (streams->context_fence)
-        return mark_context(streams);
+        return mark_context(streams, false);
     LIST_EACH (link, &streams->all)
         if (stream_of(link)->retains)
             timeline_fence(&streams->clock, &stream_of(link)->line);
@@ -128,19 +129,72 @@ weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool 
     return status == WEIR_OK ? mark_stream(streams, stream, exact) : status;
 }
 
+weir_status weir_fence_exactly_everywhere(struct streams *streams, struct stream *stream, struct fence *fence)
+{
+    WEIR_TRY(weir_fence_free_everywhere(streams, stream, 0, fence));
+    return streams->context_fence ? mark_context(streams, true) : WEIR_OK;
+}
+
+static weir_status await_mark(struct streams *streams, const struct stream *waiter,
+                              const struct timeline *line, uint64_t tick)
+{
+    struct clock *clock = &streams->clock;
+    return clock->driver->stream_wait(clock->driver, clock->device, waiter->handle,
+                                      weir_timeline_event(line, tick));
+}
+
+/* Stands in for a context-wide event that there is not. */
+static weir_status await_each_stream(struct streams *streams, struct stream *waiter, uint64_t tick)
+{
+    LIST_EACH (link, &streams->all) {
+        struct stream *stream = stream_of(link);
+        bool capturing = false;
+        if (stream == waiter)
+            continue;
+        if (stream->retains)
+            WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
+        if (stream->retains && !capturing && stream->line.recorded < tick)
+            WEIR_TRY(mark_stream(streams, stream, true));
+        uint64_t last = min_u64(stream->line.recorded, tick);
+        if (last > stream->line.passed)
+            WEIR_TRY(await_mark(streams, waiter, &stream->line, last));
+    }
+    return WEIR_OK;
+}
+
+static weir_status await_everything(struct streams *streams, struct stream *waiter,
+                                    const struct stream *stream, uint64_t tick)
+{
+    if (streams->context_fence && streams->everything.recorded < tick)
+        WEIR_TRY(mark_context(streams, true));
+    if (streams->context_fence && streams->everything.recorded >= tick)
+        return tick <= streams->everything.passed ? WEIR_OK
+                                                  : await_mark(streams, waiter, &streams->everything, tick);
+    if (streams->context_fence && stream && !stream->retains)
+        return WEIR_FAIL(WEIR_ERROR_CAPTURING,
+                         "a block freed during a capture cannot change stream until that ends");
+    return await_each_stream(streams, waiter, tick);
+}
+
 weir_status weir_fence_await(struct streams *streams, struct stream *waiter, struct stream *stream,
                              struct fence fence, bool *waited)
 {
-    struct clock *clock = &streams->clock;
     *waited = false;
     if (stream == waiter || fence_passed(streams, stream, fence))
         return WEIR_OK;
-    WEIR_TRY(weir_timeline_poll(clock, &stream->line));
-    if (fence_passed(streams, stream, fence))
-        return WEIR_OK;
-    *waited = true;
-    return clock->driver->stream_wait(clock->driver, clock->device, waiter->handle,
-                                      weir_timeline_event(&stream->line, fence.tick));
+    WEIR_TRY(fence.everywhere ? weir_fences_poll(streams)
+                              : weir_timeline_poll(&streams->clock, &stream->line));
+    *waited = !fence_passed(streams, stream, fence);
+    if (!tick_passed(streams, stream, fence.tick))
+        WEIR_TRY(await_mark(streams, waiter, &stream->line, fence.tick));
+    if (fence.everywhere > streams->everything.passed)
+        WEIR_TRY(await_everything(streams, waiter, stream, fence.everywhere));
+    return WEIR_OK;
+}
+
+weir_status weir_fences_mark_streams(struct streams *streams)
+{
+    return mark_streams_late(streams, NULL);
 }
 
 weir_status weir_fences_mark(struct streams *streams, struct stream *caller)

@@ -61,6 +61,10 @@ weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *s
 /* Takes a fence that a stream may wait for, on a stream that has been checked. */
 weir_status weir_fence_exactly(struct streams *streams, struct stream *stream, struct fence *fence);
 
+/* The same over all streams, for the free of a block allocated on stream. */
+weir_status weir_fence_exactly_everywhere(struct streams *streams, struct stream *stream,
+                                          struct fence *fence);
+
 /* Checks a stream that the call does not name, takes a fence and marks it now. A retained stream that is
  * capturing is marked later instead, unless the fence must be exact. */
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence);
@@ -72,6 +76,9 @@ weir_status weir_fence_await(struct streams *streams, struct stream *waiter, str
 /* Marks every fence taken so far, where that is allowed. caller is the stream that this call names, or NULL.
  */
 weir_status weir_fences_mark(struct streams *streams, struct stream *caller);
+
+/* The same, but for the fences over all streams. */
+weir_status weir_fences_mark_streams(struct streams *streams);
 
 /* Says that one stream needs another's memory. */
 void weir_fences_share(struct streams *streams);

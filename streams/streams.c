@@ -23,6 +23,24 @@ void weir_streams_destroy(struct streams *streams)
     weir_table_destroy(&streams->retained);
 }
 
+static weir_status add_record(struct streams *streams, weir_stream handle, uint64_t id, bool legacy,
+                              struct stream **added)
+{
+    struct clock *clock = &streams->clock;
+    WEIR_TRY(weir_table_make_room(&streams->by_id));
+    struct stream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return WEIR_FAIL_HOST_MEMORY();
+    *stream = (struct stream){.id = id, .handle = handle, .legacy = legacy};
+    weir_timeline_init(clock, &stream->line);
+    list_init(&stream->recorded);
+    list_init(&stream->works);
+    list_append(&streams->all, &stream->link);
+    weir_table_put(&streams->by_id, id, stream);
+    *added = stream;
+    return WEIR_OK;
+}
+
 static weir_status add_stream(struct streams *streams, weir_stream handle, uint64_t id, struct stream **added)
 {
     struct clock *clock = &streams->clock;
@@ -31,18 +49,12 @@ static weir_status add_stream(struct streams *streams, weir_stream handle, uint6
     if (info.device != clock->device)
         return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "stream %p belongs to device %d, not to device %d",
                          (void *)handle, info.device, clock->device);
-    WEIR_TRY(weir_table_make_room(&streams->by_id));
-    struct stream *stream = malloc(sizeof *stream);
-    if (!stream)
-        return WEIR_FAIL_HOST_MEMORY();
-    *stream = (struct stream){.id = id, .handle = handle, .legacy = info.legacy};
-    weir_timeline_init(clock, &stream->line);
-    list_init(&stream->recorded);
-    list_init(&stream->works);
-    list_append(&streams->all, &stream->link);
-    weir_table_put(&streams->by_id, id, stream);
-    *added = stream;
-    return WEIR_OK;
+    return add_record(streams, handle, id, info.legacy, added);
+}
+
+weir_status weir_stream_add_nameless(struct streams *streams, weir_stream handle, struct stream **stream)
+{
+    return add_record(streams, handle, ~streams->nameless++, (uintptr_t)handle <= WEIR_STREAM_LEGACY, stream);
 }
 
 weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream)

@@ -25,6 +25,8 @@ struct streams {
     struct clock clock;
     struct timeline everything; /* all streams at once */
     bool context_fence;         /* that timeline has marks of its own */
+    size_t captures;            /* brackets within which it must take none */
+    uint64_t nameless; /* streams that were first seen while capturing, when their ids cannot be had */
     bool warned_of_capture;
     uint64_t shared_frees; /* how many more frees to mark promptly, since streams are trading memory */
     struct list all;
@@ -57,6 +59,10 @@ void weir_streams_destroy(struct streams *streams);
 
 /* Finds or makes the record of a stream of this device. */
 weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream);
+
+/* Makes a record for a capturing stream, to be retained at once. If the stream has another, the two count as
+ * different streams, which is safe. */
+weir_status weir_stream_add_nameless(struct streams *streams, weir_stream handle, struct stream **stream);
 
 weir_status weir_stream_capturing(struct streams *streams, const struct stream *stream, bool *capturing);
 

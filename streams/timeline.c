@@ -128,12 +128,12 @@ weir_status weir_timeline_mark(struct clock *clock, struct timeline *line, weir_
     return WEIR_OK;
 }
 
-weir_status weir_timeline_mark_context(struct clock *clock, struct timeline *line)
+weir_status weir_timeline_mark_context(struct clock *clock, struct timeline *line, bool exact)
 {
     struct mark *mark;
     WEIR_TRY(next_mark(clock, line, &mark));
     WEIR_TRY(clock->driver->event_record_all(clock->driver, clock->device, mark->event));
-    commit_mark(clock, line, mark, false);
+    commit_mark(clock, line, mark, exact);
     return WEIR_OK;
 }
 

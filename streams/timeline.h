@@ -66,7 +66,7 @@ uint64_t weir_timeline_cover(struct clock *clock, struct timeline *line);
 
 /* Both mark the present moment, which line->recorded then names. */
 weir_status weir_timeline_mark(struct clock *clock, struct timeline *line, weir_stream stream, bool exact);
-weir_status weir_timeline_mark_context(struct clock *clock, struct timeline *line);
+weir_status weir_timeline_mark_context(struct clock *clock, struct timeline *line, bool exact);
 
 void weir_timeline_advance(struct clock *clock, struct timeline *line, uint64_t tick);
 

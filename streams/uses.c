@@ -157,11 +157,11 @@ static void note_sent(struct stream *origin, uint64_t size, bool sent)
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,
                               struct fence *fence)
 {
-    if (buffer->pool)
-        return weir_fence_exactly(streams, stream, fence);
     if (!stream)
-        return weir_fence_free_everywhere(streams, buffer->stream, buffer->size, fence);
-    WEIR_TRY(weir_fence_free(streams, stream, buffer->size, fence));
+        return buffer->pool ? weir_fence_exactly_everywhere(streams, buffer->stream, fence)
+                            : weir_fence_free_everywhere(streams, buffer->stream, buffer->size, fence);
+    WEIR_TRY(buffer->pool ? weir_fence_exactly(streams, stream, fence)
+                          : weir_fence_free(streams, stream, buffer->size, fence));
     /* Readers from an unjoined earlier life may still need the mapping. */
     if (stream == buffer->stream)
         fence->everywhere = buffer->fence.everywhere;
@@ -178,7 +178,7 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
 
     struct stream *origin = buffer->stream;
     sort_out_uses(uses, buffer, heir);
-    if (!buffer->pool)
+    if (!buffer->pool && !buffer->bound)
         note_sent(origin, buffer->size, heir != origin || !list_empty(&buffer->uses));
     if (heir != origin)
         change_stream(uses, buffer, heir);
@@ -208,7 +208,8 @@ void weir_uses_retire(struct uses *uses)
 
 static bool safe_for(const struct uses *uses, const struct buffer *buffer, const struct stream *stream)
 {
-    if (buffer->stream == stream || !fence_passed(uses->streams, buffer->stream, buffer->fence))
+    if (buffer->bound || buffer->stream == stream ||
+        !fence_passed(uses->streams, buffer->stream, buffer->fence))
         return false;
     LIST_EACH (link, &buffer->uses)
         if (!precedes(use_of(link), stream))

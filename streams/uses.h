@@ -17,6 +17,7 @@ struct buffer {
     struct fence fence;    /* of its memory's earlier life and then, once freed, of the free */
     uint64_t size;
     uint64_t pool; /* the bit of its communication pool, or 0 */
+    bool bound;    /* to its stream for good, as in a private pool */
     bool freed;
 };
 

@@ -27,7 +27,7 @@ void weir_works_destroy(struct works *works);
 
 /* Begins an item, and makes sure that its buffers can be added. stream is NULL if it is captured. */
 weir_status weir_work_open(struct works *works, const weir_work_info *info, struct stream *stream,
-                           uint64_t bytes, uint64_t pools, struct work **work);
+                           uint64_t bytes, uint64_t pools, struct work **opened);
 void weir_work_add_buffer(struct works *works, struct work *work, struct buffer *buffer);
 
 /* NULL if the handle's item has been let go. */

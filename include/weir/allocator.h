@@ -24,6 +24,9 @@ weir_status weir_destroy(weir_allocator *allocator);
  * WEIR_ERROR_INVALID_STATE. */
 weir_status weir_configure(weir_allocator *allocator, const char *conf);
 
+/* Sets one device's limit, in place of the limit option; 0 goes back to that. It starts the device. */
+weir_status weir_set_limit(weir_allocator *allocator, int device, size_t bytes);
+
 /* Writes an option's value, in the form that weir_configure takes. */
 weir_status weir_get_option(weir_allocator *allocator, const char *name, char *value, size_t capacity);
 

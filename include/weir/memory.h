@@ -16,12 +16,12 @@ extern "C" {
 weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,
                        void **pointer);
 
-/* Frees a block of either pool without waiting. stream is that of its last use; other streams that may still
+/* Frees a block of any pool without waiting. stream is that of its last use; other streams that may still
  * touch it must have been joined to that one, or declared by a work item or weir_record_stream. NULL is
  * accepted. On failure the block stays live. */
 weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream);
 
-/* Frees a compute block for code written against a per-stream cache, as PyTorch's is, which may leave other
+/* Frees a block for code written against a per-stream cache, as PyTorch's is, which may leave other
  * streams reading it without a join. The stream that allocated the block reuses it at once, and need not
  * still exist. It changes stream or loses its mapping only after a fence over all of the device's streams.
  * Without the context fence that means all retained ones, and the block's stream must be one. */
@@ -34,7 +34,7 @@ weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_st
 
 /* Promises that stream outlives the matching release. Frees on it then record an event only when another
  * stream needs one. Calls nest; the last release takes the stream's last fence. A per-thread stream is
- * refused. */
+ * refused, and a capturing one is accepted. */
 weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_stream stream);
 weir_status weir_release_stream(weir_allocator *allocator, int device, weir_stream stream);
 
@@ -43,7 +43,8 @@ typedef enum weir_trim_mode {
     WEIR_TRIM_WAIT = 1  /* waits, without bound, for the work behind freed blocks first */
 } weir_trim_mode;
 
-/* Gives the compute pool's unused pages back to the driver. */
+/* Gives back the compute pool's unused pages, and the idle segments of released or trimmable private pools.
+ */
 weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode);
 
 /* Runs when the card is full, with no lock held, before Weir waits or gives up. It may free blocks, and

@@ -51,7 +51,9 @@ typedef enum weir_counter {
 
 typedef enum weir_pool {
     WEIR_POOL_COMPUTE = 0,
-    WEIR_POOL_COMM = 1
+    WEIR_POOL_COMM = 1,    /* every communication pool */
+    WEIR_POOL_PRIVATE = 2, /* every private pool */
+    WEIR_POOL_ALL = 3
 } weir_pool;
 
 /* Small blocks are those under 1 MiB; a page or segment is small while it is set aside for them. */

@@ -4,7 +4,9 @@
 
 #include <weir/allocator.h>
 #include <weir/comm.h>
+#include <weir/inspect.h>
 #include <weir/memory.h>
+#include <weir/private.h>
 #include <weir/stats.h>
 #include <weir/status.h>
 #include <weir/types.h>

@@ -1,0 +1,159 @@
+#include "pools/peers.h"
+
+#include <stdlib.h>
+
+#include "alloc/arena.h"
+#include "pools/sharing.h"
+
+struct relay {
+    int peer;
+    weir_stream source, stream;
+    weir_event event; /* the peer's */
+};
+
+static weir_status grant(struct device *device, weir_address address, uint64_t size)
+{
+    return size ? device->driver->set_access(device->driver, device->ordinal, address, size) : WEIR_OK;
+}
+
+/* Neighbouring spans that are used or free add up to whole pages. */
+static weir_status grant_arena(struct device *device, const struct arena *arena)
+{
+    weir_address start = arena->address;
+    for (const struct span *span = arena->first; span; span = span->right) {
+        if (span->state == SPAN_USED || span->state == SPAN_HOLE)
+            continue;
+        WEIR_TRY(grant(device, start, span->address - start));
+        start = span_end(span);
+    }
+    return grant(device, start, arena->address + arena->size - start);
+}
+
+static weir_status grant_imports(struct device *device)
+{
+    for (size_t i = 0; i < device->imports.capacity; i++) {
+        const weir_import *import = device->imports.slots[i].value;
+        if (import && import->usable && !import->legacy)
+            WEIR_TRY(grant(device, import->address, import->size));
+    }
+    return WEIR_OK;
+}
+
+/* NCCL opens the communication pool's segments to every peer as it makes them. */
+weir_status weir_peer_admit(struct device *device, int peer)
+{
+    if (peer >= WEIR_MOST_PEERS)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "device %d cannot be a peer: only the first %d can", peer,
+                         WEIR_MOST_PEERS);
+    WEIR_TRY(device->driver->peer_allow(device->driver, device->ordinal, peer));
+    LIST_EACH (link, &device->heap.arenas)
+        WEIR_TRY(grant_arena(device, arena_of(link)));
+    return grant_imports(device);
+}
+
+static struct relay *find_relay(const struct device *device, int peer, weir_stream source)
+{
+    for (size_t i = 0; i < device->relays.capacity; i++) {
+        struct relay *relay = device->relays.slots[i].value;
+        if (relay && relay->peer == peer && relay->source == source)
+            return relay;
+    }
+    return NULL;
+}
+
+static weir_status check_source(weir_driver *driver, int peer, weir_stream source)
+{
+    struct weir_stream_info info;
+    if ((uintptr_t)source == WEIR_STREAM_PER_THREAD)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
+                         "a peer's per-thread stream cannot be recorded, since no other thread can name it");
+    weir_status status = driver->stream_describe(driver, peer, source, &info);
+    if (status == WEIR_OK && info.device != peer)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "stream %p belongs to device %d, not to device %d",
+                         (void *)source, info.device, peer);
+    return status == WEIR_ERROR_CAPTURING ? WEIR_OK : status;
+}
+
+static weir_status destroy_relay(struct device *device, struct relay *relay)
+{
+    weir_driver *driver = device->driver;
+    weir_status status = relay->event ? driver->event_destroy(driver, relay->peer, relay->event) : WEIR_OK;
+    if (relay->stream)
+        weir_keep_failure(&status, driver->stream_destroy(driver, device->ordinal, relay->stream));
+    free(relay);
+    return status;
+}
+
+static weir_status equip_relay(struct device *device, struct relay *relay)
+{
+    weir_driver *driver = device->driver;
+    weir_event event;
+    weir_stream stream;
+    WEIR_TRY(check_source(driver, relay->peer, relay->source));
+    WEIR_TRY(weir_table_make_room(&device->relays));
+    WEIR_TRY(driver->event_create(driver, relay->peer, &event));
+    relay->event = event;
+    WEIR_TRY(driver->stream_create(driver, device->ordinal, &stream));
+    relay->stream = stream;
+    weir_table_put(&device->relays, (uintptr_t)stream, relay);
+    return WEIR_OK;
+}
+
+static weir_status add_relay(struct device *device, int peer, weir_stream source, struct relay **relay)
+{
+    *relay = malloc(sizeof **relay);
+    if (!*relay)
+        return WEIR_FAIL_HOST_MEMORY();
+    **relay = (struct relay){.peer = peer, .source = source};
+    weir_status status = equip_relay(device, *relay);
+    if (status == WEIR_OK)
+        return WEIR_OK;
+    weir_status undone = destroy_relay(device, *relay);
+    return undone == WEIR_OK ? status : undone;
+}
+
+weir_status weir_peer_relay(struct device *device, int peer, weir_stream *stream)
+{
+    WEIR_TRY(device_usable(device));
+    struct relay *relay = find_relay(device, peer, *stream);
+    if (!relay)
+        WEIR_TRY(add_relay(device, peer, *stream, &relay));
+    *stream = relay->stream;
+    return WEIR_OK;
+}
+
+static weir_status catch_up(struct device *device, const struct relay *relay)
+{
+    weir_driver *driver = device->driver;
+    bool capturing;
+    WEIR_TRY(driver->stream_capturing(driver, relay->peer, relay->source, &capturing));
+    if (capturing)
+        return WEIR_FAIL(WEIR_ERROR_CAPTURING,
+                         "the block is recorded on stream %p of device %d, which is capturing a graph; free "
+                         "it after the capture",
+                         (void *)relay->source, relay->peer);
+    WEIR_TRY(driver->event_record(driver, relay->peer, relay->event, relay->source));
+    return driver->stream_wait(driver, device->ordinal, relay->stream, relay->event);
+}
+
+weir_status weir_peers_catch_up(struct device *device, const struct block *block)
+{
+    LIST_EACH (link, &block->buffer.uses) {
+        const struct stream *stream = use_of(link)->stream;
+        const struct relay *relay =
+            stream ? weir_table_get(&device->relays, (uintptr_t)stream->handle) : NULL;
+        if (relay)
+            WEIR_TRY(catch_up(device, relay));
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_peers_destroy(struct device *device)
+{
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; i < device->relays.capacity; i++)
+        if (device->relays.slots[i].value)
+            weir_keep_failure(&status, destroy_relay(device, device->relays.slots[i].value));
+    weir_table_destroy(&device->relays);
+    return status;
+}
