@@ -183,7 +183,7 @@ Test(options, are_not_written_in_part)
 
 static bool is_start_up_option(const char *name)
 {
-    static const char *const values[] = {"off", "4MiB", "7%", "7", "7s"};
+    static const char *const values[] = {"off", "on", "4MiB", "7%", "7", "7s"};
     for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
         char conf[100];
         snprintf(conf, sizeof conf, "%s:%s", name, values[i]);
