@@ -17,5 +17,9 @@ class NoDriverError(WeirError):
     """There is no usable CUDA driver or GPU."""
 
 
+class RanksDifferError(WeirError):
+    """Ranks have placed their communication buffers differently."""
+
+
 class InstallError(WeirError):
     """A framework's adapter could not be built or put in place."""

@@ -2,18 +2,26 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from weir._errors import InvalidOptionError, InvalidStateError, NoDriverError, WeirError
+from weir._errors import InvalidOptionError, InvalidStateError, NoDriverError, RanksDifferError, WeirError
 
 PACKAGE = Path(__file__).resolve().parent
 
 # The library itself in a wheel, and a link to it in a tree that CMake built or installed.
 LIBRARY = PACKAGE / "lib/libweir.so.0"
 
+ALL_GATHER = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_void_p, c_size_t)
+
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
+    "weir_comm_digest": (c_int, [c_void_p, POINTER(c_uint64)]),
+    "weir_comm_pool_create": (c_int, [c_void_p, c_int, c_int, POINTER(c_void_p)]),
+    "weir_comm_pool_destroy": (c_int, [c_void_p]),
+    "weir_comm_stats_read": (c_int, [c_void_p, POINTER(c_void_p)]),
+    "weir_comm_trim": (c_int, [c_void_p]),
+    "weir_comm_verify": (c_int, [c_void_p, c_int, ALL_GATHER, c_void_p]),
     "weir_configure": (c_int, [c_void_p, c_char_p]),
     "weir_counter_name": (c_char_p, [c_int]),
     "weir_default": (c_int, [POINTER(c_void_p)]),
@@ -33,6 +41,7 @@ _EXCEPTIONS: dict[bytes, type[WeirError]] = {
     b"WEIR_ERROR_INVALID_OPTION": InvalidOptionError,
     b"WEIR_ERROR_INVALID_STATE": InvalidStateError,
     b"WEIR_ERROR_NO_DRIVER": NoDriverError,
+    b"WEIR_ERROR_RANKS_DIFFER": RanksDifferError,
 }
 
 

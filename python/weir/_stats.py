@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from weir._library import check, default_allocator, library, table
 
 # In the order of weir_pool and weir_sizes.
-_POOLS = ("compute", "comm")
+_POOLS = ("compute", "comm", "private", "all")
 _SIZES = ("all", "small", "large")
 
 
@@ -45,18 +45,34 @@ def _unpack(figures: ctypes.c_void_p, sizes: int) -> Stats:
     return Stats(gauges, counters)
 
 
+def _consume(figures: ctypes.c_void_p, sizes: int) -> Stats:
+    try:
+        return _unpack(figures, sizes)
+    finally:
+        library().weir_stats_free(figures)
+
+
 def stats(
     device: int = 0,
-    pool: Literal["compute", "comm"] = "compute",
+    pool: Literal["compute", "comm", "private", "all"] = "compute",
     sizes: Literal["all", "small", "large"] = "all",
 ) -> Stats:
-    """Reads a pool's figures. `sizes` narrows the gauges to blocks under 1 MiB, or to the rest."""
+    """Reads the figures of the compute pool, of all communication pools, of all private pools (graphs' and
+    MemPools'), or of them all. `sizes` narrows the gauges to blocks under 1 MiB, or to the rest."""
     pool_id, sizes_id = _choice("pool", pool, _POOLS), _choice("sizes", sizes, _SIZES)
     if ctypes.c_int(device).value != device:
         raise ValueError(f"there is no device {device}")
     figures = ctypes.c_void_p()
     check(library().weir_stats_read(default_allocator(), device, pool_id, ctypes.byref(figures)))
-    try:
-        return _unpack(figures, sizes_id)
-    finally:
-        library().weir_stats_free(figures)
+    return _consume(figures, sizes_id)
+
+
+def of_comm_pool(pool: ctypes.c_void_p) -> Stats:
+    figures = ctypes.c_void_p()
+    check(library().weir_comm_stats_read(pool, ctypes.byref(figures)))
+    return _consume(figures, _SIZES.index("all"))
+
+
+def zeros() -> Stats:
+    gauges, counters = table(library().weir_gauge_name), table(library().weir_counter_name)
+    return Stats(dict.fromkeys(gauges, Gauge(0, 0, 0, 0)), dict.fromkeys(counters, 0))

@@ -1,0 +1,231 @@
+"""A communication pool behind a MemPool, through which process groups register its segments."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.distributed as dist
+
+from weir import _stats
+from weir._errors import InvalidStateError, WeirError
+from weir._library import ALL_GATHER, check, default_allocator, library
+from weir._options import get_option
+from weir.torch import _build, _toolchain, install
+
+_REGISTERED_KIND = 0  # of weir_comm_kind
+
+# A collector runs at another moment on each rank, so it must not be what ends a pool.
+_pools: list["CommPool"] = []
+
+
+class Registered(NamedTuple):
+    """So many segments, of so many bytes in all, are each registered with so many groups."""
+
+    segments: int
+    bytes: int
+    groups: int
+
+
+@functools.cache
+def _adapter() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(_build.adapter(_toolchain.find_torch())))
+    for function, result, arguments in (
+        (loaded.weir_torch_comm_bind, c_char_p, [c_int, c_uint64, c_uint64, c_void_p]),
+        (loaded.weir_torch_comm_note_registered, c_char_p, [c_uint64, c_uint64]),
+        (loaded.weir_torch_comm_is_registered, c_bool, [c_size_t]),
+    ):
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+def _check_adapter(reason: bytes | None) -> None:
+    if reason:
+        raise WeirError(reason.decode(errors="backslashreplace"))
+
+
+def _cuda_device(device: torch.device | str | int | None) -> torch.device:
+    chosen = torch.device("cuda" if device is None else device)
+    if chosen.type != "cuda":
+        raise ValueError(f"a communication pool needs a CUDA device, not {chosen}")
+    return torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)
+
+
+def _exists(group: dist.ProcessGroup) -> bool:
+    return group in dist.distributed_c10d._world.pg_map
+
+
+def _resolve(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
+    chosen = dist.distributed_c10d._get_default_group() if group is None else group
+    if not _exists(chosen):
+        raise ValueError(f"{chosen!r} is not a live process group that this rank belongs to")
+    return chosen
+
+
+def _nccl_backend(group: dist.ProcessGroup, device: torch.device) -> Any:
+    backend = group._get_backend(device)
+    backend = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps it
+    if not hasattr(backend, "register_mem_pool"):
+        raise ValueError(f"a communication pool needs a group that uses NCCL, not {dist.get_backend(group)}")
+    return backend
+
+
+class CommPool:
+    """One sequence of placements: the ranks that share it must make the same calls on it, allocations and
+    frees included, in the same order. It lasts until `close`. With WEIR_DISABLE=1 it does nothing."""
+
+    def __init__(self, device: torch.device | str | int | None = None) -> None:
+        self._handle = c_void_p()
+        self._closed = False
+        self._attached: WeakKeyDictionary[dist.ProcessGroup, None] = WeakKeyDictionary()
+        self.enabled = install()
+        if not self.enabled:
+            return
+        self._device = _cuda_device(device)
+        _end_closed_pools()
+        with torch.cuda.device(self._device):
+            torch.cuda.init()  # type: ignore[no-untyped-call]
+            self._mem_pool = torch.cuda.MemPool()
+        index, handle = self._device.index, ctypes.byref(self._handle)
+        check(library().weir_comm_pool_create(default_allocator(), index, _REGISTERED_KIND, handle))
+        try:
+            _check_adapter(_adapter().weir_torch_comm_bind(index, *self._mem_pool.id, self._handle))
+        except BaseException:
+            library().weir_comm_pool_destroy(self._handle)
+            raise
+        self._registers = get_option("comm_pool") == "on"
+        _pools.append(self)
+
+    def _usable(self) -> bool:
+        if self._closed:
+            raise InvalidStateError("this communication pool has been closed")
+        return self.enabled
+
+    def _groups(self) -> list[dist.ProcessGroup]:
+        return [group for group in self._attached if _exists(group)]
+
+    def attach(self, group: dist.ProcessGroup | None = None) -> None:
+        """Registers every segment, now and later, with a group (default: the world). If the group has no
+        communicator yet, this makes it, and so waits for the other ranks."""
+        if not self._usable() or (group := _resolve(group)) in self._attached:
+            return
+        backend = _nccl_backend(group, self._device)
+        if self._registers:
+            try:
+                backend.register_mem_pool(self._mem_pool)
+            except dist.DistBackendError as error:
+                if "not been initialized" not in str(error):
+                    raise
+                dist.all_reduce(torch.zeros(1, device=self._device), group=group)
+                backend.register_mem_pool(self._mem_pool)
+            _check_adapter(_adapter().weir_torch_comm_note_registered(*self._mem_pool.id))
+        self._attached[group] = None
+
+    def detach(self, group: dist.ProcessGroup | None = None) -> None:
+        """Waits for the device, then deregisters every segment from the group. Tensors stay valid."""
+        if not self._usable():
+            return
+        if (group := _resolve(group)) not in self._attached:
+            raise InvalidStateError("that process group is not attached to this communication pool")
+        if self._registers:
+            torch.cuda.synchronize(self._device)
+            _nccl_backend(group, self._device).deregister_mem_pool(self._mem_pool)
+        del self._attached[group]
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Serves all that this thread allocates on the pool's device, temporaries too, from the pool."""
+        if not self._usable():
+            yield
+            return
+        with torch.cuda.use_mem_pool(self._mem_pool, self._device):
+            yield
+
+    def trim(self) -> None:
+        """Deregisters and releases the segments that hold no tensor. All ranks call it at the same point."""
+        if self._usable():
+            check(library().weir_comm_trim(self._handle))
+
+    def close(self) -> None:
+        """Detaches every group and trims. Tensors that are still alive stay valid, and keep their segments
+        until a pool is next made or closed after they have gone."""
+        if self.enabled and not self._closed:
+            for group in self._groups():
+                self.detach(group)
+            self._closed = True
+            _end_closed_pools()
+        self._closed = True
+
+    def digest(self) -> int:
+        """A digest of every placement so far, equal on ranks that agree."""
+        digest = c_uint64()
+        if self._usable():
+            check(library().weir_comm_digest(self._handle, ctypes.byref(digest)))
+        return digest.value
+
+    def verify(self, group: dist.ProcessGroup | None = None) -> None:
+        """Collective. Raises RanksDifferError on every rank, naming the first difference, if the group's
+        ranks have placed tensors differently."""
+        if not self._usable():
+            return
+        group = _resolve(group)
+        failures: list[BaseException] = []
+
+        def all_gather(_context: int, mine: int, everyones: int, size: int) -> bool:
+            try:
+                gathered = self._gather(ctypes.string_at(mine, size), group)
+                ctypes.memmove(everyones, gathered.data_ptr(), gathered.numel())
+            except BaseException as failure:  # it cannot pass through the library
+                failures.append(failure)
+            return not failures
+
+        status = library().weir_comm_verify(self._handle, group.size(), ALL_GATHER(all_gather), None)
+        if failures:
+            raise failures[0]
+        check(status)
+
+    def _gather(self, data: bytes, group: dist.ProcessGroup) -> torch.Tensor:
+        mine = torch.frombuffer(bytearray(data), dtype=torch.uint8).to(self._device)
+        everyones = mine.new_empty(len(data) * group.size())
+        dist.all_gather_into_tensor(everyones, mine, group=group)
+        return everyones.cpu()
+
+    def stats(self) -> _stats.Stats:
+        """This pool's share of `weir.stats(pool="comm")`. PyTorch does the registering, so for that see
+        `registered`."""
+        return _stats.of_comm_pool(self._handle) if self._usable() else _stats.zeros()
+
+    def _registered_segments(self) -> list[range]:
+        # With NCCL_LOCAL_REGISTER=0, NCCL reports success and registers nothing.
+        if not self._usable() or not self._groups() or os.environ.get("NCCL_LOCAL_REGISTER") == "0":
+            return []
+        return [
+            range(segment["address"], segment["address"] + segment["total_size"])
+            for segment in self._mem_pool.snapshot(include_traces=False)  # type: ignore[no-untyped-call]
+            if _adapter().weir_torch_comm_is_registered(segment["address"])
+        ]
+
+    def registered(self) -> Registered:
+        """What NCCL has accepted, and still holds."""
+        segments = self._registered_segments()
+        return Registered(len(segments), sum(map(len, segments)), len(self._groups()) if segments else 0)
+
+    def is_registered(self, tensor: torch.Tensor) -> bool:
+        """Whether the tensor's memory lies in one of the pool's registered segments."""
+        address = tensor.untyped_storage().data_ptr()
+        return tensor.is_cuda and any(address in segment for segment in self._registered_segments())
+
+
+def _end_closed_pools() -> None:
+    """Closed pools are registered with nobody, so each rank may release their memory when it likes."""
+    for pool in [pool for pool in _pools if pool._closed]:
+        check(library().weir_comm_trim(pool._handle))
+        if not _stats.of_comm_pool(pool._handle).gauges["reserved_bytes"].current:
+            _pools.remove(pool)
+            del pool._mem_pool
+            check(library().weir_comm_pool_destroy(pool._handle))
