@@ -61,7 +61,6 @@ def test_install_alone_sets_up_nccl_and_names_settings_without_effect(build):
     [
         ("PYTORCH_ALLOC_CONF", "backend:cudaMallocAsync"),
         ("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64, backend:native"),
-        ("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),
         ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1"),
     ],
 )

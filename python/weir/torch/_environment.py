@@ -47,10 +47,6 @@ def refuse_conflicts() -> None:
         raise InstallError(
             f"{name} chooses another allocator with its backend setting. Remove that, or set WEIR_DISABLE=1."
         )
-    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") == "1":
-        raise InstallError(
-            "PYTORCH_NO_CUDA_MEMORY_CACHING asks for no caching allocator. Unset it, or set WEIR_DISABLE=1."
-        )
 
 
 def apply() -> None:

@@ -1,8 +1,9 @@
 /* Weir as PyTorch's CUDA allocator.
  *
- * Each method is a thin call into the process's default allocator: a tensor's deleter needs only its pointer,
- * so the adapter keeps no record of blocks and takes no lock. The one instance is never destroyed, because
- * tensors may outlive every static object. */
+ * A tensor's deleter needs only its pointer, so an ordinary allocation or free is one call into the process's
+ * default allocator, with no record and no lock of the adapter's. Whatever needs more counts itself in
+ * `detours` while it lasts. The one instance is never destroyed, nor is any other state of the adapter,
+ * because tensors may outlive every static object. */
 #ifndef WEIR_TORCH_ALLOCATOR_H
 #define WEIR_TORCH_ALLOCATOR_H
 
@@ -29,7 +30,25 @@ inline void check(weir_status status)
         raise_error(status);
 }
 
-[[noreturn]] void unsupported(const char *feature);
+/* How many reasons there are to leave the ordinary path: pool scopes, histories, uncached blocks and so on.
+ */
+inline std::atomic<int> detours{0};
+
+/* Throws unless PyTorch has started CUDA and has this device. */
+void check_device(DeviceIndex device);
+
+/* The deleter of every block. */
+void free_block(void *pointer);
+
+/* Retains one of PyTorch's own streams for good. Gives false, and does nothing, for an external one. */
+bool retain_if_own(c10::cuda::CUDAStream stream);
+
+/* Turns the device's memory fraction into its limit, which starts the device. */
+void apply_memory_fraction(DeviceIndex device);
+
+/* Counts a failed allocation, tells the history, the profiler and the observers of it, and throws. */
+[[noreturn]] void raise_out_of_memory(DeviceIndex device, size_t size, cudaStream_t stream, MempoolId_t pool,
+                                      const std::string &report);
 
 class Allocator final : public caching::CUDAAllocator
 {
@@ -38,6 +57,7 @@ public:
     void init(int device_count) override;
     bool initialized() override { return devices_ > 0; }
     std::string name() override { return "weir"; }
+    int devices() const { return devices_; }
 
     /* memory.cpp */
     c10::DataPtr allocate(size_t size) override;
@@ -51,6 +71,10 @@ public:
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size,
                             cudaStream_t stream, bool peer_access) override;
 
+    /* uncached.cpp */
+    bool isEnabled() const override;
+    void enable(bool caching_on) override;
+
     /* usage.cpp */
     caching::DeviceStats getDeviceStats(DeviceIndex device) override;
     void resetAccumulatedStats(DeviceIndex device) override;
@@ -59,18 +83,26 @@ public:
     void cacheInfo(DeviceIndex device, size_t *largest) override;
     double getMemoryFraction(DeviceIndex device) override;
     void setMemoryFraction(double fraction, DeviceIndex device) override;
+    void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override;
+    std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex device) override;
 
-    /* unsupported.cpp. Asking whether a missing feature is on, or turning it off, is no error. */
-    bool isEnabled() const override { return true; }
-    bool isHistoryEnabled() override { return false; }
-    void enable(bool caching_on) override;
-    void recordHistory(bool enabled, caching::CreateContextFn, size_t, caching::RecordContext, bool,
-                       const std::vector<std::string> &) override;
+    /* history.cpp */
+    bool isHistoryEnabled() override;
+    void recordHistory(bool enabled, caching::CreateContextFn gather, size_t capacity,
+                       caching::RecordContext when, bool clear,
+                       const std::vector<std::string> &skip) override;
+    void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &fields) override;
+    void pushCompileContext(std::string &context) override;
+    void popCompileContext() override;
     void setUserMetadata(const std::string &metadata) override;
-    caching::SnapshotInfo snapshot(MempoolId_t, bool) override;
-    std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex) override;
-    void attachOutOfMemoryObserver(caching::OutOfMemoryObserver) override;
-    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override;
+    std::string getUserMetadata() override;
+    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override;
+
+    /* snapshot.cpp */
+    caching::SnapshotInfo snapshot(MempoolId_t pool, bool with_traces) override;
+    void *getBaseAllocation(void *pointer, size_t *size) override;
+
+    /* pools.cpp */
     void beginAllocateToPool(DeviceIndex, MempoolId_t, std::function<bool(cudaStream_t)>) override;
     void endAllocateToPool(DeviceIndex, MempoolId_t) override;
     void releasePool(DeviceIndex, MempoolId_t) override;
@@ -78,11 +110,14 @@ public:
     void createOrIncrefPool(DeviceIndex, MempoolId_t, std::shared_ptr<CUDAAllocator>) override;
     void setUseOnOOM(DeviceIndex, MempoolId_t, bool) override;
     void setNoSplit(DeviceIndex, MempoolId_t) override;
+
+    /* checkpoints.cpp */
     bool checkPoolLiveAllocations(DeviceIndex, MempoolId_t, const std::unordered_set<void *> &) override;
     std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex, MempoolId_t) override;
     caching::CheckpointDelta setCheckpointPoolState(DeviceIndex,
                                                     std::shared_ptr<caching::AllocatorState>) override;
-    void *getBaseAllocation(void *, size_t *) override;
+
+    /* sharing.cpp */
     caching::ShareableHandle shareIpcHandle(void *) override;
     std::shared_ptr<void> getIpcDevPtr(std::string) override;
     void enablePeerAccess(DeviceIndex, DeviceIndex) override;

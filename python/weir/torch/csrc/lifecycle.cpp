@@ -1,5 +1,7 @@
 /* Putting the adapter in place, and what happens when PyTorch starts CUDA and when the process ends. */
 #include "allocator.h"
+#include "routing.h"
+#include "uncached.h"
 
 #include <cstdlib>
 #include <mutex>
@@ -39,6 +41,12 @@ void check_replaceable(caching::CUDAAllocator &current)
         "first use of CUDA, or start the program with `weir run`.");
 }
 
+Allocator &adapter()
+{
+    static auto *instance = new Allocator();
+    return *instance;
+}
+
 void install()
 {
     static std::mutex installing;
@@ -51,11 +59,10 @@ void install()
     check(weir_add_pressure_callback(heap, run_free_memory_callbacks, nullptr));
 
     /* torch.accelerator and storages read the device-generic table; the rest of PyTorch reads the other. */
-    static auto *adapter = new Allocator();
-    c10::SetAllocator(c10::DeviceType::CUDA, adapter);
-    TORCH_CHECK(c10::GetAllocator(c10::DeviceType::CUDA) == adapter,
+    c10::SetAllocator(c10::DeviceType::CUDA, &adapter());
+    TORCH_CHECK(c10::GetAllocator(c10::DeviceType::CUDA) == &adapter(),
                 "another library has registered a CUDA allocator with a higher priority.");
-    caching::allocator.store(adapter);
+    caching::allocator.store(&adapter());
 }
 
 } // namespace
@@ -73,11 +80,17 @@ void Allocator::init(int device_count)
     TORCH_CHECK(std::atexit(stop_calling_cuda) == 0 &&
                     pthread_atfork(nullptr, nullptr, stop_calling_cuda) == 0,
                 "Weir could not register its exit and fork handlers.");
+    start_routing();
+    if (c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true)
+        forbid_caching();
     devices_ = device_count;
+}
 
-    double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
-    if (fraction < 1)
-        setMemoryFraction(fraction, c10::cuda::current_device());
+void check_device(DeviceIndex device)
+{
+    int devices = adapter().devices();
+    TORCH_CHECK(device >= 0 && device < devices, "Invalid device argument ", +device,
+                ": CUDA has been started with ", devices, " devices.");
 }
 
 } // namespace weir_torch

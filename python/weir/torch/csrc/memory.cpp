@@ -4,6 +4,10 @@
  * on it record no event. A table of flags, indexed by stream id, makes that test one load. Two threads may
  * both retain a stream, which is harmless since it is never released. */
 #include "allocator.h"
+#include "extents.h"
+#include "history.h"
+#include "routing.h"
+#include "uncached.h"
 
 #include <c10/core/impl/GPUTrace.h>
 
@@ -16,6 +20,8 @@ namespace
  */
 constexpr uint64_t own_stream_ids = 1024;
 
+constexpr size_t exbibyte = size_t{1} << 60;
+
 struct DeviceFlags {
     std::atomic<bool> has_context;
     std::atomic<bool> retained[own_stream_ids];
@@ -23,40 +29,82 @@ struct DeviceFlags {
 
 DeviceFlags device_flags[C10_COMPILE_TIME_MAX_GPUS];
 
-cudaStream_t retained_handle(c10::cuda::CUDAStream stream)
-{
-    cudaStream_t handle = stream.stream();
-    auto id = static_cast<uint64_t>(stream.id());
-    if (id >= own_stream_ids || (id != 0 && id % 2 == 0))
-        return handle;
-    std::atomic<bool> &retained = device_flags[stream.device_index()].retained[id];
-    if (C10_UNLIKELY(!retained.load(std::memory_order_acquire))) {
-        check(weir_retain_stream(heap, stream.device_index(), handle));
-        retained.store(true, std::memory_order_release);
-    }
-    return handle;
-}
+struct Request {
+    DeviceIndex device;
+    size_t size;
+    cudaStream_t stream;
+    bool retained; /* the stream is, for good */
+};
 
 /* Programs make a first tensor in order to get a current context, which Weir alone would not leave behind. */
 void ensure_context(DeviceIndex device)
 {
     std::atomic<bool> &has_context = device_flags[device].has_context;
-    if (C10_UNLIKELY(!has_context.load(std::memory_order_relaxed))) {
+    if (C10_UNLIKELY(!has_context.load(std::memory_order_acquire))) {
         c10::cuda::set_device(device, /*force=*/true);
-        has_context.store(true, std::memory_order_relaxed);
+        apply_memory_fraction(device);
+        has_context.store(true, std::memory_order_release);
     }
 }
 
-void *allocate_on(DeviceIndex device, size_t size, cudaStream_t stream)
+/* Tells the profiler of a block that has just been allocated, or is about to be freed. */
+void profile_block(void *pointer, bool freeing)
+{
+    std::optional<Placement> placement = describe(pointer);
+    if (!placement)
+        return;
+    const weir_extent &block = placement->block;
+    Figures figures(block.device);
+    auto size = static_cast<int64_t>(block.size);
+    size_t live = figures.current(WEIR_GAUGE_LIVE_BYTES) - (freeing ? block.size : 0);
+    c10::reportMemoryUsageToProfiler(pointer, freeing ? -size : size, live,
+                                     figures.current(WEIR_GAUGE_RESERVED_BYTES),
+                                     c10::Device(c10::kCUDA, static_cast<DeviceIndex>(block.device)));
+}
+
+/* After a failure in pool, or with none in the compute pool. Only ordinary allocations may borrow. */
+void *borrow_or_raise(weir_status status, const Request &request, const Pool *pool)
+{
+    if (status != WEIR_ERROR_OUT_OF_MEMORY)
+        raise_error(status);
+    std::string report = weir_last_error();
+    MempoolId_t id = pool ? pool->id() : no_pool;
+    if (void *pointer = id == no_pool ? borrow(request.device, request.size, request.stream) : nullptr)
+        return pointer;
+    raise_out_of_memory(request.device, request.size, request.stream, id, report);
+}
+
+void *allocate_by_detour(const Request &request)
+{
+    if (void *pointer = allocate_if_uncached(request.size))
+        return pointer;
+    Call call(caching::RecordContext::STATE);
+    std::shared_ptr<Pool> pool = route(request.device, request.stream, request.retained);
+    void *pointer = nullptr;
+    weir_status status = pool ? pool->allocate(request.size, request.stream, &pointer)
+                              : weir_alloc(heap, request.device, request.size, request.stream, &pointer);
+    if (status != WEIR_OK && call.source_failure)
+        std::rethrow_exception(call.source_failure);
+    if (status != WEIR_OK)
+        pointer = borrow_or_raise(status, request, pool.get());
+    if (call.tracker_failure) {
+        check(weir_free_unjoined(heap, pointer));
+        std::rethrow_exception(call.tracker_failure);
+    }
+    return pointer;
+}
+
+void *serve(const Request &request)
 {
     void *pointer = nullptr;
-    check(weir_alloc(heap, device, size, stream, &pointer));
+    if (C10_UNLIKELY(detours.load(std::memory_order_relaxed)))
+        pointer = allocate_by_detour(request);
+    else if (weir_status status = weir_alloc(heap, request.device, request.size, request.stream, &pointer))
+        pointer = borrow_or_raise(status, request, nullptr);
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(sanitizer))
         (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
-    if (C10_UNLIKELY(c10::memoryProfilingEnabled())) {
-        TORCH_WARN_ONCE(
-            "The profiler's CUDA memory events are not supported by Weir yet, and will be missing.");
-    }
+    if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
+        profile_block(pointer, /*freeing=*/false);
     return pointer;
 }
 
@@ -65,7 +113,29 @@ void *allocate_on_current_stream(DeviceIndex device, size_t size)
     if (size == 0)
         return nullptr;
     ensure_context(device);
-    return allocate_on(device, size, retained_handle(c10::cuda::getCurrentCUDAStream(device)));
+    c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
+    return serve({device, size, stream.stream(), retain_if_own(stream)});
+}
+
+weir_status free_by_detour(void *pointer)
+{
+    if (free_if_uncached(pointer))
+        return WEIR_OK;
+    Call call(caching::RecordContext::ALL);
+    return weir_free_unjoined(heap, pointer);
+}
+
+weir_status give_back(void *pointer)
+{
+    if (!pointer || cuda_is_gone.load(std::memory_order_relaxed))
+        return WEIR_OK;
+    if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(sanitizer))
+        (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
+    if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
+        profile_block(pointer, /*freeing=*/true);
+    if (C10_UNLIKELY(detours.load(std::memory_order_relaxed)))
+        return free_by_detour(pointer);
+    return weir_free_unjoined(heap, pointer);
 }
 
 /* A deleter cannot throw. A lost device fails every free, and is reported once. */
@@ -76,18 +146,27 @@ void report_failed_free(weir_status status)
         fprintf(stderr, "weir: could not free a block of PyTorch's: %s\n", weir_last_error());
 }
 
+} // namespace
+
+bool retain_if_own(c10::cuda::CUDAStream stream)
+{
+    auto id = static_cast<uint64_t>(stream.id());
+    if (id >= own_stream_ids || (id != 0 && id % 2 == 0))
+        return false;
+    std::atomic<bool> &retained = device_flags[stream.device_index()].retained[id];
+    if (C10_UNLIKELY(!retained.load(std::memory_order_acquire))) {
+        check(weir_retain_stream(heap, stream.device_index(), stream.stream()));
+        retained.store(true, std::memory_order_release);
+    }
+    return true;
+}
+
 void free_block(void *pointer)
 {
-    if (!pointer || cuda_is_gone.load(std::memory_order_relaxed))
-        return;
-    if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(sanitizer))
-        (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
-    weir_status status = weir_free_unjoined(heap, pointer);
+    weir_status status = give_back(pointer);
     if (C10_UNLIKELY(status != WEIR_OK))
         report_failed_free(status);
 }
-
-} // namespace
 
 void raise_error(weir_status status)
 {
@@ -99,6 +178,8 @@ void raise_error(weir_status status)
 
 c10::DataPtr Allocator::allocate(size_t size)
 {
+    TORCH_CHECK_WITH(OutOfMemoryError, size < exbibyte,
+                     "CUDA out of memory. Tried to allocate more than 1EB memory.");
     DeviceIndex device = c10::cuda::current_device();
     void *pointer = allocate_on_current_stream(device, size);
     return {pointer, pointer, free_block, c10::Device(c10::kCUDA, device)};
@@ -115,12 +196,15 @@ void *Allocator::raw_alloc_with_stream(size_t size, cudaStream_t stream)
         return nullptr;
     DeviceIndex device = c10::cuda::current_device();
     ensure_context(device);
-    return allocate_on(device, size, stream);
+    return serve({device, size, stream, /*retained=*/false});
 }
 
 void Allocator::raw_delete(void *pointer)
 {
-    free_block(pointer);
+    weir_status status = give_back(pointer);
+    TORCH_CHECK(status != WEIR_ERROR_INVALID_POINTER, "invalid device pointer: ", pointer);
+    if (status != WEIR_OK)
+        report_failed_free(status);
 }
 
 c10::DeleterFnPtr Allocator::raw_deleter() const
@@ -131,8 +215,16 @@ c10::DeleterFnPtr Allocator::raw_deleter() const
 void Allocator::recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream stream)
 {
     /* Another deleter means memory that is not Weir's, such as a tensor made from DLPack. */
-    if (data.get() && data.get_deleter() == free_block)
-        check(weir_record_stream(heap, data.get(), retained_handle(stream)));
+    if (!data.get() || data.get_deleter() != free_block || cuda_is_gone.load(std::memory_order_relaxed))
+        return;
+    bool retained = retain_if_own(stream);
+    if (C10_UNLIKELY(detours.load(std::memory_order_relaxed))) {
+        if (is_uncached(data.get()))
+            return;
+        if (!retained)
+            retain_while_capturing(stream.device_index(), stream.stream());
+    }
+    check(weir_record_stream(heap, data.get(), stream.stream()));
 }
 
 void Allocator::copy_data(void *to, const void *from, size_t size) const

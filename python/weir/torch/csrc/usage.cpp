@@ -1,8 +1,13 @@
-/* How much memory is in use and how much may be: statistics, emptying the cache and the memory fraction. */
-#include "allocator.h"
+/* How much memory is in use and how much may be: statistics, emptying the cache, the memory fraction and
+ * running out. Nothing is called under the lock of the figures that the adapter keeps itself. */
+#include "extents.h"
+#include "history.h"
+#include "routing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <mutex>
 
 namespace weir_torch
 {
@@ -13,43 +18,68 @@ using c10::CachingAllocator::Stat;
 using c10::CachingAllocator::StatArray;
 using c10::CachingAllocator::StatType;
 
-/* The compute pool's figures at one moment. Reading them starts no device. */
-class Figures
-{
-public:
-    explicit Figures(int device) { check(weir_stats_read(heap, device, WEIR_POOL_COMPUTE, &stats_)); }
-    ~Figures() { weir_stats_free(stats_); }
-    Figures(const Figures &) = delete;
-    Figures &operator=(const Figures &) = delete;
-
-    int64_t counter(weir_counter id) const { return static_cast<int64_t>(weir_stats_counter(stats_, id)); }
-
-    size_t current(weir_gauge id) const { return weir_stats_gauge(stats_, id, WEIR_SIZES_ALL, WEIR_CURRENT); }
-
-    Stat gauge(weir_gauge id, weir_sizes sizes) const
-    {
-        auto read = [&](weir_reading reading) {
-            return static_cast<int64_t>(weir_stats_gauge(stats_, id, sizes, reading));
-        };
-        return {read(WEIR_CURRENT), read(WEIR_PEAK), read(WEIR_ADDED), read(WEIR_REMOVED)};
-    }
-
-    StatArray gauges(weir_gauge id) const
-    {
-        StatArray all;
-        all[static_cast<size_t>(StatType::AGGREGATE)] = gauge(id, WEIR_SIZES_ALL);
-        all[static_cast<size_t>(StatType::SMALL_POOL)] = gauge(id, WEIR_SIZES_SMALL);
-        all[static_cast<size_t>(StatType::LARGE_POOL)] = gauge(id, WEIR_SIZES_LARGE);
-        return all;
-    }
-
-private:
-    weir_stats *stats_ = nullptr;
+struct DeviceUsage {
+    std::optional<double> fraction;
+    int64_t failures = 0; /* Weir's own count includes allocations that went on to borrow */
+    int64_t emptyings = 0;
+    StatArray split_blocks; /* as sampled at each reading */
+    StatArray split_bytes;
 };
 
-bool holds_memory(int device)
+struct Usage {
+    std::mutex mutex; /* guards the rest */
+    DeviceUsage devices[C10_COMPILE_TIME_MAX_GPUS];
+    std::vector<caching::OutOfMemoryObserver> observers;
+};
+
+Usage &usage = *new Usage();
+
+template <typename Use> auto with_usage(DeviceIndex device, Use use)
 {
-    return Figures(device).current(WEIR_GAUGE_RESERVED_BYTES) > 0;
+    check_device(device);
+    std::lock_guard<std::mutex> lock(usage.mutex);
+    return use(usage.devices[device]);
+}
+
+template <typename Reset> void reset_samples(DeviceUsage &device, Reset reset)
+{
+    std::for_each(device.split_blocks.begin(), device.split_blocks.end(), reset);
+    std::for_each(device.split_bytes.begin(), device.split_bytes.end(), reset);
+}
+
+void add_split(caching::DeviceStats &stats, StatType type, size_t size)
+{
+    stats.inactive_split[static_cast<size_t>(type)].increase(1);
+    stats.inactive_split_bytes[static_cast<size_t>(type)].increase(size);
+}
+
+/* Free ranges that a neighbour keeps from going back. As with PyTorch's expandable segments, the compute pool
+ * has none, so it need not be walked. */
+void count_splits(DeviceIndex device, caching::DeviceStats &stats)
+{
+    for (const void *owner : owners_on(device)) {
+        for (const TiledSegment &segment : walk_segments(device, owner)) {
+            StatType sizes = segment.extent.small ? StatType::SMALL_POOL : StatType::LARGE_POOL;
+            for (const Tile &tile : segment.tiles) {
+                if (tile.kind != WEIR_EXTENT_FREE || segment.tiles.size() == 1)
+                    continue;
+                add_split(stats, StatType::AGGREGATE, tile.extent.size);
+                add_split(stats, sizes, tile.extent.size);
+            }
+        }
+    }
+}
+
+const StatArray &sample(StatArray &series, const StatArray &now)
+{
+    for (size_t type = 0; type < series.size(); type++) {
+        int64_t rise = now[type].current - series[type].current;
+        if (rise >= 0)
+            series[type].increase(rise);
+        else
+            series[type].decrease(-rise);
+    }
+    return series;
 }
 
 /* Unlike cudaMemGetInfo, this makes no context. */
@@ -61,7 +91,7 @@ double card_bytes(DeviceIndex device)
 }
 
 /* The option reads back as a whole number and a binary unit, such as "1536MiB". 0 means no limit. */
-size_t limit_bytes()
+size_t limit_option()
 {
     static const char prefixes[] = "KMGT";
     char text[32];
@@ -72,10 +102,73 @@ size_t limit_bytes()
     return prefix ? number << (10 * (prefix - prefixes + 1)) : number;
 }
 
+double memory_fraction(DeviceIndex device)
+{
+    std::optional<double> chosen = with_usage(device, [](DeviceUsage &own) { return own.fraction; });
+    return chosen.value_or(caching::CUDAAllocatorConfig::per_process_memory_fraction());
+}
+
+/* 0 if the fraction is 1. */
+size_t fraction_bytes(DeviceIndex device)
+{
+    double fraction = memory_fraction(device);
+    return fraction < 1 ? std::max<size_t>(1, std::llround(fraction * card_bytes(device))) : 0;
+}
+
+/* 0 means no limit. */
+size_t limit_bytes(DeviceIndex device)
+{
+    size_t share = fraction_bytes(device);
+    return share ? share : limit_option();
+}
+
+void tell_observers(DeviceIndex device, size_t size, size_t allowed, size_t free)
+{
+    std::unique_lock<std::mutex> lock(usage.mutex);
+    std::vector<caching::OutOfMemoryObserver> observers = usage.observers;
+    lock.unlock();
+    for (const caching::OutOfMemoryObserver &observer : observers)
+        observer(device, size, allowed, free);
+}
+
 } // namespace
+
+void apply_memory_fraction(DeviceIndex device)
+{
+    if (size_t share = fraction_bytes(device))
+        check(weir_set_limit(heap, device, share));
+}
+
+void raise_out_of_memory(DeviceIndex device, size_t size, cudaStream_t stream, MempoolId_t pool,
+                         const std::string &report)
+{
+    using c10::CachingAllocator::format_size;
+    with_usage(device, [](DeviceUsage &own) { own.failures++; });
+    auto [free, total] = caching::get()->getMemoryInfo(device);
+    size_t limit = limit_bytes(device);
+    Figures figures(device);
+    record_event(caching::TraceEntry::OOM, device, free, size, stream, pool);
+    c10::reportOutOfMemoryToProfiler(static_cast<int64_t>(size), figures.current(WEIR_GAUGE_LIVE_BYTES),
+                                     figures.current(WEIR_GAUGE_RESERVED_BYTES),
+                                     c10::Device(c10::kCUDA, device));
+    tell_observers(device, size, limit ? limit : total, free);
+
+    /* Programs match on the first sentences, which are those of PyTorch's allocator. */
+    C10_THROW_ERROR(OutOfMemoryError,
+                    c10::str("CUDA out of memory. Tried to allocate ", format_size(size), ". GPU ", +device,
+                             " has a total capacity of ", format_size(total), " of which ", format_size(free),
+                             " is free. ", limit ? format_size(limit) + " allowed; " : "", "Weir: ", report));
+}
+
+void Allocator::attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer)
+{
+    std::lock_guard<std::mutex> lock(usage.mutex);
+    usage.observers.push_back(std::move(observer));
+}
 
 caching::DeviceStats Allocator::getDeviceStats(DeviceIndex device)
 {
+    check_device(device);
     Figures figures(device);
     caching::DeviceStats stats;
     stats.allocation = figures.gauges(WEIR_GAUGE_LIVE_BLOCKS);
@@ -86,31 +179,51 @@ caching::DeviceStats Allocator::getDeviceStats(DeviceIndex device)
     stats.active_bytes = figures.gauges(WEIR_GAUGE_ACTIVE_BYTES);
     stats.requested_bytes = figures.gauges(WEIR_GAUGE_REQUESTED_BYTES);
     stats.num_alloc_retries = figures.counter(WEIR_COUNTER_FULL_CARD);
-    stats.num_ooms = figures.counter(WEIR_COUNTER_OUT_OF_MEMORY);
     Stat handles = figures.gauge(WEIR_GAUGE_HANDLES, WEIR_SIZES_ALL);
     stats.num_device_alloc = handles.allocated;
     stats.num_device_free = handles.freed;
-    stats.max_split_size = -1; /* PyTorch's value for no limit */
+    stats.max_split_size = -1; /* PyTorch's value for no limit, under which nothing is oversize */
+    count_splits(device, stats);
+    with_usage(device, [&](DeviceUsage &own) {
+        stats.num_ooms = own.failures;
+        stats.num_sync_all_streams = own.emptyings;
+        stats.inactive_split = sample(own.split_blocks, stats.inactive_split);
+        stats.inactive_split_bytes = sample(own.split_bytes, stats.inactive_split_bytes);
+    });
     return stats;
 }
 
 void Allocator::resetAccumulatedStats(DeviceIndex device)
 {
+    with_usage(device, [](DeviceUsage &own) {
+        own.failures = own.emptyings = 0;
+        reset_samples(own, [](Stat &stat) { stat.reset_accumulated(); });
+    });
     check(weir_reset_totals(heap, device));
 }
 
 void Allocator::resetPeakStats(DeviceIndex device)
 {
+    with_usage(device, [](DeviceUsage &own) { reset_samples(own, [](Stat &stat) { stat.reset_peak(); }); });
     check(weir_reset_peaks(heap, device));
 }
 
+/* Inside a scope it does nothing, since waiting for the device would invalidate a capture. With a pool's id,
+ * the caller is a destructor. */
 void Allocator::emptyCache(MempoolId_t pool)
 {
-    if (pool != MempoolId_t{0, 0})
-        unsupported("Private memory pools");
-    for (int device = 0; device < devices_; device++) {
-        if (holds_memory(device))
+    if (cuda_is_gone)
+        return;
+    Call call(caching::RecordContext::ALL);
+    for (DeviceIndex device = 0; device < devices_; device++) {
+        if (Figures(device).current(WEIR_GAUGE_RESERVED_BYTES) == 0 || may_be_capturing(device))
+            continue;
+        if (pool == no_pool) {
+            with_usage(device, [](DeviceUsage &own) { own.emptyings++; });
             check(weir_trim(heap, device, WEIR_TRIM_WAIT));
+        } else if (!owners_on(device, pool).empty() && weir_private_trim(heap, device) != WEIR_OK) {
+            fprintf(stderr, "weir: could not empty a pool of PyTorch's: %s\n", weir_last_error());
+        }
     }
 }
 
@@ -119,34 +232,40 @@ void Allocator::emptyCache(MempoolId_t pool)
 void Allocator::cacheInfo(DeviceIndex device, size_t *largest)
 {
     size_t on_card = getMemoryInfo(device).first;
-    Figures figures(device);
-    size_t active = figures.current(WEIR_GAUGE_ACTIVE_BYTES);
-    size_t reachable = figures.current(WEIR_GAUGE_RESERVED_BYTES) + on_card;
-    if (size_t limit = limit_bytes())
-        reachable = std::min(reachable, limit);
-    *largest = std::max(*largest, reachable - std::min(reachable, active));
+    size_t reserved = Figures(device).current(WEIR_GAUGE_RESERVED_BYTES);
+    Figures compute(device, WEIR_POOL_COMPUTE);
+    size_t idle = compute.current(WEIR_GAUGE_RESERVED_BYTES) - compute.current(WEIR_GAUGE_ACTIVE_BYTES);
+    if (size_t limit = limit_bytes(device))
+        on_card = std::min(on_card, limit - std::min(limit, reserved));
+    *largest = std::max(*largest, idle + on_card);
+}
+
+/* The compute pool's pages belong to no stream. */
+std::vector<caching::StreamSegmentSize> Allocator::getExpandableSegmentSizes(DeviceIndex device)
+{
+    check_device(device);
+    Figures compute(device, WEIR_POOL_COMPUTE);
+    std::vector<caching::StreamSegmentSize> found;
+    for (weir_sizes sizes : {WEIR_SIZES_SMALL, WEIR_SIZES_LARGE}) {
+        if (size_t bytes = compute.current(WEIR_GAUGE_RESERVED_BYTES, sizes))
+            found.emplace_back(nullptr, sizes == WEIR_SIZES_SMALL, bytes);
+    }
+    return found;
 }
 
 double Allocator::getMemoryFraction(DeviceIndex device)
 {
-    double card = card_bytes(device);
-    size_t limit = limit_bytes();
-    return limit ? std::min(1.0, static_cast<double>(limit) / card) : 1.0;
+    double fraction = memory_fraction(device);
+    size_t limit = fraction < 1 ? 0 : limit_option();
+    return limit ? std::min(1.0, static_cast<double>(limit) / card_bytes(device)) : fraction;
 }
 
 void Allocator::setMemoryFraction(double fraction, DeviceIndex device)
 {
     TORCH_CHECK_VALUE(fraction >= 0 && fraction <= 1, "The memory fraction must be from 0 to 1, not ",
                       fraction);
-    size_t share = std::max<size_t>(1, static_cast<size_t>(fraction * card_bytes(device)));
-    size_t limit = fraction < 1 ? share : 0;
-    if (limit == limit_bytes())
-        return;
-    check(weir_configure(heap, c10::str("limit:", limit).c_str()));
-    if (devices_ > 1) {
-        TORCH_WARN("Weir has one memory limit for all devices, so the fraction set for device ", +device,
-                   " now holds on each device that this process uses.");
-    }
+    with_usage(device, [&](DeviceUsage &own) { own.fraction = fraction; });
+    check(weir_set_limit(heap, device, fraction_bytes(device)));
 }
 
 } // namespace weir_torch

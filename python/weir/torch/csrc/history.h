@@ -1,0 +1,51 @@
+/* The memory history, the stacks of live blocks and segments, and trace trackers.
+ *
+ * All three hang on Weir's observer, which is set only while one of them is wanted. It runs under Weir's
+ * lock, and takes the history's. Gathering or destroying a stack may need Python's, so neither happens under
+ * those: a Call gathers one before it enters Weir, and stacks that the observer drops wait for the end of a
+ * Call. */
+#ifndef WEIR_TORCH_HISTORY_H
+#define WEIR_TORCH_HISTORY_H
+
+#include "allocator.h"
+
+#include <exception>
+
+namespace weir_torch
+{
+
+using Stack = std::shared_ptr<c10::GatheredContext>;
+
+/* What one of PyTorch's calls shares with the callbacks that Weir makes on its thread. Calls nest. */
+class Call
+{
+public:
+    /* Gathers a stack if the history is recording those of this level. */
+    explicit Call(caching::RecordContext level);
+    ~Call();
+    Call(const Call &) = delete;
+    Call &operator=(const Call &) = delete;
+
+    static Call *current();
+
+    Stack stack;
+    std::exception_ptr source_failure;  /* of a segment allocator */
+    std::exception_ptr tracker_failure; /* an allocation rethrows it; otherwise it is printed */
+
+private:
+    Call *outer_;
+};
+
+void print_failure(const char *what, const std::exception_ptr &failure) noexcept;
+
+/* Records an event that Weir's observer does not report. */
+void record_event(caching::TraceEntry::Action action, DeviceIndex device, size_t address, size_t size,
+                  cudaStream_t stream, MempoolId_t pool);
+
+/* Give the stacks that are known to a snapshot's segments and blocks, and the events to the snapshot. */
+void add_stacks(std::vector<caching::SegmentInfo> &segments);
+void add_events(caching::SnapshotInfo &snapshot);
+
+} // namespace weir_torch
+
+#endif
