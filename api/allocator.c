@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "api/exporter.h"
 #include "sim/sim_driver.h"
 
 static pthread_mutex_t default_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -71,6 +72,7 @@ weir_status weir_destroy(weir_allocator *allocator)
     if (allocator == default_allocator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default allocator lasts as long as the process");
     WEIR_TRY(refuse_attached(allocator));
+    weir_exporter_stop(allocator);
     for (int i = 0; i < allocator->device_count; i++)
         if (allocator->devices[i])
             weir_keep_failure(&status, weir_device_close(allocator->devices[i]));

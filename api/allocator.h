@@ -18,6 +18,7 @@ struct weir_allocator {
     atomic_int device_count; /* 0 until the driver has started; publishes the two fields above */
     atomic_uint generation;  /* the process's count of forks at that time */
     struct pressure_callback *_Atomic callbacks;
+    struct exporter *exporter; /* see exporter.h */
 };
 
 #define REQUIRE_ARGUMENT(argument)                                                                           \

@@ -41,6 +41,16 @@
     X(MemGetAddressRange, 3020)                                                                              \
     X(PointerGetAttribute, 4000)                                                                             \
     X(MemUnmap, 10020)                                                                                       \
+    X(MemRetainAllocationHandle, 11000)                                                                      \
+    X(MemExportToShareableHandle, 10020)                                                                     \
+    X(MemImportFromShareableHandle, 10020)                                                                   \
+    X(IpcGetMemHandle, 4010)                                                                                 \
+    X(IpcOpenMemHandle, 11000)                                                                               \
+    X(IpcCloseMemHandle, 4010)                                                                               \
+    X(CtxEnablePeerAccess, 4000)                                                                             \
+    X(CtxSynchronize, 2000)                                                                                  \
+    X(StreamCreate, 2000)                                                                                    \
+    X(StreamDestroy, 4000)                                                                                   \
     X(StreamGetId, 12000)                                                                                    \
     X(StreamGetCtx, 9020)                                                                                    \
     X(StreamIsCapturing, 10000)                                                                              \

@@ -31,6 +31,22 @@ struct weir_stream_info {
     bool legacy;
 };
 
+/* One mapping of a handle or, if legacy is set, one allocation of cudaMalloc's. */
+struct weir_mapping {
+    weir_address address;
+    size_t size;
+    bool legacy;
+};
+
+/* CUipcMemHandle. */
+struct weir_legacy_handle {
+    char bytes[64];
+};
+
+enum {
+    WEIR_MOST_PEERS = 64
+};
+
 enum weir_comm_state {
     COMM_READY,
     COMM_BUSY,
@@ -61,6 +77,33 @@ struct weir_driver {
     weir_status (*set_access)(weir_driver *driver, int device, weir_address address, size_t size);
     weir_status (*unmap)(weir_driver *driver, int device, weir_address address, size_t size);
 
+    /* cuMemGetAddressRange, for any address of device memory. */
+    weir_status (*mapping_describe)(weir_driver *driver, int device, weir_address address,
+                                    struct weir_mapping *mapping);
+
+    /* cuMemExportToShareableHandle, for the handle that is mapped at address, and
+     * cuMemImportFromShareableHandle. The caller closes the file descriptor after either. */
+    weir_status (*mapping_export)(weir_driver *driver, int device, weir_address address, int *descriptor);
+    weir_status (*handle_import)(weir_driver *driver, int device, int descriptor, weir_handle *handle);
+
+    /* cuIpcGetMemHandle, cuIpcOpenMemHandle, cuIpcCloseMemHandle. Opens of one handle nest. */
+    weir_status (*legacy_export)(weir_driver *driver, int device, weir_address address,
+                                 struct weir_legacy_handle *handle);
+    weir_status (*legacy_open)(weir_driver *driver, int device, const struct weir_legacy_handle *handle,
+                               weir_address *address);
+    weir_status (*legacy_close)(weir_driver *driver, int device, weir_address address);
+
+    /* cuCtxEnablePeerAccess, which gives peer the device's legacy memory. From then on set_access gives it
+     * mappings too. peer is another open device, below WEIR_MOST_PEERS. It may be repeated. */
+    weir_status (*peer_allow)(weir_driver *driver, int device, int peer);
+
+    /* cuCtxSynchronize: waits for all of the device's work, and invalidates its captures. */
+    weir_status (*synchronize)(weir_driver *driver, int device);
+
+    /* cuStreamCreate (non-blocking), cuStreamDestroy. */
+    weir_status (*stream_create)(weir_driver *driver, int device, weir_stream *stream);
+    weir_status (*stream_destroy)(weir_driver *driver, int device, weir_stream stream);
+
     /* cuStreamGetId, cuStreamGetCtx, cuStreamIsCapturing. The first two also take another device's stream. On
      * a capturing stream they give WEIR_ERROR_CAPTURING and leave the capture valid; only for the legacy
      * stream, which counts as capturing while a blocking stream captures, may they succeed instead. */
@@ -69,7 +112,7 @@ struct weir_driver {
                                    struct weir_stream_info *info);
     weir_status (*stream_capturing)(weir_driver *driver, int device, weir_stream stream, bool *capturing);
 
-    /* cuStreamQuery, cuStreamWaitEvent. Never on a capturing stream. */
+    /* cuStreamQuery, cuStreamWaitEvent. Never on a capturing stream. The event may be another device's. */
     weir_status (*stream_idle)(weir_driver *driver, int device, weir_stream stream, bool *idle);
     weir_status (*stream_wait)(weir_driver *driver, int device, weir_stream stream, weir_event event);
 

@@ -24,6 +24,7 @@ struct real_device {
     struct weir_device_info info;
     CUmemAllocationProp page; /* every handle's properties, but for the fabric type */
     atomic_bool try_fabric;
+    _Atomic uint64_t peers;     /* a bit for each device that gets access to its mappings */
     _Atomic uint64_t legacy_id; /* of the legacy stream; 0 until it is known */
 };
 
@@ -46,6 +47,7 @@ static inline struct real_driver *real_of(weir_driver *driver)
 
 /* Each fills its part of the table. */
 void weir_real_add_memory(weir_driver *table);
+void weir_real_add_sharing(weir_driver *table);
 void weir_real_add_streams(weir_driver *table);
 void weir_real_add_nccl(weir_driver *table);
 void weir_real_add_clock(weir_driver *table);

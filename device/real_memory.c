@@ -79,11 +79,20 @@ static weir_status map(weir_driver *driver, int device, weir_address address, si
     RETURN_VISIT(driver, device, MODE_RELAXED, MemMap, address, size, 0, handle, 0);
 }
 
+static CUmemAccessDesc access_for(const struct real_device *device)
+{
+    return (CUmemAccessDesc){.location = device->page.location, .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
 static weir_status set_access(weir_driver *driver, int device, weir_address address, size_t size)
 {
-    CUmemAccessDesc access = {.location = real_of(driver)->devices[device].page.location,
-                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    RETURN_VISIT(driver, device, MODE_RELAXED, MemSetAccess, address, size, &access, 1);
+    const struct real_device *devices = real_of(driver)->devices;
+    CUmemAccessDesc access[1 + WEIR_MOST_PEERS];
+    size_t count = 0;
+    access[count++] = access_for(&devices[device]);
+    for (uint64_t peers = devices[device].peers; peers; peers &= peers - 1)
+        access[count++] = access_for(&devices[__builtin_ctzll(peers)]);
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemSetAccess, address, size, access, count);
 }
 
 static weir_status unmap(weir_driver *driver, int device, weir_address address, size_t size)

@@ -4,6 +4,7 @@
 
 #include "alloc/holes.h"
 #include "pools/inspect.h"
+#include "pools/peers.h"
 
 static weir_stats *stats_of(struct device *device, const struct block *block)
 {
@@ -121,6 +122,8 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
     }
     WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
+    if (device->relays.count)
+        WEIR_TRY(weir_peers_catch_up(device, block));
     WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, stream));
     weir_block_end(device, block);
     if (block->piece)

@@ -9,6 +9,7 @@ struct block {
     struct buffer buffer;
     weir_address address;
     uint64_t requested;
+    uint64_t share_key;  /* 0 until it is exported */
     struct span *span;   /* in the compute pool */
     struct piece *piece; /* in a communication pool */
     struct part *part;   /* in a private pool */

@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "pools/block.h"
+#include "pools/peers.h"
 #include "pools/private_memory.h"
+#include "pools/sharing.h"
 #include "pools/wait.h"
 
 enum {
@@ -59,6 +61,8 @@ weir_status weir_device_close(struct device *device)
         status = weir_wait_for_all_fences(device);
     device_unlock(device);
 
+    weir_keep_failure(&status, weir_imports_destroy(device));
+    weir_keep_failure(&status, weir_peers_destroy(device));
     weir_registry_destroy(&device->registry);
     LIST_EACH_SAFE (link, &device->comm_pools)
         weir_keep_failure(&status, weir_comm_pool_close(comm_pool_of(link)));

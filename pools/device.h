@@ -62,6 +62,7 @@ struct device {
     struct list comm_pools; /* the default one first */
     struct list private_pools;
     struct stock part_stock;
+    struct table imports, relays;
 
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };

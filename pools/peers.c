@@ -39,6 +39,18 @@ static weir_status grant_imports(struct device *device)
     return WEIR_OK;
 }
 
+static weir_status grant_private_segments(struct device *device)
+{
+    LIST_EACH (pool, &device->private_pools) {
+        LIST_EACH (link, &private_pool_of(pool)->segments) {
+            const struct private_segment *segment = private_segment_of(link);
+            if (segment->mapped)
+                WEIR_TRY(grant(device, segment->address, segment->size));
+        }
+    }
+    return WEIR_OK;
+}
+
 /* NCCL opens the communication pool's segments to every peer as it makes them. */
 weir_status weir_peer_admit(struct device *device, int peer)
 {
@@ -48,6 +60,7 @@ weir_status weir_peer_admit(struct device *device, int peer)
     WEIR_TRY(device->driver->peer_allow(device->driver, device->ordinal, peer));
     LIST_EACH (link, &device->heap.arenas)
         WEIR_TRY(grant_arena(device, arena_of(link)));
+    WEIR_TRY(grant_private_segments(device));
     return grant_imports(device);
 }
 

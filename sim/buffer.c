@@ -11,11 +11,18 @@ struct access {
     uint64_t mapped_at; /* of the memory in hand */
 };
 
+/* NCCL opens its segments to all peers. */
+static bool is_open_to(const struct sim_mapping *mapping, const struct sim_device *device)
+{
+    uint64_t peers = mapping->range->segment ? mapping->memory->device->peers : mapping->peers;
+    return device->index < WEIR_MOST_PEERS && peers >> device->index & 1;
+}
+
 static const char *obstacle(const struct sim_mapping *mapping, const struct sim_stream *stream)
 {
     if (!mapping)
         return "is not mapped";
-    if (mapping->memory->device != stream->device)
+    if (mapping->memory->device != stream->device && !is_open_to(mapping, stream->device))
         return "is on another device";
     return mapping->accessible ? NULL : "is mapped, but has had no cuMemSetAccess";
 }

@@ -16,6 +16,16 @@
     X(SIM_MAP, "cuMemMap")                                                                                   \
     X(SIM_SET_ACCESS, "cuMemSetAccess")                                                                      \
     X(SIM_UNMAP, "cuMemUnmap")                                                                               \
+    X(SIM_MAPPING_DESCRIBE, "cuMemGetAddressRange")                                                          \
+    X(SIM_MAPPING_EXPORT, "cuMemExportToShareableHandle")                                                    \
+    X(SIM_HANDLE_IMPORT, "cuMemImportFromShareableHandle")                                                   \
+    X(SIM_LEGACY_EXPORT, "cuIpcGetMemHandle")                                                                \
+    X(SIM_LEGACY_OPEN, "cuIpcOpenMemHandle")                                                                 \
+    X(SIM_LEGACY_CLOSE, "cuIpcCloseMemHandle")                                                               \
+    X(SIM_PEER_ALLOW, "cuCtxEnablePeerAccess")                                                               \
+    X(SIM_SYNCHRONIZE, "cuCtxSynchronize")                                                                   \
+    X(SIM_STREAM_CREATE, "cuStreamCreate")                                                                   \
+    X(SIM_STREAM_DESTROY, "cuStreamDestroy")                                                                 \
     X(SIM_STREAM_ID, "cuStreamGetId")                                                                        \
     X(SIM_STREAM_DESCRIBE, "cuStreamGetCtx")                                                                 \
     X(SIM_STREAM_CAPTURING, "cuStreamIsCapturing")                                                           \

@@ -244,7 +244,8 @@ static weir_status driver_wait(weir_driver *driver, int device, weir_stream on, 
     struct sim_stream *stream;
     struct sim_event *event;
     WEIR_TRY(weir_sim_find_stream_on(sim, device, on, &stream));
-    WEIR_TRY(find_event(sim, device, handle, true, &event));
+    event = weir_table_get(&sim->events, (uintptr_t)handle);
+    WEIR_TRY(find_event(sim, event ? event->device : device, handle, true, &event));
     WEIR_TRY(weir_sim_forbid_capture(sim, stream, "cuStreamWaitEvent"));
     wait_for(sim, stream, event);
     return WEIR_OK;

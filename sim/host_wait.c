@@ -146,6 +146,14 @@ static weir_status driver_pause(weir_driver *driver, uint64_t waited, bool bound
     return WEIR_OK;
 }
 
+static weir_status driver_synchronize(weir_driver *driver, int device)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_SYNCHRONIZE, device);
+    WEIR_TRY(weir_sim_forbid_any_capture(sim, &sim->devices[device], "cuCtxSynchronize"));
+    return synchronize_device(sim, &sim->devices[device]);
+}
+
 static uint64_t driver_now(weir_driver *driver)
 {
     return weir_sim_now(sim_of(driver));
@@ -153,6 +161,7 @@ static uint64_t driver_now(weir_driver *driver)
 
 void weir_sim_host_waits_install(weir_driver *driver)
 {
+    driver->synchronize = driver_synchronize;
     driver->now = driver_now;
     driver->pause = driver_pause;
 }

@@ -29,6 +29,7 @@ enum {
 struct sim_device {
     int index;
     bool opened, lost;
+    uint64_t peers; /* a bit for each device that may be given its memory */
 
     uint64_t used, peak, ballast; /* used includes ballast */
 

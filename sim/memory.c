@@ -236,6 +236,7 @@ static weir_status set_access(weir_driver *driver, int device, weir_address addr
     for (uint64_t at = address; at < address + size;) {
         struct sim_mapping *mapping = spans_at(&sim->mappings, at);
         mapping->accessible = true;
+        mapping->peers = sim->devices[device].peers;
         at = mapping->span.end;
     }
     return WEIR_OK;

@@ -23,6 +23,7 @@ struct sim_mapping {
     struct sim_range *range;
     struct sim_memory *memory;
     bool accessible;
+    uint64_t peers; /* its device's, when access was last set */
     struct sim_uses uses;
     struct list registrations; /* of a segment */
 };

@@ -8,6 +8,7 @@
 #include "sim/graph.h"
 #include "sim/host_wait.h"
 #include "sim/memory.h"
+#include "sim/sharing.h"
 #include "sim/stream.h"
 
 #define DEFAULT_DEVICE_BYTES (80 * GIB)
@@ -44,6 +45,7 @@ static void fill_table(weir_driver *driver)
     driver->device_count = device_count;
     driver->device_open = device_open;
     weir_sim_memory_install(driver);
+    weir_sim_sharing_install(driver);
     weir_sim_streams_install(driver);
     weir_sim_events_install(driver);
     weir_sim_comms_install(driver);

@@ -13,7 +13,8 @@ enum {
     FAKE_MOST_DEVICES = 8,
     FAKE_MULTICAST_ATTRIBUTE = 132,
     FAKE_FABRIC_ATTRIBUTE = 128,
-    FAKE_FABRIC_HANDLE = 8
+    FAKE_FABRIC_HANDLE = 8,
+    FAKE_LEGACY_BYTE = 0x4c /* fills a valid legacy IPC handle */
 };
 
 #define FAKE_GRANULARITY ((size_t)2 << 20)
@@ -24,6 +25,7 @@ enum {
 struct CUctx_st {
     int device;
     atomic_int retains;
+    unsigned peers; /* a bit for each device that has enabled access to it */
 };
 
 struct CUstream_st {
@@ -68,10 +70,11 @@ struct fake {
     /* Set by the fakes. */
     struct CUctx_st contexts[FAKE_MOST_DEVICES];
     const char *_Atomic broken_rule;
-    atomic_int pushes, context_queries, creates, handles, segments, nccl_loads;
+    atomic_int pushes, context_queries, creates, handles, segments, nccl_loads, legacy_opens;
     size_t segment_size;      /* of the latest ncclMemAlloc */
     CUmemAllocationProp page; /* of the latest handle */
     CUmemAccessDesc access;   /* of the latest cuMemSetAccess */
+    unsigned accessors;       /* a bit for each device that it named */
 };
 
 extern struct fake fake;

@@ -1,6 +1,10 @@
+#include <fcntl.h>
+#include <limits.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "tests/device/fake.h"
 
@@ -313,8 +317,14 @@ static CUresult MemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGen
 
 static CUresult MemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count)
 {
+    bool writable = true;
     fake.access = *access;
-    return range_call("cuMemSetAccess", address, size, count == 1);
+    fake.accessors = 0;
+    for (size_t i = 0; i < count; i++) {
+        fake.accessors |= 1U << access[i].location.id;
+        writable &= access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    }
+    return range_call("cuMemSetAccess", address, size, count && writable);
 }
 
 static CUresult MemUnmap(CUdeviceptr address, size_t size)
@@ -334,6 +344,88 @@ static CUresult PointerGetAttribute(void *value, CUpointer_attribute attribute, 
     *(int *)value = fake.nccl_gives_plain_memory;
     return range_call("cuPointerGetAttribute", address, FAKE_GRANULARITY,
                       attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE);
+}
+
+static CUresult MemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    TRY(range_call("cuMemRetainAllocationHandle", (uintptr_t)address, FAKE_GRANULARITY, true));
+    fake.handles++;
+    *handle = 1;
+    return CUDA_SUCCESS;
+}
+
+static CUresult MemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHandle handle,
+                                           CUmemAllocationHandleType type, unsigned long long flags)
+{
+    TRY(range_call("cuMemExportToShareableHandle", FAKE_ADDRESS, FAKE_GRANULARITY,
+                   handle == 1 && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !flags));
+    *(int *)descriptor = memfd_create("fake", 0);
+    return CUDA_SUCCESS;
+}
+
+static CUresult MemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *descriptor,
+                                             CUmemAllocationHandleType type)
+{
+    bool is_open = (uintptr_t)descriptor <= INT_MAX && fcntl((int)(uintptr_t)descriptor, F_GETFD) >= 0;
+    TRY(range_call("cuMemImportFromShareableHandle", FAKE_ADDRESS, FAKE_GRANULARITY,
+                   is_open && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    fake.handles++;
+    *handle = 1;
+    return CUDA_SUCCESS;
+}
+
+static CUresult IpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    memset(handle, FAKE_LEGACY_BYTE, sizeof *handle);
+    return range_call("cuIpcGetMemHandle", address, FAKE_GRANULARITY, fake.nccl_gives_plain_memory);
+}
+
+static CUresult IpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+{
+    if (handle.reserved[0] != FAKE_LEGACY_BYTE || handle.reserved[CU_IPC_HANDLE_SIZE - 1] != FAKE_LEGACY_BYTE)
+        return CUDA_ERROR_INVALID_VALUE;
+    *address = FAKE_ADDRESS;
+    fake.legacy_opens++;
+    return range_call("cuIpcOpenMemHandle", *address, FAKE_GRANULARITY,
+                      flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
+static CUresult IpcCloseMemHandle(CUdeviceptr address)
+{
+    return range_call("cuIpcCloseMemHandle", address, FAKE_GRANULARITY, fake.legacy_opens-- > 0);
+}
+
+static CUresult CtxEnablePeerAccess(CUcontext owner, unsigned flags)
+{
+    TRY(fake_unsafe_call("cuCtxEnablePeerAccess"));
+    if (flags || owner == fake_current())
+        return break_rule("cuCtxEnablePeerAccess", CUDA_ERROR_INVALID_VALUE);
+    if (owner->peers >> last_device & 1)
+        return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    owner->peers |= 1U << last_device;
+    return CUDA_SUCCESS;
+}
+
+static CUresult CtxSynchronize(void)
+{
+    return fake_unsafe_call("cuCtxSynchronize");
+}
+
+static CUresult StreamCreate(CUstream *stream, unsigned flags)
+{
+    TRY(fake_unsafe_call("cuStreamCreate"));
+    *stream = malloc(sizeof **stream);
+    if (!*stream)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    **stream = (struct CUstream_st){.context = fake_current(), .blocking = flags != CU_STREAM_NON_BLOCKING};
+    return CUDA_SUCCESS;
+}
+
+static CUresult StreamDestroy(CUstream stream)
+{
+    TRY(fake_unsafe_call("cuStreamDestroy"));
+    free(stream);
+    return CUDA_SUCCESS;
 }
 
 static CUresult MulticastGetGranularity(size_t *granularity, const void *properties, int option)
@@ -471,6 +563,16 @@ static const struct {
     STABLE(DeviceCanAccessPeer, 4000),
     STABLE(MemGetAddressRange, 3020),
     STABLE(PointerGetAttribute, 4000),
+    STABLE(MemRetainAllocationHandle, 11000),
+    STABLE(MemExportToShareableHandle, 10020),
+    STABLE(MemImportFromShareableHandle, 10020),
+    STABLE(IpcGetMemHandle, 4010),
+    STABLE(IpcOpenMemHandle, 11000),
+    STABLE(IpcCloseMemHandle, 4010),
+    STABLE(CtxEnablePeerAccess, 4000),
+    CHANGED(CtxSynchronize, 2000, 13000),
+    STABLE(StreamCreate, 2000),
+    STABLE(StreamDestroy, 4000),
     STABLE(MulticastGetGranularity, 12010),
     STABLE(CtxRecordEvent, 12050),
 };

@@ -224,7 +224,10 @@ void Allocator::recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream str
         if (!retained)
             retain_while_capturing(stream.device_index(), stream.stream());
     }
-    check(weir_record_stream(heap, data.get(), stream.stream()));
+    if (C10_UNLIKELY(stream.device_index() != data.device().index()))
+        check(weir_record_peer_stream(heap, data.get(), stream.device_index(), stream.stream()));
+    else
+        check(weir_record_stream(heap, data.get(), stream.stream()));
 }
 
 void Allocator::copy_data(void *to, const void *from, size_t size) const
@@ -233,12 +236,11 @@ void Allocator::copy_data(void *to, const void *from, size_t size) const
         cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, c10::cuda::getCurrentCUDAStream()));
 }
 
-/* Mapped memory is invisible to other devices whatever PyTorch believes, and only a peer copy gets round
- * that. */
+/* Without peer access only a peer copy reaches another device's mapped memory, but no graph captures it. */
 cudaError_t Allocator::memcpyAsync(void *to, int to_device, const void *from, int from_device, size_t size,
-                                   cudaStream_t stream, bool /*peer_access*/)
+                                   cudaStream_t stream, bool peer_access)
 {
-    if (to_device == from_device)
+    if (to_device == from_device || peer_access)
         return cudaMemcpyAsync(to, from, size, cudaMemcpyDeviceToDevice, stream);
     return cudaMemcpyPeerAsync(to, to_device, from, from_device, size, stream);
 }
