@@ -15,7 +15,7 @@ SCENARIOS = re.findall(r"^@scenario\ndef (\w+)", PROGRAM.read_text(), re.MULTILI
 
 @pytest.fixture(scope="module")
 def outcomes(build, request, tmp_path_factory):
-    """Runs all of the selected scenarios at once. The log is a file, as a stuck one would hold a pipe open."""
+    """Runs the selected scenarios at once. The log is a file, as a stuck one would hold a pipe open."""
     items = [item for item in request.session.items if item.originalname == "test_sharing"]
     folder = tmp_path_factory.mktemp("sharing")
     command = [build.command, "run", sys.executable, PROGRAM, folder]

@@ -6,7 +6,6 @@
 
 #include "tests/ranks/world.h"
 
-extern weir_sim *sim;
 extern weir_allocator *owner, *guest;
 extern weir_stream near, other, far; /* two of device 0, and one of device 1 */
 

@@ -53,14 +53,14 @@ Test(calls, special_handles_name_the_devices_legacy_stream_and_the_threads_own)
     cr_assert(ids[0] && ids[1] && ids[0] != ids[1]);
 }
 
-Test(calls, an_event_works_only_on_its_device_and_until_it_is_destroyed)
+Test(calls, an_event_is_recorded_only_on_its_device_and_works_until_it_is_destroyed)
 {
     weir_event event = new_event(0);
     weir_stream foreign = new_stream(1);
     bool done;
     REFUSED(DRIVE(event_record, 0, event, foreign), WEIR_ERROR_INVALID_DEVICE, WEIR_SIM_MISUSE);
     REFUSED(DRIVE(event_record, 1, event, foreign), WEIR_ERROR_INVALID_DEVICE, WEIR_SIM_MISUSE);
-    REFUSED(DRIVE(stream_wait, 1, foreign, event), WEIR_ERROR_INVALID_DEVICE, WEIR_SIM_MISUSE);
+    OK(DRIVE(stream_wait, 1, foreign, event));
     cr_assert_eq(weir_sim_resources(sim), 1);
     OK(DRIVE(event_destroy, 0, event));
     cr_assert_eq(weir_sim_resources(sim), 0);
