@@ -14,7 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import Reducer
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -22,7 +22,7 @@ from weir._errors import InvalidStateError, WeirError
 from weir.torch import install
 from weir.torch.comm_pool import CommPool
 
-_Reducer: Any = dist.Reducer
+_Reducer: Any = Reducer
 _zeros_like_buckets = _Reducer._get_zeros_like_grad_buckets
 _rebuild_buckets = _Reducer._rebuild_buckets
 
@@ -38,7 +38,7 @@ class _Intercept(TorchDispatchMode):
         return (self._handler if func is self._operator else func)(*args, **(kwargs or {}))
 
 
-def _buckets_of(reducer: dist.Reducer) -> list[torch.Tensor]:
+def _buckets_of(reducer: Reducer) -> list[torch.Tensor]:
     with _Intercept(torch.ops.aten.zeros_like.default, lambda bucket, **_: bucket):
         return [bucket.buffer() for bucket in _zeros_like_buckets(reducer)]
 
@@ -75,9 +75,10 @@ class _Buckets:
             storage.resize_(storage.nbytes() if _has_views(bucket) else 0)
         self._pool.trim()
 
-    def rebuild(self, reducer: dist.Reducer) -> bool:
+    def rebuild(self, reducer: Reducer) -> bool:
         """Runs before every forward pass, and nearly always finds nothing to do."""
-        old, new = list(self._placed), []
+        old = list(self._placed)
+        new: list[torch.Tensor] = []
 
         def empty(*args: Any, **kwargs: Any) -> torch.Tensor:
             make = functools.partial(torch.ops.aten.empty.memory_format, *args, **kwargs)
@@ -89,7 +90,7 @@ class _Buckets:
                 self._move_out(old)
             with self._pool.scope():
                 new.append(make())
-            return new[-1]  # type: ignore[no-any-return]
+            return new[-1]
 
         with _Intercept(torch.ops.aten.empty.memory_format, empty):
             rebuilt = bool(_rebuild_buckets(reducer))
@@ -98,15 +99,15 @@ class _Buckets:
         return rebuilt
 
 
-_placed: WeakKeyDictionary[dist.Reducer, _Buckets] = WeakKeyDictionary()
+_placed: WeakKeyDictionary[Reducer, _Buckets] = WeakKeyDictionary()
 
 
-def _rebuild_in_pool(reducer: dist.Reducer) -> Any:
+def _rebuild_in_pool(reducer: Reducer) -> Any:
     buckets = _placed.get(reducer)
     return buckets.rebuild(reducer) if buckets else _rebuild_buckets(reducer)
 
 
-def _zeroed_buckets(reducer: dist.Reducer) -> Any:
+def _zeroed_buckets(reducer: Reducer) -> Any:
     """A rank that has run out of inputs all-reduces these. They must be registered, as the others' are."""
     if reducer not in _placed:
         return _zeros_like_buckets(reducer)

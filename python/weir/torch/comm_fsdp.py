@@ -28,8 +28,6 @@ class FsdpPools(NamedTuple):
 
 
 def _empty_in(pool: CommPool, size: _Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    if torch.cuda.is_current_stream_capturing():  # only the graph's own pool keeps it for the replays
-        return torch.empty(size, dtype=dtype, device=device)
     with pool.scope():
         return torch.empty(size, dtype=dtype, device=device)
 

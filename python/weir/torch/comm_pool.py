@@ -20,6 +20,12 @@ from weir.torch import _build, _toolchain, install
 
 _REGISTERED_KIND = 0  # of weir_comm_kind
 
+_FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
+    "weir_torch_comm_bind": (c_char_p, [c_int, c_uint64, c_uint64, c_void_p]),
+    "weir_torch_comm_is_registered": (c_bool, [c_size_t]),
+    "weir_torch_comm_note_registered": (c_char_p, [c_uint64, c_uint64]),
+}
+
 # A collector runs at another moment on each rank, so it must not be what ends a pool.
 _pools: list["CommPool"] = []
 
@@ -35,11 +41,8 @@ class Registered(NamedTuple):
 @functools.cache
 def _adapter() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(_build.adapter(_toolchain.find_torch())))
-    for function, result, arguments in (
-        (loaded.weir_torch_comm_bind, c_char_p, [c_int, c_uint64, c_uint64, c_void_p]),
-        (loaded.weir_torch_comm_note_registered, c_char_p, [c_uint64, c_uint64]),
-        (loaded.weir_torch_comm_is_registered, c_bool, [c_size_t]),
-    ):
+    for name, (result, arguments) in _FUNCTIONS.items():
+        function = getattr(loaded, name)
         function.restype, function.argtypes = result, arguments
     return loaded
 
@@ -81,7 +84,7 @@ class CommPool:
 
     def __init__(self, device: torch.device | str | int | None = None) -> None:
         self._handle = c_void_p()
-        self._closed = False
+        self._closed = self._scope_failed = False
         self._attached: WeakKeyDictionary[dist.ProcessGroup, None] = WeakKeyDictionary()
         self.enabled = install()
         if not self.enabled:
@@ -112,7 +115,9 @@ class CommPool:
     def attach(self, group: dist.ProcessGroup | None = None) -> None:
         """Registers every segment, now and later, with a group (default: the world). If the group has no
         communicator yet, this makes it, and so waits for the other ranks."""
-        if not self._usable() or (group := _resolve(group)) in self._attached:
+        if not self._usable():
+            return
+        if (group := _resolve(group)) in self._attached:
             return
         backend = _nccl_backend(group, self._device)
         if self._registers:
@@ -123,8 +128,19 @@ class CommPool:
                     raise
                 dist.all_reduce(torch.zeros(1, device=self._device), group=group)
                 backend.register_mem_pool(self._mem_pool)
-            _check_adapter(_adapter().weir_torch_comm_note_registered(*self._mem_pool.id))
+            self._note_registered()
         self._attached[group] = None
+
+    def _note_registered(self) -> None:
+        _check_adapter(_adapter().weir_torch_comm_note_registered(*self._mem_pool.id))
+
+    def _register_stragglers(self) -> None:
+        """A segment that NCCL refused stays in the pool, and no tensor may lie in it as it is."""
+        if self._registers and (groups := self._groups()):
+            for group in groups:
+                _nccl_backend(group, self._device).register_mem_pool(self._mem_pool)
+            self._note_registered()
+        self._scope_failed = False
 
     def detach(self, group: dist.ProcessGroup | None = None) -> None:
         """Waits for the device, then deregisters every segment from the group. Tensors stay valid."""
@@ -143,8 +159,14 @@ class CommPool:
         if not self._usable():
             yield
             return
-        with torch.cuda.use_mem_pool(self._mem_pool, self._device):
-            yield
+        if self._scope_failed:
+            self._register_stragglers()
+        try:
+            with torch.cuda.use_mem_pool(self._mem_pool, self._device):
+                yield
+        except BaseException:
+            self._scope_failed = True
+            raise
 
     def trim(self) -> None:
         """Deregisters and releases the segments that hold no tensor. All ranks call it at the same point."""

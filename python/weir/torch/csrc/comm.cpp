@@ -4,6 +4,7 @@
  * PyTorch registers the segments in a pool's snapshot when it is given the pool, and later ones from a trace
  * tracker, and it cannot be asked about either. So the first kind are noted once that call has succeeded, and
  * the second by a tracker that runs after PyTorch's. The notes' lock is never held across a call. */
+#include "history.h"
 #include "pools.h"
 
 #include <mutex>
@@ -45,8 +46,9 @@ Registrations &registrations()
 
 void follow_registrations(const caching::TraceEntry &entry)
 {
+    const Call *call = Call::current();
     if (entry.action_ == caching::TraceEntry::SEGMENT_ALLOC)
-        registrations().note(entry.addr_, true);
+        registrations().note(entry.addr_, !(call && call->tracker_failure));
     else if (entry.action_ == caching::TraceEntry::SEGMENT_FREE)
         registrations().note(entry.addr_, false);
 }
