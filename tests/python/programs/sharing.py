@@ -19,6 +19,8 @@ from pathlib import Path
 import torch
 import torch.multiprocessing as mp
 
+import weir
+
 MIB = 1 << 20
 SECONDS = 60
 NOBODY = 65534
@@ -214,14 +216,22 @@ def tensors_of_a_memory_pool_are_shared():
 
 
 @scenario
-def legacy_memory_is_shared_with_pytorchs_own_handle():
-    import weir.torch
-
+def legacy_memory_is_shared_by_legacy_ipc():
     partner = Partner()
-    with weir.torch.legacy_ipc():
-        tensors = [filled(100, 1), filled(100, 2)]
+    weir.configure(legacy_ipc="on")
+    tensors = [filled(100, 1), filled(100, 2)]
     check_both_ways(partner, *tensors)
     assert tensors[1].untyped_storage()._share_cuda_()[1][1:2] == b"c"
+
+
+@scenario
+def legacy_memory_goes_to_and_comes_from_pytorchs_own_allocator():
+    weir.configure(legacy_ipc="on")
+    os.environ["WEIR_DISABLE"] = "1"
+    partner = Partner("spawn")
+    assert partner(backend) == "native"
+    check_both_ways(partner, filled(100, 1), filled(100, 2))
+    assert open_shared(partner(make_and_describe, 1000)).sum().item() == 3000
 
 
 @scenario
