@@ -8,6 +8,7 @@
 #define WEIR_TORCH_ALLOCATOR_H
 
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <torch/headeronly/version.h>
 
 #include <weir/weir.h>
 
@@ -121,6 +122,19 @@ public:
     caching::ShareableHandle shareIpcHandle(void *) override;
     std::shared_ptr<void> getIpcDevPtr(std::string) override;
     void enablePeerAccess(DeviceIndex, DeviceIndex) override;
+
+#if TORCH_VERSION_MINOR >= 16
+    /* history.cpp */
+    bool supportsUserMetadata() override
+    {
+        return true;
+    }
+    void annotateMemory(const void *pointer, const std::string &metadata) override;
+    std::shared_ptr<c10::GatheredContext> getContextForPointer(const void *pointer) override;
+
+    /* These hear only of refusals under throw_on_cudamalloc_oom, a setting that Weir does not have. */
+    void attachOomRejectionObserver(caching::OomRejectionObserver /*observer*/) override {}
+#endif
 
 private:
     std::atomic<int> devices_{0};

@@ -1,9 +1,12 @@
 #include "history.h"
+#include "extents.h"
 #include "pool.h"
 
 #include <deque>
 #include <map>
 #include <mutex>
+
+#include <c10/util/ScopeExit.h>
 
 namespace weir_torch
 {
@@ -349,6 +352,29 @@ std::string Allocator::getUserMetadata()
 {
     return thread_labels ? thread_labels->user_metadata : "";
 }
+
+#if TORCH_VERSION_MINOR >= 16
+void Allocator::annotateMemory(const void *pointer, const std::string &metadata)
+{
+    std::optional<Placement> placement = describe(pointer);
+    TORCH_CHECK(placement, "invalid device pointer: ", pointer);
+    const weir_extent &block = placement->block;
+    Call call(RecordContext::ALLOC);
+    std::string standing = getUserMetadata();
+    auto restore = c10::make_scope_exit([&] { setUserMetadata(standing); });
+    setUserMetadata(metadata);
+    record_event(TraceEntry::ANNOTATE, static_cast<DeviceIndex>(block.device),
+                 reinterpret_cast<size_t>(pointer), block.requested, block.stream, id_of_owner(block.owner));
+}
+
+Stack Allocator::getContextForPointer(const void *pointer)
+{
+    std::lock_guard<std::mutex> lock(history.mutex);
+    const auto &stacks = history.recording.block_stacks;
+    auto found = stacks.find(reinterpret_cast<size_t>(pointer));
+    return found == stacks.end() ? nullptr : found->second;
+}
+#endif
 
 void Allocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
 {

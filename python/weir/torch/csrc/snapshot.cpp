@@ -73,6 +73,10 @@ caching::AllocatorConfigInfo pytorch_settings()
     settings.pinned_use_host_register = Cuda::pinned_use_cuda_host_register();
     settings.release_lock_on_malloc = Cuda::release_lock_on_cudamalloc();
     settings.graph_capture_record_stream_reuse = Cuda::graph_capture_record_stream_reuse();
+#if TORCH_VERSION_MINOR >= 16
+    settings.max_round_threshold = General::pinned_max_round_threshold();
+    settings.max_cached_size = General::pinned_max_cached_size();
+#endif
     return settings;
 }
 
