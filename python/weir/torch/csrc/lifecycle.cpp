@@ -13,6 +13,9 @@ namespace weir_torch
 namespace
 {
 
+/* The priority at which PyTorch registers its own allocator; an equal one replaces it. */
+constexpr uint8_t native_priority = TORCH_VERSION_MINOR >= 16 ? 1 : 0;
+
 bool run_free_memory_callbacks(void * /*context*/, int /*device*/, size_t /*size*/) noexcept
 {
     bool released = false;
@@ -59,7 +62,7 @@ void install()
     check(weir_add_pressure_callback(heap, run_free_memory_callbacks, nullptr));
 
     /* torch.accelerator and storages read the device-generic table; the rest of PyTorch reads the other. */
-    c10::SetAllocator(c10::DeviceType::CUDA, &adapter());
+    c10::SetAllocator(c10::DeviceType::CUDA, &adapter(), native_priority);
     TORCH_CHECK(c10::GetAllocator(c10::DeviceType::CUDA) == &adapter(),
                 "another library has registered a CUDA allocator with a higher priority.");
     caching::allocator.store(&adapter());
