@@ -1,5 +1,8 @@
 /* An actor's life: it picks steps by weight, and checks after each. */
 #include "actor.h"
+#include "survey.h"
+
+#define STEPS_BETWEEN_WALKS 16
 
 struct action {
     const char *name;
@@ -28,6 +31,8 @@ static const struct action actions[] = {
     ACTION(replace_stream, 3),
     ACTION(synchronize, 2),
     ACTION(trim, 1),
+    ACTION(replace_private_pool, 2),
+    ACTION(run_graph, 4),
 };
 
 static const struct action *pick_action(struct dice *dice)
@@ -48,6 +53,8 @@ static void prepare_site(struct actor *actor, int device, bool legacy)
     site->scratch = m->event_create(m, device);
     for (size_t i = 0; i < JOBS; i++)
         site->jobs[i].done = m->event_create(m, device);
+    for (size_t i = 0; i < PRIVATE_POOLS; i++)
+        actor_make_private_pool(actor, site, i);
     for (size_t i = 0; i < LANES; i++) {
         struct lane *lane = &site->lanes[i];
         lane->stream = legacy && i == 0 ? NULL : stream_on(device, one_in(&actor->dice, 4));
@@ -78,6 +85,10 @@ static void check_step(struct actor *actor)
     OK(weir_check(weir, actor->site->device));
     if (m->fault(m))
         fail_at(PLACE("the machine"), "%s", m->fault(m));
+    if (actor->program->actors == 1 && actor->step % STEPS_BETWEEN_WALKS == 0) {
+        check_walk_against_gauges(actor->site->device);
+        check_walk_against_mirror(actor->site->device);
+    }
 }
 
 static void clear_site(struct actor *actor)
@@ -91,6 +102,8 @@ static void clear_site(struct actor *actor)
         if (site->holdings[i].block.pointer)
             actor_free_holding(actor, &site->holdings[i]);
     }
+    for (size_t i = 0; i < PRIVATE_POOLS; i++)
+        OK(weir_private_release(site->private_pools[i]));
     check_step(actor);
 }
 

@@ -15,8 +15,9 @@
 #include "fixture.h"
 
 #define MAX_DEVICES 2
-#define POOLS 3 /* communication pools, for each device */
-#define LANES 3 /* streams, for each actor and device */
+#define POOLS 3         /* communication pools, for each device */
+#define PRIVATE_POOLS 2 /* for each actor and device */
+#define LANES 3         /* streams, for each actor and device */
 #define HOLDINGS 24
 #define JOBS 3
 #define GRAVES 16
@@ -25,7 +26,7 @@
 struct mailbox {
     pthread_mutex_t lock;
     struct block block;
-    bool comm;
+    weir_pool pool;
     machine_event *posted;
 };
 
@@ -43,7 +44,7 @@ struct program {
     weir_comm comm;                          /* attached to all but the last pool of device 0, or NULL */
     pthread_rwlock_t gate_lock; /* shared by closed gates, exclusive for an unbounded wait; only ever tried */
     struct mailbox mailboxes[MAX_DEVICES];
-    _Atomic uint64_t cross_stream_reuses, stopped_allocations;
+    _Atomic uint64_t cross_stream_reuses, stopped_allocations, private_blocks, graphs;
 };
 
 struct lane {
@@ -54,7 +55,7 @@ struct lane {
 
 struct holding {
     struct block block; /* a NULL pointer means that the slot is empty */
-    bool comm;
+    weir_pool pool;
     bool at_home; /* the owner is the stream that allocated it, and always has been */
     bool lent;
     size_t owner;
@@ -84,6 +85,7 @@ struct grave {
 struct site {
     int device;
     struct lane lanes[LANES];
+    weir_private_pool *private_pools[PRIVATE_POOLS];
     struct holding holdings[HOLDINGS];
     struct job jobs[JOBS];
     struct grave graves[GRAVES];
@@ -108,7 +110,7 @@ void actor_prepare(struct actor *actor, struct program *program, int number);
 /* Takes every step, checking the heap and the machine after each, and then frees everything. */
 void actor_run(void *argument);
 
-/* The steps, in actor_blocks.c and actor_streams.c. Each does nothing if it finds nothing suitable. */
+/* The steps, in the other actor_*.c files. Each does nothing if it finds nothing suitable. */
 void act_allocate(struct actor *actor);
 void act_free(struct actor *actor);
 void act_free_unjoined(struct actor *actor);
@@ -124,12 +126,15 @@ void act_toggle_retention(struct actor *actor);
 void act_replace_stream(struct actor *actor);
 void act_synchronize(struct actor *actor);
 void act_trim(struct actor *actor);
+void act_replace_private_pool(struct actor *actor);
+void act_run_graph(struct actor *actor);
 
 /* What the steps share. */
 void actor_order(struct actor *actor, size_t waiter, size_t other);
 void actor_dawdle(struct actor *actor, size_t lane);
 void actor_pay_debts(struct actor *actor, size_t lane);
 void actor_enqueue_job(struct actor *actor, struct job *job);
+void actor_make_private_pool(struct actor *actor, struct site *site, size_t index);
 void actor_free_holding(struct actor *actor, struct holding *holding);
 struct holding *actor_pick_holding(struct actor *actor); /* NULL if the slot it picks is empty */
 

@@ -10,7 +10,7 @@ struct holding *actor_pick_holding(struct actor *actor)
 static void bury(struct actor *actor, struct holding *holding)
 {
     struct site *site = actor->site;
-    if (!holding->comm)
+    if (holding->pool == WEIR_POOL_COMPUTE)
         site->graves[site->burials++ % GRAVES] =
             (struct grave){holding->block, actor_stream(actor, holding->owner)};
     *holding = (struct holding){0};
@@ -56,17 +56,37 @@ static void check_really_full(const struct actor *actor, size_t size)
     if (program->actors > 1)
         return;
     uint64_t needed = size + site_gauge(actor, WEIR_POOL_COMPUTE, WEIR_GAUGE_ACTIVE_BYTES) +
-                      site_gauge(actor, WEIR_POOL_COMM, WEIR_GAUGE_RESERVED_BYTES);
+                      site_gauge(actor, WEIR_POOL_COMM, WEIR_GAUGE_RESERVED_BYTES) +
+                      site_gauge(actor, WEIR_POOL_PRIVATE, WEIR_GAUGE_RESERVED_BYTES);
     uint64_t blocks = 1 + site_gauge(actor, WEIR_POOL_COMPUTE, WEIR_GAUGE_ACTIVE_BLOCKS);
     CHECK_GE(needed + blocks * 2 * program->max_page + 32 * MIB, program->limit);
 }
 
-static size_t pick_size(struct actor *actor, bool comm)
+static size_t pick_size(struct actor *actor, weir_pool pool)
 {
     size_t largest = actor->program->largest;
-    if (comm)
+    if (pool != WEIR_POOL_COMPUTE)
         return roll_size(&actor->dice, 4, largest - 3);
     return roll_size(&actor->dice, one_in(&actor->dice, 2) ? 0 : 22, largest);
+}
+
+/* Without the context fence, a private block would need its stream to stay retained. */
+static weir_pool pick_kind_of_pool(struct actor *actor)
+{
+    if (one_in(&actor->dice, 6))
+        return WEIR_POOL_COMM;
+    return one_in(&actor->dice, 6) && actor->program->context_fence ? WEIR_POOL_PRIVATE : WEIR_POOL_COMPUTE;
+}
+
+static weir_status allocate_in(struct actor *actor, weir_pool pool, size_t size, weir_stream stream,
+                               void **pointer)
+{
+    if (pool == WEIR_POOL_COMM)
+        return weir_comm_alloc(actor_pick_pool(actor), size, stream, pointer);
+    if (pool == WEIR_POOL_PRIVATE)
+        return weir_private_alloc(actor->site->private_pools[roll(&actor->dice, PRIVATE_POOLS)], size, stream,
+                                  pointer);
+    return weir_alloc(weir, actor->site->device, size, stream, pointer);
 }
 
 void act_allocate(struct actor *actor)
@@ -74,28 +94,28 @@ void act_allocate(struct actor *actor)
     struct holding *holding = &actor->site->holdings[roll(&actor->dice, HOLDINGS)];
     if (holding->block.pointer)
         actor_free_holding(actor, holding);
-    bool comm = one_in(&actor->dice, 6);
-    size_t size = pick_size(actor, comm);
+    weir_pool pool = pick_kind_of_pool(actor);
+    size_t size = pick_size(actor, pool);
     size_t lane = actor_pick_lane(actor);
     weir_stream stream = actor_stream(actor, lane);
     actor_pay_debts(actor, lane);
     void *pointer = NULL;
-    weir_status status = comm ? weir_comm_alloc(actor_pick_pool(actor), size, stream, &pointer)
-                              : weir_alloc(weir, actor->site->device, size, stream, &pointer);
+    weir_status status = allocate_in(actor, pool, size, stream, &pointer);
     if (status == WEIR_ERROR_OUT_OF_MEMORY) {
         check_really_full(actor, size);
         return;
     }
     if (status == WEIR_ERROR_WORK_FAILED) {
-        CHECK(comm && actor->program->may_be_stopped[actor->site->device]);
+        CHECK(pool == WEIR_POOL_COMM && actor->program->may_be_stopped[actor->site->device]);
         actor->program->stopped_allocations++;
         return;
     }
     OK(status);
     CHECK(pointer != NULL && (uintptr_t)pointer % WEIR_ALIGNMENT == 0);
     *holding =
-        (struct holding){.block = paint(pointer, size, stream), .comm = comm, .at_home = true, .owner = lane};
+        (struct holding){.block = paint(pointer, size, stream), .pool = pool, .at_home = true, .owner = lane};
     count_reuse(actor, holding->block, stream);
+    actor->program->private_blocks += pool == WEIR_POOL_PRIVATE;
 }
 
 void act_free(struct actor *actor)
@@ -116,7 +136,7 @@ void act_free_unjoined(struct actor *actor)
 {
     struct holding *holding = actor_pick_holding(actor);
     size_t reader = actor_pick_lane(actor);
-    if (!holding || holding->comm || !holding->at_home)
+    if (!holding || !holding->at_home)
         return;
     struct lane *home = &actor->site->lanes[holding->owner];
     if (!actor->program->context_fence && !(home->retained && actor->site->lanes[reader].retained))
@@ -168,11 +188,11 @@ void act_swap_with_another_actor(struct actor *actor)
     struct mailbox *mailbox = &actor->program->mailboxes[actor->site->device];
     weir_stream stream = actor_stream(actor, holding->owner);
     pthread_mutex_lock(&mailbox->lock);
-    struct holding received = {.block = mailbox->block, .comm = mailbox->comm, .owner = holding->owner};
+    struct holding received = {.block = mailbox->block, .pool = mailbox->pool, .owner = holding->owner};
     m->event_wait(m, stream, mailbox->posted);
     m->event_record(m, mailbox->posted, stream);
     mailbox->block = holding->block;
-    mailbox->comm = holding->comm;
+    mailbox->pool = holding->pool;
     pthread_mutex_unlock(&mailbox->lock);
     *holding = received;
 }

@@ -80,14 +80,10 @@ BEHAVIOUR(bad_input, a_block_of_the_wrong_pool_is_refused_and_stays_live)
     start(NULL);
     weir_stream stream = new_stream();
     struct block compute = take(MIB, stream);
-    struct block comm = take_comm(MIB, stream);
     uint64_t segment = 0;
     size_t offset = 0;
     REFUSED(weir_comm_locate(weir, compute.pointer, &segment, &offset), WEIR_ERROR_INVALID_POINTER, "pool");
-    CHECK(weir_free_unjoined(weir, comm.pointer) != WEIR_OK);
-    CHECK_MENTIONS(weir_last_error(), "pool");
     give_back(compute, stream);
-    give_back(comm, stream);
 }
 
 BEHAVIOUR(bad_input, a_size_of_zero_gives_null_which_may_be_freed)

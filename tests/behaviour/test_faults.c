@@ -1,12 +1,14 @@
 /* Driver calls that fail: each gives a clean error or is worked round, and nothing is lost. */
 #include "behaviour.h"
+#include "private_steps.h"
+#include "survey.h"
 
 static const char *failing_call;
 static weir_status failing_status;
 
 static uint64_t live_blocks(void)
 {
-    return GAUGE(LIVE_BLOCKS) + COMM_GAUGE(LIVE_BLOCKS);
+    return TOTAL(LIVE_BLOCKS, CURRENT);
 }
 
 /* Says whether a call has to be repeated. If it failed, it must have done so cleanly; the fault then ends. */
@@ -18,7 +20,8 @@ static bool must_retry(weir_status status, uint64_t live_before)
         OK(weir_sim_fail(m->sim, failing_call, 0, 0, failing_status));
     }
     OK(weir_check(weir, 0));
-    CHECK_EQ(GAUGE(RESERVED_BYTES) + COMM_GAUGE(RESERVED_BYTES), weir_sim_used_bytes(m->sim, 0));
+    CHECK_EQ(TOTAL(RESERVED_BYTES, CURRENT), weir_sim_used_bytes(m->sim, 0));
+    check_walk_against_mirror(0);
     return status != WEIR_OK;
 }
 
@@ -131,16 +134,65 @@ static void communicate(void)
     WITH_RETRY(weir_comm_detach(default_pool(), comm));
 }
 
+static struct block insist_on_private(weir_private_pool *pool, size_t size, weir_stream stream)
+{
+    void *pointer = NULL;
+    WITH_RETRY(weir_private_alloc(pool, size, stream, &pointer));
+    return paint(pointer, size, stream);
+}
+
+/* A private pool grows outside a capture and in one, and is released under a launch. */
+static void run_a_graph(void)
+{
+    weir_private_info info = {.struct_size = sizeof info};
+    weir_private_pool *pool = NULL;
+    WITH_RETRY(weir_private_create(weir, &info, &pool));
+    weir_stream stream = plain_stream();
+    weir_stream side = plain_stream();
+    struct block block = insist_on_private(pool, KIB, stream);
+    read_late(block, side, stream);
+    insist_on_freeing(block, side);
+    WITH_RETRY(weir_retain_stream(weir, 0, stream));
+    WITH_RETRY(weir_retain_stream(weir, 0, side));
+    WITH_RETRY(weir_captures_begin(weir, 0));
+    m->capture_begin(m, stream);
+    for (size_t size = 4 * MIB; size <= BIG; size *= 8) {
+        block = insist_on_private(pool, size, stream);
+        read_late(block, side, stream);
+        WITH_RETRY(weir_record_stream(weir, block.pointer, side));
+        WITH_RETRY(weir_free_unjoined(weir, block.pointer));
+    }
+    join(stream, side);
+    machine_graph *graph = close_capture(stream);
+    m->graph_launch(m, graph, plain_stream());
+    m->graph_destroy(m, graph);
+    WITH_RETRY(weir_private_release(pool));
+    WITH_RETRY(weir_private_trim(weir, 0));
+}
+
+static void pass_on_an_unjoined_buffer(void)
+{
+    weir_stream streams[] = {plain_stream(), plain_stream()};
+    weir_stream reader = plain_stream();
+    for (size_t i = 0; i < 3; i++) {
+        void *pointer = NULL;
+        WITH_RETRY(weir_comm_alloc(default_pool(), BIG, streams[i % 2], &pointer));
+        read_late(paint(pointer, BIG, streams[i % 2]), reader, streams[i % 2]);
+        WITH_RETRY(weir_free_unjoined(weir, pointer));
+    }
+}
+
 /* Says whether the program made enough calls to meet the fault. */
 static bool run_with_fault(void (*program)(void), uint64_t skip, uint64_t count)
 {
     start(PATIENT);
+    mirror_start();
     OK(weir_sim_fail(m->sim, failing_call, skip, count, failing_status));
     program();
     bool met = weir_sim_calls(m->sim, failing_call) > skip;
     OK(weir_sim_fail(m->sim, failing_call, 0, 0, failing_status));
     OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
-    CHECK_EQ(GAUGE(RESERVED_BYTES), 0);
+    CHECK_EQ(GAUGE(RESERVED_BYTES) + PRIVATE_GAUGE(RESERVED_BYTES), 0);
     finish();
     return met;
 }
@@ -218,6 +270,30 @@ SIM_BEHAVIOUR(faults, any_segment_or_registration_may_fail)
     fail_each("ncclMemAlloc", WEIR_ERROR_OUT_OF_MEMORY, communicate);
     fail_each("ncclCommRegister", WEIR_ERROR_NCCL, communicate);
     fail_each("ncclCommDeregister", WEIR_ERROR_NCCL, communicate);
+}
+
+SIM_BEHAVIOUR(faults, any_call_for_a_private_segment_may_fail)
+{
+    static const char *const calls[] = {"cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess"};
+    for (size_t i = 0; i < LENGTH(calls); i++) {
+        fail_each(calls[i], WEIR_ERROR_CUDA, run_a_graph);
+        fail_each(calls[i], WEIR_ERROR_OUT_OF_MEMORY, run_a_graph);
+    }
+}
+
+SIM_BEHAVIOUR(faults, any_call_on_a_private_pools_streams_and_fences_may_fail)
+{
+    static const char *const calls[] = {"cuEventCreate", "cuEventRecord", "cuCtxRecordEvent",
+                                        "cuEventQuery",  "cuStreamGetId", "cuStreamIsCapturing"};
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        fail_each(calls[i], WEIR_ERROR_CUDA, run_a_graph);
+}
+
+SIM_BEHAVIOUR(faults, any_call_that_passes_on_an_unjoined_buffer_may_fail)
+{
+    fail_each("cuEventCreate", WEIR_ERROR_CUDA, pass_on_an_unjoined_buffer);
+    fail_each("cuCtxRecordEvent", WEIR_ERROR_CUDA, pass_on_an_unjoined_buffer);
+    fail_each("cuStreamWaitEvent", WEIR_ERROR_CUDA, pass_on_an_unjoined_buffer);
 }
 
 /* A lost device cannot be cleared up, so this behaviour has a simulator and an allocator of its own. */

@@ -3,6 +3,7 @@
  */
 #include "actor.h"
 #include "behaviour.h"
+#include "survey.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -21,7 +22,7 @@ static const bool on_gpu = false;
 
 struct coverage {
     uint64_t page_moves, host_waits, timeouts, full_card, stream_waits, cross_stream_reuses,
-        stopped_allocations;
+        stopped_allocations, private_blocks, graphs;
 };
 
 static void describe_options(struct program *program, struct dice *dice, bool ask_for_context_fence,
@@ -67,6 +68,7 @@ static void start_program(struct program *program)
         (weir_sim_config){.seed = program->seed, .devices = program->devices, .no_context_fence = old_driver},
         conf);
 
+    mirror_start();
     make_pools(program);
     pthread_rwlock_init(&program->gate_lock, NULL);
     for (int device = 0; device < program->devices; device++) {
@@ -93,6 +95,8 @@ static uint64_t gauge_of(int device, weir_pool pool, weir_gauge gauge, weir_read
 static void check_device_empties(struct program *program, int device)
 {
     struct mailbox *mailbox = &program->mailboxes[device];
+    check_walk_against_gauges(device);
+    check_walk_against_mirror(device);
     give_back(mailbox->block, stream_on(device, false));
     for (size_t i = 0; i < POOLS; i++)
         OK(weir_comm_reset(program->pools[device][i]));
@@ -104,6 +108,8 @@ static void check_device_empties(struct program *program, int device)
     CHECK_EQ(gauge_of(device, WEIR_POOL_COMPUTE, WEIR_GAUGE_ACTIVE_BLOCKS, WEIR_CURRENT), 0);
     CHECK_EQ(gauge_of(device, WEIR_POOL_COMPUTE, WEIR_GAUGE_RESERVED_BYTES, WEIR_CURRENT), 0);
     CHECK_EQ(read_counter(weir, device, WEIR_POOL_COMPUTE, WEIR_COUNTER_STREAM_WAITS), 0);
+    CHECK_EQ(gauge_of(device, WEIR_POOL_PRIVATE, WEIR_GAUGE_RESERVED_BYTES, WEIR_CURRENT), 0);
+    check_walk_against_mirror(device);
     if (program->limit)
         CHECK_LE(m->sim ? weir_sim_peak_bytes(m->sim, device) : PEAK(RESERVED_BYTES), program->limit);
 }
@@ -127,6 +133,8 @@ static void run_program(uint64_t seed, int steps, bool threaded, struct coverage
     }
     coverage->cross_stream_reuses += program.cross_stream_reuses;
     coverage->stopped_allocations += program.stopped_allocations;
+    coverage->private_blocks += program.private_blocks;
+    coverage->graphs += program.graphs;
     for (size_t i = 0; i < POOLS - 1 && program.comm; i++)
         OK(weir_comm_detach(program.pools[0][i], program.comm));
     finish();
@@ -167,6 +175,8 @@ static void run_programs(bool threaded, uint64_t last)
     CHECK_GE(coverage.full_card, 1);
     CHECK_GE(coverage.stream_waits, 1);
     CHECK_GE(coverage.stopped_allocations, 1);
+    CHECK_GE(coverage.private_blocks, 20);
+    CHECK(threaded || coverage.graphs >= 1);
 }
 
 LONG_BEHAVIOUR(random_programs, on_one_thread_they_neither_race_nor_leak)
