@@ -8,8 +8,9 @@ import ctypes
 from weir._errors import InstallError
 from weir._library import default_allocator
 from weir.torch import _build, _environment, _toolchain
+from weir.torch._scopes import legacy_ipc, use_mem_pool
 
-__all__ = ["install"]
+__all__ = ["install", "legacy_ipc", "use_mem_pool"]
 
 
 def install() -> bool:

@@ -212,34 +212,10 @@ def cudnn_can_benchmark_its_convolutions():
     assert (result - 16 * 3 * 3).abs().max() < 5  # the fastest algorithm may be an inexact one
 
 
-@scenario
-def unsupported_features_raise_and_the_allocator_stays_usable():
-    tensor = block(MIB)
-    features = [
-        torch.cuda.MemPool,
-        torch.cuda.memory_snapshot,
-        torch.cuda.memory._record_memory_history,
-        lambda: torch.cuda.caching_allocator_enable(False),
-        lambda: torch._C._cuda_attach_out_of_memory_observer(print),
-        tensor.untyped_storage()._share_cuda_,
-    ]
-    for feature in features:
-        with raises(NotImplementedError, "not supported by Weir yet"):
-            feature()
-    torch.cuda.memory._record_memory_history(None)
-    assert block(MIB).fill_(3).cpu().eq(3).all()
-
-
-@scenario
-def capturing_a_graph_raises():
-    with raises(NotImplementedError, "not supported by Weir yet"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        block(MIB).fill_(1)
-
-
-def run_in_child(function, outcome):
+def start_child(function, outcome, seconds):
     child = os.fork()
     if child == 0:
-        signal.alarm(30)
+        signal.alarm(seconds)
         try:
             assert torch.cuda.get_allocator_backend() == "weir"
             function()
@@ -248,12 +224,22 @@ def run_in_child(function, outcome):
             outcome.write_text(traceback.format_exc())
         finally:
             os._exit(0)
-    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        outcome.write_text(f"died with status {status}")
+    return child
+
+
+def main(at_once=1, seconds=30):
+    folder, *names = sys.argv[1:]
+    waiting = [function for function in SCENARIOS if function.__name__ in names]
+    running = {}
+    while waiting or running:
+        while waiting and len(running) < at_once:
+            outcome = Path(folder, waiting[0].__name__)
+            running[start_child(waiting.pop(0), outcome, seconds)] = outcome
+        child, status = os.wait()
+        outcome = running.pop(child)
+        if status:
+            outcome.write_text(f"died with status {os.waitstatus_to_exitcode(status)}")
 
 
 if __name__ == "__main__":
-    folder, *names = sys.argv[1:]
-    for function in SCENARIOS:
-        if function.__name__ in names:
-            run_in_child(function, Path(folder, function.__name__))
+    main()

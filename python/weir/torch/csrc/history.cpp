@@ -132,10 +132,11 @@ void tell_trackers(const Trackers &trackers, const TraceEntry &event)
         } catch (...) {
             bool allocating =
                 event.action_ == TraceEntry::ALLOC || event.action_ == TraceEntry::SEGMENT_ALLOC;
-            if (allocating && innermost_call)
+            if (allocating && innermost_call) {
                 innermost_call->tracker_failure = std::current_exception();
-            else
-                print_failure("a trace tracker failed", std::current_exception());
+                return;
+            }
+            print_failure("a trace tracker failed", std::current_exception());
         }
     }
 }
