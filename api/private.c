@@ -77,7 +77,7 @@ static weir_status allocate_on(weir_private_pool *pool, size_t size, weir_stream
         return WEIR_FAIL(status, "stream %p is capturing, so it needs weir_retain_stream first",
                          (void *)handle);
     WEIR_TRY(status);
-    if (size > min_u64(device->heap.card_bytes, BIN_SIZE_LIMIT))
+    if (size > (pool->info.allocate ? BIN_SIZE_LIMIT : device->heap.card_bytes))
         return may_grow ? weir_budget_exhausted(device, &device->stats[WEIR_POOL_PRIVATE], size) : WEIR_OK;
     stream_ref(stream);
     status = weir_private_pool_alloc(pool, size, stream, may_grow, address);

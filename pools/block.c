@@ -37,14 +37,6 @@ static void move_in(struct block *block, struct home home)
     }
 }
 
-/* A private block may be larger than its request, and is counted with its segment. */
-static weir_sizes counted_as(const struct block *block)
-{
-    if (block->part)
-        return block->part->segment->small ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
-    return sizes_of(block->buffer.size);
-}
-
 struct block *weir_block_start(struct device *device, struct home home, uint64_t requested,
                                struct stream *stream, struct fence fence)
 {
@@ -56,7 +48,7 @@ struct block *weir_block_start(struct device *device, struct home home, uint64_t
                             .part = home.part};
     move_in(block, home);
     uint64_t size = block->buffer.size;
-    weir_sizes sizes = counted_as(block);
+    weir_sizes sizes = block_sizes(block);
     list_init(&block->buffer.uses);
     list_init(&block->buffer.link);
     weir_table_put(&device->blocks, block->address, block);
@@ -75,7 +67,7 @@ struct block *weir_block_start(struct device *device, struct home home, uint64_t
 void weir_block_end(struct device *device, struct block *block)
 {
     uint64_t size = block->buffer.size;
-    weir_sizes sizes = counted_as(block);
+    weir_sizes sizes = block_sizes(block);
     weir_table_remove(&device->blocks, block->address);
     device->frees++;
     block->buffer.freed = true;
@@ -90,7 +82,7 @@ void weir_block_end(struct device *device, struct block *block)
 void weir_block_discard(struct device *device, struct block *block)
 {
     uint64_t size = block->buffer.size;
-    weir_sizes sizes = counted_as(block);
+    weir_sizes sizes = block_sizes(block);
     for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
         stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
         stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
@@ -111,16 +103,25 @@ void weir_block_shelve(struct device *device, struct block *block)
         weir_holes_free(&device->heap, was.span, was.buffer.stream, was.buffer.fence);
 }
 
+/* A private block stays with its own stream, so the stream of its last use is just another user. */
+static weir_status note_last_stream(struct device *device, struct block *block, weir_stream handle)
+{
+    struct stream *stream;
+    WEIR_TRY(weir_device_stream(device, handle, &stream));
+    if (stream != block->buffer.stream)
+        return weir_buffer_record_stream(&device->uses, &block->buffer, stream);
+    bool covered = device->streams.context_fence || stream->retains;
+    return covered ? WEIR_OK : weir_fence_now(&device->streams, stream, false, &(struct fence){0});
+}
+
 static weir_status fence_and_free(struct device *device, struct block *block, const weir_stream *handle)
 {
     struct stream *stream = NULL;
-    if (handle && block->part) {
-        WEIR_TRY(weir_device_stream(device, *handle, &stream));
-        WEIR_TRY(weir_buffer_record_stream(&device->uses, &block->buffer, stream));
-        stream = NULL;
-    } else if (handle) {
+    if (handle && block->part)
+        WEIR_TRY(note_last_stream(device, block, *handle));
+    else if (handle)
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
-    }
+    block->buffer.joined = handle && block->part;
     WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
     if (device->relays.count)
         WEIR_TRY(weir_peers_catch_up(device, block));
@@ -144,7 +145,7 @@ weir_status weir_block_free(struct device *device, struct block *block, const we
     return WEIR_OK;
 }
 
-static bool is_own_address(const struct device *device, weir_address address)
+bool weir_device_owns(const struct device *device, weir_address address)
 {
     LIST_EACH (link, &device->heap.arenas)
         if (address - arena_of(link)->address < arena_of(link)->size)
@@ -162,7 +163,7 @@ static bool is_own_address(const struct device *device, weir_address address)
 
 bool weir_block_explain(struct device *device, weir_address address)
 {
-    if (!is_own_address(device, address))
+    if (!weir_device_owns(device, address))
         return false;
     for (size_t i = 0; i < device->blocks.capacity; i++) {
         const struct block *block = device->blocks.slots[i].value;

@@ -32,6 +32,17 @@ static inline weir_comm_pool *block_pool(const struct block *block)
     return block->piece->segment->pool;
 }
 
+/* A private block may be larger than its request, and is counted with its segment. */
+static inline weir_sizes block_sizes(const struct block *block)
+{
+    if (block->part)
+        return block->part->segment->small ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+    return sizes_of(block->buffer.size);
+}
+
+/* Whether address lies in an arena or a segment of the device. */
+bool weir_device_owns(const struct device *device, weir_address address);
+
 /* Makes sure that one block can be started. */
 weir_status weir_block_prepare(struct device *device);
 

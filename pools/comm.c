@@ -6,7 +6,6 @@
 
 #include "pools/block.h"
 #include "pools/comm_memory.h"
-#include "pools/release.h"
 
 /* The pool aims to reserve no more than its peak, this part of that, and this margin. */
 enum {
@@ -182,7 +181,7 @@ static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct place *p
     WEIR_TRY(
         pool->device->driver->segment_granularity(pool->device->driver, pool->device->ordinal, &granule));
     uint64_t bytes = weir_segment_size_for(size, granule, spare_bytes(pool, size));
-    WEIR_TRY(weir_make_room(pool->device, &pool->stats, bytes));
+    WEIR_TRY(weir_comm_pool_make_room(pool, bytes));
     WEIR_TRY(prepare(pool)); /* the lock may have been let go */
     WEIR_TRY(weir_comm_pool_grow(pool, bytes, weir_segments_classify(&pool->segments, size), &segment));
     *place = (struct place){piece_of(segment->pieces.next), 0, size};

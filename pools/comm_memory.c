@@ -9,6 +9,13 @@
 #include "pools/release.h"
 #include "pools/wait.h"
 
+weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size)
+{
+    bool made;
+    WEIR_TRY(weir_make_room(pool->device, &pool->stats, size, &made));
+    return made ? WEIR_OK : weir_budget_exhausted(pool->device, &pool->stats, size);
+}
+
 static weir_sizes counted_as(const struct segment *segment)
 {
     return segment->made_for == CLASS_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
@@ -117,7 +124,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
     weir_comm comm;
     WEIR_TRY(find_window_comm(pool, &comm));
     WEIR_TRY(weir_comm_await_ready(pool->device, comm));
-    WEIR_TRY(weir_make_room(pool->device, &pool->stats, size));
+    WEIR_TRY(weir_comm_pool_make_room(pool, size));
     WEIR_TRY(find_window_comm(pool, &comm));
     WEIR_TRY(weir_comm_pool_grow(pool, size, CLASS_ANY, segment));
     (*segment)->closed = true;
@@ -130,7 +137,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
 
 static weir_status reserve_segment(weir_comm_pool *pool, uint64_t size, struct segment **segment)
 {
-    WEIR_TRY(weir_make_room(pool->device, &pool->stats, size));
+    WEIR_TRY(weir_comm_pool_make_room(pool, size));
     return weir_comm_pool_grow(pool, size, CLASS_ANY, segment);
 }
 

@@ -4,6 +4,9 @@
 
 #include "pools/device.h"
 
+/* Has the other pools make room for a segment of size bytes. */
+weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size);
+
 /* Adds a segment of size bytes, a multiple of the granule.  */
 weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_class made_for,
                                 struct segment **added);

@@ -159,7 +159,7 @@ static weir_status find_untracked_work(struct device *device, const struct commu
     bool unmarked = communicator->untracked_anywhere && streams->everything.recorded < tick;
     *pending |= communicator->untracked_anywhere && streams->everything.passed < tick;
     for (int i = 0; i < COMMUNICATOR_STREAMS && communicator->untracked[i]; i++) {
-        const struct stream *stream = communicator->untracked[i];
+        struct stream *stream = communicator->untracked[i];
         uint64_t last = min_u64(stream->line.wanted, tick);
         *pending |= !tick_passed(streams, stream, last);
         if (stream->line.recorded < last)

@@ -52,6 +52,7 @@ static weir_extent segment_of_block(const struct device *device, const struct bl
 static weir_extent block_in(weir_extent segment, const struct block *block)
 {
     segment.requested = block->requested;
+    segment.small = block_sizes(block) == WEIR_SIZES_SMALL;
     segment.stream = block->buffer.stream->handle;
     return range_in(segment, block->address, block->buffer.size);
 }

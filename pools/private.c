@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "pools/block.h"
+#include "pools/budget.h"
 #include "pools/private_memory.h"
 #include "pools/wait.h"
 
@@ -71,6 +72,41 @@ static bool worth_splitting(const weir_private_pool *pool, const struct part *pa
     return !(pool->info.flags & WEIR_PRIVATE_NO_SPLIT) && (part->segment->small ? rest > 0 : !is_small(rest));
 }
 
+static bool holds_block_for(const weir_private_pool *pool, uint64_t size, const struct stream *stream)
+{
+    LIST_EACH (link, &pool->device->uses.held) {
+        const struct part *part = block_of(buffer_of(link))->part;
+        if (part && part->segment->pool == pool && part->segment->stream == stream &&
+            part->segment->size >= size && weir_buffer_fenced(buffer_of(link)))
+            return true;
+    }
+    return false;
+}
+
+/* On a full card, the pressure callbacks may have freed a part, or work in flight may hold one. */
+static weir_status grow_or_wait(weir_private_pool *pool, uint64_t size, struct stream *stream,
+                                struct part **part)
+{
+    struct device *device = pool->device;
+    weir_status status = weir_private_pool_grow(pool, segment_size_for(size), is_small(size), stream, part);
+    if (status != WEIR_ERROR_OUT_OF_MEMORY)
+        return status;
+    WEIR_TRY(weir_fences_mark_streams(&device->streams));
+    for (uint64_t start = device->driver->now(device->driver);;) {
+        bool pending;
+        WEIR_TRY(weir_reclaim(device));
+        *part = best_fit(pool, size, stream);
+        if (*part)
+            return WEIR_OK;
+        WEIR_TRY(weir_fences_pending(&device->streams, UINT64_MAX, &pending));
+        if (!pending || !holds_block_for(pool, size, stream))
+            break;
+        WEIR_TRY(weir_pause_and_poll(device, start, false));
+    }
+    weir_budget_exhausted(device, &device->stats[WEIR_POOL_PRIVATE], size);
+    return WEIR_ERROR_OUT_OF_MEMORY;
+}
+
 weir_status weir_private_pool_alloc(weir_private_pool *pool, uint64_t size, struct stream *stream,
                                     bool may_grow, weir_address *address)
 {
@@ -86,7 +122,7 @@ weir_status weir_private_pool_alloc(weir_private_pool *pool, uint64_t size, stru
     if (!part && !may_grow)
         return WEIR_OK;
     if (!part)
-        WEIR_TRY(weir_private_pool_grow(pool, segment_size_for(rounded), is_small(rounded), stream, &part));
+        WEIR_TRY(grow_or_wait(pool, rounded, stream, &part));
     WEIR_TRY(prepare(device));
     if (worth_splitting(pool, part, rounded))
         split(part, part->address + rounded);

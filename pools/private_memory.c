@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "pools/budget.h"
 #include "pools/inspect.h"
 #include "pools/release.h"
 #include "pools/wait.h"
@@ -86,6 +85,9 @@ static weir_status obtain(weir_private_pool *pool, struct private_segment *segme
     void *pointer = pool->info.allocate(pool->info.context, device->ordinal, segment->size, stream);
     device_lock(device);
     segment->address = (uintptr_t)pointer;
+    if (pointer && weir_device_owns(device, segment->address))
+        return WEIR_FAIL(WEIR_ERROR_INVALID_POINTER,
+                         "the pool's source gave %p, which is this allocator's own memory", pointer);
     return pointer ? WEIR_OK : WEIR_ERROR_OUT_OF_MEMORY;
 }
 
@@ -162,30 +164,47 @@ weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool 
                                    struct part **part)
 {
     struct device *device = pool->device;
-    weir_stats *stats = &device->stats[WEIR_POOL_PRIVATE];
     struct private_segment model = {
         .pool = pool, .size = round_up(size, device->heap.granule), .stream = stream, .small = small};
-    WEIR_TRY(weir_make_room(device, stats, model.size));
+    bool made;
+    WEIR_TRY(weir_make_room(device, &device->stats[WEIR_POOL_PRIVATE], model.size, &made));
+    /* A source may have memory that is not the card's. */
+    if (!made && (!pool->info.allocate || device_limit(device)))
+        return WEIR_ERROR_OUT_OF_MEMORY;
     weir_status status = try_growing(pool, model, part);
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
-    /* The source needs more than it asks for, or others have taken the room. */
-    WEIR_TRY(weir_release_idle_memory(device));
-    status = try_growing(pool, model, part);
-    if (status != WEIR_ERROR_OUT_OF_MEMORY)
-        return status;
-    weir_budget_exhausted(device, stats, size);
-    return WEIR_ERROR_OUT_OF_MEMORY;
+    WEIR_TRY(weir_release_idle_memory(
+        device)); /* the source needs more than it asks for, or others took the room */
+    return try_growing(pool, model, part);
 }
 
+static bool pool_gives_back(const weir_private_pool *pool)
+{
+    bool would_break_capture = pool->info.allocate && pool->device->streams.captures; /* as cudaFree does */
+    return (pool->released || (pool->info.flags & WEIR_PRIVATE_TRIMMABLE)) && !would_break_capture;
+}
+
+/* Whether only the passing of fences keeps the segment. */
 static bool may_leave(const struct private_segment *segment)
 {
-    const weir_private_pool *pool = segment->pool;
+    if (segment->whole && !pool_gives_back(segment->pool))
+        return false;
+    LIST_EACH (link, &segment->parts) {
+        const struct block *block = part_of(link)->block;
+        if (block && !(block->buffer.freed && weir_buffer_fenced(&block->buffer)))
+            return false;
+    }
+    return true;
+}
+
+static bool can_leave_now(const struct private_segment *segment)
+{
     if (!segment->whole)
         return true;
     const struct part *first = part_of(segment->parts.next);
     return !first->block && first->size == segment->size &&
-           (pool->released || (pool->info.flags & WEIR_PRIVATE_TRIMMABLE));
+           fence_passed(&segment->pool->device->streams, segment->stream, segment->fence);
 }
 
 uint64_t weir_private_idle_bytes(const struct device *device)
@@ -198,17 +217,14 @@ uint64_t weir_private_idle_bytes(const struct device *device)
     return bytes;
 }
 
-/* The first segment that may leave and whose fence has passed; or, with passed clear, has not but was marked.
- */
-static struct private_segment *find_leaver(const struct device *device, bool passed)
+/* The first segment that can leave now; or, with now clear, later, behind a fence that has been marked. */
+static struct private_segment *find_leaver(const struct device *device, bool now)
 {
-    const struct streams *streams = &device->streams;
     LIST_EACH (pool, &device->private_pools) {
         LIST_EACH (link, &private_pool_of(pool)->segments) {
             struct private_segment *segment = private_segment_of(link);
-            bool gone_by = !segment->whole || fence_passed(streams, segment->stream, segment->fence);
-            if (may_leave(segment) && gone_by == passed &&
-                (passed || segment->fence.everywhere <= streams->everything.recorded))
+            if (may_leave(segment) && can_leave_now(segment) == now &&
+                (now || segment->fence.everywhere <= device->streams.everything.recorded))
                 return segment;
         }
     }
@@ -242,6 +258,7 @@ weir_status weir_private_give_back(struct device *device, bool wait, bool *any)
     uint64_t tick = device->streams.clock.tick;
     WEIR_TRY(weir_poll(device));
     for (bool pending = wait;;) {
+        WEIR_TRY(weir_collect(device));
         for (struct private_segment *segment; (segment = find_leaver(device, true)); *any = true)
             WEIR_TRY(remove_segment(segment));
         if (pending)

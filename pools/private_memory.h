@@ -15,7 +15,7 @@ void weir_private_pool_release(weir_private_pool *pool);
 /* Without the lock: ends the pool and all its segments. Goes on past a failure, and returns it. */
 weir_status weir_private_pool_close(weir_private_pool *pool);
 
-/* Adds a segment, and gives its one part, which is free. */
+/* Adds a segment, and gives its one part, which is free. Lack of memory is neither counted nor worded. */
 weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool small, struct stream *stream,
                                    struct part **part);
 

@@ -142,21 +142,22 @@ static weir_status release_idle_pages(struct device *device, uint64_t size, uint
     return WEIR_OK;
 }
 
-weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t size)
+weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t size, bool *made)
 {
     uint64_t start = device->driver->now(device->driver), lacking;
+    bool hopeful = true;
     WEIR_TRY(release_idle_pages(device, size, &lacking));
-    if (!lacking)
-        return WEIR_OK;
-    stats_count(pool, WEIR_COUNTER_FULL_CARD, 1);
-    weir_budget_relieve(device, size);
-    WEIR_TRY(device_usable(device));
-    for (bool hopeful = true; hopeful;) {
+    if (lacking) {
+        stats_count(pool, WEIR_COUNTER_FULL_CARD, 1);
+        weir_budget_relieve(device, size);
+        WEIR_TRY(device_usable(device));
         WEIR_TRY(release_idle_pages(device, size, &lacking));
-        if (!lacking)
-            return WEIR_OK;
-        lacking = excess(lacking, weir_compute_outlook(device).page_bytes);
-        WEIR_TRY(weir_await_memory(device, NULL, start, lacking, &hopeful));
     }
-    return weir_budget_exhausted(device, pool, size);
+    while (lacking && hopeful) {
+        WEIR_TRY(weir_await_memory(device, NULL, start,
+                                   excess(lacking, weir_compute_outlook(device).page_bytes), &hopeful));
+        WEIR_TRY(release_idle_pages(device, size, &lacking));
+    }
+    *made = !lacking;
+    return WEIR_OK;
 }

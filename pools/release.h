@@ -24,7 +24,7 @@ weir_status weir_await_memory(struct device *device, struct stream *stream, uint
 
 /* Releases idle memory, waiting for it if it must, until a segment of size bytes fits. pool is the one that
  * asks. */
-weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t size);
+weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t size, bool *made);
 
 /* Releases all that can go without a wait. */
 weir_status weir_release_idle_memory(struct device *device);

@@ -56,7 +56,7 @@ static weir_status find_capture(struct streams *streams, bool *capturing)
 {
     *capturing = false;
     for (struct list *link = streams->all.next; link != &streams->all && !*capturing; link = link->next)
-        if (stream_of(link)->retains)
+        if (stream_of(link)->retains && !stream_of(link)->foreign)
             WEIR_TRY(weir_stream_capturing(streams, stream_of(link), capturing));
     return WEIR_OK;
 }
@@ -83,7 +83,7 @@ static weir_status mark_everything(struct streams *streams, const struct stream 
     if (streams->context_fence)
         return mark_context(streams, false);
     LIST_EACH (link, &streams->all)
-        if (stream_of(link)->retains)
+        if (stream_of(link)->retains && !stream_of(link)->foreign)
             timeline_fence(&streams->clock, &stream_of(link)->line);
     weir_timeline_cover(&streams->clock, &streams->everything);
     return mark_streams_late(streams, caller);
@@ -143,18 +143,24 @@ static weir_status await_mark(struct streams *streams, const struct stream *wait
                                       weir_timeline_event(line, tick));
 }
 
-/* Stands in for a context-wide event that there is not. */
+static weir_status refuse_change_of_stream(void)
+{
+    return WEIR_FAIL(WEIR_ERROR_CAPTURING,
+                     "a block freed unjoined during a capture cannot change stream until that ends");
+}
+
+/* Stands in for a context-wide event. */
 static weir_status await_each_stream(struct streams *streams, struct stream *waiter, uint64_t tick)
 {
     LIST_EACH (link, &streams->all) {
         struct stream *stream = stream_of(link);
-        bool capturing = false;
-        if (stream == waiter)
+        if (stream == waiter || stream->foreign)
             continue;
-        if (stream->retains)
+        if (stream->retains && stream->line.recorded < tick) {
+            bool capturing;
             WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
-        if (stream->retains && !capturing && stream->line.recorded < tick)
-            WEIR_TRY(mark_stream(streams, stream, true));
+            WEIR_TRY(capturing ? refuse_change_of_stream() : mark_stream(streams, stream, true));
+        }
         uint64_t last = min_u64(stream->line.recorded, tick);
         if (last > stream->line.passed)
             WEIR_TRY(await_mark(streams, waiter, &stream->line, last));
@@ -162,18 +168,15 @@ static weir_status await_each_stream(struct streams *streams, struct stream *wai
     return WEIR_OK;
 }
 
-static weir_status await_everything(struct streams *streams, struct stream *waiter,
-                                    const struct stream *stream, uint64_t tick)
+static weir_status await_everything(struct streams *streams, struct stream *waiter, uint64_t tick)
 {
-    if (streams->context_fence && streams->everything.recorded < tick)
+    if (!streams->context_fence)
+        return await_each_stream(streams, waiter, tick);
+    if (streams->everything.recorded < tick)
         WEIR_TRY(mark_context(streams, true));
-    if (streams->context_fence && streams->everything.recorded >= tick)
-        return tick <= streams->everything.passed ? WEIR_OK
-                                                  : await_mark(streams, waiter, &streams->everything, tick);
-    if (streams->context_fence && stream && !stream->retains)
-        return WEIR_FAIL(WEIR_ERROR_CAPTURING,
-                         "a block freed during a capture cannot change stream until that ends");
-    return await_each_stream(streams, waiter, tick);
+    if (streams->everything.recorded < tick)
+        return refuse_change_of_stream();
+    return await_mark(streams, waiter, &streams->everything, tick);
 }
 
 weir_status weir_fence_await(struct streams *streams, struct stream *waiter, struct stream *stream,
@@ -188,7 +191,7 @@ weir_status weir_fence_await(struct streams *streams, struct stream *waiter, str
     if (!tick_passed(streams, stream, fence.tick))
         WEIR_TRY(await_mark(streams, waiter, &stream->line, fence.tick));
     if (fence.everywhere > streams->everything.passed)
-        WEIR_TRY(await_everything(streams, waiter, stream, fence.everywhere));
+        WEIR_TRY(await_everything(streams, waiter, fence.everywhere));
     return WEIR_OK;
 }
 

@@ -54,13 +54,46 @@ static weir_status add_stream(struct streams *streams, weir_stream handle, uint6
 
 weir_status weir_stream_add_nameless(struct streams *streams, weir_stream handle, struct stream **stream)
 {
-    return add_record(streams, handle, ~streams->nameless++, (uintptr_t)handle <= WEIR_STREAM_LEGACY, stream);
+    WEIR_TRY(
+        add_record(streams, handle, ~streams->nameless++, (uintptr_t)handle <= WEIR_STREAM_LEGACY, stream));
+    (*stream)->nameless = true;
+    return WEIR_OK;
+}
+
+/* Learns what could not be asked during the stream's capture. It takes its true id, unless another record has
+ * that. */
+static weir_status identify(struct streams *streams, struct stream *stream)
+{
+    struct clock *clock = &streams->clock;
+    struct weir_stream_info info;
+    uint64_t id;
+    WEIR_TRY(clock->driver->stream_describe(clock->driver, clock->device, stream->handle, &info));
+    WEIR_TRY(clock->driver->stream_id(clock->driver, clock->device, stream->handle, &id));
+    stream->nameless = false;
+    stream->foreign = info.device != clock->device;
+    if (stream->foreign) {
+        weir_timeline_advance(clock, &stream->line, weir_timeline_cover(clock, &stream->line));
+    } else if (!weir_table_get(&streams->by_id, id)) {
+        weir_table_remove(&streams->by_id, stream->id);
+        weir_table_put(&streams->by_id, stream->id = id, stream);
+    }
+    return WEIR_OK;
+}
+
+static void drop_retention(struct streams *streams, struct stream *stream)
+{
+    weir_table_remove(&streams->retained, (uintptr_t)stream->handle);
+    stream->retains = 0;
 }
 
 weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream)
 {
     *stream = weir_table_get(&streams->retained, (uintptr_t)handle);
-    if (*stream)
+    if (*stream && (*stream)->nameless)
+        WEIR_TRY(weir_stream_capturing(streams, *stream, &(bool){false}));
+    if (*stream && (*stream)->foreign) /* the retention was void; looking the stream up says why */
+        drop_retention(streams, *stream);
+    else if (*stream)
         return WEIR_OK;
     uint64_t id;
     WEIR_TRY(streams->clock.driver->stream_id(streams->clock.driver, streams->clock.device, handle, &id));
@@ -68,13 +101,17 @@ weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct
     return *stream ? WEIR_OK : add_stream(streams, handle, id, stream);
 }
 
-weir_status weir_stream_capturing(struct streams *streams, const struct stream *stream, bool *capturing)
+weir_status weir_stream_capturing(struct streams *streams, struct stream *stream, bool *capturing)
 {
     weir_driver *driver = streams->clock.driver;
+    weir_status status = stream->nameless ? identify(streams, stream) : WEIR_OK;
+    *capturing = true;
+    if (status != WEIR_OK || stream->foreign)
+        return status == WEIR_ERROR_CAPTURING ? WEIR_OK : status;
     return driver->stream_capturing(driver, streams->clock.device, stream->handle, capturing);
 }
 
-weir_status weir_stream_refuse_capture(struct streams *streams, const struct stream *stream)
+weir_status weir_stream_refuse_capture(struct streams *streams, struct stream *stream)
 {
     bool capturing;
     WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
@@ -85,7 +122,7 @@ weir_status weir_stream_refuse_capture(struct streams *streams, const struct str
     return WEIR_OK;
 }
 
-weir_status weir_stream_check(struct streams *streams, const struct stream *stream)
+weir_status weir_stream_check(struct streams *streams, struct stream *stream)
 {
     struct clock *clock = &streams->clock;
     uint64_t id;

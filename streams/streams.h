@@ -13,6 +13,9 @@ struct stream {
     uint64_t id;
     weir_stream handle;
     bool legacy;
+    bool nameless; /* retained while capturing, so its id and device are not known yet */
+    bool foreign;  /* it then proved to be another device's; it counts as capturing for good, so nothing
+                      touches it */
     size_t retains;
     size_t references;    /* pointers to this record from blocks, fences and work */
     uint64_t sent_size;   /* of the large ones among its recent blocks that went on to another stream */
@@ -64,13 +67,13 @@ weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct
  * different streams, which is safe. */
 weir_status weir_stream_add_nameless(struct streams *streams, weir_stream handle, struct stream **stream);
 
-weir_status weir_stream_capturing(struct streams *streams, const struct stream *stream, bool *capturing);
+weir_status weir_stream_capturing(struct streams *streams, struct stream *stream, bool *capturing);
 
 /* Gives WEIR_ERROR_CAPTURING if the stream is capturing. */
-weir_status weir_stream_refuse_capture(struct streams *streams, const struct stream *stream);
+weir_status weir_stream_refuse_capture(struct streams *streams, struct stream *stream);
 
 /* The same, for a stream that an earlier call named; it also refuses another thread's per-thread stream. */
-weir_status weir_stream_check(struct streams *streams, const struct stream *stream);
+weir_status weir_stream_check(struct streams *streams, struct stream *stream);
 
 weir_status weir_stream_retain(struct streams *streams, struct stream *stream, weir_stream handle);
 weir_status weir_stream_release(struct streams *streams, struct stream *stream);

@@ -157,6 +157,10 @@ static void note_sent(struct stream *origin, uint64_t size, bool sent)
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,
                               struct fence *fence)
 {
+    if (buffer->joined) { /* its stream need not be one that a fence over all streams can reach later */
+        *fence = (struct fence){.everywhere = timeline_fence(&streams->clock, &streams->everything)};
+        return WEIR_OK;
+    }
     if (!stream)
         return buffer->pool ? weir_fence_exactly_everywhere(streams, buffer->stream, fence)
                             : weir_fence_free_everywhere(streams, buffer->stream, buffer->size, fence);

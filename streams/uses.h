@@ -18,6 +18,7 @@ struct buffer {
     uint64_t size;
     uint64_t pool; /* the bit of its communication pool, or 0 */
     bool bound;    /* to its stream for good, as in a private pool */
+    bool joined;   /* bound, and freed by a caller who named its last stream */
     bool freed;
 };
 

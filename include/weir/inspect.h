@@ -20,7 +20,7 @@ typedef struct weir_extent {
     int device;
     weir_pool pool;
     const void *owner; /* its weir_comm_pool or weir_private_pool, even if that is released; otherwise NULL */
-    bool small;        /* it is, or is set aside for, blocks under 1 MiB */
+    bool small;        /* it is, or is set aside for, small blocks, as in weir_sizes */
 } weir_extent;
 
 typedef enum weir_extent_kind {
