@@ -31,6 +31,13 @@ inline void check(weir_status status)
         raise_error(status);
 }
 
+/* Makes the one object of a type, which is never destroyed. */
+template <typename State> State &make_immortal() noexcept
+{
+    alignas(State) static unsigned char room[sizeof(State)];
+    return *new (room) State();
+}
+
 /* How many reasons there are to leave the ordinary path: pool scopes, histories, uncached blocks and so on.
  */
 inline std::atomic<int> detours{0};
@@ -58,7 +65,7 @@ public:
     void init(int device_count) override;
     bool initialized() override { return devices_ > 0; }
     std::string name() override { return "weir"; }
-    int devices() const { return devices_; }
+    DeviceIndex devices() const { return static_cast<DeviceIndex>(devices_); }
 
     /* memory.cpp */
     c10::DataPtr allocate(size_t size) override;

@@ -44,7 +44,7 @@ struct History {
     std::optional<c10::ApproximateClockToUnixTimeConverter> clock;
 };
 
-History &history = *new History();
+History &history = make_immortal<History>();
 
 struct Labels {
     std::vector<std::string> compile_contexts;

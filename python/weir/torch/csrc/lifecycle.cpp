@@ -91,9 +91,9 @@ void Allocator::init(int device_count)
 
 void check_device(DeviceIndex device)
 {
-    int devices = adapter().devices();
+    DeviceIndex devices = adapter().devices();
     TORCH_CHECK(device >= 0 && device < devices, "Invalid device argument ", +device,
-                ": CUDA has been started with ", devices, " devices.");
+                ": CUDA has been started with ", +devices, " devices.");
 }
 
 } // namespace weir_torch

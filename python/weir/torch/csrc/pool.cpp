@@ -37,7 +37,7 @@ struct Owners {
     }
 };
 
-Owners &pool_owners = *new Owners();
+Owners &pool_owners = make_immortal<Owners>();
 
 /* The context of a private pool's callbacks, which outlives its Pool. */
 struct Supplier {
@@ -100,7 +100,7 @@ Pool::Pool(DeviceIndex device, MempoolId_t id, uint32_t flags, SegmentSource sou
     auto supplier = std::make_unique<Supplier>(Supplier{std::move(source), nullptr});
     weir_private_info info{};
     info.struct_size = sizeof info;
-    info.device = device;
+    info.device = static_cast<unsigned char>(device);
     info.flags = flags;
     if (supplier->source.user || supplier->source.legacy_ipc) {
         info.allocate = supply_segment;

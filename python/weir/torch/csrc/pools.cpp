@@ -2,6 +2,7 @@
 #include "routing.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -36,7 +37,7 @@ struct Routes {
     std::vector<cudaStream_t> lingering; /* retained, until they are seen not to be capturing */
 };
 
-Routes *const device_routes = new Routes[C10_COMPILE_TIME_MAX_GPUS];
+auto &device_routes = make_immortal<std::array<Routes, C10_COMPILE_TIME_MAX_GPUS>>();
 std::atomic<bool> all_legacy_ipc{false};
 
 /* A device's routes, locked. */

@@ -90,7 +90,7 @@ caching::SnapshotInfo Allocator::snapshot(MempoolId_t pool, bool with_traces)
         snapshot.device_traces.resize(devices_);
         add_events(snapshot);
     }
-    for (DeviceIndex device = 0; device < devices_; device++) {
+    for (DeviceIndex device = 0; device < devices(); device++) {
         size_t active = 0;
         for (caching::SegmentInfo &segment : device_segments(device, pool)) {
             active += segment.active_size;

@@ -15,7 +15,7 @@ struct Uncached {
     std::unordered_set<void *> blocks;
 };
 
-Uncached &uncached = *new Uncached();
+Uncached &uncached = make_immortal<Uncached>();
 
 } // namespace
 

@@ -32,7 +32,7 @@ struct Usage {
     std::vector<caching::OutOfMemoryObserver> observers;
 };
 
-Usage &usage = *new Usage();
+Usage &usage = make_immortal<Usage>();
 
 template <typename Use> auto with_usage(DeviceIndex device, Use use)
 {
@@ -215,7 +215,7 @@ void Allocator::emptyCache(MempoolId_t pool)
     if (cuda_is_gone)
         return;
     Call call(caching::RecordContext::ALL);
-    for (DeviceIndex device = 0; device < devices_; device++) {
+    for (DeviceIndex device = 0; device < devices(); device++) {
         if (Figures(device).current(WEIR_GAUGE_RESERVED_BYTES) == 0 || may_be_capturing(device))
             continue;
         if (pool == no_pool) {
