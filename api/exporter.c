@@ -1,12 +1,12 @@
 #include "api/exporter.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/ticker.h"
 #include "pools/sharing.h"
 
 enum {
@@ -121,22 +121,13 @@ static void watch_forks(void)
     pthread_atfork(lock_exporters, unlock_exporters, close_in_child);
 }
 
-static bool start_without_signals(struct exporter *exporter)
-{
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    bool started = pthread_create(&exporter->thread, NULL, run, exporter) == 0;
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    return started;
-}
-
 static weir_status launch(struct exporter *exporter)
 {
     WEIR_TRY(weir_channel_listen(&exporter->name, &exporter->listener));
     list_append(&exporters, &exporter->link);
     exporter->stop = eventfd(0, EFD_CLOEXEC);
-    if (exporter->stop >= 0 && start_without_signals(exporter))
+    if (exporter->stop >= 0 &&
+        weir_thread_start(&exporter->thread, "weir-exporter", run, exporter) == WEIR_OK)
         return WEIR_OK;
     close_sockets(exporter);
     return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,

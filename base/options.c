@@ -78,6 +78,17 @@ static const struct option table[] = {
                 "How long a call waits for a non-blocking communicator to become ready"),
     START_UP_OPTION(comm_history, COUNT, 0, 16777216, "4096", "a whole number from 0 to 16777216",
                     "Allocations that each communication pool remembers, for weir_comm_verify"),
+    START_UP_OPTION(live_stats, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
+                    "Publish the figures that weir stats shows, in a page that only this user can open"),
+    START_UP_OPTION(record, PATH, 0, 0, "", PATH_FORMS,
+                    "A folder to record into, one file for each process; empty for no recording"),
+    START_UP_OPTION(record_oom, PATH, 0, 0, "", PATH_FORMS,
+                    "A folder for the latest events before an out of memory; empty for that of record"),
+    START_UP_OPTION(record_ring, COUNT, 0, 16777216, "65536", "a whole number from 0 to 16777216",
+                    "How many of each device's latest events are kept for that"),
+    START_UP_OPTION(
+        record_sites, SIZE, 0, UINT64_MAX, "1MiB", WEIR_SIZE_FORMS,
+        "The size from which every recorded block gets its Python call site; smaller ones are sampled"),
     START_UP_OPTION(cuda_library, PATH, 0, 0, "", PATH_FORMS,
                     "The CUDA driver to load; empty for libcuda.so.1"),
     START_UP_OPTION(nccl_library, PATH, 0, 0, "", PATH_FORMS,
@@ -106,7 +117,7 @@ const char *weir_option_help(size_t index)
 
 static weir_status find(struct text name, const struct option **option)
 {
-    char known[256] = "";
+    char known[512] = "";
     for (size_t i = 0; i < OPTION_COUNT; i++) {
         if (weir_text_is(name, table[i].name)) {
             *option = &table[i];

@@ -19,6 +19,11 @@ struct weir_options {
     bool context_fence;
     bool comm_pool;
     bool legacy_ipc; /* for the adapters */
+    bool live_stats;
+    uint64_t record_ring;  /* events */
+    uint64_t record_sites; /* bytes; for the adapters */
+    char record[WEIR_PATH_SIZE];
+    char record_oom[WEIR_PATH_SIZE];
     char cuda_library[WEIR_PATH_SIZE];
     char nccl_library[WEIR_PATH_SIZE];
 };

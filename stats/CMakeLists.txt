@@ -1,1 +1,1 @@
-target_sources(weir_objects PRIVATE stats.c)
+target_sources(weir_objects PRIVATE codec.c process.c stats.c)

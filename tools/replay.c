@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "tools/exit_status.h"
-#include "tools/replayer.h"
+#include "tools/replay/replayer.h"
 
 #define DEFAULT_CAPACITY (1024 * GIB)
 #define LARGEST_CAPACITY (1024 * DEFAULT_CAPACITY)

@@ -7,6 +7,7 @@
 #include <weir/inspect.h>
 #include <weir/memory.h>
 #include <weir/private.h>
+#include <weir/record.h>
 #include <weir/share.h>
 #include <weir/stats.h>
 #include <weir/status.h>

@@ -4,8 +4,8 @@
 #include <weir/allocator.h>
 
 #include "device/nccl_versions.h"
-#include "tools/doctor/escape.h"
 #include "tools/doctor/report.h"
+#include "tools/escape.h"
 
 struct json {
     FILE *out;

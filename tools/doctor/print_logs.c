@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "device/nccl_versions.h"
-#include "tools/doctor/escape.h"
 #include "tools/doctor/report.h"
+#include "tools/escape.h"
 
 enum {
     COLUMN = 19

@@ -3,8 +3,8 @@
 
 #include "base/bytes.h"
 #include "device/nccl_versions.h"
-#include "tools/doctor/escape.h"
 #include "tools/doctor/report.h"
+#include "tools/escape.h"
 
 static const char *yes_or_no(bool value)
 {

@@ -1,4 +1,4 @@
-#include "tools/doctor/escape.h"
+#include "tools/escape.h"
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 /* Writes text of any origin and length so that it stays text. Nothing here depends on the locale. */
-#ifndef WEIR_TOOLS_DOCTOR_ESCAPE_H
-#define WEIR_TOOLS_DOCTOR_ESCAPE_H
+#ifndef WEIR_TOOLS_ESCAPE_H
+#define WEIR_TOOLS_ESCAPE_H
 
 #include <stdio.h>
 

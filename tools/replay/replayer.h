@@ -6,7 +6,7 @@
 #include <weir/sim.h>
 
 #include "base/table.h"
-#include "tools/trace_reader.h"
+#include "tools/trace/text.h"
 
 struct replay_figures {
     uint64_t allocations, frees;

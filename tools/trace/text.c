@@ -1,4 +1,4 @@
-#include "tools/trace_reader.h"
+#include "tools/trace/text.h"
 
 #include <errno.h>
 #include <string.h>

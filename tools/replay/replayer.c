@@ -1,4 +1,4 @@
-#include "tools/replayer.h"
+#include "tools/replay/replayer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

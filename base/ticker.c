@@ -1,0 +1,91 @@
+#include "base/ticker.h"
+
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/error.h"
+
+#define SECOND ((uint64_t)1000000000)
+
+weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context)
+{
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    int error = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    if (error)
+        return WEIR_FAIL(WEIR_ERROR_OUT_OF_HOST_MEMORY, "cannot start the thread %s: %s", name,
+                         strerror(error));
+    (void)pthread_setname_np(*thread, name);
+    return WEIR_OK;
+}
+
+/* Gives whether to go on. */
+static bool sleep_once(struct ticker *ticker)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    uint64_t nanoseconds = (uint64_t)until.tv_nsec + ticker->period;
+    until.tv_sec += (time_t)(nanoseconds / SECOND);
+    until.tv_nsec = (long)(nanoseconds % SECOND);
+    pthread_mutex_lock(&ticker->lock);
+    while (!ticker->woken && !ticker->stopping &&
+           pthread_cond_timedwait(&ticker->changed, &ticker->lock, &until) == 0)
+        ;
+    bool stopping = ticker->stopping;
+    ticker->woken = false;
+    pthread_mutex_unlock(&ticker->lock);
+    return !stopping;
+}
+
+static void *run_ticker(void *context)
+{
+    struct ticker *ticker = context;
+    while (sleep_once(ticker))
+        ticker->tick(ticker->context);
+    return NULL;
+}
+
+static void destroy(struct ticker *ticker)
+{
+    pthread_cond_destroy(&ticker->changed);
+    pthread_mutex_destroy(&ticker->lock);
+}
+
+weir_status weir_ticker_start(struct ticker *ticker, const char *name, uint64_t period,
+                              void (*tick)(void *context), void *context)
+{
+    *ticker = (struct ticker){.period = period, .tick = tick, .context = context};
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&ticker->changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+    pthread_mutex_init(&ticker->lock, NULL);
+    weir_status status = weir_thread_start(&ticker->thread, name, run_ticker, ticker);
+    if (status != WEIR_OK)
+        destroy(ticker);
+    return status;
+}
+
+static void raise_flag(struct ticker *ticker, bool *flag)
+{
+    pthread_mutex_lock(&ticker->lock);
+    *flag = true;
+    pthread_cond_signal(&ticker->changed);
+    pthread_mutex_unlock(&ticker->lock);
+}
+
+void weir_ticker_wake(struct ticker *ticker)
+{
+    raise_flag(ticker, &ticker->woken);
+}
+
+void weir_ticker_stop(struct ticker *ticker)
+{
+    raise_flag(ticker, &ticker->stopping);
+    pthread_join(ticker->thread, NULL);
+    destroy(ticker);
+}

@@ -1,0 +1,33 @@
+/* Weir's own threads. They block every signal, so that the program's handlers never run on one. */
+#ifndef WEIR_BASE_TICKER_H
+#define WEIR_BASE_TICKER_H
+
+#include <pthread.h>
+
+#include <weir/status.h>
+#include <weir/types.h>
+
+/* name has at most 15 bytes. */
+weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);
+
+/* A thread that calls a function every so often, with no lock held. It does not outlive a fork. */
+struct ticker {
+    pthread_t thread;
+    pthread_mutex_t lock; /* guards the two flags */
+    pthread_cond_t changed;
+    bool woken, stopping;
+    uint64_t period; /* nanoseconds between calls */
+    void (*tick)(void *context);
+    void *context;
+};
+
+weir_status weir_ticker_start(struct ticker *ticker, const char *name, uint64_t period,
+                              void (*tick)(void *context), void *context);
+
+/* Brings the next call forward. */
+void weir_ticker_wake(struct ticker *ticker);
+
+/* Waits for a call that is running. */
+void weir_ticker_stop(struct ticker *ticker);
+
+#endif

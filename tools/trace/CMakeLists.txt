@@ -1,0 +1,1 @@
+target_sources(weir_tools PRIVATE text.c)
