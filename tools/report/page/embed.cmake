@@ -1,0 +1,52 @@
+# Joins the files of web/ into one page, and writes it as C arrays, cut where the diagnosis and the data go.
+# Takes WEB, their folder; SCRIPTS, the scripts in order, with commas between them; and OUTPUT.
+cmake_minimum_required(VERSION 3.22)
+
+# A Content-Security-Policy names what may run by its SHA-256, in base64.
+function(policy_hash text result)
+  set(digits "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/")
+  string(SHA256 hex "${text}")
+  string(REGEX MATCHALL "..." triples "${hex}00")
+  foreach(triple IN LISTS triples)
+    foreach(shift 6 0)
+      math(EXPR index "(0x${triple} >> ${shift}) & 63")
+      string(SUBSTRING "${digits}" ${index} 1 digit)
+      string(APPEND base64 "${digit}")
+    endforeach()
+  endforeach()
+  string(SUBSTRING "${base64}" 0 43 base64)
+  set(${result} "'sha256-${base64}='" PARENT_SCOPE)
+endfunction()
+
+function(append_array name text)
+  string(HEX "${text}" hex)
+  string(REGEX REPLACE "(................................)" "\\1\n" hex "${hex}")
+  string(REGEX REPLACE "([0-9a-f][0-9a-f])" "0x\\1," bytes "${hex}")
+  set(source "${source}\nconst unsigned char ${name}[] = {\n${bytes}0};\n" PARENT_SCOPE)
+endfunction()
+
+file(READ "${WEB}/page.css" style)
+set(script "\"use strict\";\n")
+string(REPLACE "," ";" names "${SCRIPTS}")
+foreach(name IN LISTS names)
+  file(READ "${WEB}/${name}" text)
+  string(APPEND script "\n${text}")
+endforeach()
+
+# A browser hashes the text after it has changed the line ends.
+foreach(part style script)
+  string(REPLACE "\r" "" ${part} "${${part}}")
+  policy_hash("${${part}}" ${part}_hash)
+endforeach()
+
+file(READ "${WEB}/page.html" html)
+string(REGEX MATCH "^(.*)@diagnosis@(.*)@data@(.*)$" html "${html}")
+set(head "${CMAKE_MATCH_1}")
+set(body "${CMAKE_MATCH_2}")
+set(tail "${CMAKE_MATCH_3}")
+set(source "#include \"tools/report/page/document.h\"\n")
+foreach(part head body tail)
+  string(CONFIGURE "${${part}}" text @ONLY)
+  append_array(weir_page_${part} "${text}")
+endforeach()
+file(WRITE "${OUTPUT}" "${source}")

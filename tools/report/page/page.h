@@ -1,0 +1,30 @@
+/* The page of weir report --html: one file that needs no network. docs/report-page.md is the manual.
+ *
+ * Each trace is read once, into a history for each device. Writing shares the page's size among the devices,
+ * and reduces those that do not fit. One thread uses a page. */
+#ifndef WEIR_TOOLS_REPORT_PAGE_PAGE_H
+#define WEIR_TOOLS_REPORT_PAGE_PAGE_H
+
+#include <stdio.h>
+#include <weir/status.h>
+
+struct page;
+struct trace;
+
+weir_status weir_page_create(struct page **page);
+
+/* page may be NULL. */
+void weir_page_destroy(struct page *page);
+
+/* Opens and reads a trace. A failure's text says where in the file, but not which file. */
+weir_status weir_page_add(struct page *page, const char *path);
+
+/* The same for a trace that is open and at its start, such as a pipe that has been rewound. It overwrites the
+ * blocks' user fields. */
+weir_status weir_page_add_trace(struct page *page, const char *path, struct trace *trace);
+
+/* diagnosis is plain text, shown as it is laid out. This uses up the traces, so it is called once. The caller
+ * closes out. */
+weir_status weir_page_write(struct page *page, const char *diagnosis, FILE *out);
+
+#endif
