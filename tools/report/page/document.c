@@ -1,6 +1,7 @@
 #include "tools/report/page/document.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
