@@ -90,7 +90,7 @@ static inline struct arena *arena_of(struct list *link)
 
 static inline enum zone zone_for(uint64_t size)
 {
-    return size < WEIR_SMALL_LIMIT ? ZONE_SMALL : ZONE_LARGE;
+    return is_small(size) ? ZONE_SMALL : ZONE_LARGE;
 }
 
 static inline weir_sizes sizes_of_zone(enum zone zone)

@@ -15,11 +15,6 @@ static struct part *free_part_of(struct list *in_free)
     return CONTAINER_OF(in_free, struct part, in_free);
 }
 
-static bool is_small(uint64_t size)
-{
-    return size <= WEIR_SMALL_LIMIT;
-}
-
 static uint64_t segment_size_for(uint64_t size)
 {
     if (is_small(size))

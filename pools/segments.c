@@ -62,7 +62,7 @@ static void drop_piece(struct segments *segments, struct piece *piece)
 
 enum block_class weir_segments_classify(const struct segments *segments, uint64_t size)
 {
-    if (size < WEIR_SMALL_LIMIT)
+    if (is_small(size))
         return CLASS_SMALL;
     return segments->latest && size <= segments->latest->size / SHARD_PART ? CLASS_SHARD : CLASS_LARGE;
 }
@@ -70,7 +70,7 @@ enum block_class weir_segments_classify(const struct segments *segments, uint64_
 uint64_t weir_segment_size_for(uint64_t size, uint64_t granule, uint64_t spare)
 {
     uint64_t best = round_up(size, granule), best_use = size;
-    if (size < WEIR_SMALL_LIMIT)
+    if (is_small(size))
         return best;
     for (uint64_t use = 2 * size; best - best_use > best_use / ROUNDING_PART && use - size <= spare;
          use += size) {

@@ -6,8 +6,6 @@
 
 #include "base/bytes.h"
 
-#define WEIR_SMALL_LIMIT MIB
-
 /* Sums of falls are derived, so that a free touches one word. */
 struct gauge {
     uint64_t current, peak, added;
@@ -21,9 +19,14 @@ struct weir_stats {
         *total; /* of this pool and others, or NULL; stats_raise and stats_lower leave it to the caller */
 };
 
+static inline bool is_small(uint64_t block_size)
+{
+    return block_size <= MIB;
+}
+
 static inline weir_sizes sizes_of(uint64_t block_size)
 {
-    return block_size < WEIR_SMALL_LIMIT ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+    return is_small(block_size) ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
 }
 
 static inline void gauge_raise(struct gauge *gauge, uint64_t amount)

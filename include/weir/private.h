@@ -43,7 +43,8 @@ weir_status weir_private_create(weir_allocator *allocator, const weir_private_in
 weir_status weir_private_set_flags(weir_private_pool *pool, uint32_t flags);
 
 /* Says that no graph will be launched on the pool's memory any more, and ends the handle. Live blocks stay
- * valid until they are freed. Without the context fence, the streams of those launches must be retained. It never waits. NULL is accepted. */
+ * valid until they are freed. Without the context fence, the streams of those launches must be retained. It
+ * never waits. NULL is accepted. */
 weir_status weir_private_release(weir_private_pool *pool);
 
 /* Like weir_alloc, but stream may be capturing, if it is retained. Either free takes the block, also during a

@@ -56,8 +56,8 @@ typedef enum weir_pool {
     WEIR_POOL_ALL = 3
 } weir_pool;
 
-/* Small blocks are those under 1 MiB, and in a private pool those of 1 MiB too, as in PyTorch; a page or
- * segment is small while it is set aside for them. */
+/* Small blocks are those of up to 1 MiB, as in PyTorch; a page or segment is small while it is set aside for
+ * them. */
 typedef enum weir_sizes {
     WEIR_SIZES_ALL = 0,
     WEIR_SIZES_SMALL = 1,

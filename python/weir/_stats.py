@@ -58,7 +58,7 @@ def stats(
     sizes: Literal["all", "small", "large"] = "all",
 ) -> Stats:
     """Reads the figures of the compute pool, of all communication pools, of all private pools (graphs' and
-    MemPools'), or of them all. `sizes` narrows the gauges to blocks under 1 MiB, or to the rest."""
+    MemPools'), or of them all. `sizes` narrows the gauges to blocks of up to 1 MiB, or to the rest."""
     pool_id, sizes_id = _choice("pool", pool, _POOLS), _choice("sizes", sizes, _SIZES)
     if ctypes.c_int(device).value != device:
         raise ValueError(f"there is no device {device}")

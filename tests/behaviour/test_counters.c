@@ -13,20 +13,20 @@ static void follow_blocks(weir_pool pool, struct block (*take_block)(size_t, wei
     start(NULL);
     weir_stream stream = new_stream();
     struct block small = take_block(100, stream);
-    struct block large = take_block(MIB, stream);
+    struct block large = take_block(2 * MIB, stream);
     CHECK_EQ(READING(pool, LIVE_BLOCKS, ALL, CURRENT), 2);
-    CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, CURRENT), MIB + 100);
+    CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, CURRENT), 2 * MIB + 100);
     CHECK_EQ(READING(pool, LIVE_BYTES, SMALL, CURRENT), WEIR_ALIGNMENT);
-    CHECK_EQ(READING(pool, LIVE_BYTES, LARGE, CURRENT), MIB);
-    CHECK_EQ(READING(pool, ACTIVE_BYTES, ALL, CURRENT), MIB + WEIR_ALIGNMENT);
+    CHECK_EQ(READING(pool, LIVE_BYTES, LARGE, CURRENT), 2 * MIB);
+    CHECK_EQ(READING(pool, ACTIVE_BYTES, ALL, CURRENT), 2 * MIB + WEIR_ALIGNMENT);
     CHECK_EQ(READING(pool, RESERVED_BYTES, SMALL, CURRENT) + READING(pool, RESERVED_BYTES, LARGE, CURRENT),
              READING(pool, RESERVED_BYTES, ALL, CURRENT));
     give_back(large, stream);
     give_back(take_block(3 * MIB, stream), stream);
     CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, CURRENT), 100);
     CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, PEAK), 3 * MIB + 100);
-    CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, ADDED), 4 * MIB + 100);
-    CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, REMOVED), 4 * MIB);
+    CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, ADDED), 5 * MIB + 100);
+    CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, REMOVED), 5 * MIB);
 
     OK(weir_reset_peaks(weir, 0));
     CHECK_EQ(READING(pool, REQUESTED_BYTES, ALL, PEAK), 100);

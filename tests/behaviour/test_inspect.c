@@ -42,13 +42,13 @@ BEHAVIOUR(inspect, a_walk_gives_each_blocks_sizes_stream_pool_and_owner)
     }
 }
 
-BEHAVIOUR(inspect, a_block_of_exactly_one_mebibyte_is_small_only_in_a_private_pool)
+BEHAVIOUR(inspect, a_block_of_exactly_one_mebibyte_is_the_largest_small_one_in_every_pool)
 {
     start(NULL);
     weir_private_pool *pool = private_pool(0);
     for (weir_pool kind = WEIR_POOL_COMPUTE; kind < WEIR_POOL_ALL; kind++) {
-        CHECK_EQ(describe(take_in(kind, pool, MIB, NULL).pointer)->seen[1].extent.small,
-                 kind == WEIR_POOL_PRIVATE);
+        CHECK(describe(take_in(kind, pool, MIB, NULL).pointer)->seen[1].extent.small);
+        CHECK(!describe(take_in(kind, pool, MIB + WEIR_ALIGNMENT, NULL).pointer)->seen[1].extent.small);
     }
 }
 

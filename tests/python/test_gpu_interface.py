@@ -57,7 +57,10 @@ def jobs(build):
     return {(answer["job"], answer["backend"]): answer for answer in answers}
 
 
-@pytest.mark.parametrize("job", ["captured_training", "graphs_sharing_a_pool", "weights_in_a_mem_pool"])
+@pytest.mark.parametrize(
+    "job",
+    ["captured_training", "graphs_sharing_a_pool", "graphed_callables_of_odd_sizes", "weights_in_a_mem_pool"],
+)
 def test_a_job_gives_natives_result_and_reserves_no_more(jobs, job):
     weir, native = jobs[job, "weir"], jobs[job, "native"]
     for answer in (native, weir):

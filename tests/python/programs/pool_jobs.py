@@ -69,6 +69,20 @@ def weights_in_a_mem_pool():
     return [train(network, optimizer, torch.randn(rows, WIDTH, device="cuda")).item() for rows in batches]
 
 
+def graphed_callables_of_odd_sizes():
+    layers = [
+        torch.nn.Sequential(torch.nn.Linear(1100, 3000), torch.nn.GELU(), torch.nn.Linear(3000, 1100)).cuda()
+        for _ in range(3)
+    ]
+    inputs = torch.randn(1500, 1100, device="cuda", requires_grad=True)
+    network = torch.nn.Sequential(*torch.cuda.make_graphed_callables(tuple(layers), ((inputs,),) * 3))
+    optimizer = torch.optim.AdamW(network.parameters())
+    return [train(network, optimizer, inputs).item() for _ in range(3)]
+
+
+JOBS = (captured_training, graphs_sharing_a_pool, graphed_callables_of_odd_sizes, weights_in_a_mem_pool)
+
+
 def report(job):
     signal.alarm(60)
     answer = {"job": job.__name__, "backend": torch.cuda.get_allocator_backend()}
@@ -82,7 +96,7 @@ def report(job):
 
 if __name__ == "__main__":
     children = []
-    for job in (captured_training, graphs_sharing_a_pool, weights_in_a_mem_pool):
+    for job in JOBS:
         children.append(os.fork())
         if children[-1] == 0:
             report(job)
