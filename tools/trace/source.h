@@ -4,7 +4,7 @@
  * source has checked them: sizes and their sum stay under TRACE_SIZE_LIMIT; names, streams and pools are
  * defined before use, and numbered from 1 with no gap; a block is allocated only while its id is not in use,
  * freed only while it is live, and returned only while it is held. A free of an unknown block is skipped and
- * counted. Kinds of a later version are skipped too.
+ * counted. Other events that name an unknown block, and kinds of a later version, are skipped too.
  *
  * Bad input is WEIR_ERROR_INVALID_ARGUMENT, with a text that gives the cause; weir_trace_where says where. */
 #ifndef WEIR_TOOLS_TRACE_SOURCE_H
@@ -44,6 +44,7 @@ struct trace_block {
     uint64_t time;                /* of its allocation */
     uint32_t stream, pool, tag, site;
     bool held;
+    uint32_t link; /* the source's own */
     union {
         void *pointer;
         uint64_t number;

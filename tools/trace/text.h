@@ -11,6 +11,11 @@
 #include <weir/status.h>
 #include <weir/types.h>
 
+/* tools/trace/source.h has these names too. */
+#define weir_trace_open weir_text_trace_open
+#define weir_trace_next weir_text_trace_next
+#define weir_trace_close weir_text_trace_close
+
 struct trace_reader {
     FILE *file;
     uint64_t line; /* the number of the line last read */

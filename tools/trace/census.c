@@ -1,0 +1,215 @@
+#include "tools/trace/census.h"
+
+#include <inttypes.h>
+
+#include "tools/trace/input.h"
+
+enum {
+    BLOCK_ALIGNMENT = 512
+};
+
+void weir_census_clear(struct census *census)
+{
+    for (size_t i = 0; i < TRACE_DEVICE_LIMIT; i++) {
+        struct device_census *device = &census->devices[i];
+        for (size_t name = 0; name < device->names.count; name++)
+            free(device->names.items[name]);
+        free(device->names.items);
+        weir_blocks_destroy(&device->blocks);
+    }
+    memset(census, 0, sizeof *census);
+}
+
+static weir_status skip(struct event *event)
+{
+    event->kind = EVENT_NONE;
+    return WEIR_OK;
+}
+
+static inline weir_status check_defined(const char *what, uint64_t number, uint64_t count)
+{
+    return number <= count ? WEIR_OK : BAD_TRACE("%s %" PRIu64 " is used before it is defined", what, number);
+}
+
+static weir_status check_next(const char *what, uint64_t number, uint64_t count)
+{
+    if (number == count + 1)
+        return WEIR_OK;
+    return BAD_TRACE("%s %" PRIu64 " is defined where %" PRIu64 " should be", what, number, count + 1);
+}
+
+static inline weir_status check_size(uint64_t size, uint64_t sum)
+{
+    if (size >= TRACE_SIZE_LIMIT)
+        return BAD_TRACE("the size %" PRIu64 " overflows: sizes must be under 2^62 bytes", size);
+    if (sum + size >= TRACE_SIZE_LIMIT)
+        return BAD_TRACE("the sum of the sizes overflows: it must stay under 2^62 bytes");
+    return WEIR_OK;
+}
+
+static weir_status define_name(struct device_census *device, const struct event *event)
+{
+    WEIR_TRY(check_next("name", event->id, device->names.count));
+    WEIR_TRY(ARRAY_ROOM(&device->names, 1));
+    char *name = strndup(event->text_length ? event->text : "", event->text_length);
+    if (!name)
+        return WEIR_FAIL_HOST_MEMORY();
+    device->names.items[device->names.count++] = name;
+    return WEIR_OK;
+}
+
+static weir_status define_stream(struct device_census *device, const struct event *event)
+{
+    WEIR_TRY(check_next("stream", event->stream, device->streams));
+    device->streams++;
+    return WEIR_OK;
+}
+
+/* A kind of pool from a later version is at least apart from the others. */
+static weir_status define_pool(struct device_census *device, struct event *event)
+{
+    event->value = min_u64(event->value, POOL_KIND_PRIVATE);
+    if (event->pool <= device->pools)
+        return WEIR_OK;
+    WEIR_TRY(check_next("pool", event->pool, device->pools));
+    device->pools++;
+    return WEIR_OK;
+}
+
+static weir_status allocate(struct census *census, struct device_census *device, const struct event *event,
+                            struct trace_block **block)
+{
+    WEIR_TRY(check_size(event->size, 0));
+    uint64_t taken = event->value ? event->value : round_up(event->size, BLOCK_ALIGNMENT);
+    WEIR_TRY(check_size(taken, census->taken));
+    if (taken < event->size)
+        return BAD_TRACE("a block takes %" PRIu64 " bytes, fewer than the %" PRIu64 " requested", taken,
+                         event->size);
+    WEIR_TRY(weir_blocks_add(&device->blocks, event->id, block));
+    struct trace_block *added = *block;
+    if (!added)
+        return BAD_TRACE("id %" PRIu64 " is allocated again while it is %s", event->id,
+                         weir_blocks_find(&device->blocks, event->id)->held ? "held" : "live");
+    added->requested = event->size;
+    added->size = taken;
+    added->time = event->time;
+    added->stream = event->stream;
+    added->pool = event->pool;
+    added->tag = event->tag;
+    added->site = event->site;
+    census->taken += taken;
+    return WEIR_OK;
+}
+
+static weir_status end_block(struct census *census, struct device_census *device, struct trace_block *block)
+{
+    census->taken -= block->size;
+    weir_blocks_remove(&device->blocks, block);
+    return WEIR_OK;
+}
+
+/* A trace that starts in mid-run frees blocks whose allocation it missed, so an unknown id is no error. */
+static weir_status free_block(struct census *census, struct device_census *device, struct event *event,
+                              struct trace_block **block)
+{
+    *block = weir_blocks_find(&device->blocks, event->id);
+    if (!*block) {
+        census->skipped_frees++;
+        return skip(event);
+    }
+    if ((*block)->held)
+        return BAD_TRACE("id %" PRIu64 " is freed again while it is held", event->id);
+    (*block)->held = event->flags & BLOCK_HELD;
+    return (*block)->held ? WEIR_OK : end_block(census, device, *block);
+}
+
+static weir_status return_block(struct census *census, struct device_census *device, struct event *event,
+                                struct trace_block **block)
+{
+    *block = weir_blocks_find(&device->blocks, event->id);
+    if (!*block)
+        return skip(event);
+    if (!(*block)->held)
+        return BAD_TRACE("id %" PRIu64 " is returned while it is live", event->id);
+    return end_block(census, device, *block);
+}
+
+static weir_status name_block(struct device_census *device, struct event *event, uint64_t id,
+                              struct trace_block **block)
+{
+    *block = weir_blocks_find(&device->blocks, id);
+    return *block ? WEIR_OK : skip(event);
+}
+
+static weir_status change_mapping(struct census *census, struct device_census *device,
+                                  const struct event *event)
+{
+    WEIR_TRY(check_size(event->size, event->kind == EVENT_MAP ? census->mapped : 0));
+    if (event->id + event->size < event->id)
+        return BAD_TRACE("the mapping at %#" PRIx64 " runs past the last address", event->id);
+    census->mapped -= device->mapped;
+    device->mapped =
+        event->kind == EVENT_MAP ? device->mapped + event->size : excess(device->mapped, event->size);
+    census->mapped += device->mapped;
+    return WEIR_OK;
+}
+
+static weir_status take_effect(struct census *census, struct device_census *device, struct event *event,
+                               struct trace_block **block)
+{
+    switch (event->kind) {
+    case EVENT_ALLOCATE:
+        return allocate(census, device, event, block);
+    case EVENT_FREE:
+        return free_block(census, device, event, block);
+    case EVENT_RETURN:
+        return return_block(census, device, event, block);
+    case EVENT_USE:
+    case EVENT_PLACE:
+        return name_block(device, event, event->id, block);
+    case EVENT_WORK_BUFFER:
+        return name_block(device, event, event->value, block);
+    case EVENT_MAP:
+    case EVENT_UNMAP:
+        return change_mapping(census, device, event);
+    case EVENT_NAME:
+        return define_name(device, event);
+    case EVENT_ORDER:
+        return check_defined("stream", event->extra, device->streams);
+    case EVENT_TRIM:
+        return event->value <= TRIM_SEGMENT ? WEIR_OK : skip(event);
+    default:
+        return WEIR_OK;
+    }
+}
+
+static weir_status begin_device(struct device_census *device, struct event *event)
+{
+    if (device->begun)
+        return BAD_TRACE("device %" PRIu32 " begins a second time", event->device);
+    if (event->kind == EVENT_CLOCK || event->kind == EVENT_END)
+        return skip(event);
+    if (event->kind != EVENT_DEVICE)
+        return BAD_TRACE("device %" PRIu32 " has an event before its first", event->device);
+    device->begun = true;
+    return WEIR_OK;
+}
+
+weir_status weir_census_take(struct census *census, struct event *event, struct trace_block **block)
+{
+    struct device_census *device = &census->devices[event->device];
+    if (!device->begun || event->kind == EVENT_DEVICE)
+        WEIR_TRY(begin_device(device, event));
+    else if (event->kind == EVENT_STREAM)
+        WEIR_TRY(define_stream(device, event));
+    else if (event->kind == EVENT_POOL)
+        WEIR_TRY(define_pool(device, event));
+    WEIR_TRY(check_defined("stream", event->stream, device->streams));
+    WEIR_TRY(check_defined("pool", event->pool, device->pools));
+    WEIR_TRY(check_defined("name", max_u64(event->tag, event->site), device->names.count));
+    device->time = event->time = max_u64(event->time, device->time);
+    WEIR_TRY(take_effect(census, device, event, block));
+    /* A job may well ask for more, and be refused; and no limit at all is written as the largest. */
+    event->size = min_u64(event->size, TRACE_SIZE_LIMIT - 1);
+    return WEIR_OK;
+}

@@ -1,0 +1,160 @@
+#include "tools/trace/source.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "tools/exit_status.h"
+#include "tools/trace/census.h"
+#include "tools/trace/lines.h"
+#include "tools/trace/progress.h"
+#include "tools/trace/recording.h"
+
+enum {
+    SIGNATURE_SIZE = 16,
+    EVENTS_AN_UPDATE = 1024
+};
+
+struct trace {
+    struct trace_facts facts;
+    struct lines lines;
+    struct recording recording;
+    struct progress progress;
+    struct census census;
+    struct input input;
+    char where[64];
+};
+
+static void start_over(struct trace *trace, enum trace_kind kind)
+{
+    trace->facts = (struct trace_facts){.kind = kind, .process = {.pid = -1, .rank = -1, .world_size = -1}};
+    trace->lines = (struct lines){0};
+    trace->recording = (struct recording){0};
+    weir_census_clear(&trace->census);
+}
+
+static weir_status begin(struct trace *trace, const char *path, bool again)
+{
+    WEIR_TRY(weir_input_open(&trace->input, path, again));
+    WEIR_TRY(input_want(&trace->input, SIGNATURE_SIZE));
+    start_over(trace, weir_recording_recognise(&trace->input) ? TRACE_RECORDING : TRACE_TEXT);
+    return WEIR_OK;
+}
+
+weir_status weir_trace_open(const char *path, bool again, struct trace **trace)
+{
+    *trace = calloc(1, sizeof **trace);
+    if (!*trace)
+        return WEIR_FAIL_HOST_MEMORY();
+    weir_status status = begin(*trace, path, again);
+    if (status != WEIR_OK) {
+        weir_trace_close(*trace);
+        *trace = NULL;
+    }
+    return status;
+}
+
+void weir_trace_close(struct trace *trace)
+{
+    if (!trace)
+        return;
+    weir_progress_clear(&trace->progress);
+    weir_census_clear(&trace->census);
+    weir_input_close(&trace->input);
+    free(trace);
+}
+
+weir_status weir_trace_rewind(struct trace *trace)
+{
+    start_over(trace, trace->facts.kind);
+    return weir_input_rewind(&trace->input);
+}
+
+static weir_status read_event(struct trace *trace, struct event *event)
+{
+    if (trace->facts.kind == TRACE_TEXT)
+        return weir_lines_next(&trace->lines, &trace->input, event);
+    return weir_recording_next(&trace->recording, &trace->input, &trace->facts, event);
+}
+
+static weir_status read_checked_event(struct trace *trace, struct event *event, struct trace_block **block)
+{
+    do {
+        WEIR_TRY(read_event(trace, event));
+        if (event->kind == EVENT_NONE)
+            return WEIR_OK;
+        WEIR_TRY(weir_census_take(&trace->census, event, block));
+    } while (event->kind == EVENT_NONE);
+    return WEIR_OK;
+}
+
+weir_status weir_trace_next(struct trace *trace, struct event *event, struct trace_block **block)
+{
+    *block = NULL;
+    weir_status status = read_checked_event(trace, event, block);
+    trace->facts.skipped_frees = trace->census.skipped_frees;
+    if (status != WEIR_OK || event->kind == EVENT_NONE)
+        weir_progress_clear(&trace->progress);
+    else if (++trace->facts.events % EVENTS_AN_UPDATE == 0)
+        weir_progress_update(&trace->progress, input_offset(&trace->input), trace->input.size);
+    return status;
+}
+
+const struct trace_facts *weir_trace_facts(const struct trace *trace)
+{
+    return &trace->facts;
+}
+
+const char *weir_trace_name(const struct trace *trace, uint32_t device, uint32_t name)
+{
+    bool defined = device < TRACE_DEVICE_LIMIT && name && name <= trace->census.devices[device].names.count;
+    return defined ? trace->census.devices[device].names.items[name - 1] : "";
+}
+
+void weir_trace_blocks(const struct trace *trace, uint32_t device,
+                       void (*visit)(void *context, struct trace_block *block), void *context)
+{
+    if (device < TRACE_DEVICE_LIMIT)
+        weir_blocks_visit(&trace->census.devices[device].blocks, visit, context);
+}
+
+const char *weir_trace_where(struct trace *trace)
+{
+    trace->where[0] = '\0';
+    if (trace->lines.number)
+        snprintf(trace->where, sizeof trace->where, "line %" PRIu64, trace->lines.number);
+    else if (trace->recording.offset)
+        snprintf(trace->where, sizeof trace->where, "byte %" PRIu64, trace->recording.offset);
+    return trace->where;
+}
+
+void weir_trace_show_progress(struct trace *trace, const char *label, bool always)
+{
+    weir_progress_start(&trace->progress, label, always);
+}
+
+static int exit_status_of(weir_status status)
+{
+    switch (status) {
+    case WEIR_ERROR_OUT_OF_MEMORY:
+        return EXIT_OUT_OF_MEMORY;
+    case WEIR_ERROR_INVALID_ARGUMENT:
+    case WEIR_ERROR_INVALID_OPTION:
+        return EXIT_BAD_INPUT;
+    default:
+        return EXIT_FAULT;
+    }
+}
+
+int weir_trace_complain(const char *command, const char *path, struct trace *trace, weir_status status)
+{
+    if (trace)
+        weir_progress_clear(&trace->progress);
+    fprintf(stderr, "weir %s: ", command);
+    if (path)
+        fprintf(stderr, "%s: ", strcmp(path, "-") == 0 ? "standard input" : QUOTED(weir_text(path)));
+    if (trace && *weir_trace_where(trace))
+        fprintf(stderr, "%s: ", trace->where);
+    fprintf(stderr, "%s\n", weir_last_error());
+    return exit_status_of(status);
+}
