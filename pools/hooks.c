@@ -53,7 +53,9 @@ static void add_buffers(struct device *device, struct work *work, const weir_wor
             continue;
         struct block *block = block_at(device, info->buffers[i]);
         weir_work_add_buffer(&device->works, work, &block->buffer);
-        if (block->piece && block_pool(block)->segments.latest == block->piece)
+        if (!block->piece)
+            continue;
+        if (block_pool(block)->segments.latest == block->piece)
             block_pool(block)->segments.latest = NULL;
         if (info->comm && (block->buffer.pool & ~attached))
             stats_count(&block_pool(block)->stats, WEIR_COUNTER_UNREGISTERED_USES, 1);

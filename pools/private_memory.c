@@ -222,6 +222,7 @@ static struct private_segment *find_leaver(const struct device *device, bool now
 {
     LIST_EACH (pool, &device->private_pools) {
         LIST_EACH (link, &private_pool_of(pool)->segments) {
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a segment leaves its list before it is freed */
             struct private_segment *segment = private_segment_of(link);
             if (may_leave(segment) && can_leave_now(segment) == now &&
                 (now || segment->fence.everywhere <= device->streams.everything.recorded))
