@@ -6,10 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <weir/weir.h>
 
+#include "base/options.h"
 #include "base/text.h"
 #include "tools/exit_status.h"
 
@@ -19,11 +21,28 @@ enum {
     EXIT_NOT_FOUND = 127
 };
 
+/* The flags that name a folder, and the option that each sets. */
+static const struct folder_flag {
+    const char *flag, *option;
+} folder_flags[] = {{"--record", "record"}, {"--record-oom", "record_oom"}};
+
+enum {
+    FOLDER_COUNT = sizeof folder_flags / sizeof *folder_flags
+};
+
+struct request {
+    const char *folders[FOLDER_COUNT]; /* NULL where none was given */
+    char **command;
+    bool help;
+};
+
 static const char usage[] =
-    "Usage: weir run [--] COMMAND [ARGUMENT...]\n\n"
+    "Usage: weir run [--record FOLDER] [--record-oom FOLDER] [--] COMMAND [ARGUMENT...]\n\n"
     "Runs COMMAND. Every Python that it starts allocates PyTorch's CUDA memory from Weir, provided that\n"
     "PYTHONPATH reaches it. WEIR_CONF sets Weir's options, and WEIR_DISABLE=1 leaves PyTorch's allocator "
     "alone.\n\n"
+    "  --record FOLDER      Record each process to a file there, for weir report and weir replay\n"
+    "  --record-oom FOLDER  Write the latest events there when a process runs out of memory\n\n"
     "The exit status is COMMAND's; or 2 for a bad setting, 126 if it cannot be run, 127 if it is not "
     "found.\n";
 
@@ -142,17 +161,103 @@ static bool add_startup_folder(const char *prefix)
     return done;
 }
 
+/* Workers may start in another folder, or change theirs. */
+static bool make_absolute(const char *flag, const char *folder, char path[static WEIR_PATH_SIZE])
+{
+    char start[PATH_MAX] = "";
+    if (folder[0] != '/' && !getcwd(start, sizeof start))
+        return complain("%s: cannot find the working folder: %s", flag, strerror(errno));
+    const char *slash = start[0] && start[1] ? "/" : "";
+    return snprintf(path, WEIR_PATH_SIZE, "%s%s%s", start, slash, folder) < WEIR_PATH_SIZE ||
+           complain("%s: the whole path of %s must be under %d bytes", flag, QUOTED(weir_text(folder)),
+                    WEIR_PATH_SIZE);
+}
+
+static bool check_option_can_carry(const char *flag, const char *path)
+{
+    struct text text = weir_text(path);
+    if (strchr(path, ','))
+        return complain("%s: WEIR_CONF cannot name %s, because of its comma", flag, QUOTED(text));
+    return weir_text_trim(text).length == text.length ||
+           complain("%s: WEIR_CONF cannot name %s, because it ends with a blank", flag, QUOTED(text));
+}
+
+static bool make_one_folder(const char *flag, const char *path)
+{
+    return access(path, F_OK) == 0 || mkdir(path, 0777) == 0 || errno == EEXIST ||
+           complain("%s: cannot make %s: %s", flag, QUOTED(weir_text(path)), strerror(errno));
+}
+
+static bool make_folders(const char *flag, char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        bool made = make_one_folder(flag, path);
+        *slash = '/';
+        if (!made)
+            return false;
+    }
+    return make_one_folder(flag, path);
+}
+
+/* Permissions do not show a full disk, nor what a file server lets root do. */
+static bool check_writable(const char *flag, const char *path)
+{
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s/.weir-XXXXXX", path);
+    int file = mkstemp(name);
+    bool written = file >= 0 && write(file, "", 1) == 1;
+    int cause = errno;
+    if (file >= 0) {
+        close(file);
+        unlink(name);
+    }
+    return written || complain("%s: cannot write in %s: %s", flag, QUOTED(weir_text(path)), strerror(cause));
+}
+
+/* Last, so that it overrides the user's. */
+static bool add_option(const char *option, const char *value)
+{
+    const char *rest = getenv("WEIR_CONF");
+    bool more = rest && *rest;
+    char *text;
+    if (asprintf(&text, "%s%s%s:%s", more ? rest : "", more ? "," : "", option, value) < 0)
+        return complain("out of memory");
+    bool done = set_variable("WEIR_CONF", text, true);
+    free(text);
+    return done;
+}
+
+static bool prepare_folder(const struct folder_flag *kind, const char *folder)
+{
+    char path[WEIR_PATH_SIZE] = "";
+    return make_absolute(kind->flag, folder, path) && check_option_can_carry(kind->flag, path) &&
+           make_folders(kind->flag, path) && check_writable(kind->flag, path) &&
+           add_option(kind->option, path);
+}
+
+static bool prepare_folders(const struct request *request, bool disabled)
+{
+    for (size_t i = 0; i < FOLDER_COUNT; i++) {
+        if (request->folders[i] && disabled)
+            complain("%s has no effect, because WEIR_DISABLE is set", folder_flags[i].flag);
+        else if (request->folders[i] && !prepare_folder(&folder_flags[i], request->folders[i]))
+            return false;
+    }
+    return true;
+}
+
 /* With Weir disabled, a program that imports the package must still find it. */
-static bool prepare(char **command)
+static bool prepare(const struct request *request)
 {
     char prefix[PATH_MAX];
     bool disabled;
     if (!read_switch("WEIR_DISABLE", &disabled) || !find_prefix(prefix) || !add_startup_folder(prefix))
         return false;
-    if (disabled)
-        return true;
-    return check_options() && check_no_register_hook() && check_python_flags(command) &&
-           normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false);
+    if (!disabled && !(check_options() && check_no_register_hook() && check_python_flags(request->command) &&
+                       normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false)))
+        return false;
+    return prepare_folders(request, disabled);
 }
 
 static int execute(char **command)
@@ -163,20 +268,51 @@ static int execute(char **command)
     return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
+/* Takes one flag, and its folder, off the front of the command. */
+static bool take_folder(struct request *request)
+{
+    const char *word = *request->command++;
+    size_t length = strcspn(word, "=");
+    for (size_t i = 0; i < FOLDER_COUNT; i++) {
+        const char *flag = folder_flags[i].flag;
+        if (strlen(flag) != length || strncmp(word, flag, length) != 0)
+            continue;
+        if (word[length])
+            request->folders[i] = word + length + 1;
+        else
+            request->folders[i] = *request->command && **request->command != '-' ? *request->command++ : "";
+        return request->folders[i][0] || complain("%s needs a folder", flag);
+    }
+    return complain("unknown option %s", QUOTED(weir_text(word)));
+}
+
+static bool parse(struct request *request)
+{
+    for (const char *word; (word = *request->command) && word[0] == '-';) {
+        if (strcmp(word, "--") == 0) {
+            request->command++;
+            break;
+        }
+        request->help = strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+        if (request->help)
+            return true;
+        if (!take_folder(request))
+            return false;
+    }
+    return *request->command || complain("no command was given");
+}
+
 int weir_run_main(int argc, char **argv)
 {
-    const char *first = argc > 1 ? argv[1] : "";
-    if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0) {
+    (void)argc; /* argv ends with NULL */
+    struct request request = {.command = argv + 1};
+    if (!parse(&request)) {
+        fputs(usage, stderr);
+        return EXIT_BAD_INPUT;
+    }
+    if (request.help) {
         fputs(usage, stdout);
         return 0;
     }
-    int start = strcmp(first, "--") == 0 ? 2 : 1;
-    if (start >= argc)
-        complain("no command was given");
-    else if (start == 1 && first[0] == '-')
-        complain("unknown option %s", QUOTED(weir_text(first)));
-    else
-        return prepare(argv + start) ? execute(argv + start) : EXIT_BAD_INPUT;
-    fputs(usage, stderr);
-    return EXIT_BAD_INPUT;
+    return prepare(&request) ? execute(request.command) : EXIT_BAD_INPUT;
 }
