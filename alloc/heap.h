@@ -25,6 +25,7 @@ struct heap {
     int device;
     weir_stats *stats;
     uint64_t granule, card_bytes, largest_page;
+    uint64_t parked_bytes; /* of the addresses made up for a recording */
     struct stock spans, stamps, pages;
     struct shelf common; /* holes that any stream may use */
     struct list arenas, gaps[ZONE_COUNT];

@@ -9,6 +9,50 @@ enum {
     CUTS_A_PAGE = 3
 };
 
+/* Above every address that a driver gives. */
+#define PARKING ((weir_address)1 << 57)
+
+static void tell(struct heap *heap, enum event_kind kind, const struct page *page, uint32_t flags)
+{
+    TELL(&heap->streams->clock.tape, kind, .id = page->told, .size = page->size,
+         .flags = flags | (page->told >= PARKING ? MAP_NO_ADDRESS : 0));
+}
+
+static void tell_place(struct heap *heap, struct page *page, weir_address address)
+{
+    uint32_t flags = page->told ? MAP_MOVE : 0;
+    if (page->told)
+        tell(heap, EVENT_UNMAP, page, flags);
+    page->told = address;
+    tell(heap, EVENT_MAP, page, flags);
+}
+
+/* Leaving pages are still reserved, so a recording needs an address for them that nothing else can take. */
+static void park_leaving(struct heap *heap)
+{
+    LIST_EACH (link, &heap->leaving) {
+        if (page_of(link)->told >= PARKING)
+            continue;
+        tell_place(heap, page_of(link), PARKING + heap->parked_bytes);
+        heap->parked_bytes += page_of(link)->size;
+    }
+}
+
+void weir_pages_tell(struct heap *heap)
+{
+    LIST_EACH (link, &heap->arenas) {
+        const struct arena *arena = arena_of(link);
+        for (weir_address at = arena->address; at < arena->address + arena->size;) {
+            const struct page *page = weir_arena_page(heap, arena, at);
+            if (page)
+                tell(heap, EVENT_MAP, page, 0);
+            at += page ? page->size : heap->granule;
+        }
+    }
+    LIST_EACH (link, &heap->leaving)
+        tell(heap, EVENT_MAP, page_of(link), 0);
+}
+
 static weir_status prepare(struct heap *heap, const struct plan *plan)
 {
     return heap_prepare(heap, CUTS_A_PAGE * plan->count + TAKE_CUTS + 2);
@@ -152,6 +196,7 @@ static void settle(struct heap *heap, struct page *page, struct arena *arena, we
     weir_stats_reassign(heap->stats, sizes_of_zone(page->zone), sizes_of_zone(arena->zone), page->size);
     page->address = address;
     page->zone = arena->zone;
+    tell_place(heap, page, address);
     weir_arena_set_page(heap, arena, address, page->size, page);
 }
 
@@ -214,6 +259,7 @@ weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_
     weir_status status = try_mapping(heap, plan, fresh_bytes, page_size);
     heap->stats->counters[WEIR_COUNTER_MAPPING_NS] += heap->driver->now(heap->driver) - start;
     if (status != WEIR_OK) {
+        park_leaving(heap);
         clean_up(heap);
         return status;
     }
@@ -231,7 +277,9 @@ weir_status weir_pages_release(struct heap *heap, struct plan *plan)
         cut_out(heap, &cutter, &plan->pages[i]);
     shelve_offcuts(heap, &cutter);
     plan->carried_out = true;
-    return weir_pages_tidy(heap);
+    weir_status status = weir_pages_tidy(heap);
+    park_leaving(heap);
+    return status;
 }
 
 static weir_status unmap_stale(struct heap *heap)
@@ -260,6 +308,7 @@ static weir_status release_leaving(struct heap *heap)
             continue;
         WEIR_TRY(heap->driver->release(heap->driver, heap->device, page->handle));
         weir_stats_unreserve(heap->stats, sizes_of_zone(page->zone), page->size);
+        tell(heap, EVENT_UNMAP, page, 0);
         list_remove(link);
         stock_give(&heap->pages, page);
     }

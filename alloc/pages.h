@@ -21,4 +21,7 @@ weir_status weir_pages_release(struct heap *heap, struct plan *plan);
 /* Unmaps the stale mappings whose fences have passed, and releases the leaving pages that have none left. */
 weir_status weir_pages_tidy(struct heap *heap);
 
+/* Tells every page to a recording that is starting. */
+void weir_pages_tell(struct heap *heap);
+
 #endif

@@ -25,6 +25,7 @@ struct page {
     struct list link; /* in the heap's leaving pages, if it has no current address */
     weir_handle handle;
     weir_address address;
+    weir_address told; /* where a recording has it, from when it is counted until it is released */
     uint64_t size;
     size_t stale_mappings;
     enum zone zone;

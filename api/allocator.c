@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "api/exporter.h"
+#include "api/record.h"
+#include "pools/events.h"
 #include "sim/sim_driver.h"
 
 static pthread_mutex_t default_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -27,6 +29,7 @@ weir_status weir_create_simulated(weir_sim *sim, const char *conf, weir_allocato
     REQUIRE_ARGUMENT(sim);
     WEIR_TRY(weir_create(conf, allocator));
     (*allocator)->driver = weir_sim_driver(sim);
+    (*allocator)->simulated = true;
     return WEIR_OK;
 }
 
@@ -73,6 +76,7 @@ weir_status weir_destroy(weir_allocator *allocator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default allocator lasts as long as the process");
     WEIR_TRY(refuse_attached(allocator));
     weir_exporter_stop(allocator);
+    weir_record_close(allocator);
     for (int i = 0; i < allocator->device_count; i++)
         if (allocator->devices[i])
             weir_keep_failure(&status, weir_device_close(allocator->devices[i]));
@@ -97,6 +101,7 @@ void weir_allocator_share_settings(weir_allocator *allocator)
         device_lock(device);
         device->options = allocator->options;
         device->observer = allocator->observer;
+        weir_tell_options(device);
         device_unlock(device);
     }
 }
@@ -120,6 +125,7 @@ weir_status weir_set_limit(weir_allocator *allocator, int device, size_t bytes)
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
     entered->own_limit = bytes;
+    weir_tell_options(entered);
     return device_leave(entered, WEIR_OK);
 }
 

@@ -14,11 +14,13 @@ struct weir_allocator {
     struct weir_options options;
     struct observer observer;
     weir_driver *driver;
+    bool simulated;
     struct device *_Atomic *devices;
     atomic_int device_count; /* 0 until the driver has started; publishes the two fields above */
     atomic_uint generation;  /* the process's count of forks at that time */
     struct pressure_callback *_Atomic callbacks;
-    struct exporter *exporter; /* see exporter.h */
+    struct exporter *exporter;         /* see exporter.h */
+    struct recorder *_Atomic recorder; /* see record.h */
 };
 
 #define REQUIRE_ARGUMENT(argument)                                                                           \

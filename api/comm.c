@@ -1,9 +1,10 @@
 #include <weir/comm.h>
 
-#include "api/allocator.h"
+#include "api/record.h"
 #include "pools/budget.h"
 #include "pools/comm_memory.h"
 #include "pools/communicators.h"
+#include "pools/events.h"
 
 static weir_status enter(const weir_comm_pool *pool)
 {
@@ -112,7 +113,10 @@ weir_status weir_comm_reserve(weir_comm_pool *pool, size_t size, uint64_t *segme
     if (!size)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "a segment's size cannot be 0");
     WEIR_TRY(enter(pool));
-    WEIR_TRY(device_leave(pool->device, reserve(pool, size, &number)));
+    weir_status status = reserve(pool, size, &number);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(pool->device)))
+        weir_tell_out_of_memory(pool->device, weir_comm_pool_number(pool), NULL, size);
+    WEIR_TRY(allocation_leave(pool->allocator, pool->device, status));
     if (segment)
         *segment = number;
     return WEIR_OK;

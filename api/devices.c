@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/allocator.h"
+#include "api/record.h"
 
 static atomic_uint forks;
 static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
@@ -90,6 +91,11 @@ static weir_status start_device(weir_allocator *allocator, int ordinal, struct d
     WEIR_TRY(
         weir_device_open(allocator->driver, ordinal, &allocator->options, &allocator->callbacks, device));
     (*device)->observer = allocator->observer;
+    weir_status status = weir_record_device(allocator, *device);
+    if (status != WEIR_OK) {
+        weir_keep_failure(&status, weir_device_close(*device));
+        return status;
+    }
     allocator->devices[ordinal] = *device;
     return WEIR_OK;
 }

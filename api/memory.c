@@ -1,22 +1,31 @@
 #include <weir/comm.h>
 #include <weir/memory.h>
 
-#include "api/allocator.h"
+#include "api/record.h"
 #include "pools/budget.h"
 #include "pools/compute.h"
+#include "pools/events.h"
 #include "pools/release.h"
 
 /* pool is NULL for the compute pool. */
+static weir_status take(struct device *device, weir_comm_pool *pool, size_t size, struct stream *stream,
+                        weir_address *address)
+{
+    if (size > min_u64(device->heap.card_bytes, BIN_SIZE_LIMIT))
+        return weir_budget_exhausted(device, pool ? &pool->stats : &device->stats[WEIR_POOL_COMPUTE], size);
+    return pool ? weir_comm_pool_alloc(pool, size, stream, address)
+                : weir_compute_alloc(device, size, stream, address);
+}
+
 static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size_t size, weir_stream handle,
                                weir_address *address)
 {
     struct stream *stream;
     WEIR_TRY(weir_device_working_stream(device, handle, &stream));
-    if (size > min_u64(device->heap.card_bytes, BIN_SIZE_LIMIT))
-        return weir_budget_exhausted(device, pool ? &pool->stats : &device->stats[WEIR_POOL_COMPUTE], size);
     stream_ref(stream);
-    weir_status status = pool ? weir_comm_pool_alloc(pool, size, stream, address)
-                              : weir_compute_alloc(device, size, stream, address);
+    weir_status status = take(device, pool, size, stream, address);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(device)))
+        weir_tell_out_of_memory(device, pool ? weir_comm_pool_number(pool) : 0, stream, size);
     stream_unref(stream);
     return status;
 }
@@ -30,7 +39,7 @@ static weir_status allocate(weir_allocator *allocator, int ordinal, weir_comm_po
     weir_status status =
         size ? allocate_on(device, device->options.comm_pool ? pool : NULL, size, stream, &address) : WEIR_OK;
     *pointer = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the driver gives integers */
-    return device_leave(device, status);
+    return allocation_leave(allocator, device, status);
 }
 
 weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream, void **pointer)
@@ -76,7 +85,9 @@ static weir_status record_stream(struct device *device, struct block *block, wei
     struct stream *stream;
     WEIR_TRY(device_usable(device));
     WEIR_TRY(weir_device_stream(device, handle, &stream));
-    return weir_buffer_record_stream(&device->uses, &block->buffer, stream);
+    WEIR_TRY(weir_buffer_record_stream(&device->uses, &block->buffer, stream));
+    TELL(device_tape(device), EVENT_USE, .id = block->address, .stream = stream_number(stream));
+    return WEIR_OK;
 }
 
 weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_stream stream)

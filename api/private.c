@@ -2,8 +2,9 @@
 
 #include <weir/private.h>
 
-#include "api/allocator.h"
+#include "api/record.h"
 #include "pools/budget.h"
+#include "pools/events.h"
 #include "pools/private_memory.h"
 #include "pools/release.h"
 
@@ -53,7 +54,10 @@ weir_status weir_private_set_flags(weir_private_pool *pool, uint32_t flags)
     REQUIRE_ARGUMENT(pool);
     WEIR_TRY(check_flags(flags));
     WEIR_TRY(enter(pool));
+    bool changed = pool->info.flags != flags;
     pool->info.flags = flags;
+    if (changed)
+        weir_tell_private_pool(pool);
     return device_leave(pool->device, WEIR_OK);
 }
 
@@ -77,10 +81,13 @@ static weir_status allocate_on(weir_private_pool *pool, size_t size, weir_stream
         return WEIR_FAIL(status, "stream %p is capturing, so it needs weir_retain_stream first",
                          (void *)handle);
     WEIR_TRY(status);
-    if (size > (pool->info.allocate ? BIN_SIZE_LIMIT : device->heap.card_bytes))
-        return may_grow ? weir_budget_exhausted(device, &device->stats[WEIR_POOL_PRIVATE], size) : WEIR_OK;
     stream_ref(stream);
-    status = weir_private_pool_alloc(pool, size, stream, may_grow, address);
+    if (size <= (pool->info.allocate ? BIN_SIZE_LIMIT : device->heap.card_bytes))
+        status = weir_private_pool_alloc(pool, size, stream, may_grow, address);
+    else if (may_grow)
+        status = weir_budget_exhausted(device, &device->stats[WEIR_POOL_PRIVATE], size);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(device)))
+        weir_tell_out_of_memory(device, pool->number, stream, size);
     stream_unref(stream);
     return status;
 }
@@ -92,7 +99,7 @@ static weir_status allocate(weir_private_pool *pool, size_t size, weir_stream st
     WEIR_TRY(enter(pool));
     weir_status status = size ? allocate_on(pool, size, stream, may_grow, &address) : WEIR_OK;
     *pointer = (void *)(uintptr_t)address;
-    return device_leave(pool->device, status);
+    return allocation_leave(pool->allocator, pool->device, status);
 }
 
 weir_status weir_private_alloc(weir_private_pool *pool, size_t size, weir_stream stream, void **pointer)
@@ -135,6 +142,12 @@ weir_status weir_private_trim(weir_allocator *allocator, int device)
     return device_leave(started, weir_trim_private_pools(started));
 }
 
+static void set_captures(struct device *device, size_t captures)
+{
+    device->streams.captures = captures;
+    TELL(device_tape(device), EVENT_CAPTURES, .value = captures);
+}
+
 weir_status weir_captures_begin(weir_allocator *allocator, int device)
 {
     struct device *entered;
@@ -142,7 +155,8 @@ weir_status weir_captures_begin(weir_allocator *allocator, int device)
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
     /* What was freed before can then still change hands. */
     weir_status status = weir_fences_mark(&entered->streams, NULL);
-    entered->streams.captures += status == WEIR_OK;
+    if (status == WEIR_OK)
+        set_captures(entered, entered->streams.captures + 1);
     return device_leave(entered, status);
 }
 
@@ -155,7 +169,8 @@ weir_status weir_captures_end(weir_allocator *allocator, int device)
     if (started) {
         device_lock(started);
         matched = started->streams.captures > 0;
-        started->streams.captures -= matched;
+        if (matched)
+            set_captures(started, started->streams.captures - 1);
         device_unlock(started);
     }
     return matched ? WEIR_OK

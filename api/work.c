@@ -5,6 +5,7 @@
 #include "api/allocator.h"
 #include "pools/hooks.h"
 #include "pools/wait.h"
+#include "streams/work_events.h"
 
 static weir_status check_info(const weir_work_info *info)
 {
@@ -100,6 +101,7 @@ weir_status weir_work_completed(weir_allocator *allocator, weir_work work)
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(find_slot(allocator, work, &device, &slot));
     weir_entry_complete(&slot->entry, handle_generation(work));
+    weir_try_telling_work_end(&device->works, slot);
     return WEIR_OK;
 }
 
@@ -115,6 +117,18 @@ weir_status weir_work_failed(weir_allocator *allocator, weir_work work, weir_wor
     return WEIR_OK;
 }
 
+static weir_status poll_device(struct device *device)
+{
+    uint64_t advances = device->streams.clock.advances,
+             blocks = device_total(device, WEIR_GAUGE_ACTIVE_BLOCKS);
+    WEIR_TRY(weir_poll(device));
+    WEIR_TRY(weir_collect(device));
+    if (device->streams.clock.advances != advances ||
+        device_total(device, WEIR_GAUGE_ACTIVE_BLOCKS) != blocks)
+        TELL(device_tape(device), EVENT_POLL);
+    return WEIR_OK;
+}
+
 weir_status weir_work_poll(weir_allocator *allocator, int device)
 {
     struct device *started;
@@ -123,6 +137,5 @@ weir_status weir_work_poll(weir_allocator *allocator, int device)
     if (!started)
         return WEIR_OK;
     WEIR_TRY(device_enter(started));
-    weir_status status = weir_poll(started);
-    return device_leave(started, status == WEIR_OK ? weir_collect(started) : status);
+    return device_leave(started, poll_device(started));
 }

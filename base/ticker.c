@@ -83,6 +83,15 @@ void weir_ticker_wake(struct ticker *ticker)
     raise_flag(ticker, &ticker->woken);
 }
 
+void weir_ticker_nudge(struct ticker *ticker)
+{
+    if (pthread_mutex_trylock(&ticker->lock) != 0)
+        return;
+    ticker->woken = true;
+    pthread_cond_signal(&ticker->changed);
+    pthread_mutex_unlock(&ticker->lock);
+}
+
 void weir_ticker_stop(struct ticker *ticker)
 {
     raise_flag(ticker, &ticker->stopping);

@@ -27,6 +27,9 @@ weir_status weir_ticker_start(struct ticker *ticker, const char *name, uint64_t 
 /* Brings the next call forward. */
 void weir_ticker_wake(struct ticker *ticker);
 
+/* The same, but it never waits for the lock, so it may do nothing. */
+void weir_ticker_nudge(struct ticker *ticker);
+
 /* Waits for a call that is running. */
 void weir_ticker_stop(struct ticker *ticker);
 

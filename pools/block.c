@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "alloc/holes.h"
+#include "pools/events.h"
 #include "pools/inspect.h"
 #include "pools/peers.h"
 
@@ -43,6 +44,7 @@ struct block *weir_block_start(struct device *device, struct home home, uint64_t
     struct block *block = stock_take(&device->block_stock);
     *block = (struct block){.buffer = {.stream = stream_ref(stream), .fence = fence},
                             .requested = requested,
+                            .labels = weir_thread_labels(),
                             .span = home.span,
                             .piece = home.piece,
                             .part = home.part};
@@ -61,6 +63,8 @@ struct block *weir_block_start(struct device *device, struct home home, uint64_t
         stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
     }
     notify_block(device, WEIR_BLOCK_ALLOCATED, block);
+    if (tape_running(device_tape(device)))
+        weir_tell_allocation(device, block, home.flags);
     return block;
 }
 
@@ -88,6 +92,8 @@ void weir_block_discard(struct device *device, struct block *block)
         stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
     }
     notify_block(device, WEIR_BLOCK_RETURNED, block);
+    if (block->held)
+        TELL(device_tape(device), EVENT_RETURN, .id = block->address);
     stream_unref(block->buffer.stream);
     list_remove(&block->buffer.link);
     stock_give(&device->block_stock, block);
@@ -104,33 +110,52 @@ void weir_block_shelve(struct device *device, struct block *block)
 }
 
 /* A private block stays with its own stream, so the stream of its last use is just another user. */
-static weir_status note_last_stream(struct device *device, struct block *block, weir_stream handle)
+static weir_status note_last_stream(struct device *device, struct block *block, struct stream *stream)
 {
-    struct stream *stream;
-    WEIR_TRY(weir_device_stream(device, handle, &stream));
     if (stream != block->buffer.stream)
         return weir_buffer_record_stream(&device->uses, &block->buffer, stream);
     bool covered = device->streams.context_fence || stream->retains;
     return covered ? WEIR_OK : weir_fence_now(&device->streams, stream, false, &(struct fence){0});
 }
 
+/* Gives whether the block's memory is back in its pool, and its record gone. */
+static bool give_back(struct device *device, struct block *block)
+{
+    if (block->piece)
+        return weir_comm_pool_take_back(block_pool(block), block);
+    if (!list_empty(&block->buffer.uses))
+        return false;
+    weir_block_shelve(device, block);
+    return true;
+}
+
+static void hold(struct device *device, struct block *block, const struct stream *stream)
+{
+    block->held = true;
+    TELL(device_tape(device), EVENT_FREE, .id = block->address, .stream = stream_number(stream),
+         .flags = BLOCK_HELD);
+}
+
 static weir_status fence_and_free(struct device *device, struct block *block, const weir_stream *handle)
 {
     struct stream *stream = NULL;
-    if (handle && block->part)
-        WEIR_TRY(note_last_stream(device, block, *handle));
-    else if (handle)
+    weir_address address = block->address;
+    if (handle && block->part) {
+        WEIR_TRY(weir_device_stream(device, *handle, &stream));
+        WEIR_TRY(note_last_stream(device, block, stream));
+    } else if (handle) {
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
+    }
     block->buffer.joined = handle && block->part;
     WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
     if (device->relays.count)
         WEIR_TRY(weir_peers_catch_up(device, block));
-    WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, stream));
+    WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, block->part ? NULL : stream));
     weir_block_end(device, block);
-    if (block->piece)
-        weir_comm_pool_take_back(block_pool(block), block);
-    else if (list_empty(&block->buffer.uses))
-        weir_block_shelve(device, block);
+    if (give_back(device, block))
+        TELL(device_tape(device), EVENT_FREE, .id = address, .stream = stream_number(stream));
+    else
+        hold(device, block, stream);
     return WEIR_OK;
 }
 
@@ -142,6 +167,7 @@ weir_status weir_block_free(struct device *device, struct block *block, const we
             return status;
     }
     weir_block_end(device, block); /* it stays active for good, so its memory is never reused */
+    hold(device, block, NULL);
     return WEIR_OK;
 }
 

@@ -9,6 +9,8 @@ struct block {
     struct buffer buffer;
     weir_address address;
     uint64_t requested;
+    struct labels labels;
+    bool held;           /* its free did not return it */
     uint64_t share_key;  /* 0 until it is exported */
     struct span *span;   /* in the compute pool */
     struct piece *piece; /* in a communication pool */
@@ -20,6 +22,7 @@ struct home {
     struct span *span;
     struct piece *piece;
     struct part *part;
+    uint32_t flags; /* of its EVENT_ALLOCATE */
 };
 
 static inline struct block *block_of(struct buffer *buffer)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "pools/events.h"
 
 /* What optional growth leaves free, for kernels and library handles that load late. */
 #define HEADROOM (128 * MIB)
@@ -23,6 +24,7 @@ static weir_status ask_driver(struct device *device, size_t *free_bytes)
     WEIR_TRY(device->driver->free_bytes(device->driver, device->ordinal, free_bytes));
     device->ceiling = device_total(device, WEIR_GAUGE_RESERVED_BYTES) + *free_bytes;
     device->ceiling_uses = ESTIMATE_USES;
+    weir_tell_outside(device);
     return WEIR_OK;
 }
 

@@ -6,6 +6,7 @@
 
 #include "pools/block.h"
 #include "pools/comm_memory.h"
+#include "pools/events.h"
 
 /* The pool aims to reserve no more than its peak, this part of that, and this margin. */
 enum {
@@ -35,6 +36,8 @@ weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir
     list_init(&pool->freed);
     list_append(&device->comm_pools, &pool->link);
     weir_works_reset_pool(&device->works, pool->bit); /* an earlier pool may have had the bit */
+    if (tape_running(device_tape(device)))
+        weir_comm_pool_number(pool);
     *opened = pool;
     return WEIR_OK;
 }
@@ -50,6 +53,7 @@ weir_status weir_comm_pool_close(weir_comm_pool *pool)
         weir_region_remove(&segment->region);
         free(segment);
     }
+    TELL(device_tape(pool->device), EVENT_POOL_END, .pool = weir_comm_pool_number(pool));
     weir_segments_destroy(&pool->segments);
     weir_ledger_destroy(&pool->ledger);
     list_remove(&pool->link);
@@ -103,13 +107,15 @@ static weir_status settle(weir_comm_pool *pool, struct block *block)
     return WEIR_OK;
 }
 
-void weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block)
+bool weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block)
 {
+    bool blocked = !count_hazards(&block->buffer);
     block->piece->age = ++pool->frees;
     if (pool->segments.latest == block->piece)
         pool->segments.latest = NULL;
     list_append(&pool->freed, &block->buffer.link);
-    (void)settle(pool, block); /* if the host has no memory now, the next allocation tries again */
+    /* If the host has no memory now, the next allocation tries again. */
+    return !blocked && settle(pool, block) == WEIR_OK;
 }
 
 weir_status weir_comm_pool_settle(weir_comm_pool *pool)
@@ -203,12 +209,16 @@ weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct str
     struct piece *piece = weir_piece_take(&pool->segments, place);
     weir_ledger_note_block(&pool->ledger, piece->segment->number, piece->offset, size);
     *address = weir_block_start(pool->device, (struct home){.piece = piece}, size, stream, fence)->address;
+    TELL(device_tape(pool->device), EVENT_PLACE, .id = *address, .pool = weir_comm_pool_number(pool),
+         .value = piece->segment->number, .size = piece->offset, .extra = pool->allocations);
+    pool->allocations++;
     pool->peak = max_u64(pool->peak, stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES));
     return WEIR_OK;
 }
 
 void weir_comm_pool_reset(weir_comm_pool *pool)
 {
+    TELL(device_tape(pool->device), EVENT_RESET, .pool = weir_comm_pool_number(pool));
     weir_works_reset_pool(&pool->device->works, pool->bit);
     weir_ledger_restart(&pool->ledger);
     pool->segments.latest = NULL;

@@ -23,13 +23,14 @@ struct weir_comm_pool {
     struct list link;
     weir_allocator *allocator;
     struct device *device;
-    uint64_t bit; /* in masks of pools; the default one has the lowest */
+    uint64_t bit;    /* in masks of pools; the default one has the lowest */
+    uint32_t number; /* in a recording; 0 until it is told */
     weir_comm_kind kind;
     weir_stats stats;
     struct segments segments;
     struct ledger ledger;
     struct list freed; /* blocks that have yet to become free pieces */
-    uint64_t frees;
+    uint64_t allocations, frees;
     uint64_t peak;  /* of active bytes; the gauge's can be reset by one rank alone */
     bool reshaping; /* a call that reserves or releases segments has let the lock go */
 };
@@ -53,8 +54,8 @@ weir_status weir_comm_pool_usable(const weir_comm_pool *pool);
 weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct stream *stream,
                                  weir_address *address);
 
-/* Takes a block that has just been freed. */
-void weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block);
+/* Takes a block that has just been freed, and gives whether it has become a free piece. */
+bool weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block);
 
 /* Makes free pieces of the freed blocks that no open or captured work, send or receive blocks. */
 weir_status weir_comm_pool_settle(weir_comm_pool *pool);

@@ -5,6 +5,7 @@
 
 #include "pools/budget.h"
 #include "pools/communicators.h"
+#include "pools/events.h"
 #include "pools/inspect.h"
 #include "pools/release.h"
 #include "pools/wait.h"
@@ -49,6 +50,9 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
     weir_device_start_total(device);
     weir_stats_reserve(&pool->stats, counted_as(segment), size);
     weir_notify_comm_segment(WEIR_SEGMENT_ADDED, segment);
+    if (made_for == CLASS_ANY)
+        TELL(device_tape(device), EVENT_RESERVE, .pool = weir_comm_pool_number(pool), .size = size);
+    weir_tell_comm_segment(EVENT_MAP, segment);
     *added = segment;
     return WEIR_OK;
 }
@@ -58,6 +62,7 @@ static weir_status drop(weir_comm_pool *pool, struct segment *segment)
 {
     struct device *device = pool->device;
     weir_notify_comm_segment(WEIR_SEGMENT_REMOVING, segment);
+    weir_tell_comm_segment(EVENT_UNMAP, segment); /* now, since another thread may get the address */
     weir_region_remove(&segment->region);
     device_unlock(device);
     weir_status status =
@@ -66,6 +71,7 @@ static weir_status drop(weir_comm_pool *pool, struct segment *segment)
     if (status != WEIR_OK) {
         weir_region_add(&device->registry, &segment->region);
         weir_notify_comm_segment(WEIR_SEGMENT_ADDED, segment);
+        weir_tell_comm_segment(EVENT_MAP, segment);
         return status;
     }
     weir_stats_unreserve(&pool->stats, counted_as(segment), segment->region.size);
@@ -228,6 +234,9 @@ weir_status weir_comm_pool_release(weir_comm_pool *pool, const uint64_t *number)
 {
     WEIR_TRY(start_reshaping(pool));
     weir_status status = choose_leavers(pool, number);
+    if (status == WEIR_OK)
+        TELL(device_tape(pool->device), EVENT_TRIM, .pool = weir_comm_pool_number(pool),
+             .value = number ? TRIM_SEGMENT : TRIM_COMM, .extra = number ? *number : 0);
     LIST_EACH_SAFE (link, &pool->segments.all) {
         struct segment *segment = segment_of(link);
         bool released = false;

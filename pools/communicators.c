@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "pools/events.h"
 #include "pools/wait.h"
 
 weir_status weir_comm_find(struct device *device, weir_comm comm, struct communicator **communicator)
@@ -100,6 +101,7 @@ weir_status weir_comm_deregister_region(weir_comm_pool *pool, const struct regio
 void weir_comm_forget(struct device *device, struct communicator *communicator, bool aborted)
 {
     weir_works_forget_comm(&device->works, communicator->comm, aborted);
+    weir_tell_attachments(device, communicator, 0, aborted);
     weir_communicator_forget(&device->registry, communicator);
 }
 
@@ -109,6 +111,7 @@ static weir_status leave(weir_comm_pool *pool, weir_comm comm)
     WEIR_TRY(deregister(pool, NULL, comm));
     WEIR_TRY(weir_comm_find(pool->device, comm, &communicator));
     communicator->pools &= ~pool->bit;
+    weir_tell_attachments(pool->device, communicator, communicator->pools, false);
     if (!communicator->pools)
         weir_comm_forget(pool->device, communicator, false);
     return WEIR_OK;
@@ -236,7 +239,7 @@ static weir_status welcome(struct device *device, weir_comm comm)
     return weir_communicator_catch_up(&device->registry, communicator);
 }
 
-weir_status weir_comm_pool_attach(weir_comm_pool *pool, weir_comm comm)
+static weir_status attach(weir_comm_pool *pool, weir_comm comm)
 {
     struct device *device = pool->device;
     WEIR_TRY(check_newcomer(pool, comm));
@@ -249,4 +252,13 @@ weir_status weir_comm_pool_attach(weir_comm_pool *pool, weir_comm comm)
     bool undone = leave(pool, comm) == WEIR_OK;
     return WEIR_FAIL(status, "%s%s", cause,
                      undone ? "" : "; undoing it failed too, so the communicator stays attached");
+}
+
+weir_status weir_comm_pool_attach(weir_comm_pool *pool, weir_comm comm)
+{
+    weir_status status = attach(pool, comm);
+    struct communicator *communicator = weir_communicator_find(&pool->device->registry, comm);
+    if (communicator)
+        weir_tell_attachments(pool->device, communicator, communicator->pools, false);
+    return status;
 }

@@ -215,6 +215,16 @@ static void begin_waiting(struct request *request)
     counters_of(device)[WEIR_COUNTER_HOST_WAITS]++;
 }
 
+static void end_waiting(struct request *request)
+{
+    struct device *device = request->device;
+    uint64_t waited = device->driver->now(device->driver) - request->wait_start;
+    counters_of(device)[WEIR_COUNTER_HOST_WAIT_NS] += waited;
+    TELL(device_tape(device), EVENT_WAITED, .size = request->size, .stream = stream_number(request->stream),
+         .value = waited,
+         .flags = (request->timed_out ? WAIT_TIMED_OUT : 0U) | (request->card_full ? WAIT_CARD_FULL : 0U));
+}
+
 static weir_status wait_briefly(struct request *request)
 {
     struct device *device = request->device;
@@ -286,13 +296,11 @@ static weir_status climb_once(struct request *request)
 
 static weir_status climb(struct request *request)
 {
-    struct device *device = request->device;
     weir_status status = WEIR_OK;
     while (status == WEIR_OK && !request->taken.span)
         status = climb_once(request);
     if (request->waited)
-        counters_of(device)[WEIR_COUNTER_HOST_WAIT_NS] +=
-            device->driver->now(device->driver) - request->wait_start;
+        end_waiting(request);
     return status;
 }
 

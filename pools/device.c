@@ -26,6 +26,7 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     pthread_mutex_init(&device->lock, NULL);
     device->driver = driver;
     device->ordinal = ordinal;
+    device->has_context_fence = info.has_context_fence;
     device->options = *options;
     device->callbacks = callbacks;
     device->stream_limit = FEWEST_STREAMS;

@@ -18,7 +18,8 @@
 #include "streams/work.h"
 
 enum {
-    POOL_COUNT = WEIR_POOL_ALL + 1
+    POOL_COUNT = WEIR_POOL_ALL + 1,
+    TOLD_OPTIONS_SIZE = 256
 };
 
 /* The list only grows, at its head, so it is read without a lock. */
@@ -33,13 +34,22 @@ struct observer {
     void *context;
 };
 
+/* What a recording was last told. */
+struct told {
+    char options[TOLD_OPTIONS_SIZE];
+    uint64_t limit, ceiling;
+    bool out_of_memory; /* by the call that holds the lock */
+};
+
 struct device {
     pthread_mutex_t lock;
     weir_driver *driver;
     int ordinal;
+    bool has_context_fence; /* whatever the option says */
     struct weir_options options;
     uint64_t own_limit; /* in place of the option, unless it is 0 */
     struct observer observer;
+    struct told told;
     struct pressure_callback *_Atomic *callbacks;
     weir_stats stats[POOL_COUNT];
 
@@ -75,6 +85,11 @@ static inline void device_lock(struct device *device)
 static inline void device_unlock(struct device *device)
 {
     pthread_mutex_unlock(&device->lock);
+}
+
+static inline struct tape *device_tape(struct device *device)
+{
+    return &device->streams.clock.tape;
 }
 
 /* While the compute pool is the only one with memory, its gauges are the totals, which spares it keeping two

@@ -5,6 +5,7 @@
 
 #include "pools/block.h"
 #include "pools/communicators.h"
+#include "streams/work_events.h"
 
 struct survey {
     uint64_t bytes, pools;
@@ -53,6 +54,7 @@ static void add_buffers(struct device *device, struct work *work, const weir_wor
             continue;
         struct block *block = block_at(device, info->buffers[i]);
         weir_work_add_buffer(&device->works, work, &block->buffer);
+        TELL(device_tape(device), EVENT_WORK_BUFFER, .id = work_sequence(work), .value = block->address);
         if (!block->piece)
             continue;
         if (block_pool(block)->segments.latest == block->piece)
@@ -84,6 +86,8 @@ weir_status weir_hook_begin(struct device *device, const weir_work_info *info, w
     uint64_t attached = communicator ? communicator->pools : 0, pools = survey.pools | attached;
     WEIR_TRY(weir_work_open(&device->works, info, stream, info->bytes ? info->bytes : survey.bytes,
                             pools ? pools : DEFAULT_POOL_BIT, &work));
+    if (tape_running(device_tape(device)))
+        weir_tell_work(&device->works, work, communicator ? communicator->number : 0, 0);
     add_buffers(device, work, info, attached);
     *handle = weir_slot_handle(work, device->ordinal);
     return WEIR_OK;

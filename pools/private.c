@@ -46,10 +46,10 @@ static struct part *split(struct part *part, weir_address at)
     return upper;
 }
 
-static weir_address start_block(struct part *part, uint64_t requested)
+static weir_address start_block(struct part *part, uint64_t requested, uint32_t flags)
 {
     list_remove(&part->in_free);
-    struct home home = {.part = part};
+    struct home home = {.part = part, .flags = flags};
     return weir_block_start(part->segment->pool->device, home, requested, part->segment->stream,
                             (struct fence){0})
         ->address;
@@ -121,7 +121,7 @@ weir_status weir_private_pool_alloc(weir_private_pool *pool, uint64_t size, stru
     WEIR_TRY(prepare(device));
     if (worth_splitting(pool, part, rounded))
         split(part, part->address + rounded);
-    *address = start_block(part, size);
+    *address = start_block(part, size, may_grow ? 0 : BLOCK_BORROWED);
     return WEIR_OK;
 }
 
@@ -152,7 +152,7 @@ weir_status weir_private_pool_alloc_at(weir_private_pool *pool, weir_address add
         part = split(part, address);
     if (size < part->size)
         split(part, address + size);
-    start_block(part, requested);
+    start_block(part, requested, BLOCK_RESTORED);
     return WEIR_OK;
 }
 

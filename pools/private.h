@@ -18,6 +18,7 @@ struct weir_private_pool {
     weir_private_info info;
     struct list segments;
     struct list free_parts;
+    uint32_t number; /* in a recording */
     bool released;
     size_t calls; /* to its source of segments, running without the lock */
 };

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "pools/events.h"
 #include "pools/inspect.h"
 #include "pools/release.h"
 #include "pools/wait.h"
@@ -17,6 +18,7 @@ weir_status weir_private_pool_open(struct device *device, const weir_private_inf
     list_init(&(*pool)->segments);
     list_init(&(*pool)->free_parts);
     list_append(&device->private_pools, &(*pool)->link);
+    weir_tell_private_pool(*pool);
     return WEIR_OK;
 }
 
@@ -43,6 +45,7 @@ void weir_private_pool_release(weir_private_pool *pool)
 {
     struct streams *streams = &pool->device->streams;
     pool->released = true;
+    TELL(device_tape(pool->device), EVENT_POOL_END, .pool = pool->number);
     LIST_EACH (link, &pool->segments) /* a launch may be running, on any stream */
         private_segment_of(link)->fence.everywhere = timeline_fence(&streams->clock, &streams->everything);
     finish_if_empty(pool);
@@ -135,6 +138,7 @@ static struct part *admit(weir_private_pool *pool, struct private_segment *segme
     weir_device_start_total(device);
     weir_stats_reserve(&device->stats[WEIR_POOL_PRIVATE], counted_as(segment), segment->size);
     weir_notify_private_segment(WEIR_SEGMENT_ADDED, segment);
+    weir_tell_private_segment(EVENT_MAP, segment);
     return part;
 }
 
@@ -239,6 +243,7 @@ static weir_status remove_segment(struct private_segment *segment)
     if (segment->whole) {
         struct part *part = part_of(segment->parts.next);
         weir_notify_private_segment(WEIR_SEGMENT_REMOVING, segment);
+        weir_tell_private_segment(EVENT_UNMAP, segment);
         weir_stats_unreserve(&device->stats[WEIR_POOL_PRIVATE], counted_as(segment), segment->size);
         list_remove(&part->link);
         list_remove(&part->in_free);

@@ -74,6 +74,7 @@ static weir_status await_freed_blocks(struct device *device)
 
 weir_status weir_compute_trim(struct device *device, weir_trim_mode mode)
 {
+    TELL(device_tape(device), EVENT_TRIM, .value = mode == WEIR_TRIM_WAIT ? TRIM_WAIT : TRIM_IDLE);
     if (mode == WEIR_TRIM_WAIT)
         WEIR_TRY(await_freed_blocks(device));
     WEIR_TRY(weir_compute_release(device, UINT64_MAX));
@@ -86,6 +87,7 @@ weir_status weir_compute_trim(struct device *device, weir_trim_mode mode)
 
 weir_status weir_trim_private_pools(struct device *device)
 {
+    TELL(device_tape(device), EVENT_TRIM, .value = TRIM_PRIVATE);
     if (!list_empty(&device->uses.held))
         WEIR_TRY(await_freed_blocks(device));
     WEIR_TRY(weir_collect(device));

@@ -1,1 +1,2 @@
-target_sources(weir_objects PRIVATE codec.c process.c stats.c)
+target_sources(weir_objects PRIVATE codec.c process.c stats.c
+               file.c labels.c past.c recorder.c ring.c tape.c)

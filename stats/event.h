@@ -45,22 +45,25 @@ enum event_kind {
     EVENT_WAITED = 35,   /* an allocation waited on the host. size, stream, pool; value: ns; WAIT_ flags */
     EVENT_STALLED = 36,  /* stream: a bounded wait for it timed out */
     EVENT_CAPTURES = 37, /* value: how many weir_captures_begin brackets are open from now on */
+    EVENT_POLL = 38,     /* weir_work_poll, after its effects, if it had any */
 
     /* Pools and communicators */
-    EVENT_POOL = 40,     /* pool; value: an enum pool_kind; flags: WEIR_PRIVATE_. Repeated when they change */
+    EVENT_POOL = 40,     /* pool; value: an enum pool_kind; extra: 1 for the default communication pool;
+                            flags: WEIR_PRIVATE_, and never EVENT_EARLIER. Repeated when they change */
     EVENT_POOL_END = 41, /* pool: it was destroyed or released */
-    EVENT_RESERVE = 42,  /* weir_comm_reserve, before its effects. pool, size */
+    EVENT_RESERVE = 42,  /* weir_comm_reserve, before its EVENT_MAP. pool, size */
     EVENT_RESET = 43,    /* weir_comm_reset. pool */
     EVENT_ATTACH = 44,   /* pool; value: communicator */
     EVENT_DETACH = 45,   /* pool; value: communicator; DETACH_ flags */
 
     /* Work. id is its sequence number on the device. */
-    EVENT_WORK = 50,          /* id, stream; size: bytes; tag: its name; value: communicator; WORK_ flags */
+    EVENT_WORK = 50,          /* id, stream; size: bytes; tag: its name; value: communicator; WORK_ flags;
+                                 extra: if it is EVENT_EARLIER, its age in ns */
     EVENT_WORK_BUFFER = 51,   /* id; value: a block */
     EVENT_WORK_ENQUEUED = 52, /* id; value: its fence's tick, or 0 if it has none; WORK_UNTRACKED */
     EVENT_WORK_WAITED = 53,   /* id, stream */
-    EVENT_WORK_RETIRED = 54,  /* id, stream */
-    EVENT_WORK_ENDED = 55     /* id; value: a weir_work_failure, 0 if it completed */
+    EVENT_WORK_RETIRED = 54,  /* id, stream; value: its fence's tick */
+    EVENT_WORK_ENDED = 55 /* id; value: a weir_work_failure, 0 if it completed. A failure may follow that */
 };
 
 enum fact {
@@ -91,7 +94,8 @@ enum trim_kind {
 };
 
 enum {
-    /* On any kind: this was so before the trace began, and is told at its start. */
+    /* On any kind but EVENT_DEVICE and EVENT_POOL: this was so before the trace began, and is told at its
+     * start. */
     EVENT_EARLIER = 1,
 
     DEVICE_CONTEXT_FENCE = 2,
@@ -99,6 +103,7 @@ enum {
     BLOCK_BORROWED = 4, /* by weir_private_try_alloc */
     BLOCK_RESTORED = 8, /* by weir_private_alloc_at */
     MAP_MOVE = 2,
+    MAP_NO_ADDRESS = 4, /* a page that a failed driver call left unmapped; its id is made up */
     STREAM_LEGACY = 2,
     WAIT_TIMED_OUT = 2,
     WAIT_CARD_FULL = 4,
@@ -120,5 +125,13 @@ struct event {
     uint32_t text_length; /* at most EVENT_TEXT_LIMIT */
     const char *text;     /* any bytes but NUL, with no terminator */
 };
+
+/* Makes an event part of the state at the start of a trace. */
+static inline void event_make_earlier(struct event *event)
+{
+    event->time = 0;
+    if (event->kind != EVENT_DEVICE && event->kind != EVENT_POOL)
+        event->flags |= EVENT_EARLIER;
+}
 
 #endif

@@ -139,8 +139,11 @@ static weir_status await_mark(struct streams *streams, const struct stream *wait
                               const struct timeline *line, uint64_t tick)
 {
     struct clock *clock = &streams->clock;
-    return clock->driver->stream_wait(clock->driver, clock->device, waiter->handle,
-                                      weir_timeline_event(line, tick));
+    const struct mark *mark = weir_timeline_mark_of(line, tick);
+    WEIR_TRY(clock->driver->stream_wait(clock->driver, clock->device, waiter->handle, mark->event));
+    TELL(&clock->tape, EVENT_ORDER, .stream = stream_number(waiter), .value = mark->tick,
+         .extra = line->number);
+    return WEIR_OK;
 }
 
 static weir_status refuse_change_of_stream(void)
@@ -254,15 +257,17 @@ weir_status weir_fences_pending(struct streams *streams, uint64_t tick, bool *pe
     return WEIR_OK;
 }
 
-static void stall(struct timeline *line, uint64_t since)
+static void stall(struct clock *clock, struct timeline *line, uint64_t since)
 {
-    if (line->wanted > line->passed && line->advanced_at <= since)
-        line->stalled = true;
+    if (line->stalled || line->wanted <= line->passed || line->advanced_at > since)
+        return;
+    line->stalled = true;
+    TELL(&clock->tape, EVENT_STALLED, .stream = line->number);
 }
 
 void weir_fences_stall(struct streams *streams, uint64_t since)
 {
-    stall(&streams->everything, since);
+    stall(&streams->clock, &streams->everything, since);
     LIST_EACH (link, &streams->all)
-        stall(&stream_of(link)->line, since);
+        stall(&streams->clock, &stream_of(link)->line, since);
 }

@@ -27,7 +27,7 @@ struct work {
     struct entry entry;
     uint32_t slot;
     bool active; /* Weir has yet to let it go */
-    bool on_current_stream;
+    bool on_current_stream, point_to_point;
     struct list link;      /* in the spare slots or the active works */
     struct list in_stream; /* while its fence is pending */
     struct list uses;
@@ -37,6 +37,7 @@ struct work {
     struct timer *timer;
     uint64_t unwaited; /* the pools that skip this send's or receive's buffers */
     uint64_t excused;  /* the pools that were reset after it failed */
+    uint64_t told;     /* see work_events.h; the tape's lock guards it */
     unsigned waiter_count;
     uint64_t waiters[WORK_WAITERS]; /* stream ids; any further ones just go undischarged */
 };

@@ -42,7 +42,12 @@ static inline struct stream *stream_of(struct list *link)
     return CONTAINER_OF(link, struct stream, link);
 }
 
-/* Both accept NULL. */
+/* These accept NULL. */
+static inline uint32_t stream_number(const struct stream *stream)
+{
+    return stream ? stream->line.number : 0;
+}
+
 static inline struct stream *stream_ref(struct stream *stream)
 {
     if (stream)
@@ -77,6 +82,10 @@ weir_status weir_stream_check(struct streams *streams, struct stream *stream);
 
 weir_status weir_stream_retain(struct streams *streams, struct stream *stream, weir_stream handle);
 weir_status weir_stream_release(struct streams *streams, struct stream *stream);
+
+/* For a recording. The first numbers the stream. */
+void weir_tell_stream(struct streams *streams, struct stream *stream);
+void weir_tell_retains(struct streams *streams, const struct stream *stream);
 
 /* Whether nothing but its shelf may still need the record, which can then be forgotten. */
 bool weir_stream_unused(const struct stream *stream);

@@ -104,6 +104,7 @@ static weir_status next_mark(struct clock *clock, struct timeline *line, struct 
 uint64_t weir_timeline_cover(struct clock *clock, struct timeline *line)
 {
     line->unmarked_bytes = 0;
+    TELL(&clock->tape, EVENT_MARK, .stream = line->number, .value = clock->tick);
     return line->recorded = line->wanted = clock->tick++;
 }
 
@@ -145,6 +146,7 @@ void weir_timeline_advance(struct clock *clock, struct timeline *line, uint64_t 
     line->advanced_at = clock->wall_time;
     line->stalled = false;
     clock->advances++;
+    TELL(&clock->tape, EVENT_PASSED, .stream = line->number, .value = tick);
 }
 
 /* Marks pass in order, so after the oldest they are bisected: a query costs as much as a hundred steps along
@@ -166,10 +168,10 @@ weir_status weir_timeline_poll(struct clock *clock, struct timeline *line)
     return WEIR_OK;
 }
 
-weir_event weir_timeline_event(const struct timeline *line, uint64_t tick)
+const struct mark *weir_timeline_mark_of(const struct timeline *line, uint64_t tick)
 {
     struct list *link = line->marks.next;
     while (mark_of(link)->tick < tick)
         link = link->next;
-    return mark_of(link)->event;
+    return mark_of(link);
 }

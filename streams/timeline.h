@@ -12,6 +12,7 @@
 #include "base/list.h"
 #include "device/driver.h"
 #include "stats/stats.h"
+#include "stats/tape.h"
 
 struct mark {
     struct list link;
@@ -28,6 +29,7 @@ struct timeline {
     uint64_t unmarked_bytes;           /* freed since the latest mark */
     uint64_t advanced_at;              /* the clock's wall_time when passed last rose */
     bool stalled;                      /* a bounded wait timed out, and passed has not risen since */
+    uint32_t number;                   /* of its stream in a recording; 0 for all streams */
     struct list uses;                  /* freed buffers that wait for a tick here; see streams/uses.h */
 };
 
@@ -40,6 +42,7 @@ struct clock {
     uint64_t advances;  /* rises whenever any timeline does */
     struct list timelines, spare_marks;
     size_t spare_count;
+    struct tape tape;
 };
 
 void weir_clock_init(struct clock *clock, weir_driver *driver, int device, weir_stats *stats);
@@ -73,7 +76,7 @@ void weir_timeline_advance(struct clock *clock, struct timeline *line, uint64_t 
 /* Advances past every mark that the device has reached. */
 weir_status weir_timeline_poll(struct clock *clock, struct timeline *line);
 
-/* The earliest event that covers tick, which has been marked and has not passed. */
-weir_event weir_timeline_event(const struct timeline *line, uint64_t tick);
+/* The earliest mark that covers tick, which has been marked and has not passed. */
+const struct mark *weir_timeline_mark_of(const struct timeline *line, uint64_t tick);
 
 #endif

@@ -1,6 +1,7 @@
 #include "streams/work.h"
 
 #include "base/error.h"
+#include "streams/work_events.h"
 
 static struct use *use_in_work(struct list *link)
 {
@@ -51,11 +52,12 @@ weir_status weir_work_open(struct works *works, const weir_work_info *info, stru
     list_append(&works->active, &work->link);
     work->active = true;
     work->on_current_stream = info->flags & WEIR_WORK_ON_CURRENT_STREAM;
+    work->point_to_point = info->kind == WEIR_WORK_POINT_TO_POINT;
     work->stream = stream_ref(stream);
     work->comm = info->comm;
     work->fence = (struct fence){0};
     work->timer = timer;
-    work->unwaited = stream && !work->on_current_stream && info->kind == WEIR_WORK_POINT_TO_POINT ? pools : 0;
+    work->unwaited = stream && !work->on_current_stream && work->point_to_point ? pools : 0;
     work->excused = 0;
     work->waiter_count = 0;
     clock->stats->counters[WEIR_COUNTER_WORK_ITEMS]++;
@@ -142,6 +144,7 @@ void weir_work_untrack(struct works *works, struct work *work)
     LIST_EACH_SAFE (link, &work->uses)
         weir_use_end(works->uses, use_in_work(link));
     entry_flag(&work->entry, ENTRY_UNTRACKED);
+    TELL(works_tape(works), EVENT_WORK_ENQUEUED, .id = work_sequence(work), .flags = WORK_UNTRACKED);
     let_go(works, work);
 }
 
@@ -168,6 +171,8 @@ static void put_in_flight(struct works *works, struct work *work, struct fence f
         use_in_work(link)->fence = fence;
     list_append(&work->stream->works, &work->in_stream);
     entry_flag(&work->entry, ENTRY_ENQUEUED);
+    if (tape_running(works_tape(works)))
+        weir_tell_work_fenced(works, work);
     end_uses_on(works, work, work->stream, fence);
 }
 
@@ -201,6 +206,8 @@ static void retire(struct works *works, struct work *work)
         atomic_store(&work->entry.duration, weir_timer_finish(&works->timers, work->timer));
     work->timer = NULL;
     entry_flag(&work->entry, ENTRY_ENDED);
+    if (tape_running(works_tape(works)))
+        weir_tell_work_end(works, work);
     list_remove(&work->in_stream);
     if (weir_work_suspect(work))
         return;
@@ -223,6 +230,7 @@ weir_status weir_work_discharge(struct works *works, struct work *work, struct s
     if (!weir_work_ended(works, work) && holds_freed_buffer(work, waiter))
         WEIR_TRY(weir_fence_exactly(works->uses->streams, waiter, &fence));
 
+    TELL(works_tape(works), EVENT_WORK_WAITED, .id = work_sequence(work), .stream = stream_number(waiter));
     work->unwaited = 0;
     if (!fence_empty(fence))
         end_uses_on(works, work, waiter, fence);
@@ -245,6 +253,7 @@ void weir_work_fail(struct works *works, struct work *slot, uint32_t generation,
         weir_works_stop_pools(works, pools, sequence, failure);
     else
         weir_works_stop_pools(works, UINT64_MAX, 0, failure);
+    weir_try_telling_work_end(works, slot);
 }
 
 void weir_works_retire(struct works *works)

@@ -38,6 +38,11 @@ static inline bool work_fenced(const struct work *work)
     return !fence_empty(work->fence);
 }
 
+static inline uint64_t work_sequence(const struct work *work)
+{
+    return atomic_load(&work->entry.sequence);
+}
+
 static inline bool work_captured(const struct work *work)
 {
     return entry_has(&work->entry, ENTRY_CAPTURED);

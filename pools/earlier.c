@@ -1,0 +1,199 @@
+/* The state of a device at the start of a recording, as events that could have led to it. */
+#include <stdlib.h>
+
+#include "alloc/pages.h"
+#include "pools/events.h"
+#include "streams/work_events.h"
+
+typedef void block_visitor(struct device *device, const struct block *block);
+
+static void visit_compute_blocks(struct device *device, block_visitor *visit)
+{
+    LIST_EACH (link, &device->heap.arenas)
+        for (const struct span *span = arena_of(link)->first; span; span = span->right)
+            if (span->state == SPAN_USED)
+                visit(device, span->user);
+}
+
+static void visit_comm_blocks(weir_comm_pool *pool, block_visitor *visit)
+{
+    LIST_EACH (segment, &pool->segments.all)
+        LIST_EACH (link, &segment_of(segment)->pieces)
+            if (!piece_of(link)->free)
+                visit(pool->device, piece_of(link)->block);
+}
+
+static void visit_private_blocks(weir_private_pool *pool, block_visitor *visit)
+{
+    LIST_EACH (segment, &pool->segments)
+        LIST_EACH (link, &private_segment_of(segment)->parts)
+            if (part_of(link)->block)
+                visit(pool->device, part_of(link)->block);
+}
+
+static void visit_blocks(struct device *device, block_visitor *visit)
+{
+    visit_compute_blocks(device, visit);
+    LIST_EACH (link, &device->comm_pools)
+        visit_comm_blocks(comm_pool_of(link), visit);
+    LIST_EACH (link, &device->private_pools)
+        visit_private_blocks(private_pool_of(link), visit);
+}
+
+static void tell_streams(struct streams *streams)
+{
+    LIST_EACH (link, &streams->all) {
+        struct stream *stream = stream_of(link);
+        weir_tell_stream(streams, stream);
+        if (stream->retains)
+            weir_tell_retains(streams, stream);
+    }
+}
+
+static void tell_comm_pool(weir_comm_pool *pool)
+{
+    pool->number = 0;
+    if (pool->bit != DEFAULT_POOL_BIT)
+        weir_comm_pool_number(pool);
+    LIST_EACH (link, &pool->segments.all)
+        if (!list_empty(&segment_of(link)->region.link)) /* another thread may be giving it back */
+            weir_tell_comm_segment(EVENT_MAP, segment_of(link));
+}
+
+static void tell_private_pool(weir_private_pool *pool)
+{
+    pool->number = 0;
+    weir_tell_private_pool(pool);
+    LIST_EACH (link, &pool->segments)
+        if (private_segment_of(link)->whole)
+            weir_tell_private_segment(EVENT_MAP, private_segment_of(link));
+}
+
+static void tell_pools(struct device *device)
+{
+    weir_pages_tell(&device->heap);
+    LIST_EACH (link, &device->comm_pools)
+        tell_comm_pool(comm_pool_of(link));
+    LIST_EACH (link, &device->private_pools)
+        tell_private_pool(private_pool_of(link));
+    LIST_EACH (link, &device->registry.communicators) {
+        struct communicator *communicator = communicator_of(link);
+        communicator->number = 0;
+        communicator->told_pools = 0;
+        weir_tell_attachments(device, communicator, communicator->pools, false);
+    }
+}
+
+static void tell_block(struct device *device, const struct block *block)
+{
+    weir_tell_allocation(device, block, 0);
+    LIST_EACH (link, &block->buffer.uses)
+        if (!use_of(link)->work && use_of(link)->stream)
+            TELL(device_tape(device), EVENT_USE, .id = block->address,
+                 .stream = stream_number(use_of(link)->stream));
+}
+
+static void tell_free(struct device *device, const struct block *block)
+{
+    const struct buffer *buffer = &block->buffer;
+    if (buffer->freed)
+        TELL(device_tape(device), EVENT_FREE, .id = block->address, .flags = BLOCK_HELD,
+             .stream = buffer->fence.tick || buffer->joined ? stream_number(buffer->stream) : 0);
+}
+
+static void tell_work_begun(struct device *device, struct work *work, uint64_t now)
+{
+    const struct communicator *communicator = weir_communicator_find(&device->registry, work->comm);
+    weir_tell_work(&device->works, work, communicator ? communicator->number : 0,
+                   excess(now, atomic_load(&work->entry.began)));
+    LIST_EACH (link, &work->uses)
+        TELL(device_tape(device), EVENT_WORK_BUFFER, .id = work_sequence(work),
+             .value = block_of(CONTAINER_OF(link, struct use, in_source)->buffer)->address);
+}
+
+static void tell_work_since(struct device *device, struct work *work)
+{
+    if (work_fenced(work))
+        weir_tell_work_fenced(&device->works, work);
+    else
+        weir_tell_work_end(&device->works, work);
+    for (unsigned i = 0; i < work->waiter_count; i++) {
+        const struct stream *waiter = weir_table_get(&device->streams.by_id, work->waiters[i]);
+        if (waiter)
+            TELL(device_tape(device), EVENT_WORK_WAITED, .id = work_sequence(work),
+                 .stream = stream_number(waiter));
+    }
+}
+
+struct pending_mark {
+    uint64_t tick;
+    uint32_t stream;
+};
+
+static int by_tick(const void *a, const void *b)
+{
+    uint64_t x = ((const struct pending_mark *)a)->tick, y = ((const struct pending_mark *)b)->tick;
+    return (x > y) - (x < y);
+}
+
+/* marks may be NULL, to count them. */
+static size_t list_marks(const struct clock *clock, struct pending_mark *marks)
+{
+    size_t count = 0;
+    LIST_EACH (each, &clock->timelines) {
+        const struct timeline *line = CONTAINER_OF(each, struct timeline, link);
+        LIST_EACH (link, &line->marks) {
+            if (marks)
+                marks[count] =
+                    (struct pending_mark){CONTAINER_OF(link, struct mark, link)->tick, line->number};
+            count++;
+        }
+    }
+    return count;
+}
+
+static void tell_marks(struct clock *clock)
+{
+    struct pending_mark *marks = calloc(list_marks(clock, NULL) + 1, sizeof *marks);
+    if (!marks)
+        return;
+    size_t count = list_marks(clock, marks);
+    qsort(marks, count, sizeof *marks, by_tick);
+    for (size_t i = 0; i < count; i++)
+        TELL(&clock->tape, EVENT_MARK, .stream = marks[i].stream, .value = marks[i].tick);
+    free(marks);
+}
+
+static void tell_state(struct device *device)
+{
+    uint64_t now = device->driver->now(device->driver);
+    weir_tell_outside(device);
+    tell_streams(&device->streams);
+    tell_pools(device);
+    visit_blocks(device, tell_block);
+    LIST_EACH (link, &device->works.active)
+        tell_work_begun(device, work_of(link), now);
+    tell_marks(&device->streams.clock);
+    LIST_EACH (link, &device->works.active)
+        tell_work_since(device, work_of(link));
+    visit_blocks(device, tell_free);
+    LIST_EACH (link, &device->private_pools)
+        if (private_pool_of(link)->released)
+            TELL(device_tape(device), EVENT_POOL_END, .pool = private_pool_of(link)->number);
+    if (device->streams.captures)
+        TELL(device_tape(device), EVENT_CAPTURES, .value = device->streams.captures);
+}
+
+void weir_device_start_tape(struct device *device, struct timebase timebase, bool earlier)
+{
+    struct event first = {.kind = EVENT_DEVICE,
+                          .size = device->heap.card_bytes,
+                          .value = device->heap.granule,
+                          .flags = device->has_context_fence ? DEVICE_CONTEXT_FENCE : 0};
+    weir_tape_start(device_tape(device), timebase, &first, earlier);
+    device->told = (struct told){0};
+    weir_tell_options(device);
+    if (earlier)
+        tell_state(device);
+    weir_tape_reach_present(device_tape(device));
+}

@@ -1,0 +1,149 @@
+#include "stats/labels.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/table.h"
+#include "stats/event.h"
+
+enum {
+    UNASKED_LIMIT = 65536
+};
+
+struct label {
+    weir_label number;
+    uint32_t length;
+    char text[];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
+static struct table by_text, by_number;
+static _Atomic weir_label latest;
+static size_t unasked;
+static _Thread_local struct labels current;
+
+static void take_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void leave(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(take_lock, leave, leave);
+}
+
+static void enter(void)
+{
+    pthread_once(&fork_watch, watch_forks);
+    take_lock();
+}
+
+static uint64_t hash_of(struct text text)
+{
+    uint64_t hash = text.length;
+    for (size_t at = 0; at < text.length; at += sizeof hash) {
+        uint64_t word = 0;
+        memcpy(&word, text.start + at, min_u64(text.length - at, sizeof word));
+        hash = mix_bits(hash ^ word);
+    }
+    return hash;
+}
+
+/* Gives 0 if the text has no label, and then a key that is free for it. */
+static weir_label find(struct text text, uint64_t *key)
+{
+    for (*key = hash_of(text);; ++*key) {
+        const struct label *label = weir_table_get(&by_text, *key);
+        if (!label)
+            return 0;
+        if (label->length == text.length && memcmp(label->text, text.start, text.length) == 0)
+            return label->number;
+    }
+}
+
+static weir_status add(struct text text, uint64_t key, weir_label *number)
+{
+    WEIR_TRY(weir_table_make_room(&by_text));
+    WEIR_TRY(weir_table_make_room(&by_number));
+    struct label *label = latest < UINT32_MAX ? malloc(sizeof *label + text.length) : NULL;
+    if (!label)
+        return WEIR_FAIL_HOST_MEMORY();
+    label->number = *number = ++latest;
+    label->length = (uint32_t)text.length;
+    memcpy(label->text, text.start, text.length);
+    weir_table_put(&by_text, key, label);
+    weir_table_put(&by_number, label->number, label);
+    return WEIR_OK;
+}
+
+weir_status weir_label_make(const char *text, weir_label *label)
+{
+    uint64_t key;
+    if (!text || !label)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%s: %s is NULL", __func__, text ? "label" : "text");
+    struct text whole = weir_text(text);
+    *label = 0;
+    if (whole.length > EVENT_TEXT_LIMIT)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "a label has at most %d bytes, and %s has %zu",
+                         EVENT_TEXT_LIMIT, QUOTED(whole), whole.length);
+    if (!whole.length)
+        return WEIR_OK;
+    enter();
+    *label = find(whole, &key);
+    weir_status status = *label ? WEIR_OK : add(whole, key, label);
+    leave();
+    return status;
+}
+
+weir_label weir_label_if_room(const char *text)
+{
+    uint64_t key;
+    if (!*text)
+        return 0;
+    enter();
+    weir_label label = find(weir_text(text), &key);
+    if (!label && unasked < UNASKED_LIMIT)
+        unasked += add(weir_text(text), key, &label) == WEIR_OK;
+    leave();
+    return label;
+}
+
+struct text weir_label_text(weir_label label)
+{
+    enter();
+    const struct label *found = weir_table_get(&by_number, label);
+    leave();
+    return (struct text){found->text, found->length};
+}
+
+static weir_label replace(weir_label *slot, weir_label label)
+{
+    weir_label before = *slot;
+    *slot = label <= atomic_load_explicit(&latest, memory_order_relaxed) ? label : 0;
+    return before;
+}
+
+weir_label weir_set_tag(weir_label tag)
+{
+    return replace(&current.tag, tag);
+}
+
+weir_label weir_set_site(weir_label site)
+{
+    return replace(&current.site, site);
+}
+
+struct labels weir_thread_labels(void)
+{
+    return current;
+}
