@@ -3,12 +3,14 @@
 #include <stdlib.h>
 
 #include "sim/capture.h"
+#include "sim/pacer.h"
 
 struct sim_event {
     int device;
     bool from_driver, timer;
     uint64_t stamp_due, time; /* of a timer: which stamp is its latest record, and when that ran */
     struct sim_point point;
+    struct sim_pace pace;
     bool over_all_streams;               /* then point has only a clock */
     size_t marks_executed;               /* of that clock */
     uint64_t capture_id, capture_origin; /* if it was recorded in a capture */
@@ -220,6 +222,7 @@ static weir_status driver_record(weir_driver *driver, int device, weir_event han
     if (event->timer)
         return record_timer(sim, handle, event, stream);
     record(sim, event, stream);
+    event->pace = sim_pace_now(sim, device, stream->handle);
     return WEIR_OK;
 }
 
@@ -234,6 +237,7 @@ static weir_status driver_record_all(weir_driver *driver, int device, weir_event
     WEIR_TRY(weir_sim_forbid_any_capture(sim, &sim->devices[device], "cuCtxRecordEvent"));
     event_set(event, (struct sim_point){.clock = weir_sim_device_tails(sim, &sim->devices[device])});
     event->over_all_streams = true;
+    event->pace = sim_pace_now(sim, device, 0);
     return WEIR_OK;
 }
 
@@ -257,7 +261,7 @@ static weir_status driver_done(weir_driver *driver, int device, weir_event handl
     SIM_ENTER_CALL(sim, SIM_EVENT_DONE, device);
     struct sim_event *event;
     WEIR_TRY(find_event(sim, device, handle, true, &event));
-    *done = query(event);
+    *done = sim_pace_ended(sim, device, event->pace) && query(event);
     return WEIR_OK;
 }
 

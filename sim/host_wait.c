@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "sim/capture.h"
+#include "sim/pacer.h"
 
 enum {
     SHORTEST_STEP_NS = 1000,
@@ -127,6 +128,8 @@ static weir_status step_time(weir_sim *sim, uint64_t waited, bool bounded, bool 
 {
     SIM_ENTER(sim);
     *shared = sim->shared;
+    if (weir_sim_pace_pause(sim, waited, bounded))
+        return WEIR_OK;
     uint64_t step = min_u64(max_u64(waited / 8, SHORTEST_STEP_NS), LONGEST_STEP_NS);
     uint64_t next_end;
     if (weir_sim_next_end(sim, &next_end))

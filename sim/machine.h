@@ -32,6 +32,7 @@ struct sim_device {
     uint64_t peers; /* a bit for each device that may be given its memory */
 
     uint64_t used, peak, ballast; /* used includes ballast */
+    uint64_t peak_without_ballast;
 
     uint64_t address_random, addresses_taken;
     bool descending;
@@ -69,6 +70,7 @@ struct weir_sim {
     uint64_t progress; /* counts whatever might end a wait */
     pthread_cond_t progressed;
     size_t sleepers;
+    weir_sim_pacer pacer; /* zeroed if there is none */
 
     struct list lanes;
     size_t lane_count;

@@ -27,6 +27,7 @@ static weir_status memory_create(weir_sim *sim, struct sim_device *device, uint6
         free(memory);
         return status;
     }
+    device->peak_without_ballast = max_u64(device->peak_without_ballast, device->used - device->ballast);
     uint32_t garbage = GARBAGE | (uint16_t)sim_random(&device->address_random);
     *memory = (struct sim_memory){.device = device,
                                   .size = size,
@@ -317,6 +318,14 @@ size_t weir_sim_peak_bytes(weir_sim *sim, int device)
         return 0;
     SIM_LOCK(sim);
     return weir_sim_check_device(sim, device) == WEIR_OK ? sim->devices[device].peak : 0;
+}
+
+size_t weir_sim_peak_bytes_without_ballast(weir_sim *sim, int device)
+{
+    if (!sim)
+        return 0;
+    SIM_LOCK(sim);
+    return weir_sim_check_device(sim, device) == WEIR_OK ? sim->devices[device].peak_without_ballast : 0;
 }
 
 weir_status weir_sim_set_ballast(weir_sim *sim, int device, size_t size)

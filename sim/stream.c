@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "sim/capture.h"
+#include "sim/pacer.h"
 
 struct wait_op {
     struct sim_op op;
@@ -257,7 +258,8 @@ static weir_status is_idle(weir_driver *driver, int device, weir_stream handle, 
     struct sim_stream *stream;
     WEIR_TRY(weir_sim_find_stream_on(sim, device, handle, &stream));
     WEIR_TRY(weir_sim_forbid_capture(sim, stream, "cuStreamQuery"));
-    *idle = mark_executed(lane_tail(stream->lane));
+    *idle = sim_pace_ended(sim, device, sim_pace_now(sim, device, stream->handle)) &&
+            mark_executed(lane_tail(stream->lane));
     if (*idle)
         weir_sim_learn(stream_point(stream));
     return WEIR_OK;

@@ -148,6 +148,28 @@ void weir_sim_advance(weir_sim *sim, uint64_t nanoseconds);
 weir_status weir_sim_stream_synchronize(weir_sim *sim, weir_stream stream);
 weir_status weir_sim_synchronize(weir_sim *sim);
 
+/* Work that the simulator is not given, such as a recorded job's, and that may be on any stream at any time.
+ * An allocator's event, or its query of a stream, is then done only if the pacer says so too. This costs no
+ * memory however much work is pending. The functions run with the simulator's lock held, so they must not
+ * call it. */
+typedef struct weir_sim_pacer {
+    size_t struct_size; /* sizeof(weir_sim_pacer) */
+
+    /* A number for the work that the device has been given so far. */
+    uint64_t (*position)(void *context, int device);
+
+    /* Whether the work up to position has ended on stream or, if that is NULL, on all of the device's. */
+    bool (*ended)(void *context, int device, weir_stream stream, uint64_t position);
+
+    /* One step of an allocator's wait, which has lasted waited nanoseconds. Gives the time that passes, or 0
+     * to leave the step to the simulator, where a wait with no bound may be a deadlock. */
+    uint64_t (*pause)(void *context, uint64_t waited, bool bounded);
+    void *context;
+} weir_sim_pacer;
+
+/* Copies pacer. NULL removes it, and its work has then ended. */
+weir_status weir_sim_set_pacer(weir_sim *sim, const weir_sim_pacer *pacer);
+
 typedef enum weir_sim_finding {
     WEIR_SIM_RACE = 0,          /* two accesses to a physical byte, one a write, with no order between them */
     WEIR_SIM_BAD_ACCESS = 1,    /* a kernel on memory that is unmapped, or was unmapped under it */
@@ -167,6 +189,7 @@ const char *weir_sim_finding_text(weir_sim *sim, size_t index);
 /* Physical memory, as the device counts it. */
 size_t weir_sim_used_bytes(weir_sim *sim, int device);
 size_t weir_sim_peak_bytes(weir_sim *sim, int device);
+size_t weir_sim_peak_bytes_without_ballast(weir_sim *sim, int device);
 
 /* Takes memory behind every allocator's back, as another library would, replacing the amount taken before. */
 weir_status weir_sim_set_ballast(weir_sim *sim, int device, size_t size);

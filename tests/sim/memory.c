@@ -247,3 +247,13 @@ Test(memory, random_fills_and_copies_agree_with_a_plain_array)
         FOUND(wrong, WEIR_SIM_WRONG_VALUE);
     }
 }
+
+Test(memory, one_peak_leaves_out_the_ballast)
+{
+    OK(weir_sim_set_ballast(sim, 0, 5 * PAGE));
+    OK(DRIVE(release, 0, new_handle(0, 2 * PAGE)));
+    OK(weir_sim_set_ballast(sim, 0, 0));
+    new_handle(0, 3 * PAGE);
+    cr_assert_eq(weir_sim_peak_bytes(sim, 0), 7 * PAGE);
+    cr_assert_eq(weir_sim_peak_bytes_without_ballast(sim, 0), 3 * PAGE);
+}
