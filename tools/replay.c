@@ -1,47 +1,88 @@
 #include "tools/replay.h"
 
 #include <getopt.h>
-#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "base/bytes.h"
-#include "base/error.h"
+#include "base/options.h"
 #include "base/text.h"
 #include "tools/exit_status.h"
-#include "tools/replay/replayer.h"
-
-#define DEFAULT_CAPACITY (1024 * GIB)
-#define LARGEST_CAPACITY (1024 * DEFAULT_CAPACITY)
+#include "tools/replay/print.h"
+#include "tools/replay/smallest.h"
 
 #define BAD_USAGE(...) WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
-static const char usage[] = "Usage: weir replay FILE [--capacity BYTES] [--json]\n";
+enum {
+    VARIANT_LIMIT = 64
+};
+
+static const char usage[] =
+    "Usage: weir replay FILE [--capacity BYTES | --smallest] [--conf OPTIONS] [--compare OPTIONS]...\n"
+    "                   [--outside BYTES] [--device N] [--include-failed] [--progress] [--json]\n";
 
 static const char help[] =
-    "\nReplays an allocation trace on one stream of a simulated GPU, and reports how tightly Weir packed "
-    "it.\n"
-    "It needs no GPU. WEIR_CONF sets the allocator's options.\n\n"
-    "  FILE              The trace, or - for standard input. \"a ID BYTES\" allocates and \"f ID\" frees, "
-    "one\n"
-    "                    to a line; # starts a comment. A free of an id that is not live is skipped.\n"
-    "  --capacity BYTES  The simulated GPU's memory, such as 80GiB (default: 1TiB)\n"
-    "  --json            Print the figures as one JSON object\n\n"
+    "\nReplays a trace on a simulated GPU, and reports what Weir would reserve. It needs no GPU.\n\n"
+    "  FILE               A recording, a PyTorch memory snapshot or a text trace, or - for standard input.\n"
+    "                     In text, \"a ID BYTES\" allocates and \"f ID\" frees, one to a line.\n"
+    "  --capacity BYTES   Would it fit on this card, such as 40GiB? (default: the recorded one, or 1TiB)\n"
+    "  --smallest         Find the smallest card that it fits on\n"
+    "  --conf OPTIONS     Options as in WEIR_CONF, over the recorded ones and WEIR_CONF's\n"
+    "  --compare OPTIONS  Replay with these too, and show the results side by side; may be repeated\n"
+    "  --outside BYTES    Memory on each card that is not Weir's (default: as recorded, or none)\n"
+    "  --device N         Replay only this device\n"
+    "  --include-failed   Make the requests that failed in the trace too, even if the job went on\n"
+    "  --progress         Show progress even if standard error is not a terminal\n"
+    "  --json             Print the figures as one JSON object\n\n"
     "Exit status: 0; 1 for out of memory; 2 for bad input or usage; 3 for any other failure.\n";
 
 struct arguments {
     const char *path;
-    uint64_t capacity;
-    bool json, help;
+    struct question question;
+    const char *variants[1 + VARIANT_LIMIT]; /* the base first */
+    size_t answers;
+    bool smallest, progress, json, help;
 };
 
-static weir_status set_capacity(struct arguments *arguments, const char *value)
+static weir_status set_size(const char *name, uint64_t least, const char *value, uint64_t *size)
 {
-    if (weir_parse_size(weir_text(value), &arguments->capacity) && arguments->capacity &&
-        arguments->capacity <= LARGEST_CAPACITY)
+    if (weir_parse_size(weir_text(value), size) && *size >= least && *size <= LARGEST_CAPACITY)
         return WEIR_OK;
-    return BAD_USAGE("--capacity cannot be %s; it takes a size from 1B to 1024TiB: %s",
-                     QUOTED(weir_text(value)), WEIR_SIZE_FORMS);
+    return BAD_USAGE("%s cannot be %s; it takes a size from %dB to 1024TiB: %s", name, QUOTED(weir_text(value)),
+                     (int)least, WEIR_SIZE_FORMS);
+}
+
+static weir_status set_device(struct question *question, const char *value)
+{
+    uint64_t device;
+    if (!weir_parse_count(weir_text(value), &device) || device >= TRACE_DEVICE_LIMIT)
+        return BAD_USAGE("--device cannot be %s; it takes a number from 0 to %d", QUOTED(weir_text(value)),
+                         TRACE_DEVICE_LIMIT - 1);
+    question->device = (int)device;
+    return WEIR_OK;
+}
+
+static weir_status check_conf(const char *name, const char *conf)
+{
+    struct weir_options options = {0};
+    return weir_options_apply(&options, conf, false) == WEIR_OK ? WEIR_OK
+                                                                : BAD_USAGE("%s: %s", name, weir_last_error());
+}
+
+static weir_status set_conf(struct question *question, const char *conf)
+{
+    if (*question->conf)
+        return BAD_USAGE("--conf is given twice; put a comma between options, or use --compare");
+    question->conf = conf;
+    return check_conf("--conf", conf);
+}
+
+static weir_status add_variant(struct arguments *arguments, const char *conf)
+{
+    if (arguments->answers > VARIANT_LIMIT)
+        return BAD_USAGE("--compare can be given at most %d times", VARIANT_LIMIT);
+    arguments->variants[arguments->answers++] = conf;
+    return check_conf("--compare", conf);
 }
 
 static weir_status set_path(struct arguments *arguments, const char *path)
@@ -53,22 +94,58 @@ static weir_status set_path(struct arguments *arguments, const char *path)
     return WEIR_OK;
 }
 
+static weir_status set_flag(bool *flag)
+{
+    *flag = true;
+    return WEIR_OK;
+}
+
+static const char *what_is_missing(int option)
+{
+    switch (option) {
+    case 'c':
+        return "--capacity needs a size";
+    case 'o':
+        return "--outside needs a size";
+    case 'd':
+        return "--device needs a number";
+    case 'C':
+        return "--conf needs options, such as in_flight:4";
+    default:
+        return "--compare needs options, such as in_flight:4";
+    }
+}
+
 /* option is getopt_long's result for word. */
 static weir_status take_argument(struct arguments *arguments, int option, const char *word)
 {
+    struct question *question = &arguments->question;
     switch (option) {
     case 1:
         return set_path(arguments, word);
     case 'c':
-        return set_capacity(arguments, optarg);
+        return set_size("--capacity", 1, optarg, &question->capacity);
+    case 'o':
+        question->outside_given = true;
+        return set_size("--outside", 0, optarg, &question->outside);
+    case 'd':
+        return set_device(question, optarg);
+    case 'C':
+        return set_conf(question, optarg);
+    case 'v':
+        return add_variant(arguments, optarg);
+    case 's':
+        return set_flag(&arguments->smallest);
+    case 'f':
+        return set_flag(&question->include_failed);
+    case 'p':
+        return set_flag(&arguments->progress);
     case 'j':
-        arguments->json = true;
-        return WEIR_OK;
+        return set_flag(&arguments->json);
     case 'h':
-        arguments->help = true;
-        return WEIR_OK;
+        return set_flag(&arguments->help);
     case ':':
-        return BAD_USAGE("--capacity needs a size");
+        return BAD_USAGE("%s", what_is_missing(optopt));
     default:
         return BAD_USAGE("unknown option %s", QUOTED(weir_text(word)));
     }
@@ -76,110 +153,81 @@ static weir_status take_argument(struct arguments *arguments, int option, const 
 
 static weir_status parse_arguments(int argc, char **argv, struct arguments *arguments)
 {
-    static const struct option options[] = {{"capacity", required_argument, NULL, 'c'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {NULL, 0, NULL, 0}};
-    *arguments = (struct arguments){.capacity = DEFAULT_CAPACITY};
+    static const struct option options[] = {
+        {"capacity", required_argument, NULL, 'c'}, {"smallest", no_argument, NULL, 's'},
+        {"conf", required_argument, NULL, 'C'},     {"compare", required_argument, NULL, 'v'},
+        {"outside", required_argument, NULL, 'o'},  {"device", required_argument, NULL, 'd'},
+        {"include-failed", no_argument, NULL, 'f'}, {"progress", no_argument, NULL, 'p'},
+        {"json", no_argument, NULL, 'j'},           {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0}};
+    struct question *question = &arguments->question;
+    *arguments = (struct arguments){.question = {.device = -1, .conf = ""}, .variants = {""}, .answers = 1};
     for (int at = optind, option; (option = getopt_long(argc, argv, "-:h", options, NULL)) != -1; at = optind)
         WEIR_TRY(take_argument(arguments, option, argv[at]));
     for (int at = optind; at < argc; at++)
         WEIR_TRY(set_path(arguments, argv[at]));
+    if (arguments->smallest && question->capacity)
+        return BAD_USAGE("--smallest finds the capacity, so it cannot go with --capacity");
+    question->include_fatal =
+        question->capacity || arguments->smallest || *question->conf || arguments->answers > 1;
     return arguments->path || arguments->help ? WEIR_OK : BAD_USAGE("no trace was given");
 }
 
-static void print_json(const struct replay_figures *figures, uint64_t capacity, bool out_of_memory)
+static weir_status answer_all(struct reading *reading, const struct arguments *arguments, struct answer *answers)
 {
-    printf("{\"simulated\": true, \"capacity_bytes\": %" PRIu64 ", \"out_of_memory\": %s", capacity,
-           out_of_memory ? "true" : "false");
-#define PRINT_MEMBER(name) printf(", \"" #name "\": %" PRIu64, figures->name)
-    PRINT_MEMBER(allocations);
-    PRINT_MEMBER(frees);
-    PRINT_MEMBER(skipped_frees);
-    PRINT_MEMBER(peak_live_bytes);
-    PRINT_MEMBER(peak_reserved_bytes);
-    PRINT_MEMBER(map_calls);
-    PRINT_MEMBER(page_moves);
-    puts("}");
-}
-
-static void print_table(const struct replay_figures *figures, uint64_t capacity, bool out_of_memory)
-{
-    printf("Replayed on a simulated GPU of %s%s\n", BYTES_TEXT(capacity),
-           out_of_memory ? ", until it ran out of memory" : "");
-    printf("  allocations    %" PRIu64 "\n", figures->allocations);
-    printf("  frees          %" PRIu64 "\n", figures->frees);
-    printf("  skipped frees  %" PRIu64 "\n", figures->skipped_frees);
-    printf("  peak live      %s\n", BYTES_TEXT(figures->peak_live_bytes));
-    printf("  peak reserved  %s", BYTES_TEXT(figures->peak_reserved_bytes));
-    if (figures->peak_live_bytes)
-        printf(" (%.3f x live)", (double)figures->peak_reserved_bytes / (double)figures->peak_live_bytes);
-    printf("\n  map calls      %" PRIu64 "\n", figures->map_calls);
-    printf("  page moves     %" PRIu64 "\n", figures->page_moves);
-}
-
-static int exit_status_of(weir_status status)
-{
-    switch (status) {
-    case WEIR_ERROR_OUT_OF_MEMORY:
-        return EXIT_OUT_OF_MEMORY;
-    case WEIR_ERROR_INVALID_ARGUMENT:
-    case WEIR_ERROR_INVALID_OPTION:
-        return EXIT_BAD_INPUT;
-    default:
-        return EXIT_FAULT;
+    for (size_t i = 0; i < arguments->answers; i++) {
+        struct question question = arguments->question;
+        question.variant = arguments->variants[i];
+        WEIR_TRY((arguments->smallest ? weir_replay_smallest : weir_replay_pass)(reading, &question, &answers[i]));
     }
+    return WEIR_OK;
 }
 
-/* Prints the thread's error text and gives the exit status. path may be NULL, and line 0. */
-static int complain(weir_status status, const char *path, uint64_t line)
+/* Gives 0, or else the exit status. The trace's progress is gone from the terminal afterwards. */
+static int read_trace(const struct arguments *arguments, struct answer *answers, struct trace_facts *facts)
 {
-    fputs("weir replay: ", stderr);
-    if (path)
-        fprintf(stderr, "%s: ", strcmp(path, "-") == 0 ? "standard input" : QUOTED(weir_text(path)));
-    if (line)
-        fprintf(stderr, "line %" PRIu64 ": ", line);
-    fprintf(stderr, "%s\n", weir_last_error());
-    return exit_status_of(status);
+    struct reading reading = {.progress = arguments->progress};
+    weir_status status = weir_trace_open(arguments->path, arguments->question.include_fatal, &reading.trace);
+    if (status != WEIR_OK)
+        return weir_trace_complain("replay", arguments->path, NULL, status);
+    status = answer_all(&reading, arguments, answers);
+    int exit_status = status == WEIR_OK ? 0 : weir_trace_complain("replay", arguments->path,
+                                                                  reading.placed ? reading.trace : NULL, status);
+    *facts = *weir_trace_facts(reading.trace);
+    weir_trace_close(reading.trace);
+    return exit_status;
 }
 
-static weir_status play_all(struct replayer *replayer, struct trace_reader *reader)
+static int answer_and_print(const struct arguments *arguments, struct answer *answers)
 {
-    for (;;) {
-        struct trace_step step;
-        WEIR_TRY(weir_trace_next(reader, &step));
-        if (step.kind == TRACE_END)
-            return WEIR_OK;
-        WEIR_TRY(weir_replayer_play(replayer, &step));
-    }
-}
-
-static int play_and_report(struct replayer *replayer, struct trace_reader *reader,
-                           const struct arguments *arguments)
-{
-    weir_status status = play_all(replayer, reader);
-    int exit_status = status == WEIR_OK ? 0 : complain(status, arguments->path, reader->line);
-    bool out_of_memory = status == WEIR_ERROR_OUT_OF_MEMORY;
-    if (status != WEIR_OK && !out_of_memory)
+    struct trace_facts facts;
+    int exit_status = read_trace(arguments, answers, &facts);
+    if (exit_status)
         return exit_status;
-    if (weir_replayer_finish(replayer) != WEIR_OK)
-        return complain(WEIR_ERROR_INVALID_STATE, NULL, 0);
-    (arguments->json ? print_json : print_table)(&replayer->figures, arguments->capacity, out_of_memory);
+    if (answers[0].out_of_memory)
+        exit_status = weir_trace_complain("replay", arguments->path, NULL,
+                                          WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY, "%s", answers[0].failure));
+    struct results results = {.facts = &facts,
+                              .question = &arguments->question,
+                              .smallest = arguments->smallest,
+                              .count = arguments->answers,
+                              .variants = arguments->variants,
+                              .answers = answers};
+    (arguments->json ? weir_replay_print_json : weir_replay_print_text)(&results);
     return exit_status;
 }
 
 static int replay(const struct arguments *arguments)
 {
-    struct trace_reader reader;
-    weir_status status = weir_trace_open(&reader, arguments->path);
+    struct weir_options options;
+    weir_status status = weir_options_load(&options, NULL);
     if (status != WEIR_OK)
-        return complain(status, arguments->path, 0);
-    struct replayer replayer;
-    status = weir_replayer_start(&replayer, arguments->capacity);
-    int exit_status =
-        status == WEIR_OK ? play_and_report(&replayer, &reader, arguments) : complain(status, NULL, 0);
-    weir_replayer_destroy(&replayer);
-    weir_trace_close(&reader);
+        return weir_trace_complain("replay", NULL, NULL, status);
+    struct answer *answers = calloc(arguments->answers, sizeof *answers);
+    if (!answers)
+        return weir_trace_complain("replay", NULL, NULL, WEIR_FAIL_HOST_MEMORY());
+    int exit_status = answer_and_print(arguments, answers);
+    free(answers);
     return exit_status;
 }
 

@@ -76,6 +76,7 @@ Test(replay, names_a_bad_line_and_its_fault)
         {"a 1 0\na 1 0", "line 2: id 1 is allocated again"},
         {"a 1 -5", "line 1: the size \"-5\" is negative"},
         {"a 1 18446744073709551616", "line 1: the size \"18446744073709551616\" does not fit in 64 bits"},
+        {"a 1 18446744073709551615", "line 1: the size 18446744073709551615 overflows"},
         {"a 1 1,024", "line 1: the size \"1,024\" is not a whole number"},
         {"f %%s", "line 1: the id \"%s\" is not a whole number"},
         {"a 1 %0300d", "line 1: the line is too long"},
@@ -109,7 +110,7 @@ Test(replay, reports_running_out_of_memory_with_the_line_and_the_figures_so_far)
     expect_in(outcome->err, "out of memory");
     expect_in(outcome->out, "\"out_of_memory\": true");
     cr_assert(member(outcome, "allocations") == 1 && member(outcome, "peak_reserved_bytes") <= GIB);
-    expect_status(replay("a 1 18446744073709551615", ""), 1);
+    expect_status(replay("a 1 4000000000000000000", ""), 1);
 }
 
 Test(replay, the_default_gpu_holds_far_more_than_a_real_one)

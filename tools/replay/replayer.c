@@ -1,93 +1,291 @@
 #include "tools/replay/replayer.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include <weir/weir.h>
+#include "tools/replay/blocks.h"
+#include "tools/replay/conf.h"
+#include "tools/replay/pools.h"
+#include "tools/replay/work.h"
 
-#include "base/bytes.h"
-#include "base/error.h"
-
+/* The allocator looks at every retained stream when it needs memory. */
 enum {
-    DEVICE = 0
+    RETAINED_STREAM_LIMIT = 4096
 };
 
-struct traced_block {
-    void *pointer; /* NULL if size is 0 */
-    uint64_t size;
-};
-
-weir_status weir_replayer_start(struct replayer *replayer, uint64_t capacity)
+static weir_status set_options(struct replayer *replayer, const struct event *recorded)
 {
-    *replayer = (struct replayer){0};
-    weir_sim_config config = {.struct_size = sizeof config, .device_bytes = capacity};
-    WEIR_TRY(weir_sim_create(&config, &replayer->sim));
-    WEIR_TRY(weir_create_simulated(replayer->sim, NULL, &replayer->allocator));
-    WEIR_TRY(weir_sim_stream_create(replayer->sim, DEVICE, false, &replayer->stream));
-    return weir_retain_stream(replayer->allocator, DEVICE, replayer->stream);
+    struct weir_options options;
+    char *conf;
+    WEIR_TRY(weir_replay_conf(replayer->question, recorded, replayer->context_fence, &conf, &options));
+    weir_status status = replayer->allocator
+                             ? weir_configure(replayer->allocator, conf)
+                             : weir_create_simulated(replayer->sim, conf, &replayer->allocator);
+    free(conf);
+    replayer->pace.timeout = options.wait_timeout;
+    replayer->figures.limit = options.limit;
+    return status;
 }
 
-static weir_status play_allocation(struct replayer *replayer, uint64_t id, uint64_t size)
+/* On the recorded card this did fit, so any lack of room is the replay's own error, and not the answer. */
+static weir_status set_outside(struct replayer *replayer, uint64_t bytes)
 {
-    if (weir_table_get(&replayer->blocks, id))
-        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "id %" PRIu64 " is allocated again while it is live",
-                         id);
-    WEIR_TRY(weir_table_make_room(&replayer->blocks));
-    struct traced_block *block = malloc(sizeof *block);
-    if (!block)
-        return WEIR_FAIL_HOST_MEMORY();
-    weir_status status = weir_alloc(replayer->allocator, DEVICE, size, replayer->stream, &block->pointer);
-    if (status != WEIR_OK) {
-        free(block);
-        return status;
-    }
-    block->size = size;
-    weir_table_put(&replayer->blocks, id, block);
-    replayer->live_bytes += size;
-    replayer->figures.allocations++;
-    replayer->figures.peak_live_bytes = max_u64(replayer->figures.peak_live_bytes, replayer->live_bytes);
+    struct figures *figures = &replayer->figures;
+    uint64_t reserved = weir_sim_used_bytes(replayer->sim, replayer->device) - replayer->outside;
+    if (!replayer->question->capacity && !replayer->question->outside_given)
+        bytes = min_u64(bytes, figures->capacity - reserved);
+    if (weir_sim_set_ballast(replayer->sim, replayer->device, bytes) != WEIR_OK)
+        return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY,
+                         "out of memory on device %d: the job needs %s outside Weir, but the card has %s, "
+                         "and Weir has reserved %s",
+                         replayer->device, BYTES_TEXT(bytes), BYTES_TEXT(figures->capacity),
+                         BYTES_TEXT(reserved));
+    replayer->outside = bytes;
+    figures->replayed.outside_bytes = max_u64(figures->replayed.outside_bytes, bytes);
+    figures->peak_needed = max_u64(figures->peak_needed, replayer->live + bytes);
     return WEIR_OK;
 }
 
-/* A trace that starts in mid-run frees blocks whose allocation it missed, so an unknown id is no error. */
-static weir_status play_free(struct replayer *replayer, uint64_t id)
+static weir_status set_retained(struct replayer *replayer, uint32_t number, bool retained)
 {
-    struct traced_block *block = weir_table_get(&replayer->blocks, id);
-    if (!block) {
-        replayer->figures.skipped_frees++;
+    struct replayed_stream *stream = &replayer->streams.items[number];
+    if (stream->retained == retained)
+        return WEIR_OK;
+    if (retained && replayer->retained_streams == RETAINED_STREAM_LIMIT)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "a replay can have at most %d retained streams a device",
+                         RETAINED_STREAM_LIMIT);
+    stream->retained = retained;
+    replayer->retained_streams += retained ? 1 : SIZE_MAX;
+    return (retained ? weir_retain_stream : weir_release_stream)(replayer->allocator, replayer->device,
+                                                                 stream->handle);
+}
+
+static weir_status add_stream(struct replayer *replayer, bool legacy)
+{
+    WEIR_TRY(ARRAY_ROOM(&replayer->streams, 1));
+    struct replayed_stream *stream = &replayer->streams.items[replayer->streams.count++];
+    *stream = (struct replayed_stream){.handle = weir_sim_legacy_stream(replayer->sim, replayer->device)};
+    if (!legacy)
+        WEIR_TRY(weir_sim_stream_create(replayer->sim, replayer->device, false, &stream->handle));
+    return weir_pace_line(&replayer->pace, stream->handle, &stream->line);
+}
+
+/* Only a recording tells of retains. The adapter retains every stream of PyTorch's. */
+static weir_status play_stream(struct replayer *replayer, const struct event *event)
+{
+    WEIR_TRY(add_stream(replayer, replayer->kind != TRACE_TEXT && (event->flags & STREAM_LEGACY)));
+    return set_retained(replayer, event->stream, replayer->kind != TRACE_RECORDING);
+}
+
+static weir_status play_retain(struct replayer *replayer, const struct event *event)
+{
+    bool counts = event->stream && replayer->kind == TRACE_RECORDING;
+    return counts ? set_retained(replayer, event->stream, event->value != 0) : WEIR_OK;
+}
+
+/* One bracket stands for any number. */
+static weir_status play_captures(struct replayer *replayer, const struct event *event)
+{
+    if (replayer->capturing == (event->value != 0))
+        return WEIR_OK;
+    replayer->capturing = event->value != 0;
+    return (replayer->capturing ? weir_captures_begin : weir_captures_end)(replayer->allocator,
+                                                                           replayer->device);
+}
+
+static weir_status make_call(struct replayer *replayer, const struct event *event, struct trace_block *block)
+{
+    switch (event->kind) {
+    case EVENT_ALLOCATE:
+        return weir_replay_allocation(replayer, event, block);
+    case EVENT_FREE:
+        return weir_replay_free(replayer, event, block);
+    case EVENT_OUT_OF_MEMORY:
+        return weir_replay_failed_request(replayer, event);
+    case EVENT_RETAIN:
+        return play_retain(replayer, event);
+    case EVENT_CAPTURES:
+        return play_captures(replayer, event);
+    case EVENT_DETACH:
+        return weir_replay_detach(replayer, event);
+    default:
+        return weir_replay_hook(replayer, event);
+    }
+}
+
+/* For the calls that may take or await a fence. */
+static weir_status play_call(struct replayer *replayer, const struct event *event, struct trace_block *block)
+{
+    weir_pace_enter(&replayer->pace, event->time);
+    weir_status status = make_call(replayer, event, block);
+    weir_pace_leave(&replayer->pace, event->time);
+    return status;
+}
+
+static bool completes_deferred(const struct event *deferred, const struct event *event)
+{
+    if (deferred->kind == EVENT_WORK)
+        return event->kind == EVENT_WORK_BUFFER && event->id == deferred->id;
+    return event->kind == EVENT_MARK || event->kind == EVENT_PASSED;
+}
+
+/* It shares its position with the next call, whose marks may have been taken for its own. */
+static weir_status play_deferred(struct replayer *replayer, uint64_t time)
+{
+    struct event event = replayer->deferred;
+    replayer->deferred.kind = EVENT_NONE;
+    if (event.kind == EVENT_WORK)
+        return weir_replay_work(replayer, &event);
+    weir_pace_enter(&replayer->pace, time);
+    return event.kind == EVENT_TRIM ? weir_replay_trim(replayer, &event) : weir_replay_reserve(replayer, &event);
+}
+
+static struct line *line_of(struct replayer *replayer, const struct event *event)
+{
+    return event->stream ? replayer->streams.items[event->stream].line : &replayer->pace.everything;
+}
+
+static void note_wait(struct replayer *replayer, const struct event *event)
+{
+    bool timed_out = event->flags & WAIT_TIMED_OUT;
+    replayer->figures.recorded.host_waits++;
+    replayer->figures.recorded.wait_timeouts += timed_out;
+    weir_pace_waited(&replayer->pace, excess(event->time, event->value), timed_out);
+}
+
+static weir_status play_mapping(struct replayer *replayer, const struct event *event)
+{
+    uint64_t *peak = &replayer->figures.recorded.peak_reserved_bytes;
+    if (!(event->flags & MAP_MOVE))
+        replayer->reserved = event->kind == EVENT_MAP ? min_u64(replayer->reserved + event->size, TRACE_SIZE_LIMIT)
+                                                      : excess(replayer->reserved, event->size);
+    *peak = max_u64(*peak, replayer->reserved);
+    if (event->pool)
+        return replayer->kind == TRACE_RECORDING ? weir_replay_segment(replayer, event) : WEIR_OK;
+    pace_polled(&replayer->pace);
+    return WEIR_OK;
+}
+
+weir_status weir_replayer_play(struct replayer *replayer, const struct event *event,
+                               struct trace_block *block)
+{
+    if (replayer->deferred.kind && !completes_deferred(&replayer->deferred, event))
+        WEIR_TRY(play_deferred(replayer, event->time));
+    switch (event->kind) {
+    case EVENT_ALLOCATE:
+    case EVENT_FREE:
+    case EVENT_OUT_OF_MEMORY:
+    case EVENT_RETAIN:
+    case EVENT_CAPTURES:
+    case EVENT_DETACH:
+    case EVENT_WORK_ENQUEUED:
+    case EVENT_WORK_WAITED:
+    case EVENT_WORK_RETIRED:
+        return play_call(replayer, event, block);
+    case EVENT_TRIM:
+    case EVENT_RESERVE:
+    case EVENT_WORK:
+        replayer->deferred = *event;
+        return WEIR_OK;
+    case EVENT_USE:
+        return weir_replay_use(replayer, event, block);
+    case EVENT_RETURN:
+        weir_replay_return(replayer, block);
+        return WEIR_OK;
+    case EVENT_MARK:
+        return weir_pace_marked(&replayer->pace, line_of(replayer, event), event->value);
+    case EVENT_PASSED:
+        return weir_pace_passed(&replayer->pace, line_of(replayer, event), event->value, event->time);
+    case EVENT_WAITED:
+        note_wait(replayer, event);
+        return WEIR_OK;
+    case EVENT_STALLED:
+        line_of(replayer, event)->stalled = true;
+        return WEIR_OK;
+    case EVENT_MAP:
+    case EVENT_UNMAP:
+        return play_mapping(replayer, event);
+    case EVENT_STREAM:
+        return play_stream(replayer, event);
+    case EVENT_OPTIONS:
+        return set_options(replayer, event);
+    case EVENT_OUTSIDE:
+        return replayer->question->outside_given ? WEIR_OK : set_outside(replayer, event->size);
+    case EVENT_POOL:
+    case EVENT_POOL_END:
+    case EVENT_RESET:
+    case EVENT_ATTACH:
+        return weir_replay_pool(replayer, event);
+    case EVENT_WORK_BUFFER:
+        return weir_replay_work_buffer(replayer, block);
+    case EVENT_WORK_ENDED:
+        return weir_replay_hook(replayer, event);
+    default:
         return WEIR_OK;
     }
-    WEIR_TRY(weir_free(replayer->allocator, block->pointer, replayer->stream));
-    replayer->live_bytes -= block->size;
-    replayer->figures.frees++;
-    free(weir_table_remove(&replayer->blocks, id));
-    return WEIR_OK;
 }
 
-weir_status weir_replayer_play(struct replayer *replayer, const struct trace_step *step)
+static uint64_t capacity_for(const struct question *question, enum trace_kind kind, const struct event *first)
 {
-    return step->kind == TRACE_ALLOCATE ? play_allocation(replayer, step->id, step->size)
-                                        : play_free(replayer, step->id);
+    if (question->capacity)
+        return question->capacity;
+    return kind == TRACE_RECORDING && first->size ? min_u64(first->size, DEFAULT_CAPACITY) : DEFAULT_CAPACITY;
+}
+
+weir_status weir_replayer_start(struct replayer *replayer, const struct question *question,
+                                enum trace_kind kind, const struct event *first)
+{
+    *replayer = (struct replayer){.question = question,
+                                  .kind = kind,
+                                  .device = (int)first->device,
+                                  .context_fence = kind != TRACE_RECORDING || (first->flags & DEVICE_CONTEXT_FENCE),
+                                  .fatal_after = UINT64_MAX,
+                                  .figures.capacity = capacity_for(question, kind, first)};
+    /* The devices before it are there so that reports give its number. */
+    weir_sim_config config = {.struct_size = sizeof config,
+                              .devices = replayer->device + 1,
+                              .device_bytes = replayer->figures.capacity};
+    WEIR_TRY(weir_sim_create(&config, &replayer->sim));
+    if (kind != TRACE_TEXT)
+        WEIR_TRY(weir_pace_start(&replayer->pace, replayer->sim));
+    WEIR_TRY(set_options(replayer, NULL));
+    WEIR_TRY(add_stream(replayer, false));
+    return question->outside_given ? set_outside(replayer, question->outside) : WEIR_OK;
 }
 
 static weir_status read_figures(struct replayer *replayer)
 {
+    struct figures *figures = &replayer->figures;
     weir_stats *stats;
-    WEIR_TRY(weir_stats_read(replayer->allocator, DEVICE, WEIR_POOL_COMPUTE, &stats));
-    replayer->figures.page_moves = weir_stats_counter(stats, WEIR_COUNTER_PAGE_MOVES);
+    WEIR_TRY(weir_stats_read(replayer->allocator, replayer->device, WEIR_POOL_ALL, &stats));
+    figures->replayed.peak_live_bytes =
+        weir_stats_gauge(stats, WEIR_GAUGE_REQUESTED_BYTES, WEIR_SIZES_ALL, WEIR_PEAK);
+    figures->replayed.page_moves = weir_stats_counter(stats, WEIR_COUNTER_PAGE_MOVES);
+    figures->replayed.host_waits = weir_stats_counter(stats, WEIR_COUNTER_HOST_WAITS);
+    figures->replayed.wait_timeouts = weir_stats_counter(stats, WEIR_COUNTER_WAIT_TIMEOUTS);
     weir_stats_free(stats);
-    replayer->figures.peak_reserved_bytes = weir_sim_peak_bytes(replayer->sim, DEVICE);
-    replayer->figures.map_calls = weir_sim_calls(replayer->sim, "cuMemMap");
+    figures->replayed.peak_reserved_bytes =
+        weir_sim_peak_bytes_without_ballast(replayer->sim, replayer->device);
+    figures->replayed.map_calls = weir_sim_calls(replayer->sim, "cuMemMap");
+    figures->peak_used = weir_sim_peak_bytes(replayer->sim, replayer->device);
     return WEIR_OK;
+}
+
+static weir_status shut_down(struct replayer *replayer)
+{
+    weir_allocator *allocator = replayer->allocator;
+    if (!allocator)
+        return WEIR_OK;
+    WEIR_TRY(weir_sim_set_pacer(replayer->sim, NULL));
+    weir_replay_abort_comms(replayer);
+    replayer->allocator = NULL;
+    return weir_destroy(allocator);
 }
 
 weir_status weir_replayer_finish(struct replayer *replayer)
 {
     WEIR_TRY(read_figures(replayer));
-    WEIR_TRY(weir_check(replayer->allocator, DEVICE));
-    weir_allocator *allocator = replayer->allocator;
-    replayer->allocator = NULL;
-    WEIR_TRY(weir_destroy(allocator));
+    WEIR_TRY(weir_check(replayer->allocator, replayer->device));
+    WEIR_TRY(shut_down(replayer));
     size_t findings = weir_sim_findings(replayer->sim, WEIR_SIM_ANY_FINDING);
     if (findings)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the simulator made %zu findings; the first: %s", findings,
@@ -97,10 +295,10 @@ weir_status weir_replayer_finish(struct replayer *replayer)
 
 void weir_replayer_destroy(struct replayer *replayer)
 {
-    weir_destroy(replayer->allocator);
-    if (replayer->sim)
-        weir_sim_destroy(replayer->sim);
-    for (size_t i = 0; i < replayer->blocks.capacity; i++)
-        free(replayer->blocks.slots[i].value);
-    weir_table_destroy(&replayer->blocks);
+    (void)shut_down(replayer);
+    weir_sim_destroy(replayer->sim);
+    weir_pace_destroy(&replayer->pace);
+    weir_replay_forget_pools(replayer);
+    weir_replay_forget_work(replayer);
+    free(replayer->streams.items);
 }

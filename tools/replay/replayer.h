@@ -1,40 +1,73 @@
-/* Plays a trace's steps on one retained stream of a simulated GPU, through the public API. A table maps each
- * live id to its block. A replayer belongs to one thread. */
-#ifndef WEIR_TOOLS_REPLAYER_H
-#define WEIR_TOOLS_REPLAYER_H
+/* Plays one device's events on a simulated GPU of its own, through the public API.
+ *
+ * An event is a call, which is made again; or something that the recording saw, which goes to the pace; or
+ * an effect, which only counts towards the recorded figures. A trim, a reservation and the start of some work
+ * are told before all that they need is known, so they are made a few events late. A trace may begin in the
+ * middle of anything, so a call that only tidies up may be refused without harm.
+ *
+ * replayer.c has the device and its streams, blocks.c, pools.c and work.c what they are named for. A replayer
+ * belongs to one thread. */
+#ifndef WEIR_TOOLS_REPLAY_REPLAYER_H
+#define WEIR_TOOLS_REPLAY_REPLAYER_H
 
-#include <weir/sim.h>
+#include <weir/weir.h>
 
-#include "base/table.h"
-#include "tools/trace/text.h"
+#include "tools/replay/figures.h"
+#include "tools/replay/pace.h"
+#include "tools/trace/array.h"
 
-struct replay_figures {
-    uint64_t allocations, frees;
-    uint64_t skipped_frees;       /* of ids that were not live */
-    uint64_t peak_live_bytes;     /* as requested */
-    uint64_t peak_reserved_bytes; /* as the simulated device counts them, like map_calls */
-    uint64_t map_calls, page_moves;
+struct replayed_stream {
+    weir_stream handle;
+    struct line *line;
+    bool retained;
 };
 
 struct replayer {
+    const struct question *question;
+    enum trace_kind kind;
+    int device;
     weir_sim *sim;
     weir_allocator *allocator;
-    weir_stream stream;
-    struct table blocks;
-    uint64_t live_bytes;
-    struct replay_figures figures;
+    struct pace pace;
+    bool context_fence, capturing;
+
+    /* By number. Stream 0 stands for one that the trace does not name. */
+    ARRAY_OF(struct replayed_stream) streams;
+    size_t retained_streams;
+    struct table pools, comms, works; /* by number */
+    struct event deferred;
+    ARRAY_OF(void *) buffers; /* of deferred work */
+
+    uint64_t unexplained;      /* blocks that are held by stream 0 */
+    uint64_t fatal_after;      /* the trace's count of allocations, if its end is included; else UINT64_MAX */
+    uint64_t live, reserved;   /* as the trace says */
+    uint64_t outside;
+    struct figures figures;
 };
 
-/* weir_replayer_destroy is due even if this fails. */
-weir_status weir_replayer_start(struct replayer *replayer, uint64_t capacity);
+/* first is the device's EVENT_DEVICE. weir_replayer_destroy is due even if this fails. */
+weir_status weir_replayer_start(struct replayer *replayer, const struct question *question,
+                                enum trace_kind kind, const struct event *first);
 
-/* Allocating an id that is live is WEIR_ERROR_INVALID_ARGUMENT. */
-weir_status weir_replayer_play(struct replayer *replayer, const struct trace_step *step);
+/* EVENT_NONE makes any call that is still deferred. */
+weir_status weir_replayer_play(struct replayer *replayer, const struct event *event,
+                               struct trace_block *block);
 
 /* Completes the figures, then checks the heap and shuts the allocator down. Fails if the simulator has found
  * anything wrong. */
 weir_status weir_replayer_finish(struct replayer *replayer);
 
 void weir_replayer_destroy(struct replayer *replayer);
+
+static inline weir_stream replayer_stream(const struct replayer *replayer, uint32_t number)
+{
+    return replayer->streams.items[number].handle;
+}
+
+/* For a call that only tidies up. */
+static inline weir_status unless_refused(weir_status status)
+{
+    return status == WEIR_ERROR_INVALID_STATE || status == WEIR_ERROR_INVALID_ARGUMENT ? WEIR_OK : status;
+}
 
 #endif

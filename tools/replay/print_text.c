@@ -1,0 +1,191 @@
+#include <inttypes.h>
+
+#include "tools/escape.h"
+#include "tools/replay/print.h"
+
+struct cell {
+    char text[48];
+};
+
+static struct cell count_cell(uint64_t count)
+{
+    struct cell cell;
+    snprintf(cell.text, sizeof cell.text, "%" PRIu64, count);
+    return cell;
+}
+#define COUNT_TEXT(count) (count_cell(count).text)
+
+static struct cell reserved_cell(uint64_t reserved, uint64_t live)
+{
+    struct cell cell;
+    snprintf(cell.text, sizeof cell.text, live ? "%s (%.3f x live)" : "%s", BYTES_TEXT(reserved),
+             live ? (double)reserved / (double)live : 0);
+    return cell;
+}
+#define RESERVED_TEXT(side) (reserved_cell((side).peak_reserved_bytes, (side).peak_live_bytes).text)
+
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static const char *origin_of(const struct results *results)
+{
+    return results->facts->kind == TRACE_SNAPSHOT ? "PyTorch" : "recorded";
+}
+
+static void print_title(const struct answer *answer)
+{
+    if (answer->device_count > 1)
+        printf("Replayed on %zu simulated GPUs", answer->device_count);
+    else
+        printf("Replayed on a simulated GPU");
+    printf(" of %s%s\n", BYTES_TEXT(answer->total.capacity),
+           answer->out_of_memory ? ", until it ran out of memory" : "");
+}
+
+/* recorded is NULL where the trace has no such figure. */
+static void print_row(const char *name, const char *replayed, const char *recorded)
+{
+    if (recorded)
+        printf("  %-14s %-28s %s\n", name, replayed, recorded);
+    else
+        printf("  %-14s %s\n", name, replayed);
+}
+
+static void print_figures(const struct results *results, const struct answer *answer)
+{
+    const struct figures *total = &answer->total;
+    enum trace_kind kind = results->facts->kind;
+    bool compared = kind != TRACE_TEXT;
+    if (compared)
+        print_row("", kind == TRACE_SNAPSHOT ? "Weir, simulated" : "simulated", origin_of(results));
+    print_row("allocations", COUNT_TEXT(total->replayed.allocations), NULL);
+    print_row("frees", COUNT_TEXT(total->replayed.frees), NULL);
+    print_row("skipped frees", COUNT_TEXT(answer->skipped_frees), NULL);
+    print_row("peak live", BYTES_TEXT(total->replayed.peak_live_bytes),
+              compared ? BYTES_TEXT(total->recorded.peak_live_bytes) : NULL);
+    print_row("peak reserved", RESERVED_TEXT(total->replayed),
+              total->recorded.peak_reserved_bytes ? RESERVED_TEXT(total->recorded) : NULL);
+    print_row("map calls", COUNT_TEXT(total->replayed.map_calls), NULL);
+    print_row("page moves", COUNT_TEXT(total->replayed.page_moves), NULL);
+    if (compared)
+        print_row("host waits", COUNT_TEXT(total->replayed.host_waits),
+                  kind == TRACE_RECORDING ? COUNT_TEXT(total->recorded.host_waits) : NULL);
+    if (total->replayed.wait_timeouts || total->recorded.wait_timeouts)
+        print_row("timed out", COUNT_TEXT(total->replayed.wait_timeouts),
+                  kind == TRACE_RECORDING ? COUNT_TEXT(total->recorded.wait_timeouts) : NULL);
+    if (total->replayed.outside_bytes)
+        print_row("outside Weir", BYTES_TEXT(total->replayed.outside_bytes), NULL);
+}
+
+static void print_devices(const struct results *results, const struct answer *answer)
+{
+    static const char row[] = "  %-6s  %11s  %13s  %13s  %9s  %10s  %10s\n";
+    puts("\nThose are sums over the devices:");
+    printf(row, "device", "peak live", "peak reserved", origin_of(results), "map calls", "page moves", "host waits");
+    for (size_t i = 0; i < answer->device_count; i++) {
+        const struct figures *figures = &answer->devices[i].figures;
+        printf(row, COUNT_TEXT(answer->devices[i].ordinal), BYTES_TEXT(figures->replayed.peak_live_bytes),
+               BYTES_TEXT(figures->replayed.peak_reserved_bytes), BYTES_TEXT(figures->recorded.peak_reserved_bytes),
+               COUNT_TEXT(figures->replayed.map_calls), COUNT_TEXT(figures->replayed.page_moves),
+               COUNT_TEXT(figures->replayed.host_waits));
+    }
+}
+
+static struct cell change_cell(const struct answer *base, const struct answer *answer)
+{
+    double before = (double)base->total.replayed.peak_reserved_bytes;
+    struct cell cell = {""};
+    if (answer != base && before > 0 && !base->out_of_memory && !answer->out_of_memory)
+        snprintf(cell.text, sizeof cell.text, "%+.1f%%",
+                 100 * ((double)answer->total.replayed.peak_reserved_bytes - before) / before);
+    return cell;
+}
+
+static void print_variants(const struct results *results)
+{
+    static const char row[] = "  %13s  %8s  %9s  %10s  %10s  ";
+    puts("\nWith other options, also simulated:");
+    printf(row, "peak reserved", "change", "map calls", "page moves", "host waits");
+    puts(results->smallest ? "smallest card  options" : "options");
+    for (size_t i = 0; i < results->count; i++) {
+        const struct answer *answer = &results->answers[i];
+        const struct figures *total = &answer->total;
+        printf(row, answer->out_of_memory ? "out of memory" : BYTES_TEXT(total->replayed.peak_reserved_bytes),
+               change_cell(results->answers, answer).text, COUNT_TEXT(total->replayed.map_calls),
+               COUNT_TEXT(total->replayed.page_moves), COUNT_TEXT(total->replayed.host_waits));
+        if (results->smallest)
+            printf("%13s  ", answer->out_of_memory ? "none" : BYTES_TEXT(answer->smallest.fits));
+        weir_write_for_terminal(stdout, i ? results->variants[i] : "(base)");
+        putchar('\n');
+    }
+}
+
+static void print_saving(const struct figures *total)
+{
+    uint64_t theirs = total->recorded.peak_reserved_bytes, ours = total->replayed.peak_reserved_bytes;
+    uint64_t difference = max_u64(theirs, ours) - min_u64(theirs, ours);
+    printf("\nIn simulation, Weir reserves %s %s than PyTorch did (%.1f%%).\n", BYTES_TEXT(difference),
+           ours <= theirs ? "less" : "more", 100 * (double)difference / (double)theirs);
+}
+
+static void print_smallest(const struct results *results, const struct answer *answer)
+{
+    printf("\nThe smallest card that fits has %s (%" PRIu64 " MiB), found in %u passes.\n",
+           BYTES_TEXT(answer->smallest.fits), answer->smallest.fits / MIB, answer->smallest.passes);
+    if (!answer->total.replayed.outside_bytes)
+        puts("That is for Weir's pools alone. Add the CUDA context and other libraries, or give them with --outside.");
+    else if (results->question->outside_given)
+        printf("That includes Weir's pools, and %s outside Weir.\n", BYTES_TEXT(results->question->outside));
+    else
+        puts("That includes Weir's pools, and the memory that was recorded outside Weir, such as the CUDA context.");
+}
+
+static void print_failed_requests(const struct results *results, const struct figures *total)
+{
+    const struct question *question = results->question;
+    uint64_t count = total->recorded.failed_requests, fatal = total->recorded.fatal_requests;
+    printf("\nThe job itself ran out of memory %" PRIu64 " time%s, asking for up to %s", count, plural(count),
+           BYTES_TEXT(total->largest_failed));
+    if (question->include_failed)
+        puts(". The replay makes those requests too.");
+    else if (!fatal)
+        puts(", and went on.\nThe replay leaves that out; --include-failed asks whether it would fit.");
+    else if (question->include_fatal)
+        puts(".\nThe replay includes what it asked for after its last allocation.");
+    else
+        puts(", and allocated nothing after the last.\nThe replay leaves that out; --capacity and --smallest "
+             "ask whether it would fit.");
+}
+
+static void print_notes(const struct results *results, const struct answer *answer)
+{
+    const struct figures *total = &answer->total;
+    if (total->recorded.failed_requests)
+        print_failed_requests(results, total);
+    if (total->recorded.earlier_blocks)
+        printf("\nThe trace begins in mid-run, with %" PRIu64 " block%s. The replay packs them afresh, while the "
+               "%s figure\nincludes what was reserved before.\n",
+               total->recorded.earlier_blocks, plural(total->recorded.earlier_blocks), origin_of(results));
+    if (total->limit && results->facts->kind == TRACE_RECORDING)
+        printf("\nA limit of %s was in force; --conf limit:0 lifts it.\n", BYTES_TEXT(total->limit));
+    if (results->facts->cut_short && !answer->out_of_memory)
+        puts("\nThe recording was cut short, so the job may have needed more after it.");
+}
+
+void weir_replay_print_text(const struct results *results)
+{
+    const struct answer *base = &results->answers[0];
+    print_title(base);
+    print_figures(results, base);
+    if (base->device_count > 1)
+        print_devices(results, base);
+    if (results->facts->kind == TRACE_SNAPSHOT && !base->out_of_memory && base->total.recorded.peak_reserved_bytes)
+        print_saving(&base->total);
+    if (results->smallest && !base->out_of_memory)
+        print_smallest(results, base);
+    if (results->count > 1)
+        print_variants(results);
+    print_notes(results, base);
+}
