@@ -2,6 +2,7 @@
 #include <weir/memory.h>
 
 #include "api/record.h"
+#include "pools/anywhere.h"
 #include "pools/budget.h"
 #include "pools/compute.h"
 #include "pools/events.h"
@@ -47,6 +48,18 @@ weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_
     REQUIRE_ARGUMENT(pointer);
     *pointer = NULL;
     REQUIRE_ARGUMENT(allocator);
+    return allocate(allocator, device, NULL, size, stream, pointer);
+}
+
+weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t size, void **pointer)
+{
+    struct device *entered;
+    weir_stream stream = NULL;
+    REQUIRE_ARGUMENT(pointer);
+    *pointer = NULL;
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    WEIR_TRY(device_leave(entered, weir_anywhere_stream(entered, &stream)));
     return allocate(allocator, device, NULL, size, stream, pointer);
 }
 
@@ -99,6 +112,28 @@ weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_st
         return WEIR_OK;
     WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
     return device_leave(device, record_stream(device, block, stream));
+}
+
+static bool record_all_streams(struct device *device, weir_address address)
+{
+    device_lock(device);
+    struct block *block = weir_block_around(device, address);
+    if (block)
+        block->buffer.everywhere = true;
+    device_unlock(device);
+    return block != NULL;
+}
+
+weir_status weir_record_all_streams(weir_allocator *allocator, const void *pointer)
+{
+    REQUIRE_ARGUMENT(allocator);
+    if (!pointer)
+        return WEIR_OK;
+    WEIR_TRY(weir_allocator_refuse_fork(allocator));
+    for (int i = 0; i < allocator->device_count; i++)
+        if (allocator->devices[i] && record_all_streams(allocator->devices[i], (uintptr_t)pointer))
+            return WEIR_OK;
+    return weir_allocator_explain(allocator, pointer);
 }
 
 weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_stream stream)

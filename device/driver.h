@@ -112,6 +112,10 @@ struct weir_driver {
                                    struct weir_stream_info *info);
     weir_status (*stream_capturing)(weir_driver *driver, int device, weir_stream stream, bool *capturing);
 
+    /* cuStreamGetCtx with no device open. A special stream is of the current context's device, or else of the
+     * first. A capturing one gives WEIR_ERROR_CAPTURING. */
+    weir_status (*stream_device)(weir_driver *driver, weir_stream stream, int *device);
+
     /* cuStreamQuery, cuStreamWaitEvent. Never on a capturing stream. The event may be another device's. */
     weir_status (*stream_idle)(weir_driver *driver, int device, weir_stream stream, bool *idle);
     weir_status (*stream_wait)(weir_driver *driver, int device, weir_stream stream, weir_event event);

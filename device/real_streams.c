@@ -120,6 +120,17 @@ static weir_status stream_describe(weir_driver *driver, int device, weir_stream 
     return WEIR_OK;
 }
 
+static weir_status stream_device(weir_driver *driver, weir_stream stream, int *device)
+{
+    struct visit nowhere = {.cuda = &real_of(driver)->cuda, .device = -1};
+    if (is_ordinary(stream))
+        return query_device(&nowhere, stream, device);
+    CUcontext current;
+    *device = 0;
+    WEIR_TRY(VISIT_CALL(&nowhere, CtxGetCurrent, &current));
+    return current ? VISIT_CALL(&nowhere, CtxGetDevice, device) : WEIR_OK;
+}
+
 static weir_status end_query(struct visit *visit, const char *call, CUresult result, bool *done)
 {
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY)
@@ -211,6 +222,7 @@ static weir_status event_record_all(weir_driver *driver, int device, weir_event 
 void weir_real_add_streams(weir_driver *table)
 {
     table->stream_id = stream_id;
+    table->stream_device = stream_device;
     table->stream_describe = stream_describe;
     table->stream_capturing = stream_capturing;
     table->stream_idle = stream_idle;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "alloc/holes.h"
+#include "pools/anywhere.h"
 #include "pools/events.h"
 #include "pools/inspect.h"
 #include "pools/peers.h"
@@ -146,6 +147,8 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
     } else if (handle) {
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
     }
+    if (!handle && is_anywhere(device, block->buffer.stream))
+        block->buffer.everywhere = true;
     block->buffer.joined = handle && block->part;
     WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
     if (device->relays.count)
@@ -187,21 +190,30 @@ bool weir_device_owns(const struct device *device, weir_address address)
     return false;
 }
 
+struct block *weir_block_around(const struct device *device, weir_address address)
+{
+    struct block *block = weir_table_get(&device->blocks, address);
+    if (block || !weir_device_owns(device, address))
+        return block;
+    for (size_t i = 0; i < device->blocks.capacity; i++) {
+        block = device->blocks.slots[i].value;
+        if (block && address - block->address < block->buffer.size)
+            return block;
+    }
+    return NULL;
+}
+
 bool weir_block_explain(struct device *device, weir_address address)
 {
     if (!weir_device_owns(device, address))
         return false;
-    for (size_t i = 0; i < device->blocks.capacity; i++) {
-        const struct block *block = device->blocks.slots[i].value;
-        if (block && address - block->address < block->buffer.size) {
-            weir_set_error("%#" PRIx64 " is an interior pointer, %" PRIu64
-                           " bytes inside the block at %#" PRIx64,
-                           address, address - block->address, block->address);
-            return true;
-        }
-    }
-    weir_set_error("%#" PRIx64
-                   " is not a live block: it was already freed (a double free?), or never allocated",
-                   address);
+    const struct block *block = weir_block_around(device, address);
+    if (block)
+        weir_set_error("%#" PRIx64 " is an interior pointer, %" PRIu64 " bytes inside the block at %#" PRIx64,
+                       address, address - block->address, block->address);
+    else
+        weir_set_error("%#" PRIx64
+                       " is not a live block: it was already freed (a double free?), or never allocated",
+                       address);
     return true;
 }

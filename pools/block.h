@@ -63,6 +63,9 @@ void weir_block_shelve(struct device *device, struct block *block);
 /* Frees a block on *handle or, with handle NULL, unjoined. */
 weir_status weir_block_free(struct device *device, struct block *block, const weir_stream *handle);
 
+/* The live block that holds address, or NULL. Only its start is found in constant time. */
+struct block *weir_block_around(const struct device *device, weir_address address);
+
 /* If address lies in this device's memory, words why it is not a live block and returns true. */
 bool weir_block_explain(struct device *device, weir_address address);
 

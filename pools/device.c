@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "pools/anywhere.h"
 #include "pools/block.h"
 #include "pools/peers.h"
 #include "pools/private_memory.h"
@@ -64,6 +65,7 @@ weir_status weir_device_close(struct device *device)
 
     weir_keep_failure(&status, weir_imports_destroy(device));
     weir_keep_failure(&status, weir_peers_destroy(device));
+    weir_keep_failure(&status, weir_anywhere_destroy(device));
     weir_registry_destroy(&device->registry);
     LIST_EACH_SAFE (link, &device->comm_pools)
         weir_keep_failure(&status, weir_comm_pool_close(comm_pool_of(link)));

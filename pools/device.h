@@ -73,6 +73,7 @@ struct device {
     struct list private_pools;
     struct stock part_stock;
     struct table imports, relays;
+    weir_stream anywhere; /* see anywhere.h; NULL until it is needed */
 
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };

@@ -135,10 +135,23 @@ static struct part *free_part_around(const weir_private_pool *pool, weir_address
     return NULL;
 }
 
+/* A graph is about to write there whoever may be reading, as it would have if the block were still live. */
+static void stop_holding_for_all_streams(weir_private_pool *pool, weir_address address, uint64_t size)
+{
+    struct uses *uses = &pool->device->uses;
+    LIST_EACH_SAFE (link, &uses->held) {
+        const struct part *part = block_of(buffer_of(link))->part;
+        if (part && part->segment->pool == pool && part->address < address + size &&
+            address < part->address + part->size)
+            weir_buffer_forget_everywhere(uses, buffer_of(link));
+    }
+}
+
 weir_status weir_private_pool_alloc_at(weir_private_pool *pool, weir_address address, uint64_t size,
                                        uint64_t requested)
 {
     if (!free_part_around(pool, address, size)) {
+        stop_holding_for_all_streams(pool, address, size);
         WEIR_TRY(weir_fences_mark_streams(&pool->device->streams));
         WEIR_TRY(weir_reclaim(pool->device));
     }

@@ -241,6 +241,15 @@ static weir_status describe(weir_driver *driver, int device, weir_stream handle,
     return WEIR_OK;
 }
 
+/* No thread has a current context here. */
+static weir_status find_device(weir_driver *driver, weir_stream handle, int *device)
+{
+    struct weir_stream_info info;
+    WEIR_TRY(describe(driver, 0, handle, &info));
+    *device = info.device;
+    return WEIR_OK;
+}
+
 static weir_status is_capturing(weir_driver *driver, int device, weir_stream handle, bool *capturing)
 {
     weir_sim *sim = sim_of(driver);
@@ -275,6 +284,7 @@ weir_status weir_sim_streams_create(weir_sim *sim)
 void weir_sim_streams_install(weir_driver *driver)
 {
     driver->stream_id = get_id;
+    driver->stream_device = find_device;
     driver->stream_describe = describe;
     driver->stream_capturing = is_capturing;
     driver->stream_idle = is_idle;

@@ -135,6 +135,12 @@ weir_status weir_fence_exactly_everywhere(struct streams *streams, struct stream
     return streams->context_fence ? mark_context(streams, true) : WEIR_OK;
 }
 
+weir_status weir_fence_everywhere_now(struct streams *streams, bool exact, struct fence *fence)
+{
+    *fence = (struct fence){.everywhere = timeline_fence(&streams->clock, &streams->everything)};
+    return streams->context_fence ? mark_context(streams, exact) : mark_everything(streams, NULL);
+}
+
 static weir_status await_mark(struct streams *streams, const struct stream *waiter,
                               const struct timeline *line, uint64_t tick)
 {

@@ -69,6 +69,9 @@ weir_status weir_fence_exactly_everywhere(struct streams *streams, struct stream
  * capturing is marked later instead, unless the fence must be exact. */
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence);
 
+/* Takes a fence over all streams and marks it now or, during a capture, later. */
+weir_status weir_fence_everywhere_now(struct streams *streams, bool exact, struct fence *fence);
+
 /* Makes waiter wait for an exact fence of stream, unless it is known to have passed. */
 weir_status weir_fence_await(struct streams *streams, struct stream *waiter, struct stream *stream,
                              struct fence fence, bool *waited);

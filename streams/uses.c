@@ -72,6 +72,13 @@ weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, 
     return WEIR_OK;
 }
 
+void weir_buffer_forget_everywhere(struct uses *uses, struct buffer *buffer)
+{
+    LIST_EACH_SAFE (link, &buffer->uses)
+        if (!use_of(link)->work && !use_of(link)->stream)
+            weir_use_end(uses, use_of(link));
+}
+
 weir_status weir_uses_release_stream(struct uses *uses, struct stream *stream)
 {
     struct fence last;
@@ -175,13 +182,17 @@ static weir_status fence_free(struct streams *streams, const struct buffer *buff
 weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct stream *stream)
 {
     struct stream *heir = stream ? stream : buffer->stream;
-    struct fence fence;
-    WEIR_TRY(stock_ensure(&uses->stock, 2));
+    struct fence fence, everywhere = {0};
+    WEIR_TRY(stock_ensure(&uses->stock, 3));
     WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
     WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
+    if (buffer->everywhere)
+        WEIR_TRY(weir_fence_everywhere_now(uses->streams, buffer->pool != 0, &everywhere));
 
     struct stream *origin = buffer->stream;
     sort_out_uses(uses, buffer, heir);
+    if (buffer->everywhere)
+        hold_behind(uses, buffer, NULL, everywhere);
     if (!buffer->pool && !buffer->bound)
         note_sent(origin, buffer->size, heir != origin || !list_empty(&buffer->uses));
     if (heir != origin)

@@ -16,9 +16,10 @@ struct buffer {
     struct stream *stream; /* that allocated it and then, once freed, that may reuse it first */
     struct fence fence;    /* of its memory's earlier life and then, once freed, of the free */
     uint64_t size;
-    uint64_t pool; /* the bit of its communication pool, or 0 */
-    bool bound;    /* to its stream for good, as in a private pool */
-    bool joined;   /* bound, and freed by a caller who named its last stream */
+    uint64_t pool;   /* the bit of its communication pool, or 0 */
+    bool bound;      /* to its stream for good, as in a private pool */
+    bool joined;     /* bound, and freed by a caller who named its last stream */
+    bool everywhere; /* any stream may be using it */
     bool freed;
 };
 
@@ -64,6 +65,9 @@ weir_status weir_uses_release_stream(struct uses *uses, struct stream *stream);
 /* Takes the fences of a free on stream, which is not capturing, or, with stream NULL, of an unjoined one.
  * Ends the uses that this makes needless; if any remain, the buffer is held. */
 weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct stream *stream);
+
+/* Ends a held buffer's uses by all streams at once. */
+void weir_buffer_forget_everywhere(struct uses *uses, struct buffer *buffer);
 
 /* Ends the recorded uses whose fences have been seen to pass. */
 void weir_uses_retire(struct uses *uses);

@@ -16,6 +16,10 @@ extern "C" {
 weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,
                        void **pointer);
 
+/* The same for a caller that names no stream: the block may be used on any at once. If it is then freed
+ * unjoined, that is as after weir_record_all_streams. */
+weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t size, void **pointer);
+
 /* Frees a block of any pool without waiting. stream is that of its last use; other streams that may still
  * touch it must have been joined to that one, or declared by a work item or weir_record_stream. NULL is
  * accepted. On failure the block stays live. */
@@ -31,6 +35,11 @@ weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
  * stream must be retained or outlive the free. Its last release ends the use, so record it again after that.
  */
 weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_stream stream);
+
+/* Declares that any stream of its device may use the block, as when another library is given it. After the
+ * free it is held, even from its own stream, until a fence over all streams has passed. pointer may lie
+ * inside the block, at the cost of a search of all blocks. */
+weir_status weir_record_all_streams(weir_allocator *allocator, const void *pointer);
 
 /* Promises that stream outlives the matching release. Frees on it then record an event only when another
  * stream needs one. Calls nest; the last release takes the stream's last fence. A per-thread stream is

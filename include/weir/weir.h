@@ -6,6 +6,7 @@
 #include <weir/comm.h>
 #include <weir/inspect.h>
 #include <weir/memory.h>
+#include <weir/plugin.h>
 #include <weir/private.h>
 #include <weir/record.h>
 #include <weir/share.h>

@@ -19,6 +19,7 @@ static const struct action actions[] = {
     ACTION(allocate, 60),
     ACTION(free, 20),
     ACTION(free_unjoined, 16),
+    ACTION(free_under_any_stream, 6),
     ACTION(rewrite, 6),
     ACTION(change_owner, 10),
     ACTION(record_stream, 10),

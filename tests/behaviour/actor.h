@@ -116,6 +116,7 @@ void act_free(struct actor *actor);
 void act_free_unjoined(struct actor *actor);
 void act_rewrite(struct actor *actor);
 void act_change_owner(struct actor *actor);
+void act_free_under_any_stream(struct actor *actor);
 void act_record_stream(struct actor *actor);
 void act_swap_with_another_actor(struct actor *actor);
 void act_advance_job(struct actor *actor);

@@ -147,6 +147,17 @@ void act_free_unjoined(struct actor *actor)
     bury(actor, holding);
 }
 
+void act_free_under_any_stream(struct actor *actor)
+{
+    struct holding *holding = actor_pick_holding(actor);
+    size_t reader = actor_pick_lane(actor);
+    if (!holding || (!actor->program->context_fence && !actor->site->lanes[reader].retained))
+        return;
+    OK(weir_record_all_streams(weir, holding->block.pointer));
+    read_on(actor, holding, reader);
+    actor_free_holding(actor, holding);
+}
+
 void act_rewrite(struct actor *actor)
 {
     struct holding *holding = actor_pick_holding(actor);
