@@ -119,7 +119,7 @@ static bool record_all_streams(struct device *device, weir_address address)
     device_lock(device);
     struct block *block = weir_block_around(device, address);
     if (block)
-        block->buffer.everywhere = true;
+        weir_block_use_everywhere(device, block);
     device_unlock(device);
     return block != NULL;
 }

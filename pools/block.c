@@ -110,6 +110,13 @@ void weir_block_shelve(struct device *device, struct block *block)
         weir_holes_free(&device->heap, was.span, was.buffer.stream, was.buffer.fence);
 }
 
+void weir_block_use_everywhere(struct device *device, struct block *block)
+{
+    if (!block->buffer.everywhere)
+        TELL(device_tape(device), EVENT_USE, .id = block->address);
+    block->buffer.everywhere = true;
+}
+
 /* A private block stays with its own stream, so the stream of its last use is just another user. */
 static weir_status note_last_stream(struct device *device, struct block *block, struct stream *stream)
 {
@@ -148,7 +155,7 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
     }
     if (!handle && is_anywhere(device, block->buffer.stream))
-        block->buffer.everywhere = true;
+        weir_block_use_everywhere(device, block);
     block->buffer.joined = handle && block->part;
     WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
     if (device->relays.count)

@@ -60,6 +60,8 @@ void weir_block_discard(struct device *device, struct block *block);
 /* Gives a freed block's memory back to the heap or to its private pool. Needs one prepared stamp. */
 void weir_block_shelve(struct device *device, struct block *block);
 
+void weir_block_use_everywhere(struct device *device, struct block *block);
+
 /* Frees a block on *handle or, with handle NULL, unjoined. */
 weir_status weir_block_free(struct device *device, struct block *block, const weir_stream *handle);
 

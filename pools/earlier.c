@@ -87,6 +87,8 @@ static void tell_pools(struct device *device)
 static void tell_block(struct device *device, const struct block *block)
 {
     weir_tell_allocation(device, block, 0);
+    if (block->buffer.everywhere)
+        TELL(device_tape(device), EVENT_USE, .id = block->address);
     LIST_EACH (link, &block->buffer.uses)
         if (!use_of(link)->work && use_of(link)->stream)
             TELL(device_tape(device), EVENT_USE, .id = block->address,

@@ -26,7 +26,7 @@ enum event_kind {
                             stream, pool, tag, site; BLOCK_ flags */
     EVENT_FREE = 11,     /* id; stream, or 0 if unjoined; BLOCK_HELD */
     EVENT_RETURN = 12,   /* id: a held block is back in its pool */
-    EVENT_USE = 13,      /* id, stream: record_stream */
+    EVENT_USE = 13,      /* id, stream: record_stream, or with 0 record_all_streams */
     EVENT_PLACE = 14,    /* after a communication pool's allocation. id, pool; value: segment; size: offset;
                             extra: how many the pool had made before it */
     EVENT_OUT_OF_MEMORY = 15, /* size, stream, pool, tag, site; text: the report */

@@ -62,8 +62,10 @@ weir_status weir_replay_failed_request(struct replayer *replayer, const struct e
 
 weir_status weir_replay_use(struct replayer *replayer, const struct event *event, struct trace_block *block)
 {
-    return weir_record_stream(replayer->allocator, weir_replay_block_in_use(block),
-                              replayer_stream(replayer, event->stream));
+    void *pointer = weir_replay_block_in_use(block);
+    return event->stream
+               ? weir_record_stream(replayer->allocator, pointer, replayer_stream(replayer, event->stream))
+               : weir_record_all_streams(replayer->allocator, pointer);
 }
 
 /* A free on another stream may hold a block for the sake of its memory's earlier life. */
@@ -97,6 +99,7 @@ void weir_replay_return(struct replayer *replayer, const struct trace_block *blo
     if (!block->user.number)
         return;
     replayer->unexplained--;
-    weir_pace_end_work(replayer->kind == TRACE_SNAPSHOT ? &replayer->pace.everything : replayer->streams.items[0].line,
+    weir_pace_end_work(replayer->kind == TRACE_SNAPSHOT ? &replayer->pace.everything
+                                                        : replayer->streams.items[0].line,
                        block->user.number);
 }
