@@ -5,7 +5,7 @@
  * The calls that every work hook makes first try without the visit: see real_streams.c.
  *
  * Locking: lock guards the opening of a device and the publishing of nccl. Both are read-only afterwards, so
- * no other call takes it. */
+ * no call on an open device takes it. */
 #ifndef WEIR_DEVICE_REAL_H
 #define WEIR_DEVICE_REAL_H
 

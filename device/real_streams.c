@@ -120,15 +120,30 @@ static weir_status stream_describe(weir_driver *driver, int device, weir_stream 
     return WEIR_OK;
 }
 
+static int first_open_device(struct real_driver *real)
+{
+    int device = 0;
+    pthread_mutex_lock(&real->lock);
+    while (device < real->device_count && !real->devices[device].context)
+        device++;
+    pthread_mutex_unlock(&real->lock);
+    return device < real->device_count ? device : -1;
+}
+
+/* A thread with no context borrows that of an open device, since a driver may insist on one. */
 static weir_status stream_device(weir_driver *driver, weir_stream stream, int *device)
 {
-    struct visit nowhere = {.cuda = &real_of(driver)->cuda, .device = -1};
-    if (is_ordinary(stream))
-        return query_device(&nowhere, stream, device);
+    struct real_driver *real = real_of(driver);
+    struct visit visit = {.cuda = &real->cuda, .device = -1};
     CUcontext current;
     *device = 0;
-    WEIR_TRY(VISIT_CALL(&nowhere, CtxGetCurrent, &current));
-    return current ? VISIT_CALL(&nowhere, CtxGetDevice, device) : WEIR_OK;
+    WEIR_TRY(VISIT_CALL(&visit, CtxGetCurrent, &current));
+    if (!is_ordinary(stream))
+        return current ? VISIT_CALL(&visit, CtxGetDevice, device) : WEIR_OK;
+    int open = current ? -1 : first_open_device(real);
+    if (open >= 0)
+        WEIR_TRY(visit_begin(&visit, driver, open, MODE_KEPT));
+    return visit_end(&visit, query_device(&visit, stream, device));
 }
 
 static weir_status end_query(struct visit *visit, const char *call, CUresult result, bool *done)

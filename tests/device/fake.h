@@ -60,6 +60,7 @@ struct fake {
     unsigned isolated_devices; /* a bit for each device that has no peer */
     const char *name;
     bool fabric_allowed;
+    bool many_ranges; /* of any size, rather than one page at FAKE_ADDRESS */
     size_t free_bytes;
     CUstream capturing; /* a stream with a capture in the global mode */
     int nccl_version, nccl_result;

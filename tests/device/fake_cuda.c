@@ -272,7 +272,9 @@ static CUresult MemGetAllocationGranularity(size_t *granularity, const CUmemAllo
 /* Every range that the tests name is one granule at FAKE_ADDRESS. */
 static CUresult range_call(const char *name, CUdeviceptr address, size_t size, bool rest_valid)
 {
-    if (address != FAKE_ADDRESS || size != FAKE_GRANULARITY || !rest_valid)
+    bool range_valid = fake.many_ranges ? size && (address | size) % FAKE_GRANULARITY == 0
+                                        : address == FAKE_ADDRESS && size == FAKE_GRANULARITY;
+    if (!range_valid || !rest_valid)
         return break_rule(name, CUDA_ERROR_INVALID_VALUE);
     return fake_unsafe_call(name);
 }
@@ -280,7 +282,8 @@ static CUresult range_call(const char *name, CUdeviceptr address, size_t size, b
 static CUresult MemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                                   unsigned long long flags)
 {
-    *address = FAKE_ADDRESS;
+    static _Atomic CUdeviceptr reserved;
+    *address = FAKE_ADDRESS + (fake.many_ranges ? atomic_fetch_add(&reserved, size) : 0);
     return range_call("cuMemAddressReserve", *address, size,
                       alignment % FAKE_GRANULARITY == 0 && !hint && !flags);
 }

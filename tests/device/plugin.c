@@ -19,6 +19,7 @@ static void keep_warning(void *context, weir_log_level level, const char *messag
 static void use_the_fake(void)
 {
     setenv("WEIR_CONF", "limit:64MiB,cuda_library:" FAKE_CUDA, 1);
+    fake.many_ranges = true;
     fake.free_bytes = FAKE_TOTAL_BYTES;
     weir_set_log_handler(keep_warning, NULL);
     OK(weir_default(&heap));
@@ -39,7 +40,12 @@ Test(plugin, malloc_async_takes_the_device_of_its_stream_and_starts_no_other)
 {
     struct CUstream_st stream = {.context = &fake.contexts[1], .id = 7};
     void *pointer;
+    fake_set_current(&fake.contexts[0]);
     OK(weir_malloc_async(&pointer, 1000, &stream));
+    fake_set_current(NULL);
+    int device;
+    OK(weir_stream_device(heap, &stream, &device));
+    cr_assert_eq(device, 1);
     cr_assert(live_on(heap, 1) == 1000 && atomic_load(&fake.contexts[0].retains) == 0);
     OK(weir_free_async(pointer, &stream));
     cr_assert_eq(live_on(heap, 1), 0);
@@ -64,6 +70,7 @@ Test(plugin, malloc_async_refuses_a_capturing_stream)
 {
     struct CUstream_st stream = {.context = &fake.contexts[1], .capture = CU_STREAM_CAPTURE_STATUS_ACTIVE};
     void *pointer = &stream;
+    fake_set_current(&fake.contexts[1]);
     FAILS(weir_malloc_async(&pointer, 1000, &stream), WEIR_ERROR_CAPTURING, "capturing");
     cr_assert(!pointer && !fake.broken_rule);
 }
@@ -71,7 +78,7 @@ Test(plugin, malloc_async_refuses_a_capturing_stream)
 Test(plugin, pytorchs_functions_allocate_and_free_and_pass_over_foreign_tensors)
 {
     void *pointer = weir_torch_malloc(4096, 1, NULL);
-    cr_assert_eq(live_on(heap, 1), 4096);
+    cr_assert_eq(live_on(heap, 1), 4096, "%s", warning);
     weir_torch_record_stream(&pointer, NULL);
     weir_torch_free(pointer, 4096, 1, NULL);
     cr_assert(live_on(heap, 1) == 0 && !*warning, "%s", warning);
@@ -84,7 +91,7 @@ Test(plugin, cupys_functions_use_the_given_allocator_or_the_default_and_warn_of_
     weir_allocator *own;
     OK(weir_create(NULL, &own));
     void *shared = weir_cupy_malloc(NULL, 100, 0), *apart = weir_cupy_malloc(own, 200, 0);
-    cr_assert(live_on(heap, 0) == 100 && live_on(own, 0) == 200);
+    cr_assert(live_on(heap, 0) == 100 && live_on(own, 0) == 200, "%s", warning);
     weir_cupy_free(NULL, shared, 0);
     weir_cupy_free(own, apart, 0);
     cr_assert(live_on(heap, 0) == 0 && live_on(own, 0) == 0 && !*warning, "%s", warning);
