@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "api/exporter.h"
+#include "api/live.h"
 #include "api/record.h"
 #include "pools/events.h"
 #include "sim/sim_driver.h"
@@ -77,9 +78,11 @@ weir_status weir_destroy(weir_allocator *allocator)
     WEIR_TRY(refuse_attached(allocator));
     weir_exporter_stop(allocator);
     weir_record_close(allocator);
+    weir_live_leave_devices(allocator);
     for (int i = 0; i < allocator->device_count; i++)
         if (allocator->devices[i])
             weir_keep_failure(&status, weir_device_close(allocator->devices[i]));
+    weir_live_end(allocator);
     for (struct pressure_callback *callback = allocator->callbacks, *next; callback; callback = next) {
         next = callback->next;
         free(callback);

@@ -21,6 +21,7 @@ struct weir_allocator {
     struct pressure_callback *_Atomic callbacks;
     struct exporter *exporter;         /* see exporter.h */
     struct recorder *_Atomic recorder; /* see record.h */
+    struct publication *publication;   /* see live.h */
 };
 
 #define REQUIRE_ARGUMENT(argument)                                                                           \

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/allocator.h"
+#include "api/live.h"
 #include "api/record.h"
 
 static atomic_uint forks;
@@ -97,6 +98,7 @@ static weir_status start_device(weir_allocator *allocator, int ordinal, struct d
         return status;
     }
     allocator->devices[ordinal] = *device;
+    weir_live_add_device(allocator, *device);
     return WEIR_OK;
 }
 

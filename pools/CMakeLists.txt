@@ -1,3 +1,4 @@
 target_sources(weir_objects PRIVATE anywhere.c block.c budget.c comm.c comm_memory.c communicators.c compute.c
                device.c hooks.c inspect.c ledger.c private.c private_memory.c release.c segments.c slack.c wait.c
                peers.c sharing.c earlier.c events.c)
+target_sources(weir_objects PRIVATE live.c)

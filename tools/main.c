@@ -10,6 +10,7 @@
 #include "tools/exit_status.h"
 #include "tools/replay.h"
 #include "tools/run.h"
+#include "tools/stats/command.h"
 
 struct command {
     const char *name;
@@ -22,6 +23,7 @@ static const struct command commands[] = {
      "Say whether zero-copy collectives can work here, and whether a job used them"},
     {"replay", weir_replay_main, "Replay an allocation trace on a simulated GPU"},
     {"run", weir_run_main, "Run a program with PyTorch allocating from Weir"},
+    {"stats", weir_stats_main, "Show the GPU memory of running processes, even hung ones"},
 };
 
 enum {

@@ -1,0 +1,31 @@
+/* A device's figures, for the live view. Nothing here changes the device or calls its driver.
+ *
+ * No gauge counts pending bytes, since a free would have to keep it. Instead the free memory is looked
+ * through for what has been seen to pass, which is cached, and the rest is pending. That look is cut short
+ * after a fixed number of steps, so the lock is held briefly however many blocks there are. */
+#ifndef WEIR_POOLS_LIVE_H
+#define WEIR_POOLS_LIVE_H
+
+#include "pools/device.h"
+#include "stats/live.h"
+
+/* Called without the lock. Gives up after a few milliseconds. */
+bool weir_live_try_lock(struct device *device);
+
+/* Fills in the pools, the communicators and what goes with them. */
+void weir_live_sample(const struct device *device, struct live_device *sample);
+
+/* A work item that is not known to have ended. */
+struct open_work {
+    uint64_t sequence;
+    weir_event event; /* passes when it ends; NULL if it is not enqueued */
+};
+
+/* Lists such items from sequence *floor on, oldest first, and raises *floor past those before the first. */
+size_t weir_live_open_work(const struct device *device, uint64_t *floor, struct open_work *items,
+                           size_t capacity);
+
+/* Needs no lock. The oldest unfinished item from sequence floor on, with began_at on the driver's clock. */
+struct live_work weir_live_oldest_work(const struct device *device, uint64_t floor);
+
+#endif

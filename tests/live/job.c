@@ -1,0 +1,336 @@
+/* A job on the simulator, for weir stats to look at. It carries out the steps that its standard input names,
+ * one a line, and answers each with a line.
+ *
+ * With the argument "real" the allocator is not told that its driver is simulated, and gets the machine's
+ * clock, so the live view treats it as it would a GPU's. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <weir/sim.h>
+#include <weir/weir.h>
+
+#include "api/allocator.h"
+#include "sim/sim_driver.h"
+#include "stats/live.h"
+
+#define MUST(call) must(call, #call)
+
+enum {
+    MOST_BLOCKS = 64
+};
+
+static weir_sim *sim;
+static weir_allocator *weir;
+static weir_stream stream, side;
+static weir_sim_gate *gate;
+static weir_work work;
+static weir_comm comm;
+static void *blocks[MOST_BLOCKS];
+static size_t block_count;
+
+static void must(weir_status status, const char *call)
+{
+    if (status == WEIR_OK)
+        return;
+    fprintf(stderr, "%s: %s\n", call, weir_last_error());
+    _exit(1);
+}
+
+static size_t number(const char *text)
+{
+    return strtoull(text, NULL, 10);
+}
+
+static void answer(void)
+{
+    putchar('\n');
+    fflush(stdout);
+}
+
+_Noreturn static void hang(void)
+{
+    for (;;)
+        pause();
+}
+
+static weir_comm_pool *comm_pool(void)
+{
+    weir_comm_pool *pool;
+    MUST(weir_comm_pool_default(weir, 0, &pool));
+    return pool;
+}
+
+static void allocate(const char *mebibytes)
+{
+    MUST(weir_alloc(weir, 0, number(mebibytes) * MIB, stream, &blocks[block_count++]));
+}
+
+static void allocate_on_device_1(const char *mebibytes)
+{
+    MUST(weir_alloc(weir, 1, number(mebibytes) * MIB, NULL, &blocks[block_count++]));
+}
+
+static void allocate_for_comm(const char *mebibytes)
+{
+    MUST(weir_comm_alloc(comm_pool(), number(mebibytes) * MIB, stream, &blocks[block_count++]));
+}
+
+static void allocate_privately(const char *mebibytes)
+{
+    weir_private_pool *pool;
+    MUST(weir_private_create(weir, &(weir_private_info){.struct_size = sizeof(weir_private_info)}, &pool));
+    MUST(weir_private_alloc(pool, number(mebibytes) * MIB, stream, &blocks[block_count++]));
+}
+
+static void free_block(const char *index)
+{
+    MUST(weir_free(weir, blocks[number(index)], stream));
+}
+
+/* Leaves that many small holes, each between live blocks. */
+static void scatter(const char *count)
+{
+    size_t holes = number(count);
+    void **all = calloc(2 * holes + 1, sizeof *all);
+    for (size_t i = 0; i < 2 * holes; i++)
+        MUST(weir_alloc(weir, 0, 512, stream, &all[i]));
+    for (size_t i = 0; i < holes; i++)
+        MUST(weir_free_unjoined(weir, all[2 * i]));
+    free(all);
+}
+
+static void attach(const char *unused)
+{
+    (void)unused;
+    MUST(weir_sim_comm_create(sim, &(int){0}, 1, &comm));
+    MUST(weir_comm_attach(comm_pool(), comm));
+    printf("%p", (void *)comm);
+}
+
+static void stall(const char *unused)
+{
+    (void)unused;
+    MUST(weir_sim_gate_close(sim, side, &gate));
+}
+
+static void begin_work(const char *name)
+{
+    weir_work_info info = {sizeof info, .stream = side, .buffers = &blocks[block_count - 1],
+                           .buffer_count = 1, .name = name};
+    MUST(weir_work_begin(weir, &info, &work));
+}
+
+static void run_work(const char *name)
+{
+    begin_work(name);
+    MUST(weir_work_enqueued(weir, work));
+}
+
+static void fail_work(const char *unused)
+{
+    (void)unused;
+    MUST(weir_work_failed(weir, work, WEIR_FAILURE_TIMEOUT));
+}
+
+/* Lets the GPU finish, which Weir does not notice. */
+static void finish(const char *unused)
+{
+    (void)unused;
+    if (gate)
+        MUST(weir_sim_gate_open(sim, gate));
+    gate = NULL;
+    MUST(weir_sim_synchronize(sim));
+}
+
+static void poll_work(const char *unused)
+{
+    (void)unused;
+    MUST(weir_work_poll(weir, 0));
+}
+
+static void set_ballast(const char *mebibytes)
+{
+    MUST(weir_sim_set_ballast(sim, 0, number(mebibytes) * MIB));
+}
+
+static void count_calls(const char *unused)
+{
+    (void)unused;
+    printf("%" PRIu64, weir_sim_calls(sim, NULL));
+}
+
+/* Prints a pool's figures as the members that weir stats --json should have. */
+static void read_stats(const char *pool)
+{
+    weir_stats *stats;
+    MUST(weir_stats_read(weir, 0, (weir_pool)number(pool), &stats));
+#define GAUGE(id, reading) weir_stats_gauge(stats, WEIR_GAUGE_##id, WEIR_SIZES_ALL, WEIR_##reading)
+    printf("live_bytes %" PRIu64 " held_bytes %" PRIu64 " reserved_bytes %" PRIu64 " peak_live_bytes %" PRIu64
+           " peak_reserved_bytes %" PRIu64 " requested_bytes %" PRIu64 " live_blocks %" PRIu64,
+           GAUGE(LIVE_BYTES, CURRENT), GAUGE(ACTIVE_BYTES, CURRENT) - GAUGE(LIVE_BYTES, CURRENT),
+           GAUGE(RESERVED_BYTES, CURRENT), GAUGE(LIVE_BYTES, PEAK), GAUGE(RESERVED_BYTES, PEAK),
+           GAUGE(REQUESTED_BYTES, CURRENT), GAUGE(LIVE_BLOCKS, CURRENT));
+    for (weir_counter id = 0; id < WEIR_COUNTER_COUNT; id++)
+        printf(" %s %" PRIu64, weir_counter_name(id), weir_stats_counter(stats, id));
+    weir_stats_free(stats);
+}
+
+static weir_status never_create(weir_driver *driver, int device, size_t size, weir_handle *handle)
+{
+    (void)driver, (void)device, (void)size, (void)handle;
+    answer();
+    hang();
+}
+
+static void hang_in_the_driver(const char *unused)
+{
+    (void)unused;
+    weir->driver->create = never_create;
+    allocate("1024");
+}
+
+static weir_status never_pause(weir_driver *driver, uint64_t waited, bool bounded)
+{
+    (void)driver, (void)waited, (void)bounded;
+    answer();
+    hang();
+}
+
+static void hang_in_waits(const char *unused)
+{
+    (void)unused;
+    weir->driver->pause = never_pause;
+}
+
+static weir_status never_tell(weir_driver *driver, int device, size_t *bytes)
+{
+    (void)driver, (void)device, (void)bytes;
+    hang();
+}
+
+static void hang_in_questions(const char *unused)
+{
+    (void)unused;
+    weir->driver->free_bytes = never_tell;
+}
+
+static void destroy(const char *unused)
+{
+    (void)unused;
+    MUST(weir_destroy(weir));
+}
+
+static void add_allocators(const char *count)
+{
+    for (size_t i = 0; i < number(count); i++) {
+        weir_allocator *other;
+        MUST(weir_create_simulated(sim, NULL, &other));
+        MUST(weir_set_limit(other, 0, GIB));
+    }
+}
+
+static void fork_and_tidy_up(const char *unused)
+{
+    pid_t child = fork();
+    if (!child) {
+        destroy(unused);
+        exit(0);
+    }
+    waitpid(child, NULL, 0);
+}
+
+/* The child lasts until the standard input ends. */
+static void fork_and_linger(const char *unused)
+{
+    (void)unused;
+    pid_t child = fork();
+    if (!child)
+        _exit(getchar() != EOF);
+    printf("%d", (int)child);
+}
+
+/* Closes every other descriptor, and opens a file in their place. */
+static void take_descriptors(const char *path)
+{
+    FILE *own = fopen(path, "w");
+    for (int descriptor = STDERR_FILENO + 1; own && descriptor < 64; descriptor++)
+        dup2(fileno(own), descriptor);
+}
+
+static void forbid_writing(const char *unused)
+{
+    (void)unused;
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
+}
+
+static const struct {
+    const char *name;
+    void (*run)(const char *argument);
+} steps[] = {{"alloc", allocate},
+             {"alloc-on-1", allocate_on_device_1},
+             {"alloc-comm", allocate_for_comm},
+             {"alloc-private", allocate_privately},
+             {"free", free_block},
+             {"scatter", scatter},
+             {"attach", attach},
+             {"stall", stall},
+             {"begin", begin_work},
+             {"work", run_work},
+             {"fail", fail_work},
+             {"finish", finish},
+             {"poll", poll_work},
+             {"ballast", set_ballast},
+             {"calls", count_calls},
+             {"read", read_stats},
+             {"hang-in-driver", hang_in_the_driver},
+             {"hang-in-waits", hang_in_waits},
+             {"hang-in-questions", hang_in_questions},
+             {"destroy", destroy},
+             {"allocators", add_allocators},
+             {"fork-tidy", fork_and_tidy_up},
+             {"fork-linger", fork_and_linger},
+             {"take-descriptors", take_descriptors},
+             {"forbid-writing", forbid_writing}};
+
+static void carry_out(char *line)
+{
+    const char *name = strsep(&line, " ");
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        if (strcmp(name, steps[i].name) == 0) {
+            steps[i].run(line);
+            return;
+        }
+    }
+    must(WEIR_ERROR_INVALID_ARGUMENT, name);
+}
+
+static uint64_t machine_time(weir_driver *driver)
+{
+    (void)driver;
+    return weir_live_now();
+}
+
+int main(int argc, char **argv)
+{
+    char line[512];
+    MUST(weir_sim_create(&(weir_sim_config){sizeof(weir_sim_config), .devices = 2, .device_bytes = 8 * GIB},
+                         &sim));
+    MUST(weir_sim_stream_create(sim, 0, false, &stream));
+    MUST(weir_sim_stream_create(sim, 0, false, &side));
+    MUST(weir_create_simulated(sim, NULL, &weir));
+    if (argc > 1 && strcmp(argv[1], "real") == 0) {
+        weir->simulated = false;
+        weir->driver->now = machine_time;
+    }
+    while (fgets(line, sizeof line, stdin)) {
+        line[strcspn(line, "\n")] = '\0';
+        carry_out(line);
+        answer();
+    }
+    return 0;
+}

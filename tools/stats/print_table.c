@@ -1,0 +1,179 @@
+/* A survey for people: a row for each pool in use, and under each device what does not fit a column. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "tools/stats/print.h"
+
+#define ROW "%7s %5s %3s %-7s %9s %9s %9s %9s %9s %9s %9s %7s %7s %8s\n"
+
+enum {
+    WIDTH = 120,
+    INDENT = 8
+};
+
+/* Lasts until the end of the statement. */
+struct cell {
+    char text[32];
+};
+
+__attribute__((format(printf, 1, 2))) static struct cell cell(const char *format, ...)
+{
+    struct cell result;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(result.text, sizeof result.text, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+static struct cell size_cell(uint64_t bytes)
+{
+    if (bytes < KIB)
+        return cell("%" PRIu64 "%s", bytes, bytes ? " B" : "");
+    unsigned power = log2_floor(bytes) / 10;
+    double value = (double)bytes / (double)((uint64_t)1 << (10 * power));
+    return cell("%.*f %ciB", value < 99.995 ? 2 : value < 999.95, value, " KMGTPE"[power]);
+}
+
+static struct cell count_cell(uint64_t count)
+{
+    return count < 10000000 ? cell("%" PRIu64, count) : cell("%.1e", (double)count);
+}
+
+static struct cell time_cell(double seconds)
+{
+    if (seconds < 0.9995)
+        return seconds > 0 ? cell("%.1f ms", seconds * 1e3) : cell("0");
+    if (seconds < 600)
+        return cell("%.1f s", seconds);
+    return seconds < 36000 ? cell("%.0f min", seconds / 60) : cell("%.0f h", seconds / 3600);
+}
+
+#define SIZE(bytes) (size_cell(bytes).text)
+#define COUNT(count) (count_cell(count).text)
+#define AGE(time) (time_cell(seconds_since(survey, time)).text)
+
+/* No character takes more columns than bytes. */
+__attribute__((format(printf, 2, 3))) static void note(FILE *out, const char *format, ...)
+{
+    char text[2 * WIDTH];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    int length = (int)strlen(text);
+    bool cut = length > WIDTH - INDENT;
+    if (cut)
+        for (length = WIDTH - INDENT - 3; ((unsigned char)text[length] & 0xc0) == 0x80;)
+            length--;
+    fprintf(out, "%*s%.*s%s\n", INDENT, "", length, text, cut ? "..." : "");
+}
+
+static void print_row(const struct job *job, const struct live_device *device, weir_pool id, bool is_total,
+                      FILE *out)
+{
+    const struct live_pool *pool = &device->pools[id];
+    fprintf(out, ROW, COUNT(job->pid), job->view.rank == LIVE_UNKNOWN ? "-" : COUNT(job->view.rank),
+            COUNT(device->ordinal), weir_live_pool_name(id), SIZE(pool->live_bytes), SIZE(pool->held_bytes),
+            SIZE(pool->pending_bytes), SIZE(pool->cached_bytes), SIZE(pool->reserved_bytes),
+            SIZE(pool->peak_reserved_bytes),
+            is_total && device->outside_at ? SIZE(device->outside_bytes) : "-",
+            COUNT(pool->counters[WEIR_COUNTER_PAGE_MOVES]), COUNT(pool->counters[WEIR_COUNTER_HOST_WAITS]),
+            time_cell((double)pool->counters[WEIR_COUNTER_HOST_WAIT_NS] / 1e9).text);
+}
+
+static void print_rows(const struct job *job, const struct live_device *device, FILE *out)
+{
+    bool several = device->pools[WEIR_POOL_COMM].peak_reserved_bytes ||
+                   device->pools[WEIR_POOL_PRIVATE].peak_reserved_bytes;
+    print_row(job, device, WEIR_POOL_COMPUTE, !several, out);
+    for (weir_pool id = WEIR_POOL_COMM; several && id <= WEIR_POOL_ALL; id++)
+        if (device->pools[id].peak_reserved_bytes)
+            print_row(job, device, id, id == WEIR_POOL_ALL, out);
+}
+
+static void print_card(const struct survey *survey, const struct live_device *device, FILE *out)
+{
+    char free_part[80] = "";
+    bool old = seconds_since(survey, device->outside_at) > 2;
+    if (device->outside_at)
+        snprintf(free_part, sizeof free_part, ", %s free%s%s%s", SIZE(weir_live_free_bytes(device)),
+                 old ? " (outside as of " : "", old ? AGE(device->outside_at) : "", old ? " ago)" : "");
+    note(out, "peak live %s; card of %s%s; GPU %s", SIZE(device->pools[WEIR_POOL_ALL].peak_live_bytes),
+         SIZE(device->card_bytes), free_part, weir_plain_text(device->card).text);
+}
+
+static void print_communicators(const struct live_device *device, FILE *out)
+{
+    for (const struct live_comm *comm = device->comms; comm < device->comms + device->comm_count; comm++)
+        note(out, "communicator %#" PRIx64 ": %s registered in %" PRIu64 " segment%s%s%s", comm->handle,
+             SIZE(comm->registered_bytes), comm->segments, comm->segments == 1 ? "" : "s",
+             comm->window_bytes ? ", in symmetric windows " : "",
+             comm->window_bytes ? SIZE(comm->window_bytes) : "");
+    if (device->unlisted_comms)
+        note(out, "and %" PRIu64 " more communicators", device->unlisted_comms);
+    if (device->unattached_bytes)
+        note(out, "%s of comm memory has no communicator attached through Weir; PyTorch registers its own",
+             SIZE(device->unattached_bytes));
+}
+
+static void print_work(const struct survey *survey, const struct live_device *device, FILE *out)
+{
+    const struct live_work *work = &device->oldest;
+    const char *verdict =
+        weir_survey_confirms_work(survey, device) ? "unfinished on the GPU" : "not seen to end";
+    if (work->sequence)
+        note(out, "oldest work: #%" PRIu64 " \"%s\", %s, %s old, %s, %s", work->sequence,
+             weir_plain_text(work->name).text, SIZE(work->bytes), AGE(work->began_at),
+             weir_plain_text(work->state).text, verdict);
+}
+
+static void print_warnings(const struct survey *survey, const struct live_device *device, FILE *out)
+{
+    uint64_t failures = device->pools[WEIR_POOL_ALL].counters[WEIR_COUNTER_OUT_OF_MEMORY];
+    if (device->lost)
+        note(out, "LOST: the device has had a sticky error");
+    if (device->busy)
+        note(out, "BUSY: a call into Weir has not let go of the device, so these figures are %s old",
+             AGE(device->sampled_at));
+    if (device->probing_since && seconds_since(survey, device->probing_since) > 0.5)
+        note(out, "the driver has left a question unanswered for %s", AGE(device->probing_since));
+    if (failures)
+        note(out, "out of memory %" PRIu64 " time%s", failures, failures == 1 ? "" : "s");
+    if (device->rough)
+        note(out, "too many free blocks to look through: some cached memory counts as pending");
+}
+
+static void print_job(const struct survey *survey, const struct job *job, FILE *out)
+{
+    const struct live_view *view = &job->view;
+    for (const struct live_device *device = view->devices; device < view->devices + view->device_count;
+         device++) {
+        print_rows(job, device, out);
+        print_card(survey, device, out);
+        print_communicators(device, out);
+        print_work(survey, device, out);
+        print_warnings(survey, device, out);
+    }
+    if (job->state != JOB_RUNNING)
+        note(out, "%s: the process last published %s ago", job->state == JOB_STOPPED ? "STOPPED" : "SILENT",
+             AGE(view->published_at));
+    note(out, "%s%s%s$ %s", view->simulated ? "(simulated) " : "",
+         job->foreign ? "(another pid namespace) " : "",
+         view->allocator ? cell("(allocator %" PRIu64 ") ", view->allocator).text : "",
+         weir_plain_text(view->command).text);
+}
+
+void weir_survey_print_table(const struct survey *survey, FILE *out)
+{
+    if (!survey->job_count) {
+        fputs("No process of this user has a device in use through Weir.\n", out);
+        return;
+    }
+    fprintf(out, ROW, "PID", "RANK", "DEV", "POOL", "LIVE", "HELD", "PENDING", "CACHED", "RESERVED", "PEAK",
+            "OUTSIDE", "MOVES", "WAITS", "WAITED");
+    for (size_t i = 0; i < survey->job_count; i++)
+        print_job(survey, &survey->jobs[i], out);
+}
