@@ -125,9 +125,9 @@ static void print_work(const struct survey *survey, const struct live_device *de
     const char *verdict =
         weir_survey_confirms_work(survey, device) ? "unfinished on the GPU" : "not seen to end";
     if (work->sequence)
-        note(out, "oldest work: #%" PRIu64 " \"%s\", %s, %s old, %s, %s", work->sequence,
-             weir_plain_text(work->name).text, SIZE(work->bytes), AGE(work->began_at),
-             weir_plain_text(work->state).text, verdict);
+        note(out, "oldest work: %s old, %s, %s: %s in #%" PRIu64 " \"%s\"", AGE(work->began_at),
+             weir_plain_text(work->state).text, verdict, SIZE(work->bytes), work->sequence,
+             weir_plain_text(work->name).text);
 }
 
 static void print_warnings(const struct survey *survey, const struct live_device *device, FILE *out)
