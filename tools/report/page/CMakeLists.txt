@@ -1,5 +1,6 @@
 # The scripts share one scope, in this order.
-set(scripts main.js)
+set(scripts format.js dom.js decode.js model.js chart.js timeline.js readout.js layout.js map.js table.js notes.js
+            main.js)
 
 set(web ${CMAKE_CURRENT_SOURCE_DIR}/web)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
@@ -14,4 +15,5 @@ add_custom_command(OUTPUT ${embedded}
 add_library(weir_page_files OBJECT ${embedded})
 target_include_directories(weir_page_files PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 
-target_sources(weir_tools PRIVATE document.c page.c $<TARGET_OBJECTS:weir_page_files>)
+target_sources(weir_tools PRIVATE buffer.c document.c encode.c fit.c groups.c history.c marks.c merge.c names.c
+                                  page.c ranking.c samples.c spans.c $<TARGET_OBJECTS:weir_page_files>)

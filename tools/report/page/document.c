@@ -74,9 +74,9 @@ static void write_base64(FILE *out, const uint8_t *bytes, size_t size)
     }
 }
 
-void weir_document_device(FILE *out, size_t order, const uint8_t *bytes, size_t size)
+void weir_document_device(FILE *out, const uint8_t *bytes, size_t size)
 {
-    fprintf(out, "<script type=\"text/plain\" data-order=\"%zu\">", order);
+    fputs("<script type=\"text/plain\">", out);
     write_base64(out, bytes, size);
     fputs("</script>\n", out);
 }

@@ -13,8 +13,7 @@ enum {
 
 weir_status weir_document_begin(FILE *out, const char *diagnosis);
 
-/* One device's data. order is its place in the chooser. */
-void weir_document_device(FILE *out, size_t order, const uint8_t *bytes, size_t size);
+void weir_document_device(FILE *out, const uint8_t *bytes, size_t size);
 
 /* left_out counts the devices that had no room. Reports any write that has failed. */
 weir_status weir_document_end(FILE *out, size_t left_out);
