@@ -1,0 +1,88 @@
+/* What was live at a moment that is known only afterwards, such as the peak.
+ *
+ * Blocks are numbered as they are allocated. A moment keeps the count at its time, and a list of the older
+ * blocks that have been freed since; moving it empties the list. Its blocks are then that list and the older
+ * ones that are still live. So an event costs a constant, and blocks are grouped only once, at the end. */
+#ifndef WEIR_TOOLS_REPORT_CENSUS_H
+#define WEIR_TOOLS_REPORT_CENSUS_H
+
+#include "tools/report/summary.h"
+#include "tools/report/texts.h"
+#include "tools/report/vector.h"
+
+/* A block's user.number is the count of allocations before it, and this bit once it has other users. */
+#define BLOCK_HAS_USERS ((uint64_t)1 << 63)
+
+static inline uint64_t birth_of(const struct trace_block *block)
+{
+    return block->user.number & ~BLOCK_HAS_USERS;
+}
+
+struct specimen {
+    uint64_t requested, size;
+    uint32_t tag, site;
+};
+
+static inline struct specimen specimen_of(const struct trace_block *block)
+{
+    return (struct specimen){block->requested, block->size, block->tag, block->site};
+}
+
+struct group_key {
+    uint64_t size;
+    uint32_t tag, site;
+};
+
+static inline struct group_key key_of(const struct specimen *specimen)
+{
+    bool named = specimen->tag || specimen->site;
+    return (struct group_key){named ? 0 : specimen->requested, specimen->tag, specimen->site};
+}
+
+static inline bool same_key(struct group_key a, struct group_key b)
+{
+    return a.size == b.size && a.tag == b.tag && a.site == b.site;
+}
+
+struct group {
+    struct group_key key;
+    uint64_t bytes, blocks;
+};
+
+/* Groups in order of arrival, and a hash table of their places. Zeroed, there are none. */
+struct groups {
+    struct vector all;
+    uint32_t *slots; /* a place plus 1 */
+    size_t capacity;
+};
+
+weir_status weir_groups_add(struct groups *groups, struct group_key key, uint64_t bytes);
+const struct group *weir_groups_find(const struct groups *groups, struct group_key key);
+void weir_groups_clear(struct groups *groups);
+
+/* Gives the count of the largest groups with at least that many blocks, up to MOST_SHARES. */
+size_t weir_groups_largest(const struct groups *groups, uint64_t blocks, struct group *largest);
+
+weir_status weir_share_of(const struct names *names, const struct group *group, struct share *share);
+
+struct moment {
+    uint64_t allocations;
+    struct vector departed; /* of struct specimen */
+};
+
+static inline void moment_move(struct moment *moment, uint64_t allocations)
+{
+    moment->allocations = allocations;
+    moment->departed.count = 0;
+}
+
+static inline weir_status moment_note_free(struct moment *moment, const struct trace_block *block)
+{
+    struct specimen specimen = specimen_of(block);
+    return birth_of(block) < moment->allocations ? VECTOR_APPEND(&moment->departed, specimen) : WEIR_OK;
+}
+
+/* This uses the moment up. */
+weir_status weir_moment_census(const struct names *names, struct moment *moment, struct census *census);
+
+#endif

@@ -1,0 +1,159 @@
+#include "tools/report/command.h"
+
+#include <signal.h>
+
+#include "base/text.h"
+#include "tools/escape.h"
+#include "tools/exit_status.h"
+#include "tools/report/html.h"
+
+#define BAD_USAGE(...) WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define DEFAULT_PAGE "weir-report.html"
+
+static const char usage[] = "Usage: weir report TRACE... [--json] [--html [FILE]] [--progress]\n";
+
+static const char help[] =
+    "\nSays where the memory went and what would fix it: what was live at the peak, what was held, leaks,\n"
+    "stalled collectives, and which rank differs. A TRACE is a recording, a folder of them, a PyTorch\n"
+    "snapshot, a text trace, or - for standard input.\n\n"
+    "  --json         Print one JSON object\n"
+    "  --html [FILE]  Also write a page with a timeline, an address map and a table; by default " DEFAULT_PAGE
+    "\n"
+    "  --progress     Show progress on long files even if standard error is not a terminal\n\n"
+    "Exit status: 0, whatever it finds; 2 for bad usage or input; 3 for any other failure.\n";
+
+struct arguments {
+    struct vector traces; /* of paths */
+    const char *page;
+    bool page_was_next_word, json, progress, help;
+};
+
+/* Moves *at past any word that the option takes. */
+static weir_status take_option(struct arguments *arguments, char **argv, int *at)
+{
+    const char *word = argv[*at], *next = argv[*at + 1];
+    if (strcmp(word, "--json") == 0) {
+        arguments->json = true;
+    } else if (strcmp(word, "--progress") == 0) {
+        arguments->progress = true;
+    } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+        arguments->help = true;
+    } else if (strcmp(word, "--html") == 0) {
+        arguments->page_was_next_word = next && next[0] != '-';
+        arguments->page = arguments->page_was_next_word ? argv[++*at] : DEFAULT_PAGE;
+    } else if (strncmp(word, "--html=", strlen("--html=")) == 0) {
+        arguments->page_was_next_word = false;
+        arguments->page = word + strlen("--html=");
+    } else {
+        return BAD_USAGE("unknown option %s", QUOTED(weir_text(word)));
+    }
+    return arguments->page && !*arguments->page ? BAD_USAGE("the page's name is empty") : WEIR_OK;
+}
+
+static weir_status parse_arguments(int argc, char **argv, struct arguments *arguments)
+{
+    bool options_ended = false;
+    for (int at = 1; at < argc; at++) {
+        if (!options_ended && strcmp(argv[at], "--") == 0)
+            options_ended = true;
+        else if (!options_ended && argv[at][0] == '-' && argv[at][1])
+            WEIR_TRY(take_option(arguments, argv, &at));
+        else
+            WEIR_TRY(VECTOR_APPEND(&arguments->traces, argv[at]));
+    }
+    if (arguments->traces.count || arguments->help)
+        return WEIR_OK;
+    if (!arguments->page_was_next_word || strstr(arguments->page, ".htm"))
+        return BAD_USAGE("no trace was given");
+    /* "weir report --html TRACE" can mean only one thing. */
+    WEIR_TRY(VECTOR_APPEND(&arguments->traces, arguments->page));
+    arguments->page = DEFAULT_PAGE;
+    return WEIR_OK;
+}
+
+/* The culprit and its trace are what a failure is about. */
+struct run {
+    const struct arguments *arguments;
+    struct vector inputs;
+    struct diagnosis diagnosis;
+    const char *culprit;
+    struct trace *trace;
+};
+
+static weir_status read_input(struct run *run, size_t place)
+{
+    struct input *input = input_at(&run->inputs, place);
+    bool keep = run->arguments->page && (!S_ISREG(input->status.st_mode) || strcmp(input->path, "-") == 0);
+    char label[64] = "weir report";
+    if (run->inputs.count > 1)
+        snprintf(label, sizeof label, "weir report: %zu of %zu", place + 1, run->inputs.count);
+    run->culprit = input->path;
+    WEIR_TRY(weir_trace_open(input->path, keep, &input->trace));
+    run->trace = input->trace;
+    weir_trace_show_progress(input->trace, label, run->arguments->progress);
+    WEIR_TRY(weir_diagnosis_add(&run->diagnosis, place, input->path, input->trace));
+    run->trace = NULL;
+    if (!keep) {
+        weir_trace_close(input->trace);
+        input->trace = NULL;
+    }
+    return WEIR_OK;
+}
+
+static weir_status write_page(struct run *run)
+{
+    const struct arguments *arguments = run->arguments;
+    FILE *out = arguments->json ? stderr : stdout;
+    fflush(stdout);
+    /* A limit on file size then fails the write, and the draft is removed. */
+    signal(SIGXFSZ, SIG_IGN);
+    WEIR_TRY(
+        weir_html_write(arguments->page, &run->diagnosis, &run->inputs, arguments->progress, &run->culprit));
+    fputs(arguments->json ? "Wrote " : "\nWrote ", out);
+    weir_write_for_terminal(out, arguments->page);
+    fputc('\n', out);
+    return WEIR_OK;
+}
+
+static weir_status report(struct run *run)
+{
+    const struct arguments *arguments = run->arguments;
+    for (size_t i = 0; i < arguments->traces.count; i++) {
+        run->culprit = ((const char **)arguments->traces.items)[i];
+        WEIR_TRY(weir_inputs_add(&run->inputs, run->culprit));
+    }
+    if ((run->culprit = arguments->page))
+        WEIR_TRY(weir_html_check(arguments->page, &run->inputs));
+    for (size_t i = 0; i < run->inputs.count; i++)
+        WEIR_TRY(read_input(run, i));
+    run->culprit = NULL;
+    WEIR_TRY(weir_diagnosis_conclude(&run->diagnosis));
+    WEIR_TRY((arguments->json ? weir_diagnosis_print_json : weir_diagnosis_print)(&run->diagnosis, stdout));
+    return arguments->page ? write_page(run) : WEIR_OK;
+}
+
+static int run_report(const struct arguments *arguments)
+{
+    struct run run = {.arguments = arguments};
+    weir_status status = report(&run);
+    int exit_status = status == WEIR_OK ? 0 : weir_trace_complain("report", run.culprit, run.trace, status);
+    weir_diagnosis_destroy(&run.diagnosis);
+    weir_inputs_destroy(&run.inputs);
+    return exit_status;
+}
+
+int weir_report_main(int argc, char **argv)
+{
+    struct arguments arguments = {0};
+    int exit_status = 0;
+    if (parse_arguments(argc, argv, &arguments) != WEIR_OK) {
+        fprintf(stderr, "weir report: %s\n%s", weir_last_error(), usage);
+        exit_status = EXIT_BAD_INPUT;
+    } else if (arguments.help) {
+        printf("%s%s", usage, help);
+    } else {
+        exit_status = run_report(&arguments);
+    }
+    vector_clear(&arguments.traces);
+    return exit_status;
+}

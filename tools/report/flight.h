@@ -1,0 +1,34 @@
+/* Work in flight and held blocks on one device: who held what for how long, and what never ended.
+ *
+ * A held block is charged to the latest unfinished work that uses it, or else to the latest other stream that
+ * was recorded on it. Finished work is forgotten. */
+#ifndef WEIR_TOOLS_REPORT_FLIGHT_H
+#define WEIR_TOOLS_REPORT_FLIGHT_H
+
+#include "base/stock.h"
+#include "tools/report/census.h"
+#include "tools/report/sequences.h"
+
+struct flight {
+    const struct names *names;
+    struct summary *summary;
+    struct sequences *sequences;
+    struct vector streams;
+    struct table works, liens, accounts; /* by sequence number, block and holder */
+    struct stock work_stock, lien_stock, account_stock;
+    uint64_t work_base; /* how many items came before the trace began */
+    bool seen_work;
+    struct stall failure; /* the first */
+};
+
+weir_status weir_flight_init(struct flight *flight, const struct names *names, struct summary *summary,
+                             struct sequences *sequences);
+void weir_flight_destroy(struct flight *flight);
+
+/* Takes any event, and ignores those that are not about streams, work or the end of a block. */
+weir_status weir_flight_note(struct flight *flight, const struct event *event, struct trace_block *block);
+
+/* Fills in the summary's holders and stalls. */
+weir_status weir_flight_close(struct flight *flight);
+
+#endif

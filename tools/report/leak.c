@@ -1,0 +1,329 @@
+#include "tools/report/leak.h"
+
+#include "base/bytes.h"
+
+enum {
+    PARTS = 6,
+    LATEST_START = 4, /* in eighths of the run */
+    LEAST_ALLOCATIONS = 16,
+    LEAST_CHURN = 4 /* bytes allocated for each byte kept */
+};
+
+#define LEAST_LEAK (64 * KIB)
+#define LEAST_REPLACED_GROWTH (16 * MIB)
+#define LONGEST_FORWARD_PASS (30 * NS_A_SECOND)
+
+/* The allocations from start to before end. */
+struct span {
+    uint64_t start, end;
+};
+
+/* What a group kept from each part of a span. */
+struct intake {
+    uint64_t bytes[PARTS], blocks;
+};
+
+/* What a group kept from each span that is tried, and what it freed after a long life. */
+struct suspect {
+    struct group_key key;
+    struct intake intakes[LATEST_START];
+    uint64_t dropped;
+};
+
+struct inquiry {
+    struct past *past;
+    const struct names *names;
+    struct summary *summary;
+    struct elder *elders;
+    struct span spans[LATEST_START];
+    struct suspect everything;
+    uint64_t kept_if_past; /* a block that died later counts as kept */
+};
+
+/* Ways to group blocks, in the order tried. The later ones find a leak whose tags or sizes keep changing. */
+enum grouping {
+    BY_NAME,
+    BY_SITE,
+    BY_TAG,
+    BY_SIZE,
+    ALL_TOGETHER,
+    GROUPINGS
+};
+
+static bool key_by(enum grouping grouping, const struct specimen *specimen, struct group_key *key)
+{
+    *key = grouping == BY_NAME ? key_of(specimen)
+                               : (struct group_key){.site = grouping == BY_SITE ? specimen->site : 0,
+                                                    .tag = grouping == BY_TAG ? specimen->tag : 0,
+                                                    .size = grouping == BY_SIZE ? specimen->requested : 0};
+    return specimen->size && (key->size || key->tag || key->site || grouping == ALL_TOGETHER);
+}
+
+static uint64_t start_of_part(struct span span, size_t part)
+{
+    return span.start + ((span.end - span.start) * part + PARTS - 1) / PARTS;
+}
+
+static bool is_kept(const struct inquiry *inquiry, const struct elder *elder)
+{
+    return elder->death > inquiry->kept_if_past;
+}
+
+static bool kept_from(const struct inquiry *inquiry, const struct elder *elder, struct span span)
+{
+    return is_kept(inquiry, elder) && elder->birth >= span.start && elder->birth < span.end;
+}
+
+static void note_elder(const struct inquiry *inquiry, const struct elder *elder, struct suspect *suspect)
+{
+    if (!is_kept(inquiry, elder) && elder->death - elder->birth > inquiry->past->allocations / 5)
+        suspect->dropped += elder->specimen.size;
+    for (size_t i = 0; i < LATEST_START && kept_from(inquiry, elder, inquiry->spans[i]); i++) {
+        struct span span = inquiry->spans[i];
+        struct intake *intake = &suspect->intakes[i];
+        intake->bytes[(elder->birth - span.start) * PARTS / (span.end - span.start)] += elder->specimen.size;
+        intake->blocks++;
+    }
+}
+
+static uint64_t sum_of(const uint64_t *parts)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < PARTS; i++)
+        sum += parts[i];
+    return sum;
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
+    return (x > y) - (x < y);
+}
+
+/* The median part: the first may hold some warm-up, and the last a step that was under way. */
+static uint64_t typical_of(const uint64_t *parts)
+{
+    uint64_t sorted[PARTS];
+    memcpy(sorted, parts, sizeof sorted);
+    qsort(sorted, PARTS, sizeof *sorted, compare_numbers);
+    return sorted[(PARTS - 1) / 2];
+}
+
+static bool fills_every_part(const uint64_t *parts)
+{
+    uint64_t typical = typical_of(parts);
+    for (size_t i = 0; i < PARTS; i++)
+        if (!parts[i] || parts[i] < typical / 4)
+            return false;
+    return true;
+}
+
+static bool fades(const uint64_t *parts)
+{
+    return parts[PARTS - 2] + parts[PARTS - 1] < (parts[1] + parts[2]) / 2;
+}
+
+static struct window extremes_of(const struct past *past, struct span span, size_t part)
+{
+    const struct window *window = past_window(past, start_of_part(span, part));
+    struct window extremes = *window;
+    for (; window <= past_window(past, start_of_part(span, part + 1) - 1); window++) {
+        extremes.floor = min_u64(extremes.floor, window->floor);
+        extremes.ceiling = max_u64(extremes.ceiling, window->ceiling);
+    }
+    return extremes;
+}
+
+/* Whether the floor, less what is kept, stays level against the height of the sawtooth. */
+static bool returns_to_one_level(const struct inquiry *inquiry, size_t attempt)
+{
+    const uint64_t *kept = inquiry->everything.intakes[attempt].bytes;
+    uint64_t lowest = UINT64_MAX, highest = 0, tooth = 0, to_come = sum_of(kept);
+    for (size_t part = 0; part < PARTS; to_come -= kept[part++]) {
+        struct window extremes = extremes_of(inquiry->past, inquiry->spans[attempt], part);
+        lowest = min_u64(lowest, extremes.floor + to_come);
+        highest = max_u64(highest, extremes.floor + to_come);
+        tooth = max_u64(tooth, extremes.ceiling - extremes.floor);
+    }
+    return highest - lowest <= tooth;
+}
+
+static struct odometer travel_in(const struct past *past, struct span span)
+{
+    const struct odometer *from = &past_window(past, span.start)->start;
+    const struct odometer *to = &past_window(past, span.end)->start;
+    return (struct odometer){.time = to->time - from->time,
+                             .events = to->events - from->events,
+                             .allocated = to->allocated - from->allocated};
+}
+
+static bool looks_like_a_loop(const struct inquiry *inquiry, size_t attempt)
+{
+    struct odometer travel = travel_in(inquiry->past, inquiry->spans[attempt]);
+    double kept = (double)typical_of(inquiry->everything.intakes[attempt].bytes) * PARTS;
+    return travel.time >= LONGEST_FORWARD_PASS || travel.allocated >= LEAST_CHURN * kept;
+}
+
+/* Keeps the largest growths, in order. */
+static weir_status report(struct inquiry *inquiry, enum growth_kind kind, struct group group,
+                          struct span span)
+{
+    struct summary *summary = inquiry->summary;
+    struct growth *growths = summary->growths;
+    if (summary->growth_count == MOST_LEAKS && growths[MOST_LEAKS - 1].share.bytes >= group.bytes)
+        return WEIR_OK;
+    size_t at = summary->growth_count < MOST_LEAKS ? summary->growth_count++ : MOST_LEAKS - 1;
+    for (; at && growths[at - 1].share.bytes < group.bytes; at--)
+        growths[at] = growths[at - 1];
+    struct odometer travel = travel_in(inquiry->past, span);
+    growths[at] = (struct growth){.kind = kind, .time = travel.time, .events = travel.events};
+    return weir_share_of(inquiry->names, &group, &growths[at].share);
+}
+
+/* The first span that the group fills, or LATEST_START if it does not leak. */
+static size_t span_of_leak(const struct inquiry *inquiry, const struct suspect *suspect)
+{
+    for (size_t attempt = 0; attempt < LATEST_START; attempt++) {
+        const uint64_t *parts = suspect->intakes[attempt].bytes;
+        if (!fills_every_part(parts) || !returns_to_one_level(inquiry, attempt))
+            continue;
+        uint64_t steady = typical_of(parts) * PARTS;
+        bool leaks = !fades(parts) && steady >= LEAST_LEAK && suspect->dropped < steady / 4;
+        return leaks ? attempt : LATEST_START;
+    }
+    return LATEST_START;
+}
+
+/* A block that has been accounted for has size 0. */
+static void account_for(struct inquiry *inquiry, enum grouping grouping, struct group_key leaking)
+{
+    for (size_t i = 0; i < inquiry->past->elders.count; i++) {
+        struct group_key key;
+        if (key_by(grouping, &inquiry->elders[i].specimen, &key) && same_key(key, leaking))
+            inquiry->elders[i].specimen.size = 0;
+    }
+}
+
+static weir_status judge(struct inquiry *inquiry, enum grouping grouping, const struct suspect *suspect)
+{
+    size_t attempt = span_of_leak(inquiry, suspect);
+    if (attempt == LATEST_START)
+        return WEIR_OK;
+    const struct intake *intake = &suspect->intakes[attempt];
+    account_for(inquiry, grouping, suspect->key);
+    return report(inquiry, looks_like_a_loop(inquiry, attempt) ? GROWTH_LEAK : GROWTH_UNCLEAR,
+                  (struct group){suspect->key, sum_of(intake->bytes), intake->blocks},
+                  inquiry->spans[attempt]);
+}
+
+static weir_status find_largest(const struct inquiry *inquiry, enum grouping grouping, struct span span,
+                                uint64_t least_blocks, struct group *largest, size_t *count)
+{
+    struct groups groups = {0};
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; i < inquiry->past->elders.count && status == WEIR_OK; i++) {
+        const struct elder *elder = &inquiry->elders[i];
+        struct group_key key;
+        if (kept_from(inquiry, elder, span) && key_by(grouping, &elder->specimen, &key))
+            status = weir_groups_add(&groups, key, elder->specimen.size);
+    }
+    *count = weir_groups_largest(&groups, least_blocks, largest);
+    weir_groups_clear(&groups);
+    return status;
+}
+
+static weir_status try_grouping(struct inquiry *inquiry, enum grouping grouping)
+{
+    struct group largest[MOST_SHARES];
+    struct suspect suspects[MOST_SHARES];
+    size_t count;
+    WEIR_TRY(find_largest(inquiry, grouping, inquiry->spans[0], PARTS, largest, &count));
+    for (size_t i = 0; i < count; i++)
+        suspects[i] = (struct suspect){.key = largest[i].key};
+    for (size_t at = 0; count && at < inquiry->past->elders.count; at++) {
+        struct group_key key;
+        if (!key_by(grouping, &inquiry->elders[at].specimen, &key))
+            continue;
+        for (size_t i = 0; i < count; i++)
+            if (same_key(key, suspects[i].key))
+                note_elder(inquiry, &inquiry->elders[at], &suspects[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        WEIR_TRY(judge(inquiry, grouping, &suspects[i]));
+    return WEIR_OK;
+}
+
+static uint64_t kept_bytes(const struct inquiry *inquiry, struct span span, bool still_live)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < inquiry->past->elders.count; i++) {
+        const struct elder *elder = &inquiry->elders[i];
+        if (kept_from(inquiry, elder, span) && (elder->death == STILL_LIVE) == still_live)
+            bytes += elder->specimen.size;
+    }
+    return bytes;
+}
+
+/* A job that ends frees what it leaked, along with what it began with. A cache is dropped alone. */
+static bool ends_in_teardown(const struct inquiry *inquiry)
+{
+    struct span warm_up = {0, inquiry->spans[0].start};
+    uint64_t freed = kept_bytes(inquiry, warm_up, false), left = kept_bytes(inquiry, warm_up, true);
+    uint64_t later = kept_bytes(inquiry, inquiry->spans[0], false);
+    /* Steady growth has this much of its own in the warm-up. */
+    uint64_t of_growth = later / 5;
+    bool had_a_base = freed + left > of_growth;
+    return had_a_base ? excess(freed, of_growth) > left / 8 : inquiry->summary->facts.kind == TRACE_RECORDING;
+}
+
+/* The floor rises although no old block is kept, as when a cache or a history is extended by copying. */
+static weir_status find_replacement(struct inquiry *inquiry)
+{
+    struct span span = inquiry->spans[0];
+    uint64_t rises[PARTS], first = extremes_of(inquiry->past, span, 0).floor, floor = first;
+    for (size_t part = 1; part < PARTS; part++) {
+        uint64_t next = extremes_of(inquiry->past, span, part).floor;
+        rises[part] = excess(next, floor);
+        floor = next;
+    }
+    rises[0] = rises[1];
+    uint64_t risen = excess(floor, first);
+    uint64_t piled_up = typical_of(inquiry->everything.intakes[0].bytes) * PARTS;
+    if (!fills_every_part(rises) || fades(rises) || piled_up > risen / 4 ||
+        risen < max_u64(LEAST_REPLACED_GROWTH, inquiry->summary->peak.all.live / 5) ||
+        travel_in(inquiry->past, span).allocated < 8.0 * LEAST_CHURN * (double)risen)
+        return WEIR_OK;
+    struct group largest[MOST_SHARES];
+    struct span latest = {start_of_part(span, PARTS - 1), UINT64_MAX};
+    size_t count;
+    WEIR_TRY(find_largest(inquiry, BY_NAME, latest, 1, largest, &count));
+    if (!count || kept_bytes(inquiry, latest, true) + kept_bytes(inquiry, latest, false) < risen)
+        return WEIR_OK;
+    largest[0].bytes = risen;
+    span.end = latest.start;
+    return report(inquiry, GROWTH_REPLACED, largest[0], span);
+}
+
+weir_status weir_leaks_find(struct past *past, const struct names *names, struct summary *summary)
+{
+    uint64_t count = past->allocations, window = (uint64_t)1 << past->shift;
+    if (count < LEAST_ALLOCATIONS || summary->facts.ring)
+        return WEIR_OK;
+    uint64_t end = round_down(count - 1 - count / ELDER_PART, window);
+    struct inquiry inquiry = {past, names, summary, past->elders.items,
+                              .kept_if_past = count - 1 - count / (2 * ELDER_PART)};
+    uint64_t earlier = past->earlier;
+    for (size_t i = 0; i < LATEST_START; i++)
+        inquiry.spans[i] = (struct span){round_up(earlier + (count - earlier) * (i + 1) / 8, window), end};
+    if (inquiry.spans[LATEST_START - 1].start + PARTS > end)
+        return WEIR_OK;
+    if (!ends_in_teardown(&inquiry))
+        inquiry.kept_if_past = count;
+    for (size_t i = 0; i < past->elders.count; i++)
+        note_elder(&inquiry, &inquiry.elders[i], &inquiry.everything);
+
+    WEIR_TRY(weir_past_spread_sites(past, inquiry.spans[0].start));
+    for (enum grouping grouping = 0; grouping < GROUPINGS; grouping++)
+        WEIR_TRY(try_grouping(&inquiry, grouping));
+    return summary->growth_count ? WEIR_OK : find_replacement(&inquiry);
+}

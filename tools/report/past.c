@@ -1,0 +1,105 @@
+#include "tools/report/past.h"
+
+#include "base/bytes.h"
+
+static void merge_windows(struct past *past)
+{
+    for (size_t i = 0; i < PAST_WINDOWS / 2; i++) {
+        struct window first = past->windows[2 * i], second = past->windows[2 * i + 1];
+        past->windows[i] = (struct window){first.start, min_u64(first.floor, second.floor),
+                                           max_u64(first.ceiling, second.ceiling)};
+    }
+    past->shift++;
+}
+
+void weir_past_note_allocation(struct past *past, const struct odometer *now, uint64_t live, uint64_t size)
+{
+    if (past->allocations >> past->shift == PAST_WINDOWS)
+        merge_windows(past);
+    struct window *window = &past->windows[past->allocations >> past->shift];
+    if (past->allocations == round_down(past->allocations, (uint64_t)1 << past->shift))
+        *window = (struct window){*now, live, live};
+    window->floor = min_u64(window->floor, live);
+    window->ceiling = max_u64(window->ceiling, live + size);
+    past->allocations++;
+}
+
+static bool lived_long(const struct past *past, const struct elder *elder)
+{
+    return elder->death - elder->birth >= past->allocations / ELDER_PART;
+}
+
+static void prune(struct past *past)
+{
+    struct elder *elders = past->elders.items;
+    size_t kept = 0;
+    for (size_t i = 0; i < past->elders.count; i++)
+        if (lived_long(past, &elders[i]))
+            elders[kept++] = elders[i];
+    past->elders.count = past->elders_after_pruning = kept;
+}
+
+weir_status weir_past_note_free(struct past *past, const struct trace_block *block)
+{
+    struct elder elder = {specimen_of(block), birth_of(block), past->allocations};
+    if (!lived_long(past, &elder))
+        return WEIR_OK;
+    if (past->elders.count > 2 * past->elders_after_pruning)
+        prune(past);
+    return VECTOR_APPEND(&past->elders, elder);
+}
+
+struct closing {
+    struct past *past;
+    weir_status status;
+};
+
+static void add_if_live(void *context, struct trace_block *block)
+{
+    struct closing *closing = context;
+    struct elder elder = {specimen_of(block), birth_of(block), STILL_LIVE};
+    if (!block->held && closing->status == WEIR_OK)
+        closing->status = VECTOR_APPEND(&closing->past->elders, elder);
+}
+
+weir_status weir_past_close(struct past *past, const struct names *names)
+{
+    struct closing closing = {past, WEIR_OK};
+    prune(past);
+    weir_trace_blocks(names->trace, names->device, add_if_live, &closing);
+    return closing.status;
+}
+
+/* Sizes that are not small have none, which is 0. */
+static uint64_t likeness_of(const struct specimen *specimen)
+{
+    return specimen->requested < MIB ? (uint64_t)specimen->tag << 32 | specimen->requested : 0;
+}
+
+/* samples maps a likeness to a sampled block, or to disputed. */
+static weir_status note_sample(struct table *samples, struct specimen *sample, struct specimen *disputed)
+{
+    uint64_t likeness = likeness_of(sample);
+    const struct specimen *known = weir_table_remove(samples, likeness);
+    WEIR_TRY(weir_table_make_room(samples));
+    weir_table_put(samples, likeness, known && known->site != sample->site ? disputed : sample);
+    return WEIR_OK;
+}
+
+weir_status weir_past_spread_sites(struct past *past, uint64_t since)
+{
+    struct elder *elders = past->elders.items;
+    struct table samples = {0};
+    struct specimen disputed = {0};
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; i < past->elders.count && status == WEIR_OK; i++)
+        if (elders[i].specimen.site && elders[i].birth >= since && likeness_of(&elders[i].specimen))
+            status = note_sample(&samples, &elders[i].specimen, &disputed);
+    for (size_t i = 0; i < past->elders.count && samples.count; i++) {
+        const struct specimen *sample = weir_table_get(&samples, likeness_of(&elders[i].specimen));
+        if (sample && !elders[i].specimen.site)
+            elders[i].specimen.site = sample->site;
+    }
+    weir_table_destroy(&samples);
+    return status;
+}

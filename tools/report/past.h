@@ -1,0 +1,60 @@
+/* A device's past, in bounded room. Its clock is the count of allocations, which every trace has and which
+ * stands still while a job idles or tears down.
+ *
+ * The run is cut into windows of equal length; when they run out, neighbours merge. Of freed blocks, only
+ * those are kept that lived for a good part of the run so far. */
+#ifndef WEIR_TOOLS_REPORT_PAST_H
+#define WEIR_TOOLS_REPORT_PAST_H
+
+#include "tools/report/census.h"
+
+enum {
+    PAST_WINDOWS = 512,
+    ELDER_PART = 32 /* an elder lived for at least one part in this many */
+};
+
+/* Running totals. */
+struct odometer {
+    uint64_t time, events, moves;
+    double allocated;
+};
+
+struct window {
+    struct odometer start;
+    uint64_t floor, ceiling; /* of live bytes, before and after each allocation */
+};
+
+#define STILL_LIVE UINT64_MAX
+
+struct elder {
+    struct specimen specimen;
+    uint64_t birth, death;
+};
+
+/* Zeroed, it is empty. */
+struct past {
+    struct window windows[PAST_WINDOWS];
+    unsigned shift; /* a window has 1 << shift allocations */
+    uint64_t allocations;
+    uint64_t earlier; /* the first ones, made before the trace began */
+    struct vector elders;
+    size_t elders_after_pruning;
+};
+
+void weir_past_note_allocation(struct past *past, const struct odometer *now, uint64_t live, uint64_t size);
+weir_status weir_past_note_free(struct past *past, const struct trace_block *block);
+
+/* Adds the blocks that are live to the elders, whatever their age. */
+weir_status weir_past_close(struct past *past, const struct names *names);
+
+/* The sites of small blocks are sampled. This gives one to each small elder that has none, if all the sampled
+ * elders of its size and tag that were born since then agree. */
+weir_status weir_past_spread_sites(struct past *past, uint64_t since);
+
+/* The window of an allocation that has been made. */
+static inline const struct window *past_window(const struct past *past, uint64_t allocation)
+{
+    return &past->windows[allocation >> past->shift];
+}
+
+#endif

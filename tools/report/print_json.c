@@ -1,0 +1,301 @@
+/* The report as one JSON object. What is unknown or absent is null. */
+#include <inttypes.h>
+
+#include <weir/work.h>
+
+#include "tools/escape.h"
+#include "tools/report/phrases.h"
+#include "tools/report/wording.h"
+
+struct json {
+    FILE *out;
+    bool follows; /* another member of the same object or array */
+};
+
+/* In every function here, key is NULL for an element of an array. */
+static FILE *member(struct json *json, const char *key)
+{
+    fputs(json->follows ? ", " : "", json->out);
+    if (key)
+        fprintf(json->out, "\"%s\": ", key);
+    json->follows = true;
+    return json->out;
+}
+
+static void begin(struct json *json, const char *key, char bracket)
+{
+    fputc(bracket, member(json, key));
+    json->follows = false;
+}
+
+static void end(struct json *json, char bracket)
+{
+    fputc(bracket, json->out);
+    json->follows = true;
+}
+
+static void put_text(struct json *json, const char *key, const char *text)
+{
+    if (text && *text)
+        weir_write_json_string(member(json, key), text);
+    else
+        fputs("null", member(json, key));
+}
+
+static void put_if(struct json *json, const char *key, uint64_t number, bool known)
+{
+    if (known)
+        fprintf(member(json, key), "%" PRIu64, number);
+    else
+        put_text(json, key, NULL);
+}
+
+static void put_number(struct json *json, const char *key, uint64_t number)
+{
+    put_if(json, key, number, true);
+}
+
+static void put_labels(struct json *json, const char *key, const struct vector *ranks)
+{
+    begin(json, key, '[');
+    for (size_t i = 0; i < ranks->count; i++)
+        put_text(json, NULL, rank_at(ranks, i)->label);
+    end(json, ']');
+}
+
+static void put_share_members(struct json *json, const struct share *share)
+{
+    put_text(json, "tag", share->tag);
+    put_text(json, "site", share->site);
+    put_if(json, "size", share->size, share->size);
+    put_number(json, "bytes", share->bytes);
+    put_number(json, "blocks", share->blocks);
+}
+
+static void put_shares(struct json *json, const char *key, const struct share *shares, size_t count)
+{
+    begin(json, key, '[');
+    for (size_t i = 0; i < count; i++) {
+        begin(json, NULL, '{');
+        put_share_members(json, &shares[i]);
+        end(json, '}');
+    }
+    end(json, ']');
+}
+
+static void put_usage_members(struct json *json, const struct summary *rank, const struct usage *usage)
+{
+    put_number(json, "live_bytes", usage->live);
+    put_number(json, "held_bytes", usage->held);
+    put_if(json, "cached_bytes", weir_cached_bytes(usage), rank->facts.kind != TRACE_TEXT);
+    put_if(json, "reserved_bytes", usage->reserved, rank->facts.kind != TRACE_TEXT);
+}
+
+static void put_scene_members(struct json *json, const struct summary *rank, const struct scene *scene,
+                              const struct census *census)
+{
+    put_if(json, "time_ns", scene->time, rank->duration);
+    put_number(json, "event", scene->event);
+    put_usage_members(json, rank, &scene->all);
+    put_if(json, "outside_bytes", scene->outside, scene->outside_known);
+    put_if(json, "limit_bytes", scene->limit, scene->limit);
+    begin(json, "pools", '{');
+    for (enum pool_kind kind = 0; kind < POOL_KINDS; kind++) {
+        begin(json, weir_pool_kind_name(kind), '{');
+        put_usage_members(json, rank, &scene->pools[kind]);
+        end(json, '}');
+    }
+    end(json, '}');
+    put_shares(json, "live", census->shares, census->count);
+    put_number(json, "unlisted_bytes", census->rest.bytes);
+}
+
+static void put_holders(struct json *json, const struct summary *rank)
+{
+    begin(json, "holders", '[');
+    for (const struct holder *holder = rank->holders; holder < rank->holders + rank->holder_count; holder++) {
+        begin(json, NULL, '{');
+        put_text(json, "by", holder->is_work ? "work" : "stream");
+        put_text(json, "name", holder->name);
+        put_if(json, "stream", holder->stream, holder->stream);
+        put_number(json, "peak_bytes", holder->peak);
+        put_number(json, "blocks", holder->blocks);
+        put_if(json, "total_ns", holder->total_time, rank->duration);
+        put_if(json, "longest_ns", holder->longest_time, rank->duration);
+        end(json, '}');
+    }
+    end(json, ']');
+}
+
+static void put_costs(struct json *json, const struct summary *rank)
+{
+    begin(json, "waits", '{');
+    put_number(json, "count", rank->waits.count);
+    put_number(json, "total_ns", rank->waits.time);
+    put_number(json, "longest_ns", rank->waits.longest);
+    put_number(json, "timeouts", rank->waits.timeouts);
+    put_number(json, "on_full_card", rank->waits.on_full_card);
+    end(json, '}');
+    begin(json, "page_moves", '{');
+    put_number(json, "count", rank->moves.count);
+    put_number(json, "bytes", rank->moves.bytes);
+    put_number(json, "in_second_half", rank->moves.late_count);
+    end(json, '}');
+}
+
+static void put_shortage(struct json *json, const struct summary *rank)
+{
+    const struct shortage *shortage = &rank->shortage;
+    if (!shortage->count) {
+        put_text(json, "out_of_memory", NULL);
+        return;
+    }
+    begin(json, "out_of_memory", '{');
+    put_number(json, "count", shortage->count);
+    put_number(json, "requested_bytes", shortage->request.bytes);
+    put_text(json, "pool", weir_pool_kind_name(shortage->pool));
+    put_text(json, "tag", shortage->request.tag);
+    put_text(json, "site", shortage->request.site);
+    put_scene_members(json, rank, &shortage->scene, &shortage->census);
+    end(json, '}');
+}
+
+static void put_rank(struct json *json, const struct summary *rank)
+{
+    static const char *const kinds[] = {"text", "recording", "snapshot"};
+    const struct process *process = &rank->facts.process;
+    begin(json, NULL, '{');
+    put_text(json, "label", rank->label);
+    put_text(json, "file", rank->path);
+    put_text(json, "format", kinds[rank->facts.kind]);
+    put_if(json, "rank", (uint64_t)process->rank, process->rank >= 0);
+    put_number(json, "device", rank->device);
+    put_if(json, "pid", (uint64_t)process->pid, process->pid >= 0);
+    put_text(json, "host", process->host);
+    put_text(json, "command", process->command);
+    put_number(json, "events", rank->events);
+    put_number(json, "allocations", rank->allocations);
+    put_number(json, "skipped_frees", rank->facts.skipped_frees);
+    put_if(json, "duration_ns", rank->duration, rank->duration);
+    put_if(json, "card_bytes", rank->card, rank->card);
+    put_number(json, "peak_live_bytes", rank->peak_requested);
+    put_number(json, "peak_held_bytes", rank->peak_held);
+    put_if(json, "peak_reserved_bytes", rank->peak_reserved, rank->facts.kind != TRACE_TEXT);
+    begin(json, "peak", '{');
+    put_scene_members(json, rank, &rank->peak, &rank->census);
+    end(json, '}');
+    put_holders(json, rank);
+    put_costs(json, rank);
+    put_shortage(json, rank);
+    end(json, '}');
+}
+
+static void put_stall_members(struct json *json, const struct finding *finding)
+{
+    static const char *const states[] = {NULL, "stream_stalled", "not_enqueued", "not_ended", "failed"};
+    static const char *const failures[] = {NULL, "timeout", "nccl", "remote", "aborted"};
+    const struct stall *stall = finding->stall;
+    put_text(json, "state", states[stall->kind]);
+    put_text(json, "failure", stall->failure <= WEIR_FAILURE_ABORTED ? failures[stall->failure] : "other");
+    put_text(json, "name", stall->name);
+    put_if(json, "sequence", stall->sequence, stall->kind != STALL_STREAM);
+    put_if(json, "bytes", stall->bytes, stall->kind != STALL_STREAM);
+    put_if(json, "stream", stall->stream, stall->stream);
+    put_number(json, "age_ns", stall->age);
+    put_number(json, "held_bytes", stall->held);
+    put_labels(json, "never_began", &finding->others);
+}
+
+static void put_step(struct json *json, const char *key, bool placement, const struct step *step)
+{
+    begin(json, key, '{');
+    put_number(json, "bytes", step->size);
+    put_text(json, placement ? "tag" : "name", step->tag);
+    if (placement) {
+        put_text(json, "site", step->site);
+        put_number(json, "segment", step->segment);
+        put_number(json, "offset", step->offset);
+    }
+    end(json, '}');
+}
+
+static void put_divergence_members(struct json *json, const struct finding *finding)
+{
+    const struct divergence *at = &finding->divergence.at;
+    put_text(json, "in", at->key.placements ? "placement" : "collectives");
+    put_number(json, at->key.placements ? "pool" : "communicator", at->key.number);
+    put_number(json, "step", at->index + 1);
+    put_step(json, "made", at->key.placements, &finding->divergence.step);
+    put_step(json, "others_made", at->key.placements, &at->usual);
+    put_labels(json, "others", &finding->others);
+    fputs(at->tied ? "false" : "true", member(json, "majority"));
+}
+
+static void put_details(struct json *json, const struct finding *finding)
+{
+    if (finding->kind == FINDING_STALL) {
+        put_stall_members(json, finding);
+    } else if (finding->kind == FINDING_DIVERGENCE) {
+        put_divergence_members(json, finding);
+    } else if (finding->kind == FINDING_LEAK || finding->kind == FINDING_GROWTH) {
+        const struct growth *growth = finding->growth;
+        put_share_members(json, &growth->share);
+        put_if(json, "bytes_per_second", weir_growth_rate(growth), growth->time);
+        put_if(json, "bytes_per_1000_events", weir_growth_rate(growth), !growth->time);
+    } else if (finding->kind == FINDING_PEAK_DIFFERS) {
+        put_text(json, "median", finding->peak.typical->label);
+        put_number(json, "extra_bytes", finding->rank->peak.all.live - finding->peak.typical->peak.all.live);
+        put_shares(json, "extra", finding->peak.excesses, finding->peak.count);
+    }
+}
+
+static weir_status put_finding(struct json *json, const struct diagnosis *diagnosis,
+                               const struct finding *finding)
+{
+    static const char *const kinds[] = {"out_of_memory", "stall", "divergence", "leak",       "growth",
+                                        "higher_peak",   "held",  "waits",      "page_moves", "reserved"};
+    struct wording wording;
+    weir_status status = weir_finding_word(diagnosis, finding, &wording);
+    if (status == WEIR_OK) {
+        begin(json, NULL, '{');
+        put_text(json, "kind", kinds[finding->kind]);
+        put_text(json, "label", finding->rank->label);
+        put_labels(json, "labels", &finding->ranks);
+        put_text(json, "summary", wording.summary);
+        put_text(json, "advice", wording.advice);
+        put_text(json, "command", wording.command);
+        put_details(json, finding);
+        end(json, '}');
+    }
+    weir_wording_free(&wording);
+    return status;
+}
+
+static void put_note(void *json, const char *kind, const struct vector *ranks, const char *text)
+{
+    begin(json, NULL, '{');
+    put_text(json, "kind", kind);
+    put_labels(json, "labels", ranks);
+    put_text(json, "summary", text);
+    end(json, '}');
+}
+
+weir_status weir_diagnosis_print_json(const struct diagnosis *diagnosis, FILE *out)
+{
+    struct json json = {out, false};
+    begin(&json, NULL, '{');
+    begin(&json, "findings", '[');
+    for (size_t i = 0; i < diagnosis->findings.count; i++)
+        WEIR_TRY(put_finding(&json, diagnosis, finding_at(diagnosis, i)));
+    end(&json, ']');
+    begin(&json, "ranks", '[');
+    for (size_t i = 0; i < diagnosis->ranks.count; i++)
+        put_rank(&json, rank_at(&diagnosis->ranks, i));
+    end(&json, ']');
+    begin(&json, "notes", '[');
+    WEIR_TRY(weir_notes_visit(diagnosis, put_note, &json));
+    end(&json, ']');
+    end(&json, '}');
+    fputc('\n', out);
+    return WEIR_OK;
+}

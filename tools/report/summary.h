@@ -1,0 +1,150 @@
+/* What is kept of one device of one trace, which the report calls a rank. Its size is bounded, whatever
+ * the trace's length. Texts are kept ones, and NULL where there is none; times are in ns. */
+#ifndef WEIR_TOOLS_REPORT_SUMMARY_H
+#define WEIR_TOOLS_REPORT_SUMMARY_H
+
+#include "tools/trace/source.h"
+
+enum {
+    MOST_SHARES = 32,
+    MOST_HOLDERS = 8,
+    MOST_LEAKS = 4
+};
+
+#define POOL_KINDS (POOL_KIND_PRIVATE + 1)
+#define NS_A_SECOND ((uint64_t)1000000000)
+
+struct usage {
+    uint64_t live, held, reserved;
+};
+
+/* Blocks with the same tag and site or, having neither, the same size. With none of the three, any blocks. */
+struct share {
+    const char *tag, *site;
+    uint64_t size, bytes, blocks;
+};
+
+/* Live blocks: the largest shares first, and the sum of the rest. */
+struct census {
+    struct share shares[MOST_SHARES], rest;
+    size_t count;
+};
+
+/* A device at one moment. */
+struct scene {
+    uint64_t time, event, allocations;
+    struct usage all, pools[POOL_KINDS];
+    uint64_t outside, limit;
+    bool outside_known;
+};
+
+/* Work of one name, or a recorded stream. A trace that says neither has one holder, with stream 0. */
+struct holder {
+    const char *name;
+    bool is_work;
+    uint32_t stream;
+    uint64_t handle;
+    uint64_t peak, blocks, total_time, longest_time;
+};
+
+enum growth_kind {
+    GROWTH_LEAK,     /* blocks pile up */
+    GROWTH_REPLACED, /* blocks give way to larger ones */
+    GROWTH_UNCLEAR   /* blocks pile up, but so they do in a forward pass */
+};
+
+/* share is what was added, over that much time and that many events. */
+struct growth {
+    enum growth_kind kind;
+    struct share share;
+    uint64_t time, events;
+};
+
+/* A step of a sequence that ranks should agree on: a placement, or a collective. */
+struct step {
+    const char *tag, *site; /* a collective's tag is its name */
+    uint64_t size, segment, offset;
+};
+
+/* Which sequence: a pool's placements, or a communicator's collectives since work item base. */
+struct sequence_key {
+    bool placements;
+    uint64_t number, base;
+};
+
+/* A rank's way along one sequence. It has made the steps from first to before next. */
+struct course {
+    struct sequence_key key;
+    size_t reference; /* its place among the references */
+    uint64_t first, next;
+    bool departed; /* from the reference, at step departure, where it made step */
+    uint64_t departure;
+    struct step step;
+};
+
+enum stall_kind {
+    STALL_NONE,
+    STALL_STREAM, /* with no work item */
+    STALL_NOT_ENQUEUED,
+    STALL_NOT_ENDED,
+    STALL_FAILED
+};
+
+/* A failure, or something that was unfinished at the end, which may well be harmless. */
+struct stall {
+    enum stall_kind kind;
+    const char *name;
+    uint64_t sequence, bytes, failure, age, held;
+    uint32_t stream;
+    uint64_t handle;
+    bool timed_out; /* a bounded wait for its stream */
+    bool waited;    /* a stream was ordered after it */
+    uint64_t later_allocations;
+    bool collective; /* and so step index of sequence key */
+    struct sequence_key key;
+    uint64_t index;
+};
+
+/* The latest out of memory. */
+struct shortage {
+    uint64_t count;
+    struct share request;
+    enum pool_kind pool;
+    struct scene scene;
+    struct census census;
+};
+
+struct waits {
+    uint64_t count, time, longest, timeouts, on_full_card, time_on_full_card;
+};
+
+/* The late ones are those of the second half of the allocations. */
+struct moves {
+    uint64_t count, bytes, late_count, late_allocations;
+};
+
+struct summary {
+    size_t input; /* its place among the report's inputs */
+    const char *path, *label;
+    struct trace_facts facts;
+    uint32_t device;
+    bool numbered; /* the label is "rank N" */
+    bool mid_run;
+    uint64_t card, duration, events, allocations;
+    uint64_t peak_requested, peak_active, peak_held, peak_reserved;
+    struct scene peak, fullest, end; /* at the peak of live bytes, and of reserved ones */
+    struct census census;            /* at the peak */
+    struct holder holders[MOST_HOLDERS];
+    size_t holder_count;
+    struct waits waits;
+    struct moves moves;
+    struct shortage shortage;
+    struct growth growths[MOST_LEAKS];
+    size_t growth_count;
+    struct stall *stalls; /* the first failure; or else unfinished work, oldest first; or else a stream */
+    size_t stall_count;
+    struct course *courses;
+    size_t course_count;
+};
+
+#endif

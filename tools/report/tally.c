@@ -1,0 +1,297 @@
+#include "tools/report/tally.h"
+
+#include "base/bytes.h"
+#include "tools/report/flight.h"
+#include "tools/report/leak.h"
+
+struct tally {
+    struct summary *summary;
+    struct names names;
+    struct scene now;
+    struct odometer odometer;
+    uint64_t requested;
+    struct vector pools; /* the enum pool_kind of each, from pool 1 on */
+    struct moment peak, shortage;
+    struct flight flight;
+    struct past past;
+};
+
+void weir_summary_destroy(struct summary *summary)
+{
+    if (!summary)
+        return;
+    free(summary->courses);
+    free(summary->stalls);
+    free(summary);
+}
+
+static void destroy(struct tally *tally)
+{
+    if (!tally)
+        return;
+    weir_flight_destroy(&tally->flight);
+    vector_clear(&tally->pools);
+    vector_clear(&tally->peak.departed);
+    vector_clear(&tally->shortage.departed);
+    vector_clear(&tally->past.elders);
+    weir_summary_destroy(tally->summary);
+    free(tally);
+}
+
+static weir_status create(struct names names, struct sequences *sequences, struct tally **made)
+{
+    struct tally *tally = *made = calloc(1, sizeof *tally);
+    if (!tally || !(tally->summary = calloc(1, sizeof *tally->summary)))
+        return WEIR_FAIL_HOST_MEMORY();
+    tally->names = names;
+    tally->summary->device = names.device;
+    tally->summary->facts = *weir_trace_facts(names.trace);
+    return weir_flight_init(&tally->flight, &tally->names, tally->summary, sequences);
+}
+
+static enum pool_kind kind_of(const struct tally *tally, uint32_t pool)
+{
+    const enum pool_kind *kinds = tally->pools.items;
+    return pool && pool <= tally->pools.count ? kinds[pool - 1] : POOL_KIND_COMPUTE;
+}
+
+static weir_status define_pool(struct tally *tally, const struct event *event)
+{
+    enum pool_kind kind = event->value < POOL_KINDS ? (enum pool_kind)event->value : POOL_KIND_PRIVATE;
+    return event->pool == tally->pools.count + 1 ? VECTOR_APPEND(&tally->pools, kind) : WEIR_OK;
+}
+
+static struct usage *usage_of(struct tally *tally, uint32_t pool)
+{
+    return &tally->now.pools[kind_of(tally, pool)];
+}
+
+static void allocate(struct tally *tally, const struct event *event, struct trace_block *block)
+{
+    struct summary *summary = tally->summary;
+    struct scene *now = &tally->now;
+    weir_past_note_allocation(&tally->past, &tally->odometer, now->all.live, block->size);
+    tally->odometer.allocated += (double)block->size;
+    block->user.number = now->allocations++;
+    summary->allocations = now->allocations;
+    if (event->flags & EVENT_EARLIER) {
+        summary->mid_run = true;
+        tally->past.earlier = now->allocations;
+    }
+    usage_of(tally, block->pool)->live += block->size;
+    now->all.live += block->size;
+    tally->requested += block->requested;
+    summary->peak_requested = max_u64(summary->peak_requested, tally->requested);
+    summary->peak_active = max_u64(summary->peak_active, now->all.live + now->all.held);
+    if (now->all.reserved > summary->fullest.all.reserved)
+        summary->fullest = *now;
+    if (now->all.live > summary->peak.all.live) {
+        summary->peak = *now;
+        moment_move(&tally->peak, now->allocations);
+    }
+}
+
+static weir_status release(struct tally *tally, const struct event *event, const struct trace_block *block)
+{
+    struct usage *pool = usage_of(tally, block->pool), *all = &tally->now.all;
+    uint64_t held = event->flags & BLOCK_HELD ? block->size : 0;
+    pool->live -= block->size;
+    all->live -= block->size;
+    pool->held += held;
+    all->held += held;
+    tally->requested -= block->requested;
+    tally->summary->peak_held = max_u64(tally->summary->peak_held, all->held);
+    WEIR_TRY(moment_note_free(&tally->peak, block));
+    WEIR_TRY(moment_note_free(&tally->shortage, block));
+    return weir_past_note_free(&tally->past, block);
+}
+
+static void take_back(struct tally *tally, const struct trace_block *block)
+{
+    usage_of(tally, block->pool)->held -= block->size;
+    tally->now.all.held -= block->size;
+}
+
+static void remap(struct tally *tally, const struct event *event)
+{
+    struct usage *pool = usage_of(tally, event->pool), *all = &tally->now.all;
+    struct summary *summary = tally->summary;
+    if (event->kind == EVENT_UNMAP) {
+        uint64_t size = min_u64(event->size, pool->reserved);
+        pool->reserved -= size;
+        all->reserved -= size;
+        return;
+    }
+    uint64_t size = min_u64(event->size, TRACE_SIZE_LIMIT - all->reserved);
+    pool->reserved += size;
+    all->reserved += size;
+    summary->peak_reserved = max_u64(summary->peak_reserved, all->reserved);
+    if (event->flags & MAP_MOVE) {
+        summary->moves.count = ++tally->odometer.moves;
+        summary->moves.bytes += size;
+    }
+}
+
+static void note_wait(struct waits *waits, const struct event *event)
+{
+    uint64_t time = min_u64(event->value, UINT64_MAX - waits->time);
+    waits->count++;
+    waits->time += time;
+    waits->longest = max_u64(waits->longest, time);
+    waits->timeouts += (event->flags & WAIT_TIMED_OUT) != 0;
+    if (event->flags & WAIT_CARD_FULL) {
+        waits->on_full_card++;
+        waits->time_on_full_card += time;
+    }
+}
+
+static weir_status note_shortage(struct tally *tally, const struct event *event)
+{
+    struct shortage *shortage = &tally->summary->shortage;
+    struct group request = {{event->size, event->tag, event->site}, event->size, 1};
+    shortage->count++;
+    shortage->pool = kind_of(tally, event->pool);
+    shortage->scene = tally->now;
+    moment_move(&tally->shortage, tally->now.allocations);
+    return weir_share_of(&tally->names, &request, &shortage->request);
+}
+
+static weir_status note_placement(struct tally *tally, const struct event *event,
+                                  const struct trace_block *block)
+{
+    if (!block || event->flags & EVENT_EARLIER || tally->summary->facts.ring)
+        return WEIR_OK;
+    struct step step = {.size = block->size, .segment = event->value, .offset = event->size};
+    WEIR_TRY(weir_names_keep(&tally->names, block->tag, &step.tag));
+    WEIR_TRY(weir_names_keep(&tally->names, block->site, &step.site));
+    struct sequence_key key = {.placements = true, .number = event->pool};
+    return weir_sequences_follow(tally->flight.sequences, tally->summary, key, event->extra, &step);
+}
+
+/* The memory outside is sampled now and then, so a peak before the first sample takes that one. */
+static void note_outside(struct tally *tally, uint64_t size)
+{
+    struct scene *peak = &tally->summary->peak;
+    tally->now.outside = min_u64(size, TRACE_SIZE_LIMIT);
+    tally->now.outside_known = true;
+    if (!peak->outside_known) {
+        peak->outside = tally->now.outside;
+        peak->outside_known = true;
+    }
+}
+
+static weir_status note(struct tally *tally, const struct event *event, struct trace_block *block)
+{
+    tally->now.time = tally->odometer.time = event->time;
+    tally->now.event = tally->odometer.events += event->kind != EVENT_DEVICE;
+    switch (event->kind) {
+    case EVENT_ALLOCATE:
+        allocate(tally, event, block);
+        return WEIR_OK;
+    case EVENT_FREE:
+        WEIR_TRY(release(tally, event, block));
+        break;
+    case EVENT_RETURN:
+        take_back(tally, block);
+        break;
+    case EVENT_MAP:
+    case EVENT_UNMAP:
+        remap(tally, event);
+        break;
+    case EVENT_DEVICE:
+        tally->summary->card = event->size;
+        break;
+    case EVENT_OPTIONS:
+        tally->now.limit = event->size;
+        break;
+    case EVENT_OUTSIDE:
+        note_outside(tally, event->size);
+        break;
+    case EVENT_WAITED:
+        note_wait(&tally->summary->waits, event);
+        break;
+    case EVENT_POOL:
+        return define_pool(tally, event);
+    case EVENT_PLACE:
+        return note_placement(tally, event, block);
+    case EVENT_OUT_OF_MEMORY:
+        return note_shortage(tally, event);
+    default:
+        break;
+    }
+    return weir_flight_note(&tally->flight, event, block);
+}
+
+static void count_late_moves(const struct past *past, struct moves *moves)
+{
+    uint64_t half = round_down(past->allocations / 2, (uint64_t)1 << past->shift);
+    moves->late_allocations = past->allocations - half;
+    moves->late_count = moves->count - past_window(past, half)->start.moves;
+}
+
+static weir_status finish(struct tally *tally, uint64_t duration)
+{
+    struct summary *summary = tally->summary;
+    summary->facts = *weir_trace_facts(tally->names.trace);
+    summary->duration = duration;
+    summary->events = tally->now.event;
+    summary->end = tally->now;
+    count_late_moves(&tally->past, &summary->moves);
+    WEIR_TRY(weir_flight_close(&tally->flight));
+    WEIR_TRY(weir_moment_census(&tally->names, &tally->peak, &summary->census));
+    if (summary->shortage.count)
+        WEIR_TRY(weir_moment_census(&tally->names, &tally->shortage, &summary->shortage.census));
+    WEIR_TRY(weir_past_close(&tally->past, &tally->names));
+    return weir_leaks_find(&tally->past, &tally->names, summary);
+}
+
+static bool is_idle(const struct tally *tally)
+{
+    return !tally->summary->allocations && !tally->summary->shortage.count && !tally->flight.seen_work;
+}
+
+static weir_status hand_over(struct tally *tally, uint64_t duration, struct vector *ranks)
+{
+    WEIR_TRY(finish(tally, duration));
+    WEIR_TRY(VECTOR_APPEND(ranks, tally->summary));
+    tally->summary = NULL;
+    return WEIR_OK;
+}
+
+static weir_status read_all(struct trace *trace, struct table *texts, struct sequences *sequences,
+                            struct tally **tallies, struct vector *ranks)
+{
+    uint64_t duration = 0;
+    for (;;) {
+        struct event event;
+        struct trace_block *block;
+        WEIR_TRY(weir_trace_next(trace, &event, &block));
+        if (event.kind == EVENT_NONE)
+            break;
+        if (!tallies[event.device])
+            WEIR_TRY(create((struct names){texts, trace, event.device}, sequences, &tallies[event.device]));
+        WEIR_TRY(note(tallies[event.device], &event, block));
+        duration = max_u64(duration, event.time);
+    }
+    size_t before = ranks->count;
+    for (size_t i = 0; i < TRACE_DEVICE_LIMIT; i++)
+        if (tallies[i] && !is_idle(tallies[i]))
+            WEIR_TRY(hand_over(tallies[i], duration, ranks));
+    for (size_t i = 0; i < TRACE_DEVICE_LIMIT && ranks->count == before; i++)
+        if (tallies[i])
+            return hand_over(tallies[i], duration, ranks);
+    if (ranks->count > before)
+        return WEIR_OK;
+    WEIR_TRY(create((struct names){texts, trace, 0}, sequences, &tallies[0]));
+    return hand_over(tallies[0], duration, ranks);
+}
+
+weir_status weir_tally_trace(struct trace *trace, struct table *texts, struct sequences *sequences,
+                             struct vector *ranks)
+{
+    struct tally *tallies[TRACE_DEVICE_LIMIT] = {0};
+    weir_status status = read_all(trace, texts, sequences, tallies, ranks);
+    for (size_t i = 0; i < TRACE_DEVICE_LIMIT; i++)
+        destroy(tallies[i]);
+    return status;
+}

@@ -1,0 +1,376 @@
+#include "tools/report/wording.h"
+
+#include <inttypes.h>
+
+#include <weir/work.h>
+
+#include "base/bytes.h"
+#include "tools/report/phrases.h"
+
+struct pens {
+    FILE *summary, *advice, *command;
+    bool several_ranks;
+};
+
+static void say_title(const struct pens *pens, const struct finding *finding, const char *title)
+{
+    fputs(title, pens->summary);
+    if (pens->several_ranks) {
+        fputs(" on ", pens->summary);
+        weir_say_ranks(pens->summary, &finding->ranks);
+    }
+    if (finding->ranks.count > 1) {
+        fputs(". On ", pens->summary);
+        weir_say_text(pens->summary, finding->rank->label);
+    }
+    fputs(": ", pens->summary);
+}
+
+static void say_replay(const struct pens *pens, const struct summary *rank, const char *conf)
+{
+    fprintf(pens->command, "%sweir replay ", conf);
+    weir_say_shell_word(pens->command, rank->path);
+}
+
+static void say_largest(FILE *out, const struct share *shares, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        fprintf(out, "%s%s of ", i ? "; " : "", BYTES_TEXT(shares[i].bytes));
+        weir_say_share(out, &shares[i]);
+    }
+}
+
+/* The most that the allocator could have reserved, or what it had if the trace does not say. */
+static uint64_t budget_of(const struct summary *rank, const struct scene *scene)
+{
+    uint64_t on_card = rank->card ? excess(rank->card, scene->outside) : UINT64_MAX;
+    uint64_t budget = min_u64(on_card, scene->limit ? scene->limit : UINT64_MAX);
+    return budget == UINT64_MAX ? scene->all.reserved : budget;
+}
+
+static enum pool_kind most_cached(const struct scene *scene, enum pool_kind from)
+{
+    enum pool_kind most = from;
+    for (enum pool_kind kind = from; kind < POOL_KINDS; kind++)
+        if (weir_cached_bytes(&scene->pools[kind]) > weir_cached_bytes(&scene->pools[most]))
+            most = kind;
+    return most;
+}
+
+static void advise_on_cache(FILE *out, const struct scene *scene, enum pool_kind kind)
+{
+    static const char *const cures[POOL_KINDS] = {
+        [POOL_KIND_COMPUTE] = "; max_slack and max_page bound that",
+        [POOL_KIND_REGISTERED] = "; weir_comm_trim on every rank gives idle segments back",
+        [POOL_KIND_SYMMETRIC] = "; reserve smaller windows, or release them on every rank",
+        [POOL_KIND_PRIVATE] = "; release the graphs and pools that are done with, or share one pool"};
+    fprintf(out, "%s lay unused in %s pools%s.", BYTES_TEXT(weir_cached_bytes(&scene->pools[kind])),
+            weir_pool_kind_name(kind), cures[kind]);
+}
+
+static void advise_on_shortage(const struct pens *pens, const struct summary *rank)
+{
+    const struct scene *scene = &rank->shortage.scene;
+    uint64_t size = min_u64(rank->shortage.request.bytes, TRACE_SIZE_LIMIT), need = scene->all.live + size;
+    uint64_t budget = budget_of(rank, scene), cached = weir_cached_bytes(&scene->all);
+    uint64_t missing = max_u64(excess(size, excess(budget, scene->all.reserved)), 1);
+    enum pool_kind idle = most_cached(scene, POOL_KIND_REGISTERED);
+    FILE *out = pens->advice;
+    if (rank->facts.kind == TRACE_SNAPSHOT && cached + scene->all.held >= missing) {
+        fprintf(out, "PyTorch had %s reserved beyond live. See whether it fits on Weir:",
+                BYTES_TEXT(cached + scene->all.held));
+        say_replay(pens, rank, "");
+    } else if (scene->limit && need > scene->limit && need + scene->outside <= rank->card) {
+        fprintf(out, "The card had room: raise the limit option from %s to over %s.",
+                BYTES_TEXT(scene->limit), BYTES_TEXT(need));
+    } else if (need <= budget && scene->all.held >= missing) {
+        fputs("It would have fitted but for the held blocks: wait for the work that holds them first.", out);
+    } else if (need <= budget && cached) {
+        advise_on_cache(out, scene,
+                        weir_cached_bytes(&scene->pools[idle]) >= min_u64(missing, cached / 2 + 1)
+                            ? idle
+                            : POOL_KIND_COMPUTE);
+    } else if (need <= rank->card && scene->outside >= rank->card / 16) {
+        fprintf(out, "It would have fitted but for the %s outside Weir: look for another process or library.",
+                BYTES_TEXT(scene->outside));
+    } else {
+        fprintf(out,
+                "Live blocks and the request come to %s, so no allocator would help: free %s, or use a "
+                "larger card.",
+                BYTES_TEXT(need), BYTES_TEXT(need > budget ? need - budget : missing));
+    }
+}
+
+static void word_shortage(const struct pens *pens, const struct finding *finding)
+{
+    const struct shortage *shortage = &finding->rank->shortage;
+    const struct scene *scene = &shortage->scene;
+    FILE *out = pens->summary;
+    say_title(pens, finding, "Out of memory");
+    if (shortage->count > 1)
+        fprintf(out, "%s times; last ", COUNT_TEXT(shortage->count));
+    weir_say_when(out, finding->rank, scene);
+    fprintf(out, ", asking the %s pool for %s", weir_pool_kind_name(shortage->pool),
+            BYTES_TEXT(shortage->request.bytes));
+    if (shortage->request.tag || shortage->request.site) {
+        fputs(" for ", out);
+        weir_say_share(out, &shortage->request);
+    }
+    fprintf(out, ". %s was live, %s held, %s cached", BYTES_TEXT(scene->all.live),
+            BYTES_TEXT(scene->all.held), BYTES_TEXT(weir_cached_bytes(&scene->all)));
+    if (scene->outside_known)
+        fprintf(out, ", %s outside", BYTES_TEXT(scene->outside));
+    if (finding->rank->card)
+        fprintf(out, ", on a card of %s", BYTES_TEXT(finding->rank->card));
+    fputs(shortage->census.count ? ". Largest: " : "", out);
+    say_largest(out, shortage->census.shares, min_u64(shortage->census.count, 3));
+    fputc('.', out);
+    advise_on_shortage(pens, finding->rank);
+}
+
+static const char *fate_of(const struct stall *stall)
+{
+    static const char *const failures[] = {[WEIR_FAILURE_TIMEOUT] = "timed out after",
+                                           [WEIR_FAILURE_NCCL] = "failed in NCCL after",
+                                           [WEIR_FAILURE_REMOTE] = "failed on a peer after",
+                                           [WEIR_FAILURE_ABORTED] = "was aborted after"};
+    if (stall->kind == STALL_FAILED)
+        return stall->failure <= WEIR_FAILURE_ABORTED ? failures[stall->failure] : "failed after";
+    if (stall->kind == STALL_STREAM)
+        return "made a wait time out, and was not seen to advance in the last";
+    return stall->kind == STALL_NOT_ENQUEUED ? "was begun but not enqueued in the last"
+                                             : "was not seen to end in the last";
+}
+
+static void advise_on_stall(FILE *out, const struct finding *finding)
+{
+    const struct stall *stall = finding->stall;
+    if (finding->others.count) {
+        fputs("Look at ", out);
+        weir_say_text(out, rank_at(&finding->others, 0)->label);
+        fputs(rank_at(&finding->others, 0)->facts.cut_short
+                  ? ", whose recording is cut short: it died, or was stuck until it was killed."
+                  : ": it left early, or took a path without this collective.",
+              out);
+    } else if (stall->kind == STALL_FAILED || stall->timed_out) {
+        fputs("Look for a rank that is slow, dead or in another collective, and at NCCL's log.", out);
+    } else {
+        fputs(
+            "Look for a rank that is slow, dead or in another collective. If the job was only idle, the work "
+            "may have ended unseen.",
+            out);
+    }
+}
+
+static void word_stall(const struct pens *pens, const struct finding *finding)
+{
+    const struct stall *stall = finding->stall;
+    FILE *out = pens->summary;
+    say_title(pens, finding, stall->kind == STALL_STREAM ? "Stalled stream" : "Stalled collective");
+    if (stall->kind != STALL_STREAM) {
+        fputs(stall->name ? "\"" : "", out);
+        weir_say_text(out, stall->name ? stall->name : "unnamed work");
+        fprintf(out, "%s, sequence number %" PRIu64 ", of %s on ", stall->name ? "\"" : "", stall->sequence,
+                BYTES_TEXT(stall->bytes));
+    }
+    weir_say_stream(out, stall->stream, stall->handle);
+    fprintf(out, " %s %s. %s of freed blocks is held behind it", fate_of(stall), TIME_TEXT(stall->age),
+            BYTES_TEXT(stall->held));
+    if (finding->others.count) {
+        fputs("; ", out);
+        weir_say_ranks(out, &finding->others);
+        fputs(" never began it", out);
+    }
+    fputc('.', out);
+    advise_on_stall(pens->advice, finding);
+}
+
+static void say_step(FILE *out, bool placement, const struct step *step)
+{
+    if (!placement) {
+        fputs(" began \"", out);
+        weir_say_text(out, step->tag ? step->tag : "");
+        fprintf(out, "\" of %s bytes", COUNT_TEXT(step->size));
+        return;
+    }
+    fprintf(out, " put %s bytes in segment %" PRIu64 " at offset %s", COUNT_TEXT(step->size), step->segment,
+            COUNT_TEXT(step->offset));
+    if (step->tag || step->site) {
+        fputs(", for ", out);
+        weir_say_origin(out, step->tag, step->site, 0);
+    }
+}
+
+static void word_divergence(const struct pens *pens, const struct finding *finding)
+{
+    const struct divergence *at = &finding->divergence.at;
+    const struct step *step = &finding->divergence.step;
+    FILE *out = pens->summary;
+    fputs("Ranks diverge: ", out);
+    weir_say_ranks(out, &finding->ranks);
+    fprintf(out, " first %s from %s at %s %" PRIu64 " of %s %" PRIu64 ". There ",
+            finding->ranks.count == 1 ? "differs" : "differ", at->tied ? "the rest" : "the majority",
+            at->key.placements ? "allocation" : "collective", at->index + 1,
+            at->key.placements ? "communication pool" : "communicator", at->key.number);
+    weir_say_text(out, finding->rank->label);
+    say_step(out, at->key.placements, step);
+    fputs("; ", out);
+    weir_say_ranks(out, &finding->others);
+    say_step(out, at->key.placements, &at->usual);
+    fputc('.', out);
+    if (!at->key.placements)
+        fputs("Every rank of a communicator must make the same collectives in the same order.", pens->advice);
+    else if (step->size == at->usual.size)
+        fputs("The sizes agree, so look for a free, a reservation or a trim that only some ranks made before "
+              "it. Zero-copy needs equal offsets.",
+              pens->advice);
+    else
+        fputs("Zero-copy needs equal offsets: make the same calls on this pool on every rank, and take what "
+              "differs from the compute pool.",
+              pens->advice);
+    if (finding->ranks.count > 1)
+        fputs(" If these ranks are separate groups, report on each alone.", pens->advice);
+}
+
+uint64_t weir_growth_rate(const struct growth *growth)
+{
+    double units = growth->time ? (double)growth->time / 1e9 : (double)max_u64(growth->events, 1) / 1000;
+    double rate = (double)growth->share.bytes / units;
+    return rate < (double)TRACE_SIZE_LIMIT ? (uint64_t)rate : TRACE_SIZE_LIMIT;
+}
+
+static void word_growth(const struct pens *pens, const struct finding *finding)
+{
+    const struct growth *growth = finding->growth;
+    const struct summary *rank = finding->rank;
+    bool leak = finding->kind == FINDING_LEAK;
+    uint64_t rate = weir_growth_rate(growth);
+    FILE *out = pens->summary;
+    say_title(pens, finding, leak ? "Leak" : "Steady growth");
+    fputs(leak ? "blocks of " : "blocks keep giving way to larger ones, lately of ", out);
+    weir_say_share(out, &growth->share);
+    fprintf(out, "%s %s %s: %s", leak ? " pile up at" : ". The floor of live bytes rises by",
+            BYTES_TEXT(rate), growth->time ? "a second" : "every 1,000 events",
+            BYTES_TEXT(growth->share.bytes));
+    if (leak)
+        fprintf(out, " in %s blocks", COUNT_TEXT(growth->share.blocks));
+    fprintf(out, " over %s%s.", growth->time ? TIME_TEXT(growth->time) : COUNT_TEXT(growth->events),
+            growth->time ? "" : " events");
+    uint64_t room = excess(budget_of(rank, &rank->end), rank->peak_active);
+    if (growth->time && rank->card && room && rate && room / rate < UINT32_MAX)
+        fprintf(out, " At that rate memory runs out in %s.",
+                TIME_TEXT((uint64_t)((double)room / (double)rate * 1e9)));
+    fputs(leak ? "Find what keeps them, such as a list of losses or outputs, or a cache with no bound."
+               : "That is normal while a sequence is being generated. Otherwise bound the cache or history.",
+          pens->advice);
+    if (!growth->share.tag && !growth->share.site)
+        fputs(" A recording with tags or call sites would name the code.", pens->advice);
+}
+
+static void word_peak(const struct pens *pens, const struct finding *finding)
+{
+    uint64_t peak = finding->rank->peak.all.live, typical = finding->peak.typical->peak.all.live;
+    FILE *out = pens->summary;
+    say_title(pens, finding, "Higher peak");
+    fprintf(out, "%s live, which is %s more than on ", BYTES_TEXT(peak), BYTES_TEXT(peak - typical));
+    weir_say_text(out, finding->peak.typical->label);
+    fputs(finding->peak.count ? ", the median. The extra: " : ", the median, spread over many small parts",
+          out);
+    say_largest(out, finding->peak.excesses, finding->peak.count);
+    fputc('.', out);
+    fputs("The fullest rank sets the job's limit: spread that memory, or move it to the host.", pens->advice);
+}
+
+static void word_held(const struct pens *pens, const struct finding *finding)
+{
+    const struct summary *rank = finding->rank;
+    say_title(pens, finding, "Held memory");
+    fprintf(pens->summary, "freed blocks raise the peak by %s. Up to %s was held by ",
+            BYTES_TEXT(rank->peak_active - rank->peak.all.live), BYTES_TEXT(rank->holders[0].peak));
+    weir_say_holder(pens->summary, &rank->holders[0]);
+    fputc('.', pens->summary);
+    fputs(rank->holders[0].is_work
+              ? "Wait for that work before freeing its buffers, or keep less in flight."
+              : "The host runs ahead of that stream. Join the streams before the free in "
+                "place of record_stream, or prefetch less.",
+          pens->advice);
+}
+
+static void word_waits(const struct pens *pens, const struct finding *finding)
+{
+    const struct waits *waits = &finding->rank->waits;
+    say_title(pens, finding, "Host waits");
+    weir_say_count(pens->summary, waits->count, "allocation");
+    fprintf(pens->summary, " waited for %s of the %s; %s timed out, and %s met a full card.",
+            TIME_TEXT(waits->time), TIME_TEXT(finding->rank->duration), COUNT_TEXT(waits->timeouts),
+            COUNT_TEXT(waits->on_full_card));
+    fputs(waits->timeouts
+              ? "After a timeout the pool grows instead. Raise wait_timeout if the stream is only "
+                "slow; lower it if the stream waits for this thread."
+              : "There is no room for the memory in flight. Free some, or keep less in flight.",
+          pens->advice);
+}
+
+static void word_moves(const struct pens *pens, const struct finding *finding)
+{
+    const struct moves *moves = &finding->rank->moves;
+    say_title(pens, finding, "Page-move storm");
+    fprintf(pens->summary, "%s moves for the last %s allocations, and %s in all.",
+            COUNT_TEXT(moves->late_count), COUNT_TEXT(moves->late_allocations), COUNT_TEXT(moves->count));
+    fputs("Each costs host time. If the card has room, more slack ends them; if not, use fewer shapes. Try:",
+          pens->advice);
+    say_replay(pens, finding->rank, "WEIR_CONF=slack:10% ");
+}
+
+static void word_cached(const struct pens *pens, const struct finding *finding)
+{
+    const struct summary *rank = finding->rank;
+    bool pytorch = rank->facts.kind == TRACE_SNAPSHOT;
+    say_title(pens, finding, "Reserved beyond live");
+    fprintf(pens->summary, "%s reserved up to %s, which is %s more than was ever live.",
+            pytorch ? "PyTorch" : "Weir", BYTES_TEXT(rank->peak_reserved),
+            BYTES_TEXT(rank->peak_reserved - rank->peak.all.live));
+    if (pytorch) {
+        fputs("See how much of that Weir would save:", pens->advice);
+        say_replay(pens, rank, "");
+    } else {
+        advise_on_cache(pens->advice, &rank->fullest, most_cached(&rank->fullest, POOL_KIND_COMPUTE));
+    }
+}
+
+static bool close_pen(FILE *pen)
+{
+    return pen && fclose(pen) == 0;
+}
+
+weir_status weir_finding_word(const struct diagnosis *diagnosis, const struct finding *finding,
+                              struct wording *wording)
+{
+    static void (*const words[])(const struct pens *,
+                                 const struct finding *) = {[FINDING_OUT_OF_MEMORY] = word_shortage,
+                                                            [FINDING_STALL] = word_stall,
+                                                            [FINDING_DIVERGENCE] = word_divergence,
+                                                            [FINDING_LEAK] = word_growth,
+                                                            [FINDING_GROWTH] = word_growth,
+                                                            [FINDING_PEAK_DIFFERS] = word_peak,
+                                                            [FINDING_HELD] = word_held,
+                                                            [FINDING_WAITS] = word_waits,
+                                                            [FINDING_MOVES] = word_moves,
+                                                            [FINDING_CACHED] = word_cached};
+    size_t lengths[3];
+    *wording = (struct wording){0};
+    struct pens pens = {open_memstream(&wording->summary, &lengths[0]),
+                        open_memstream(&wording->advice, &lengths[1]),
+                        open_memstream(&wording->command, &lengths[2]), diagnosis->ranks.count > 1};
+    if (pens.summary && pens.advice && pens.command)
+        words[finding->kind](&pens, finding);
+    int closed = close_pen(pens.summary) + close_pen(pens.advice) + close_pen(pens.command);
+    return closed == 3 ? WEIR_OK : WEIR_FAIL_HOST_MEMORY();
+}
+
+void weir_wording_free(struct wording *wording)
+{
+    free(wording->summary);
+    free(wording->advice);
+    free(wording->command);
+}
