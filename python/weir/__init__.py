@@ -6,7 +6,9 @@ None of them starts CUDA.
 
 from weir._errors import InstallError, InvalidOptionError, InvalidStateError, NoDriverError, WeirError
 from weir._options import configure, get_option, option_help
+from weir._record import record
 from weir._stats import Gauge, Stats, stats
+from weir._tags import tag
 
 __all__ = [
     "Gauge",
@@ -19,5 +21,7 @@ __all__ = [
     "configure",
     "get_option",
     "option_help",
+    "record",
     "stats",
+    "tag",
 ]

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,14 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_default": (c_int, [POINTER(c_void_p)]),
     "weir_gauge_name": (c_char_p, [c_int]),
     "weir_get_option": (c_int, [c_void_p, c_char_p, c_char_p, c_size_t]),
+    "weir_label_make": (c_int, [c_char_p, POINTER(c_uint32)]),
     "weir_last_error": (c_char_p, []),
     "weir_option_help": (c_char_p, [c_size_t]),
     "weir_option_name": (c_char_p, [c_size_t]),
+    "weir_record_flush": (c_int, [c_void_p]),
+    "weir_record_path": (c_int, [c_void_p, c_char_p, c_size_t]),
+    "weir_record_start": (c_int, [c_void_p, c_char_p]),
+    "weir_record_stop": (c_int, [c_void_p]),
     "weir_stats_counter": (c_uint64, [c_void_p, c_int]),
     "weir_stats_free": (None, [c_void_p]),
     "weir_stats_gauge": (c_uint64, [c_void_p, c_int, c_int, c_int]),

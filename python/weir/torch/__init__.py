@@ -5,6 +5,7 @@ Importing this package must not import torch: under `weir run`, importing torch 
 
 import ctypes
 
+from weir import _naming, _tags
 from weir._errors import InstallError
 from weir._library import default_allocator
 from weir.torch import _build, _environment, _toolchain
@@ -33,5 +34,6 @@ def install() -> bool:
     put_in_place.restype = ctypes.c_char_p
     if reason := put_in_place():
         raise InstallError(f"cannot install Weir: {reason.decode(errors='backslashreplace')}")
+    _naming.attach(ctypes.CDLL(str(path)), _tags.current_label())
     _environment.apply()
     return True

@@ -115,5 +115,5 @@ def _loaded_cuda_runtime(torch: Torch) -> str:
 
 def libraries(torch: Torch) -> list[str]:
     """All are loaded before the adapter is, so it finds them by name and needs no search path."""
-    c10 = [str(torch.root / "lib" / name) for name in ("libc10_cuda.so", "libc10.so")]
-    return [str(LIBRARY), *c10, _loaded_cuda_runtime(torch)]
+    own = [str(torch.root / "lib" / name) for name in ("libc10_cuda.so", "libc10.so", "libtorch_cpu.so")]
+    return [str(LIBRARY), *own, _loaded_cuda_runtime(torch), "-ldl"]

@@ -7,6 +7,8 @@
 #ifndef WEIR_TORCH_ALLOCATOR_H
 #define WEIR_TORCH_ALLOCATOR_H
 
+#include "detours.h"
+
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <torch/headeronly/version.h>
 
@@ -37,10 +39,6 @@ template <typename State> State &make_immortal() noexcept
     alignas(State) static unsigned char room[sizeof(State)];
     return *new (room) State();
 }
-
-/* How many reasons there are to leave the ordinary path: pool scopes, histories, uncached blocks and so on.
- */
-inline std::atomic<int> detours{0};
 
 /* Throws unless PyTorch has started CUDA and has this device. */
 void check_device(DeviceIndex device);

@@ -6,6 +6,7 @@
 #include "allocator.h"
 #include "extents.h"
 #include "history.h"
+#include "names.h"
 #include "routing.h"
 #include "uncached.h"
 
@@ -94,13 +95,25 @@ void *allocate_by_detour(const Request &request)
     return pointer;
 }
 
-void *serve(const Request &request)
+void *allocate_directly(const Request &request)
 {
     void *pointer = nullptr;
-    if (C10_UNLIKELY(detours.load(std::memory_order_relaxed)))
-        pointer = allocate_by_detour(request);
-    else if (weir_status status = weir_alloc(heap, request.device, request.size, request.stream, &pointer))
-        pointer = borrow_or_raise(status, request, nullptr);
+    weir_status status = weir_alloc(heap, request.device, request.size, request.stream, &pointer);
+    return C10_LIKELY(status == WEIR_OK) ? pointer : borrow_or_raise(status, request, nullptr);
+}
+
+void *allocate_with_care(const Request &request)
+{
+    if (!(detours.load(std::memory_order_relaxed) & naming_detour))
+        return allocate_by_detour(request);
+    Naming naming(request.size);
+    return has_detours() ? allocate_by_detour(request) : allocate_directly(request);
+}
+
+void *serve(const Request &request)
+{
+    void *pointer = C10_UNLIKELY(detours.load(std::memory_order_relaxed)) ? allocate_with_care(request)
+                                                                          : allocate_directly(request);
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(sanitizer))
         (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
     if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
@@ -133,7 +146,7 @@ weir_status give_back(void *pointer)
         (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
     if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
         profile_block(pointer, /*freeing=*/true);
-    if (C10_UNLIKELY(detours.load(std::memory_order_relaxed)))
+    if (C10_UNLIKELY(has_detours()))
         return free_by_detour(pointer);
     return weir_free_unjoined(heap, pointer);
 }
@@ -218,7 +231,7 @@ void Allocator::recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream str
     if (!data.get() || data.get_deleter() != free_block || cuda_is_gone.load(std::memory_order_relaxed))
         return;
     bool retained = retain_if_own(stream);
-    if (C10_UNLIKELY(detours.load(std::memory_order_relaxed))) {
+    if (C10_UNLIKELY(has_detours())) {
         if (is_uncached(data.get()))
             return;
         if (!retained)

@@ -2,11 +2,11 @@
  * running out. Nothing is called under the lock of the figures that the adapter keeps itself. */
 #include "extents.h"
 #include "history.h"
+#include "options.h"
 #include "routing.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <mutex>
 
 namespace weir_torch
@@ -90,18 +90,6 @@ double card_bytes(DeviceIndex device)
     return static_cast<double>(properties.totalGlobalMem);
 }
 
-/* The option reads back as a whole number and a binary unit, such as "1536MiB". 0 means no limit. */
-size_t limit_option()
-{
-    static const char prefixes[] = "KMGT";
-    char text[32];
-    check(weir_get_option(heap, "limit", text, sizeof text));
-    char *unit = nullptr;
-    size_t number = strtoull(text, &unit, 10);
-    const char *prefix = *unit ? strchr(prefixes, *unit) : nullptr;
-    return prefix ? number << (10 * (prefix - prefixes + 1)) : number;
-}
-
 double memory_fraction(DeviceIndex device)
 {
     std::optional<double> chosen = with_usage(device, [](DeviceUsage &own) { return own.fraction; });
@@ -119,7 +107,7 @@ size_t fraction_bytes(DeviceIndex device)
 size_t limit_bytes(DeviceIndex device)
 {
     size_t share = fraction_bytes(device);
-    return share ? share : limit_option();
+    return share ? share : option_number(heap, "limit");
 }
 
 void tell_observers(DeviceIndex device, size_t size, size_t allowed, size_t free)
@@ -256,7 +244,7 @@ std::vector<caching::StreamSegmentSize> Allocator::getExpandableSegmentSizes(Dev
 double Allocator::getMemoryFraction(DeviceIndex device)
 {
     double fraction = memory_fraction(device);
-    size_t limit = fraction < 1 ? 0 : limit_option();
+    size_t limit = fraction < 1 ? 0 : option_number(heap, "limit");
     return limit ? std::min(1.0, static_cast<double>(limit) / card_bytes(device)) : fraction;
 }
 
