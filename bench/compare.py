@@ -2,6 +2,7 @@
 
     python bench/compare.py --targets --out rows.jsonl
     python bench/compare.py prefetch --room 0 1.5 --repeats 3 --allocators expandable weir weir=in_flight:3
+    python bench/compare.py --repeats 4 --allocators weir weir=record:/tmp/traces weir=live_stats:off
     python bench/compare.py --report rows.jsonl
 
 An allocator is native, expandable, weir, or weir=CONF, which adds CONF to WEIR_CONF. Each row is written as

@@ -1,5 +1,6 @@
 """Turns the runner's rows into a table of medians, and judges Weir's against its targets."""
 
+import re
 import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -83,6 +84,22 @@ def outruns(ours: list[Row], name: str, rival: list[Row]) -> Check:
     return Check(ratio >= 1.3, f"speed {ratio:.3f} x {name}'s, at least 1.3")
 
 
+def costs_little(feature: str, on: list[Row], off: list[Row]) -> Check:
+    if not on or not off:
+        return Check(None, f"cost of {feature}: plain weir has no step time")
+    ratio = median(on, "ms_per_step") / median(off, "ms_per_step")
+    return Check(ratio <= 1.02, f"step time with {feature} {ratio:.3f} x that without, at most 1.02")
+
+
+def costs(allocator: str, runs: Runs) -> Iterator[Check]:
+    """Of the one feature in which this allocator differs from plain Weir."""
+    ours, plain = finished(runs[allocator]), finished(runs.get("weir", []))
+    if re.fullmatch(r"weir=record(_oom)?:[^,]+(,record_[^,]+)*", allocator):
+        yield costs_little("recording", ours, plain)
+    elif allocator == "weir=live_stats:off":
+        yield costs_little("the live page", plain, ours)
+
+
 def checks(case: Case, allocator: str, runs: Runs) -> Iterator[Check]:
     ours = finished(runs[allocator])
     rivals = {name: finished(runs.get(name, [])) for name in ("native", "expandable")}
@@ -95,6 +112,7 @@ def checks(case: Case, allocator: str, runs: Runs) -> Iterator[Check]:
             yield same_result(ours, rivals["native"])
     elif case.room == 0:
         yield within_memory(case, ours)
+        yield from costs(allocator, runs)
         if case.job != "prefetch":
             yield keeps_pace(ours, rivals["expandable"])
     elif (case.job, case.room) == ("prefetch", 1.5):
@@ -126,6 +144,10 @@ def table(cases: dict[Case, Runs]) -> Iterator[str]:
     counters = ["maps", "moves", "map ms", "widened", "waits", "wait ms", "timeouts"]
     lines = [["case", "allocator", "runs", "ms/step", "live GiB", "reserved", "ratio", *counters]]
     lines += [[str(case), name, *cells(rows)] for case, runs in cases.items() for name, rows in runs.items()]
+    return aligned(lines)
+
+
+def aligned(lines: list[list[str]]) -> Iterator[str]:
     widths = [max(len(line[at]) for line in lines if at < len(line)) for at in range(len(lines[0]))]
     for line in lines:
         yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=False)).rstrip()

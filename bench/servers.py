@@ -26,7 +26,7 @@ def is_weir(allocator: str) -> bool:
     return allocator.partition("=")[0] == "weir"
 
 
-def _environment(allocator: str) -> dict[str, str]:
+def environment_for(allocator: str) -> dict[str, str]:
     settings = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
     environment = {name: value for name, value in os.environ.items() if name not in settings}
     environment["WEIR_DISABLE"] = "0" if is_weir(allocator) else "1"
@@ -51,7 +51,7 @@ class Server:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=_environment(self.allocator),
+            env=environment_for(self.allocator),
             start_new_session=True,
         )
 
