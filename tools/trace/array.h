@@ -14,6 +14,8 @@
         size_t count, capacity;                                                                              \
     }
 
+#define ARRAY_BYTES(array) ((array)->count * sizeof *(array)->items)
+
 /* items is the address of the array's pointer. */
 static inline weir_status array_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
 {

@@ -9,7 +9,8 @@
 #include "tools/trace/source.h"
 
 enum {
-    BLOCKS_LIMIT = 1 << 30
+    BLOCKS_LIMIT = 1 << 30,
+    BLOCK_ALIGNMENT = 512
 };
 
 /* Blocks are numbered from 1. */

@@ -4,10 +4,6 @@
 
 #include "tools/trace/input.h"
 
-enum {
-    BLOCK_ALIGNMENT = 512
-};
-
 void weir_census_clear(struct census *census)
 {
     for (size_t i = 0; i < TRACE_DEVICE_LIMIT; i++) {

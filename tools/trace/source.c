@@ -9,6 +9,8 @@
 #include "tools/trace/lines.h"
 #include "tools/trace/progress.h"
 #include "tools/trace/recording.h"
+#include "tools/trace/snapshot/snapshot.h"
+#include "tools/trace/snapshot/unpickler.h"
 
 enum {
     SIGNATURE_SIZE = 16,
@@ -19,10 +21,11 @@ struct trace {
     struct trace_facts facts;
     struct lines lines;
     struct recording recording;
+    struct snapshot snapshot;
     struct progress progress;
     struct census census;
     struct input input;
-    char where[64];
+    char where[PLACE_SIZE];
 };
 
 static void start_over(struct trace *trace, enum trace_kind kind)
@@ -30,14 +33,22 @@ static void start_over(struct trace *trace, enum trace_kind kind)
     trace->facts = (struct trace_facts){.kind = kind, .process = {.pid = -1, .rank = -1, .world_size = -1}};
     trace->lines = (struct lines){0};
     trace->recording = (struct recording){0};
+    trace->snapshot.next = 0;
     weir_census_clear(&trace->census);
+}
+
+static enum trace_kind kind_of(const struct input *input)
+{
+    if (weir_recording_recognise(input))
+        return TRACE_RECORDING;
+    return weir_unpickler_recognise(input) ? TRACE_SNAPSHOT : TRACE_TEXT;
 }
 
 static weir_status begin(struct trace *trace, const char *path, bool again)
 {
     WEIR_TRY(weir_input_open(&trace->input, path, again));
     WEIR_TRY(input_want(&trace->input, SIGNATURE_SIZE));
-    start_over(trace, weir_recording_recognise(&trace->input) ? TRACE_RECORDING : TRACE_TEXT);
+    start_over(trace, kind_of(&trace->input));
     return WEIR_OK;
 }
 
@@ -60,6 +71,7 @@ void weir_trace_close(struct trace *trace)
         return;
     weir_progress_clear(&trace->progress);
     weir_census_clear(&trace->census);
+    weir_snapshot_destroy(&trace->snapshot);
     weir_input_close(&trace->input);
     free(trace);
 }
@@ -67,13 +79,24 @@ void weir_trace_close(struct trace *trace)
 weir_status weir_trace_rewind(struct trace *trace)
 {
     start_over(trace, trace->facts.kind);
-    return weir_input_rewind(&trace->input);
+    return trace->snapshot.loaded ? WEIR_OK : weir_input_rewind(&trace->input);
+}
+
+static weir_status read_snapshot_event(struct trace *trace, struct event *event)
+{
+    if (!trace->snapshot.loaded)
+        WEIR_TRY(weir_snapshot_load(&trace->snapshot, &trace->input, &trace->progress));
+    trace->facts.started = trace->snapshot.started;
+    weir_snapshot_next(&trace->snapshot, event);
+    return WEIR_OK;
 }
 
 static weir_status read_event(struct trace *trace, struct event *event)
 {
     if (trace->facts.kind == TRACE_TEXT)
         return weir_lines_next(&trace->lines, &trace->input, event);
+    if (trace->facts.kind == TRACE_SNAPSHOT)
+        return read_snapshot_event(trace, event);
     return weir_recording_next(&trace->recording, &trace->input, &trace->facts, event);
 }
 
@@ -88,6 +111,14 @@ static weir_status read_checked_event(struct trace *trace, struct event *event, 
     return WEIR_OK;
 }
 
+static void update_progress(struct trace *trace)
+{
+    if (trace->snapshot.loaded)
+        weir_progress_update(&trace->progress, trace->snapshot.next, trace->snapshot.script.cues.count);
+    else
+        weir_progress_update(&trace->progress, input_offset(&trace->input), trace->input.size);
+}
+
 weir_status weir_trace_next(struct trace *trace, struct event *event, struct trace_block **block)
 {
     *block = NULL;
@@ -96,7 +127,7 @@ weir_status weir_trace_next(struct trace *trace, struct event *event, struct tra
     if (status != WEIR_OK || event->kind == EVENT_NONE)
         weir_progress_clear(&trace->progress);
     else if (++trace->facts.events % EVENTS_AN_UPDATE == 0)
-        weir_progress_update(&trace->progress, input_offset(&trace->input), trace->input.size);
+        update_progress(trace);
     return status;
 }
 
@@ -121,7 +152,9 @@ void weir_trace_blocks(const struct trace *trace, uint32_t device,
 const char *weir_trace_where(struct trace *trace)
 {
     trace->where[0] = '\0';
-    if (trace->lines.number)
+    if (trace->facts.kind == TRACE_SNAPSHOT)
+        weir_snapshot_where(&trace->snapshot, trace->where);
+    else if (trace->lines.number)
         snprintf(trace->where, sizeof trace->where, "line %" PRIu64, trace->lines.number);
     else if (trace->recording.offset)
         snprintf(trace->where, sizeof trace->where, "byte %" PRIu64, trace->recording.offset);
