@@ -94,31 +94,30 @@ Test(recordings, that_were_closed_are_whole_despite_zeros_after_them)
 
 /* A header, a turn and a device: 14 bytes. */
 #define START TRACE_MAGIC "\1\1\0\0\3\0\0"
-#define WRITE(literal) write_bytes(literal, sizeof(literal) - 1)
 
 Test(recordings, of_a_later_version_are_refused)
 {
-    WRITE(TRACE_MAGIC "\2");
+    WRITE_LITERAL(TRACE_MAGIC "\2");
     expect_error("format version 2, and this weir reads up to version 1");
 }
 
 Test(recordings, may_have_kinds_and_fields_of_a_later_version)
 {
-    WRITE(START "\xc8\5\4\x63"         /* kind 200, 5 ns later, on a stream that is not defined */
-                "\x0a\1\x83\x20\7\2\3" /* an allocation with field 12 */
-                "\2\0\1\x7f");         /* fact 127 */
+    WRITE_LITERAL(START "\xc8\5\4\x63"         /* kind 200, 5 ns later, on a stream that is not defined */
+                        "\x0a\1\x83\x20\7\2\3" /* an allocation with field 12 */
+                        "\2\0\1\x7f");         /* fact 127 */
     expect_story("device\nallocate time=6 id=7 size=2\n");
 }
 
 Test(recordings, name_the_byte_where_they_are_damaged)
 {
-    WRITE(START "\x0a\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\1\1");
+    WRITE_LITERAL(START "\x0a\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\1\1");
     expect_error("byte 14: the recording is damaged: a record of kind 10");
-    WRITE(START "\5\1\0\0\0\0\0\5\1\0");
+    WRITE_LITERAL(START "\5\1\0\0\0\0\0\5\1\0");
     expect_error("byte 17: the recording is damaged: it has zeros");
-    WRITE(START "\1\0\x08\x80\2");
+    WRITE_LITERAL(START "\1\0\x08\x80\2");
     expect_error("byte 14: the recording is damaged: it names device 256");
-    WRITE("\x89WEIR\n\1\1\0\0\3\0\0");
+    WRITE_LITERAL("\x89WEIR\n\1\1\0\0\3\0\0");
     expect_error("copied as text");
 }
 

@@ -13,6 +13,7 @@ void enter_folder(void);
 void leave_folder(void);
 
 void write_bytes(const void *bytes, size_t count);
+#define WRITE_LITERAL(literal) write_bytes(literal, sizeof(literal) - 1)
 
 struct story {
     struct trace_facts facts;

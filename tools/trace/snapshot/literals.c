@@ -1,22 +1,18 @@
 #include "tools/trace/snapshot/literals.h"
 
-#include "stats/event.h"
-
-enum {
-    LINE_LIMIT = INPUT_WINDOW / 2
-};
-
-weir_status weir_literal_line(struct input *input, struct text *line)
+weir_status weir_literal_line(struct input *input, char buffer[EVENT_TEXT_LIMIT], struct text *line)
 {
-    WEIR_TRY(input_want(input, LINE_LIMIT));
-    const uint8_t *end = memchr(input->at, '\n', min_u64(input_left(input), LINE_LIMIT));
-    if (!end)
-        return input_left(input) < LINE_LIMIT
-                   ? PICKLE_CUT_SHORT()
-                   : BAD_TRACE("a line of the pickle has over %d bytes", LINE_LIMIT);
-    *line = (struct text){(const char *)input->at, (size_t)(end - input->at)};
-    input->at = end + 1;
-    return WEIR_OK;
+    *line = (struct text){buffer, 0};
+    for (;;) {
+        WEIR_TRY(input_want(input, 1));
+        if (!input_left(input))
+            return PICKLE_CUT_SHORT();
+        char byte = (char)*input->at++;
+        if (byte == '\n')
+            return WEIR_OK;
+        if (line->length < EVENT_TEXT_LIMIT)
+            buffer[line->length++] = byte;
+    }
 }
 
 weir_status weir_literal_skip(struct input *input, uint64_t length)

@@ -3,6 +3,7 @@
 #ifndef WEIR_TOOLS_TRACE_SNAPSHOT_LITERALS_H
 #define WEIR_TOOLS_TRACE_SNAPSHOT_LITERALS_H
 
+#include "stats/event.h"
 #include "tools/trace/snapshot/pickle.h"
 
 #define PICKLE_CUT_SHORT() BAD_TRACE("the pickle is cut short; a snapshot can only be read whole")
@@ -11,8 +12,8 @@
 /* A value that is there, but of no use to a snapshot. */
 #define PICKLED_UNUSABLE pickled_make(PICKLED_NOTHING, 1)
 
-/* The line has no end, and lasts until the input is next read. */
-weir_status weir_literal_line(struct input *input, struct text *line);
+/* Keeps as much of the line as fits, without its end. */
+weir_status weir_literal_line(struct input *input, char buffer[EVENT_TEXT_LIMIT], struct text *line);
 
 weir_status weir_literal_skip(struct input *input, uint64_t length);
 weir_status weir_literal_integer(struct input *input, uint64_t length, struct pickle *pickle, pickled *value);

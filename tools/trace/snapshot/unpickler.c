@@ -24,6 +24,7 @@ struct machine {
     struct text line; /* its start is NULL unless the argument is a line */
     const pickled *taken;
     size_t count;
+    char buffer[EVENT_TEXT_LIMIT];
 };
 
 bool weir_unpickler_recognise(const struct input *input)
@@ -111,7 +112,7 @@ static weir_status make_global(struct machine *machine, struct text module, stru
     memcpy(text, module.start, length);
     text[length++] = '.';
     if (!name.start)
-        WEIR_TRY(weir_literal_line(machine->input, &name));
+        WEIR_TRY(weir_literal_line(machine->input, machine->buffer, &name));
     name.length = min_u64(name.length, sizeof text - length);
     memcpy(text + length, name.start, name.length);
     WEIR_TRY(weir_pickle_add_string(machine->pickle, (struct text){text, length + name.length}, value));
@@ -208,7 +209,7 @@ static weir_status read_argument(struct machine *machine, size_t width)
     machine->line.start = NULL;
     machine->argument = 0;
     if (width == LINE) {
-        WEIR_TRY(weir_literal_line(input, &machine->line));
+        WEIR_TRY(weir_literal_line(input, machine->buffer, &machine->line));
         if (!weir_parse_count(machine->line, &machine->argument))
             machine->argument = UINT64_MAX;
         return WEIR_OK;
