@@ -34,6 +34,7 @@ static struct publisher {
     bool ticking;
     struct list publications;
     size_t page_count;
+    struct live_page *_Atomic pages[MOST_PAGES]; /* for a forked child, which cannot trust the list */
     uint64_t allocators;
     pid_t pid;
     atomic_bool exiting;
@@ -44,19 +45,31 @@ static struct publication *publication_of(struct list *link)
     return CONTAINER_OF(link, struct publication, link);
 }
 
+static void replace_page(const struct live_page *old, struct live_page *page)
+{
+    size_t at = 0;
+    while (publisher.pages[at] != old)
+        at++;
+    publisher.pages[at] = page;
+}
+
 static weir_status make_page(struct publication *publication)
 {
     if (publisher.page_count == MOST_PAGES)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the process already has %d pages", MOST_PAGES);
     WEIR_TRY(weir_live_page_create(&publication->page, &publication->folders));
+    replace_page(NULL, &publication->page);
     publisher.page_count++;
     return WEIR_OK;
 }
 
 static void remove_page(struct publication *publication)
 {
-    publisher.page_count -= publication->page.open;
+    if (!publication->page.open)
+        return;
     weir_live_page_remove(&publication->page);
+    replace_page(&publication->page, NULL);
+    publisher.page_count--;
 }
 
 static weir_status keep_page(struct publication *publication)
@@ -67,7 +80,7 @@ static weir_status keep_page(struct publication *publication)
     return make_page(publication);
 }
 
-static void publish(struct publication *publication)
+static weir_status publish(struct publication *publication)
 {
     struct live_view *view = &publication->view;
     uint64_t request = weir_live_page_request(&publication->page);
@@ -79,7 +92,23 @@ static void publish(struct publication *publication)
     }
     view->request = request;
     view->published_at = weir_live_now();
-    (void)weir_live_page_write(&publication->page, view);
+    return weir_live_page_write(&publication->page, view);
+}
+
+/* A full file system takes the file, but not its contents. */
+static weir_status move_to_next_folder(struct publication *publication)
+{
+    remove_page(publication);
+    publication->page.first_folder++;
+    WEIR_TRY(make_page(publication));
+    return publish(publication);
+}
+
+static weir_status refresh(struct publication *publication)
+{
+    WEIR_TRY(keep_page(publication));
+    weir_status status = publish(publication);
+    return status != WEIR_OK && publication->folders.count > 1 ? move_to_next_folder(publication) : status;
 }
 
 static bool is_due(const struct publication *publication, uint64_t now)
@@ -97,12 +126,8 @@ static void tick(void *unused)
     uint64_t now = weir_live_now();
     LIST_EACH (link, &publisher.publications) {
         struct publication *publication = publication_of(link);
-        if (publisher.exiting || !is_due(publication, now))
-            continue;
-        bool has_page = keep_page(publication) == WEIR_OK;
-        if (has_page)
-            publish(publication);
-        publication->due = now + (has_page ? PERIOD / 2 : RETRY_PERIOD);
+        if (!publisher.exiting && is_due(publication, now))
+            publication->due = now + (refresh(publication) == WEIR_OK ? PERIOD / 2 : RETRY_PERIOD);
     }
     pthread_mutex_unlock(&publisher.lock);
 }
@@ -143,6 +168,9 @@ static void end_at_exit(void)
 
 static void reset_publisher(void)
 {
+    for (size_t i = 0; i < MOST_PAGES; i++)
+        if (publisher.pages[i])
+            weir_live_page_close(publisher.pages[i]);
     memset(&publisher, 0, sizeof publisher);
     pthread_mutex_init(&publisher.thread_lock, NULL);
     pthread_mutex_init(&publisher.lock, NULL);

@@ -77,7 +77,7 @@ weir_status weir_live_page_create(struct live_page *page, const struct live_fold
 {
     weir_status status = WEIR_OK;
     for (size_t i = 0; i < folders->count && !page->open; i++)
-        status = create_in(page, folders->paths[i]);
+        status = create_in(page, folders->paths[(page->first_folder + i) % folders->count]);
     return status;
 }
 
@@ -87,12 +87,17 @@ static bool has_descriptor(const struct live_page *page, struct stat *facts)
            facts->st_ino == page->inode;
 }
 
-void weir_live_page_remove(struct live_page *page)
+void weir_live_page_close(const struct live_page *page)
 {
     struct stat facts;
-    int folder;
     if (has_descriptor(page, &facts))
         close(page->descriptor);
+}
+
+void weir_live_page_remove(struct live_page *page)
+{
+    int folder;
+    weir_live_page_close(page);
     if (page->open && weir_live_folder_open(page->folder, false, &folder) == WEIR_OK && folder >= 0) {
         unlinkat(folder, page->name, 0);
         close(folder);

@@ -33,6 +33,7 @@ struct live_page {
     dev_t filesystem;
     ino_t inode;
     uint64_t turn;
+    size_t first_folder; /* to try */
     const char *folder;
     char name[64];
 };
@@ -40,6 +41,9 @@ struct live_page {
 /* Makes an empty page in the first of the folders that will take it. They outlast it. */
 weir_status weir_live_page_create(struct live_page *page, const struct live_folders *folders);
 void weir_live_page_remove(struct live_page *page);
+
+/* Closes the descriptor, if it is still the page's, and leaves the file. A forked child may call it. */
+void weir_live_page_close(const struct live_page *page);
 
 /* False if somebody has removed the file, or the program has closed the descriptor. */
 bool weir_live_page_intact(const struct live_page *page);

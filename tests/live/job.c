@@ -234,6 +234,20 @@ static void add_allocators(const char *count)
     }
 }
 
+/* A child that starts an allocator of its own, and answers in its parent's place. */
+static void fork_and_start_anew(const char *unused)
+{
+    (void)unused;
+    pid_t child = fork();
+    if (!child) {
+        add_allocators("1");
+        printf("%d", (int)getpid());
+        answer();
+        _exit(getchar() != EOF);
+    }
+    waitpid(child, NULL, 0);
+}
+
 static void fork_and_tidy_up(const char *unused)
 {
     pid_t child = fork();
@@ -293,6 +307,7 @@ static const struct {
              {"destroy", destroy},
              {"allocators", add_allocators},
              {"fork-tidy", fork_and_tidy_up},
+             {"fork-anew", fork_and_start_anew},
              {"fork-linger", fork_and_linger},
              {"take-descriptors", take_descriptors},
              {"forbid-writing", forbid_writing}};

@@ -148,6 +148,16 @@ Test(trouble, a_forked_child_neither_removes_the_page_nor_keeps_it_alive)
     cr_assert_eq(count_pages(), 0);
 }
 
+Test(trouble, a_forked_child_publishes_only_an_allocator_of_its_own)
+{
+    struct child job = start_job("simulated");
+    long child = strtol(tell(&job, "alloc 8\nfork-anew"), NULL, 10);
+    const struct outcome *outcome = shell("weir stats %ld --json", child);
+    cr_assert_eq(count_of(outcome->out, "\"pid\""), 1);
+    cr_assert_eq(member(outcome, "live_bytes"), 0);
+    cr_assert_eq(member(shell("weir stats %d --json", (int)job.pid), "live_bytes"), 8 * MIB);
+}
+
 Test(trouble, many_allocators_share_one_thread_and_take_few_descriptors)
 {
     struct child job = start_job("simulated");

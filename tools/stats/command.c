@@ -136,11 +136,11 @@ static weir_status look_once(const struct arguments *arguments, bool first, bool
     struct survey survey;
     weir_status status = weir_survey_take(arguments->pid, &survey);
     bool missing = status == WEIR_OK && arguments->pid && !survey.job_count;
-    *over = missing && !first;
+    *over = missing && !first && !weir_survey_problem_of(&survey, arguments->pid);
     if (*over)
         fprintf(stderr, "weir stats: process %" PRIu64 " has ended, or no longer uses Weir\n",
                 arguments->pid);
-    else if (missing)
+    else if (missing && first)
         status = weir_survey_explain(&survey, arguments->pid);
     else if (status == WEIR_OK)
         show(arguments, &survey, first);

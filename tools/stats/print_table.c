@@ -169,7 +169,7 @@ static void print_job(const struct survey *survey, const struct job *job, FILE *
 void weir_survey_print_table(const struct survey *survey, FILE *out)
 {
     if (!survey->job_count) {
-        fputs("No process of this user has a device in use through Weir.\n", out);
+        fputs("No process of this user was found using a device through Weir.\n", out);
         return;
     }
     fprintf(out, ROW, "PID", "RANK", "DEV", "POOL", "LIVE", "HELD", "PENDING", "CACHED", "RESERVED", "PEAK",

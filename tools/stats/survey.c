@@ -184,14 +184,23 @@ void weir_survey_destroy(struct survey *survey)
     for (size_t i = 0; i < survey->job_count; i++)
         free(survey->jobs[i].view.devices);
     free(survey->jobs);
-    *survey = (struct survey){0};
+    survey->jobs = NULL;
+    survey->job_count = survey->problem_count = 0;
+}
+
+const char *weir_survey_problem_of(const struct survey *survey, uint64_t pid)
+{
+    for (size_t i = 0; i < survey->problem_count; i++)
+        if (survey->problems[i].pid == pid)
+            return survey->problems[i].text;
+    return NULL;
 }
 
 weir_status weir_survey_explain(const struct survey *survey, uint64_t pid)
 {
-    for (size_t i = 0; i < survey->problem_count; i++)
-        if (survey->problems[i].pid == pid)
-            return NOT_FOUND("process %" PRIu64 ": %s", pid, survey->problems[i].text);
+    const char *problem = weir_survey_problem_of(survey, pid);
+    if (problem)
+        return NOT_FOUND("process %" PRIu64 ": %s", pid, problem);
     if (kill((pid_t)pid, 0) != 0)
         return errno == ESRCH ? NOT_FOUND("there is no process %" PRIu64, pid)
                               : NOT_FOUND("process %" PRIu64 " belongs to another user", pid);

@@ -48,6 +48,9 @@ struct survey {
 weir_status weir_survey_take(uint64_t pid, struct survey *survey);
 void weir_survey_destroy(struct survey *survey);
 
+/* Why a live page of that process was left out, or NULL. */
+const char *weir_survey_problem_of(const struct survey *survey, uint64_t pid);
+
 /* Words why a survey found nothing of pid, and gives WEIR_ERROR_INVALID_ARGUMENT. */
 weir_status weir_survey_explain(const struct survey *survey, uint64_t pid);
 
