@@ -6,12 +6,13 @@ enum {
     PARTS = 6,
     LATEST_START = 4, /* in eighths of the run */
     LEAST_ALLOCATIONS = 16,
-    LEAST_CHURN = 4 /* bytes allocated for each byte kept */
+    MOST_LAYERS = 128,
+    LONGEST_LAYER = 256 /* in allocations */
 };
 
 #define LEAST_LEAK (64 * KIB)
 #define LEAST_REPLACED_GROWTH (16 * MIB)
-#define LONGEST_FORWARD_PASS (30 * NS_A_SECOND)
+#define LONGEST_PASS (30 * NS_A_SECOND)
 
 /* The allocations from start to before end. */
 struct span {
@@ -134,20 +135,6 @@ static struct window extremes_of(const struct past *past, struct span span, size
     return extremes;
 }
 
-/* Whether the floor, less what is kept, stays level against the height of the sawtooth. */
-static bool returns_to_one_level(const struct inquiry *inquiry, size_t attempt)
-{
-    const uint64_t *kept = inquiry->everything.intakes[attempt].bytes;
-    uint64_t lowest = UINT64_MAX, highest = 0, tooth = 0, to_come = sum_of(kept);
-    for (size_t part = 0; part < PARTS; to_come -= kept[part++]) {
-        struct window extremes = extremes_of(inquiry->past, inquiry->spans[attempt], part);
-        lowest = min_u64(lowest, extremes.floor + to_come);
-        highest = max_u64(highest, extremes.floor + to_come);
-        tooth = max_u64(tooth, extremes.ceiling - extremes.floor);
-    }
-    return highest - lowest <= tooth;
-}
-
 static struct odometer travel_in(const struct past *past, struct span span)
 {
     const struct odometer *from = &past_window(past, span.start)->start;
@@ -157,35 +144,82 @@ static struct odometer travel_in(const struct past *past, struct span span)
                              .allocated = to->allocated - from->allocated};
 }
 
-static bool looks_like_a_loop(const struct inquiry *inquiry, size_t attempt)
+/* How the parts of a span compare. */
+struct rhythm {
+    uint64_t drift; /* of the floor, less what is kept */
+    uint64_t least_tooth, most_tooth;
+    uint64_t typical_time;
+};
+
+static struct rhythm rhythm_of(const struct inquiry *inquiry, size_t attempt)
 {
-    struct odometer travel = travel_in(inquiry->past, inquiry->spans[attempt]);
-    double kept = (double)typical_of(inquiry->everything.intakes[attempt].bytes) * PARTS;
-    return travel.time >= LONGEST_FORWARD_PASS || travel.allocated >= LEAST_CHURN * kept;
+    const uint64_t *kept = inquiry->everything.intakes[attempt].bytes;
+    struct span span = inquiry->spans[attempt];
+    struct rhythm rhythm = {.least_tooth = UINT64_MAX};
+    uint64_t lowest = UINT64_MAX, highest = 0, to_come = sum_of(kept), times[PARTS];
+    for (size_t part = 0; part < PARTS; to_come -= kept[part++]) {
+        struct window extremes = extremes_of(inquiry->past, span, part);
+        struct span of_part = {start_of_part(span, part), start_of_part(span, part + 1)};
+        lowest = min_u64(lowest, extremes.floor + to_come);
+        highest = max_u64(highest, extremes.floor + to_come);
+        rhythm.least_tooth = min_u64(rhythm.least_tooth, extremes.ceiling - extremes.floor);
+        rhythm.most_tooth = max_u64(rhythm.most_tooth, extremes.ceiling - extremes.floor);
+        times[part] = travel_in(inquiry->past, of_part).time;
+    }
+    rhythm.drift = highest - lowest;
+    rhythm.typical_time = typical_of(times);
+    return rhythm;
 }
 
-/* Keeps the largest growths, in order. */
+/* The layers of one pass repeat as the steps of a job do. But a pass is over soon, its layers are few and
+ * short, and it keeps a good part of what it allocates. Without any of those signs, only a very regular run
+ * counts, and not if it may begin or end inside a step. */
+static bool looks_like_a_loop(const struct inquiry *inquiry, size_t attempt, uint64_t blocks)
+{
+    const struct summary *summary = inquiry->summary;
+    struct span span = inquiry->spans[attempt];
+    struct rhythm rhythm = rhythm_of(inquiry, attempt);
+    uint64_t kept = typical_of(inquiry->everything.intakes[attempt].bytes);
+    double churn = travel_in(inquiry->past, span).allocated / ((double)kept * PARTS);
+    if ((churn >= 2 && rhythm.typical_time >= LONGEST_PASS / PARTS) || (churn >= 1024 && blocks >= 32))
+        return true;
+    if (churn < 8 || rhythm.drift > rhythm.least_tooth / 4 + kept ||
+        rhythm.most_tooth / 8 > rhythm.least_tooth)
+        return false;
+    if (churn >= 256 || blocks > MOST_LAYERS || (span.end - span.start) / blocks > LONGEST_LAYER)
+        return true;
+    return attempt == 0 && rhythm.most_tooth / 2 <= rhythm.least_tooth && !summary->facts.skipped_frees &&
+           !summary->shortage.count;
+}
+
+static bool outweighs(const struct growth *a, const struct growth *b)
+{
+    return a->kind != b->kind ? a->kind < b->kind : a->share.bytes > b->share.bytes;
+}
+
+/* Keeps the weightiest growths, in order. */
 static weir_status report(struct inquiry *inquiry, enum growth_kind kind, struct group group,
                           struct span span)
 {
     struct summary *summary = inquiry->summary;
-    struct growth *growths = summary->growths;
-    if (summary->growth_count == MOST_LEAKS && growths[MOST_LEAKS - 1].share.bytes >= group.bytes)
+    struct odometer travel = travel_in(inquiry->past, span);
+    struct growth *growths = summary->growths, growth = {kind, .time = travel.time, .events = travel.events};
+    WEIR_TRY(weir_share_of(inquiry->names, &group, &growth.share));
+    if (summary->growth_count == MOST_LEAKS && !outweighs(&growth, &growths[MOST_LEAKS - 1]))
         return WEIR_OK;
     size_t at = summary->growth_count < MOST_LEAKS ? summary->growth_count++ : MOST_LEAKS - 1;
-    for (; at && growths[at - 1].share.bytes < group.bytes; at--)
+    for (; at && outweighs(&growth, &growths[at - 1]); at--)
         growths[at] = growths[at - 1];
-    struct odometer travel = travel_in(inquiry->past, span);
-    growths[at] = (struct growth){.kind = kind, .time = travel.time, .events = travel.events};
-    return weir_share_of(inquiry->names, &group, &growths[at].share);
+    growths[at] = growth;
+    return WEIR_OK;
 }
 
 /* The first span that the group fills, or LATEST_START if it does not leak. */
-static size_t span_of_leak(const struct inquiry *inquiry, const struct suspect *suspect)
+static size_t span_of_leak(const struct suspect *suspect)
 {
     for (size_t attempt = 0; attempt < LATEST_START; attempt++) {
         const uint64_t *parts = suspect->intakes[attempt].bytes;
-        if (!fills_every_part(parts) || !returns_to_one_level(inquiry, attempt))
+        if (!fills_every_part(parts))
             continue;
         uint64_t steady = typical_of(parts) * PARTS;
         bool leaks = !fades(parts) && steady >= LEAST_LEAK && suspect->dropped < steady / 4;
@@ -206,12 +240,12 @@ static void account_for(struct inquiry *inquiry, enum grouping grouping, struct 
 
 static weir_status judge(struct inquiry *inquiry, enum grouping grouping, const struct suspect *suspect)
 {
-    size_t attempt = span_of_leak(inquiry, suspect);
+    size_t attempt = span_of_leak(suspect);
     if (attempt == LATEST_START)
         return WEIR_OK;
     const struct intake *intake = &suspect->intakes[attempt];
     account_for(inquiry, grouping, suspect->key);
-    return report(inquiry, looks_like_a_loop(inquiry, attempt) ? GROWTH_LEAK : GROWTH_UNCLEAR,
+    return report(inquiry, looks_like_a_loop(inquiry, attempt, intake->blocks) ? GROWTH_LEAK : GROWTH_UNCLEAR,
                   (struct group){suspect->key, sum_of(intake->bytes), intake->blocks},
                   inquiry->spans[attempt]);
 }
@@ -291,7 +325,7 @@ static weir_status find_replacement(struct inquiry *inquiry)
     uint64_t piled_up = typical_of(inquiry->everything.intakes[0].bytes) * PARTS;
     if (!fills_every_part(rises) || fades(rises) || piled_up > risen / 4 ||
         risen < max_u64(LEAST_REPLACED_GROWTH, inquiry->summary->peak.all.live / 5) ||
-        travel_in(inquiry->past, span).allocated < 8.0 * LEAST_CHURN * (double)risen)
+        travel_in(inquiry->past, span).allocated < 32 * (double)risen)
         return WEIR_OK;
     struct group largest[MOST_SHARES];
     struct span latest = {start_of_part(span, PARTS - 1), UINT64_MAX};
