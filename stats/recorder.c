@@ -93,37 +93,35 @@ static bool listening(const struct recorder *recorder)
     return recorder->writing || recorder->rings_alone;
 }
 
-static void close_file(struct recorder *recorder)
+static void close_file(struct recorder *recorder, bool warned)
 {
     recorder->writing = false;
-    if (weir_file_close(recorder->file) != WEIR_OK && recorder->file->error != ETIMEDOUT)
+    if (weir_file_close(recorder->file) != WEIR_OK && !warned)
         weir_log(WEIR_LOG_WARNING, "the recording has ended early, and the job goes on: %s",
                  weir_last_error());
 }
 
-static void write_turn(struct recorder *recorder, struct track *track, struct turn turn, bool whole)
+static void write_turn(struct recorder *recorder, struct track *track, struct turn turn, bool overrun)
 {
     weir_file_write(recorder->file, turn.start, turn.end);
     track->in_file |= turn.start != turn.end;
-    if (!whole && !recorder->file->error)
-        recorder->file->error = ETIMEDOUT; /* the tape has warned of it */
+    if (overrun)
+        recorder->file->error = ETIMEDOUT;
     if (recorder->file->error)
-        close_file(recorder);
+        close_file(recorder, overrun);
 }
 
 static void drain_track(struct recorder *recorder, struct track *track, bool last)
 {
     struct tape *tape = track->followed.tape;
-    struct turn turn;
     if (atomic_exchange(&tape->behind, false))
         track->followed.catch_up(track->followed.context);
+    struct turn turn = weir_tape_take(tape, last || !listening(recorder));
     bool overrun = atomic_exchange(&tape->overrun, false);
-    if (!weir_tape_take(tape, last || !listening(recorder), &turn))
-        return;
     if (track->ring && listening(recorder))
         weir_ring_feed(track->ring, turn, &recorder->rings, &recorder->heading);
     if (recorder->writing)
-        write_turn(recorder, track, turn, !overrun);
+        write_turn(recorder, track, turn, overrun);
 }
 
 /* With last set, the tapes stop. */
@@ -177,7 +175,7 @@ static void end_file(struct recorder *recorder)
     if (!recorder->writing)
         return;
     put_ends(recorder);
-    close_file(recorder);
+    close_file(recorder, false);
 }
 
 static void end_everything(struct recorder *recorder)
@@ -185,6 +183,14 @@ static void end_everything(struct recorder *recorder)
     drain(recorder, true);
     recorder->rings_alone = false;
     end_file(recorder);
+}
+
+static bool jammed(const struct recorder *recorder)
+{
+    LIST_EACH (link, &recorder->tracks)
+        if (weir_tape_jammed(track_of(link)->followed.tape))
+            return true;
+    return false;
 }
 
 static void end_all_at_exit(void)
@@ -195,7 +201,8 @@ static void end_all_at_exit(void)
         struct recorder *recorder = CONTAINER_OF(link, struct recorder, link);
         if (!enter_soon(recorder))
             continue;
-        end_everything(recorder);
+        if (!jammed(recorder))
+            end_everything(recorder);
         leave(recorder, WEIR_OK);
     }
     pthread_mutex_unlock(&all_lock);

@@ -195,17 +195,24 @@ uint32_t weir_tape_define_name(struct tape *tape, weir_label label)
     return tape->names;
 }
 
-bool weir_tape_take(struct tape *tape, bool last, struct turn *turn)
+bool weir_tape_jammed(struct tape *tape)
 {
     if (!lock_within(tape, NAPS_FOR_LOCK))
-        return false;
+        return true;
+    weir_tape_leave(tape);
+    return false;
+}
+
+struct turn weir_tape_take(struct tape *tape, bool last)
+{
+    lock(tape);
     uint8_t *full = tape->bytes;
-    *turn = (struct turn){full, full + tape->used};
+    struct turn turn = {full, full + tape->used};
     tape->bytes = tape->spare;
     tape->spare = full;
     tape->used = tape->time = 0;
     if (last)
         tape->running = false;
     weir_tape_leave(tape);
-    return true;
+    return turn;
 }

@@ -93,8 +93,10 @@ struct turn {
     const uint8_t *start, *end;
 };
 
-/* For the recorder. Takes what has been added and, with last set, stops the tape. Gives false if the spin
- * lock seems held for good, as when a signal's handler calls exit. */
-bool weir_tape_take(struct tape *tape, bool last, struct turn *turn);
+/* For the recorder. Takes what has been added and, with last set, stops the tape. */
+struct turn weir_tape_take(struct tape *tape, bool last);
+
+/* Whether the spin lock seems held for good, as when a signal's handler calls exit. */
+bool weir_tape_jammed(struct tape *tape);
 
 #endif

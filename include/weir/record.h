@@ -15,7 +15,7 @@ extern "C" {
 weir_status weir_record_start(weir_allocator *allocator, const char *folder);
 
 /* Writes what is buffered; a thread does so ten times a second anyway. Stopping closes the file too, as
- * weir_destroy and exit do. Both report a write that has failed. */
+ * weir_destroy and exit do. Both report a write that has failed, and do nothing if no recording runs. */
 weir_status weir_record_flush(weir_allocator *allocator);
 weir_status weir_record_stop(weir_allocator *allocator);
 
@@ -25,10 +25,11 @@ weir_status weir_record_path(weir_allocator *allocator, char *path, size_t capac
 /* A text's number, which lasts as long as the process. 0 stands for none. */
 typedef uint32_t weir_label;
 
-/* Equal texts get the same label. One of over 4,096 bytes is refused. */
+/* Equal texts get the same label. The empty one gets 0, and one of over 4,096 bytes is refused. */
 weir_status weir_label_make(const char *text, weir_label *label);
 
-/* Tags what the calling thread allocates from now on, and gives the tag that it replaces. */
+/* Tags what the calling thread allocates from now on, and gives the tag that it replaces. A label that was
+ * never made counts as 0. */
 weir_label weir_set_tag(weir_label tag);
 
 /* The same for the call site, which a language's binding sets. */

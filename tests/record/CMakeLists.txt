@@ -1,0 +1,15 @@
+# A program for the tests that need a process to exit, fork or be killed.
+add_executable(record_job job.c)
+target_link_libraries(record_job PRIVATE weir_static Threads::Threads)
+set_target_properties(record_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+set(borrowed actor.c actor_blocks.c actor_private.c actor_streams.c check.c fixture.c mirror.c private_steps.c
+             run_on_simulator.c steps.c survey.c)
+list(TRANSFORM borrowed PREPEND ../behaviour/)
+weir_add_test(record_tests ${borrowed} reader.c recording.c test_codec.c test_earlier.c test_events.c test_files.c
+                    test_labels.c test_process.c test_random.c test_ring.c test_writer.c)
+target_link_libraries(record_tests PRIVATE weir_machine)
+target_compile_definitions(record_tests PRIVATE JOB="$<TARGET_FILE:record_job>"
+                                                VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version1.weir")
+add_dependencies(record_tests record_job)
+set_tests_properties(record_tests PROPERTIES TIMEOUT 300)

@@ -1,0 +1,137 @@
+/* Recordings of processes that exit, fork, are killed or run out of room; and how a process knows itself. */
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <criterion/criterion.h>
+
+#include "reader.h"
+#include "stats/process.h"
+
+TestSuite(processes, .timeout = 90);
+
+struct job {
+    pid_t pid;
+    int pipe, status;
+    const char *folder;
+    char output[4096];
+};
+
+static struct job launch(const char *ending)
+{
+    struct job job = {.folder = new_folder()};
+    char *words[] = {JOB, (char *)ending, (char *)job.folder, NULL};
+    int ends[2];
+    posix_spawn_file_actions_t actions;
+    cr_assert_eq(pipe(ends), 0);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    unsetenv("WEIR_CONF");
+    cr_assert_eq(posix_spawn(&job.pid, JOB, &actions, NULL, words, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    job.pipe = ends[0];
+    return job;
+}
+
+/* Gives the job's one recording. */
+static struct reader *await(struct job *job)
+{
+    size_t used = 0;
+    for (ssize_t count; (count = read(job->pipe, job->output + used, sizeof job->output - 1 - used)) > 0;)
+        used += (size_t)count;
+    close(job->pipe);
+    cr_assert_eq(waitpid(job->pid, &job->status, 0), job->pid);
+    struct files files = files_in(job->folder, "*");
+    cr_assert_eq(files.count, 1, "%s", job->output);
+    return reader_open(files.paths[0]);
+}
+
+static void expect_whole_recording(const char *ending)
+{
+    struct job job = launch(ending);
+    struct reader *reader = await(&job);
+    cr_assert_eq(job.status, 0, "%s", job.output);
+    cr_assert_str_empty(job.output);
+    cr_assert_eq(count_like(reader, LIKE(EVENT_ALLOCATE)), 10);
+    cr_assert(reader->devices[0].ended && !reader->cut_short);
+    cr_assert(strstr(only_like(reader, LIKE(EVENT_FACT, .id = FACT_COMMAND))->text, ending));
+    reader_close(reader);
+}
+
+Test(processes, exit_closes_the_recording)
+{
+    expect_whole_recording("exit");
+}
+
+Test(processes, exit_does_not_wait_for_a_thread_that_holds_the_devices_lock)
+{
+    expect_whole_recording("hang");
+}
+
+Test(processes, a_forked_child_writes_nothing)
+{
+    expect_whole_recording("fork");
+    expect_whole_recording("fork-early");
+}
+
+Test(processes, another_program_does_not_inherit_the_file)
+{
+    struct job job = launch("exec");
+    reader_close(await(&job));
+    cr_assert(strstr(job.output, "pipe:") && !strstr(job.output, job.folder), "%s", job.output);
+}
+
+Test(processes, a_killed_job_leaves_what_it_had_written)
+{
+    struct job job = launch("never");
+    struct stat status = {0};
+    while (status.st_size < 10000) {
+        usleep(5000);
+        stat(files_in(job.folder, "*").paths[0], &status);
+    }
+    cr_assert_eq(kill(job.pid, SIGKILL), 0);
+    struct reader *reader = await(&job);
+    cr_assert(WIFSIGNALED(job.status) && !reader->devices[0].ended);
+    cr_assert_eq(count_like(reader, LIKE(EVENT_ALLOCATE, .size = 1000)), 10);
+    cr_assert_geq(count_like(reader, LIKE(EVENT_FREE)), 100);
+    reader_close(reader);
+}
+
+Test(processes, a_limit_on_file_size_ends_the_recording_with_one_warning)
+{
+    struct job job = launch("limit");
+    struct reader *reader = await(&job);
+    cr_assert_eq(job.status, 0, "%s", job.output);
+    cr_assert(strstr(job.output, "the recording has ended early") && strstr(job.output, "File too large"));
+    cr_assert_eq(strchr(job.output, '\n'), strrchr(job.output, '\n'), "%s", job.output);
+    cr_assert(reader->devices[0].blocks.count >= 10 && !reader->devices[0].ended);
+    reader_close(reader);
+}
+
+static struct process described(void)
+{
+    struct process process;
+    weir_process_describe(&process);
+    return process;
+}
+
+Test(processes, the_innermost_launcher_gives_the_rank)
+{
+    char host[sizeof described().host] = "";
+    clearenv();
+    gethostname(host, sizeof host - 1);
+    cr_assert(described().rank == -1 && described().world_size == -1 && described().pid == getpid());
+    cr_assert(strcmp(described().host, host) == 0 && described().command[0]);
+    setenv("SLURM_PROCID", "1", 1);
+    setenv("SLURM_NTASKS", "2", 1);
+    setenv("RANK", "first", 1);
+    cr_assert(described().rank == 1 && described().world_size == 2);
+    setenv("RANK", "0", 1);
+    cr_assert(described().rank == 0 && described().world_size == -1);
+}

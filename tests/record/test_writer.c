@@ -1,0 +1,208 @@
+/* The recorder's thread, when the job hangs or the disk is slow or full; and the ticker under it. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <criterion/criterion.h>
+
+#include <weir/sim.h>
+
+#include "api/allocator.h"
+#include "reader.h"
+#include "sim/machine.h"
+
+#define MUST(call) cr_assert_eq(call, WEIR_OK, "%s", weir_last_error())
+#define FOREVER (UINT64_C(1) << 50)
+
+static weir_sim *sim;
+static weir_allocator *allocator;
+static char path[256];
+
+static void start(void)
+{
+    unsetenv("WEIR_CONF");
+    MUST(weir_sim_create(NULL, &sim));
+    MUST(weir_create_simulated(sim, "live_stats:off", &allocator));
+    MUST(weir_record_start(allocator, new_folder()));
+    MUST(weir_record_path(allocator, path, sizeof path));
+    MUST(weir_retain_stream(allocator, 0, NULL));
+}
+
+static void finish(void)
+{
+    MUST(weir_destroy(allocator));
+    weir_sim_destroy(sim);
+}
+
+TestSuite(writer, .init = start, .fini = finish, .timeout = 90);
+
+static weir_work enqueue(void)
+{
+    weir_work work;
+    MUST(weir_work_begin(allocator, &(weir_work_info){.struct_size = sizeof(weir_work_info)}, &work));
+    MUST(weir_work_enqueued(allocator, work));
+    return work;
+}
+
+static void await_in_file(struct event pattern)
+{
+    struct reader *reader = reader_open(path);
+    for (; !count_like(reader, pattern); reader_catch_up(reader))
+        usleep(5000);
+    cr_assert_eq(count_like(reader, pattern), 1);
+    reader_close(reader);
+}
+
+Test(writer, it_goes_on_while_the_devices_lock_is_held)
+{
+    weir_work completes = enqueue(), fails = enqueue();
+    device_lock(allocator->devices[0]);
+    MUST(weir_work_completed(allocator, completes));
+    MUST(weir_work_failed(allocator, fails, WEIR_FAILURE_TIMEOUT));
+    weir_sim_advance(sim, 12345678);
+    await_in_file(LIKE(EVENT_WORK_ENDED, .id = 1));
+    await_in_file(LIKE(EVENT_WORK_ENDED, .id = 2, .value = WEIR_FAILURE_TIMEOUT));
+    await_in_file(LIKE(EVENT_CLOCK, .time = 12345678));
+    device_unlock(allocator->devices[0]);
+    cr_assert_not(sim->shared, "the simulator takes the recorder's thread for one of the program's");
+}
+
+Test(writer, a_hook_that_finds_the_tape_busy_leaves_its_news_to_the_thread)
+{
+    weir_work work = enqueue();
+    struct tape *tape = device_tape(allocator->devices[0]);
+    cr_assert(weir_tape_enter(tape));
+    MUST(weir_work_failed(allocator, work, WEIR_FAILURE_REMOTE));
+    weir_tape_leave(tape);
+    await_in_file(LIKE(EVENT_WORK_ENDED, .id = 1, .value = WEIR_FAILURE_REMOTE));
+}
+
+/* Sends the recording's later writes to another descriptor, which it closes. */
+static void divert(int to)
+{
+    struct stat wanted, found;
+    int descriptor = 0;
+    MUST(weir_record_flush(allocator));
+    cr_assert_eq(stat(path, &wanted), 0);
+    while (fstat(descriptor, &found) != 0 || found.st_ino != wanted.st_ino || found.st_dev != wanted.st_dev)
+        descriptor++;
+    cr_assert_eq(dup2(to, descriptor), descriptor);
+    close(to);
+}
+
+static void count_warning(void *context, weir_log_level level, const char *message)
+{
+    *(atomic_int *)context += level == WEIR_LOG_WARNING && strstr(message, "No space left");
+}
+
+Test(writer, a_full_disk_ends_the_recording_and_another_can_start)
+{
+    static atomic_int warnings;
+    void *pointer;
+    weir_set_log_handler(count_warning, &warnings);
+    MUST(weir_alloc(allocator, 0, 1000, NULL, &pointer));
+    divert(open("/dev/full", O_WRONLY));
+    MUST(weir_free(allocator, pointer, NULL));
+    cr_assert_eq(weir_record_flush(allocator), WEIR_ERROR_INVALID_STATE);
+    MUST(weir_alloc(allocator, 0, 2000, NULL, &pointer));
+    cr_assert_eq(weir_record_stop(allocator), WEIR_ERROR_INVALID_STATE);
+    cr_assert(strstr(weir_last_error(), "No space left"));
+    cr_assert_eq(warnings, 1);
+    cr_assert_not(tape_running(device_tape(allocator->devices[0])));
+    await_in_file(LIKE(EVENT_ALLOCATE, .size = 1000));
+
+    MUST(weir_record_start(allocator, new_folder()));
+    MUST(weir_record_path(allocator, path, sizeof path));
+    MUST(weir_record_flush(allocator));
+    await_in_file(LIKE(EVENT_ALLOCATE, .size = 2000, .flags = EVENT_EARLIER));
+}
+
+enum {
+    LONG_NAMES = 6000 /* more than both of a tape's buffers take */
+};
+
+static atomic_int allocated;
+
+/* Acts as a disk that takes nothing until the job has come to a halt. */
+static void *copy_late(void *from)
+{
+    char bytes[65536];
+    int file = open(path, O_WRONLY | O_APPEND), halted_at = -1;
+    while (halted_at != allocated || halted_at < LONG_NAMES / 4) {
+        halted_at = allocated;
+        usleep(100000);
+    }
+    for (ssize_t count; (count = read(*(int *)from, bytes, sizeof bytes)) > 0;)
+        if (write(file, bytes, (size_t)count) != count)
+            break;
+    close(file);
+    return (void *)(intptr_t)halted_at;
+}
+
+Test(writer, a_slow_disk_holds_the_job_back_and_loses_nothing)
+{
+    int ends[2];
+    pthread_t disk;
+    void *pointer, *halted_at;
+    cr_assert_eq(pipe(ends), 0);
+    divert(ends[1]);
+    cr_assert_eq(pthread_create(&disk, NULL, copy_late, &ends[0]), 0);
+    for (; allocated < LONG_NAMES; allocated++) {
+        char text[EVENT_TEXT_LIMIT];
+        weir_label tag = 0;
+        snprintf(text, sizeof text, "%4000d", allocated);
+        weir_label_make(text, &tag);
+        weir_set_tag(tag);
+        weir_alloc(allocator, 0, 512, NULL, &pointer);
+    }
+    MUST(weir_record_stop(allocator));
+    pthread_join(disk, &halted_at);
+    cr_assert_lt((intptr_t)halted_at, LONG_NAMES);
+    struct reader *reader = reader_open(path);
+    cr_assert(reader->devices[0].ended);
+    cr_assert_eq(reader->devices[0].names, LONG_NAMES);
+    cr_assert_eq(reader->devices[0].blocks.count, LONG_NAMES);
+    reader_close(reader);
+}
+
+static atomic_int ticks;
+
+/* It counts only on a thread that takes no signal. */
+static void count_tick(void *context)
+{
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    ticks += context == &ticks && sigismember(&blocked, SIGINT) && sigismember(&blocked, SIGXFSZ);
+}
+
+Test(ticker, it_calls_again_and_again_with_signals_blocked, .timeout = 90)
+{
+    struct ticker ticker;
+    sigset_t blocked;
+    MUST(weir_ticker_start(&ticker, "test", 100000, count_tick, &ticks));
+    while (ticks < 5)
+        usleep(1000);
+    weir_ticker_stop(&ticker);
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    cr_assert_not(sigismember(&blocked, SIGINT));
+}
+
+Test(ticker, waking_and_stopping_do_not_wait_for_the_period, .timeout = 90)
+{
+    struct ticker ticker;
+    MUST(weir_ticker_start(&ticker, "test", FOREVER, count_tick, &ticks));
+    weir_ticker_wake(&ticker);
+    while (ticks < 1)
+        usleep(1000);
+    cr_assert_eq(ticks, 1);
+    for (; ticks < 2; usleep(1000))
+        weir_ticker_nudge(&ticker);
+    pthread_mutex_lock(&ticker.lock);
+    weir_ticker_nudge(&ticker);
+    pthread_mutex_unlock(&ticker.lock);
+    weir_ticker_stop(&ticker);
+}
