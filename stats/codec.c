@@ -31,12 +31,15 @@ uint8_t *weir_event_encode(const struct event *event, uint64_t previous_time, ui
                                           event->tag,   event->site,       event->flags,  event->pool,
                                           event->extra, event->text_length};
     unsigned mask = 0;
+#pragma GCC unroll 16
     for (unsigned i = 0; i < FIELD_COUNT; i++)
         mask |= (unsigned)(fields[i] != 0) << i;
     *to++ = (uint8_t)event->kind;
     to = put_number(put_number(to, event->time - previous_time), mask);
-    for (; mask; mask &= mask - 1)
-        to = put_number(to, fields[__builtin_ctz(mask)]);
+#pragma GCC unroll 16
+    for (unsigned i = 0; i < FIELD_COUNT; i++)
+        if (fields[i])
+            to = put_number(to, fields[i]);
     if (event->text_length)
         memcpy(to, event->text, event->text_length);
     return to + event->text_length;
