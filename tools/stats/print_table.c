@@ -96,7 +96,7 @@ static void print_rows(const struct job *job, const struct live_device *device, 
 
 static void print_card(const struct survey *survey, const struct live_device *device, FILE *out)
 {
-    char free_part[80] = "";
+    char free_part[96] = "";
     bool old = seconds_since(survey, device->outside_at) > 2;
     if (device->outside_at)
         snprintf(free_part, sizeof free_part, ", %s free%s%s%s", SIZE(weir_live_free_bytes(device)),
