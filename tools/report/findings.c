@@ -11,6 +11,7 @@
 #define LEAST_CACHED GIB
 #define LEAST_CACHED_BY_PYTORCH (64 * MIB)
 #define LEAST_STORM 256
+#define NS_A_MOVE 50000
 
 static weir_status add_finding(struct diagnosis *diagnosis, enum finding_kind kind,
                                const struct summary *rank, struct finding **added)
@@ -43,7 +44,8 @@ static uint64_t waits_of(const struct summary *rank)
 static uint64_t moves_of(const struct summary *rank)
 {
     const struct moves *moves = &rank->moves;
-    return moves->late_count >= max_u64(LEAST_STORM, moves->late_allocations / 2) ? moves->late_count : 0;
+    bool frequent = moves->late_count >= max_u64(LEAST_STORM, moves->late_allocations / 10);
+    return frequent && moves->late_count * NS_A_MOVE >= moves->late_time / 20 ? moves->late_count : 0;
 }
 
 static uint64_t cached_of(const struct summary *rank)

@@ -163,6 +163,7 @@ static weir_status begin_work(struct flight *flight, const struct event *event)
     struct stall facts = {.kind = event->flags & WORK_CAPTURED ? STALL_NONE : STALL_NOT_ENQUEUED,
                           .sequence = event->id,
                           .bytes = event->size,
+                          .age = min_u64(event->extra, UINT64_MAX / 2),
                           .stream = event->stream};
     WEIR_TRY(weir_names_keep(flight->names, event->tag, &facts.name));
     WEIR_TRY(follow_collective(flight, event, &facts));
@@ -179,10 +180,11 @@ static struct stall stall_of(const struct flight *flight, const struct item *ite
 {
     struct stall stall = item->facts;
     const struct lane *lane = lane_of(flight, stall.stream);
-    stall.age = now - item->began;
+    stall.age += now - item->began;
     stall.handle = lane->handle;
     stall.held = lane->held;
     stall.timed_out = lane->stalled;
+    stall.polled_age = excess(flight->polled_at, item->began);
     stall.later_allocations = flight->summary->allocations - item->allocations;
     return stall;
 }
@@ -257,6 +259,9 @@ weir_status weir_flight_note(struct flight *flight, const struct event *event, s
         break;
     case EVENT_PASSED:
         note_passing(flight, event);
+        break;
+    case EVENT_POLL:
+        flight->polled_at = event->time;
         break;
     case EVENT_STALLED:
         note_stalling(flight, event);

@@ -18,6 +18,7 @@ struct flight {
     struct stock work_stock, lien_stock, account_stock;
     uint64_t work_base; /* how many items came before the trace began */
     bool seen_work;
+    uint64_t polled_at;
     struct stall failure; /* the first */
 };
 

@@ -38,6 +38,7 @@ struct inquiry {
     struct elder *elders;
     struct span spans[LATEST_START];
     struct suspect everything;
+    size_t width;          /* parts are taken this many together */
     uint64_t kept_if_past; /* a block that died later counts as kept */
 };
 
@@ -82,7 +83,9 @@ static void note_elder(const struct inquiry *inquiry, const struct elder *elder,
     for (size_t i = 0; i < LATEST_START && kept_from(inquiry, elder, inquiry->spans[i]); i++) {
         struct span span = inquiry->spans[i];
         struct intake *intake = &suspect->intakes[i];
-        intake->bytes[(elder->birth - span.start) * PARTS / (span.end - span.start)] += elder->specimen.size;
+        size_t part = (elder->birth - span.start) * PARTS / (span.end - span.start);
+        for (size_t j = 0; j < inquiry->width; j++)
+            intake->bytes[part - part % inquiry->width + j] += elder->specimen.size / inquiry->width;
         intake->blocks++;
     }
 }
@@ -124,11 +127,13 @@ static bool fades(const uint64_t *parts)
     return parts[PARTS - 2] + parts[PARTS - 1] < (parts[1] + parts[2]) / 2;
 }
 
-static struct window extremes_of(const struct past *past, struct span span, size_t part)
+static struct window extremes_of(const struct inquiry *inquiry, struct span span, size_t part)
 {
+    const struct past *past = inquiry->past;
+    part -= part % inquiry->width;
     const struct window *window = past_window(past, start_of_part(span, part));
     struct window extremes = *window;
-    for (; window <= past_window(past, start_of_part(span, part + 1) - 1); window++) {
+    for (; window <= past_window(past, start_of_part(span, part + inquiry->width) - 1); window++) {
         extremes.floor = min_u64(extremes.floor, window->floor);
         extremes.ceiling = max_u64(extremes.ceiling, window->ceiling);
     }
@@ -158,7 +163,7 @@ static struct rhythm rhythm_of(const struct inquiry *inquiry, size_t attempt)
     struct rhythm rhythm = {.least_tooth = UINT64_MAX};
     uint64_t lowest = UINT64_MAX, highest = 0, to_come = sum_of(kept), times[PARTS];
     for (size_t part = 0; part < PARTS; to_come -= kept[part++]) {
-        struct window extremes = extremes_of(inquiry->past, span, part);
+        struct window extremes = extremes_of(inquiry, span, part);
         struct span of_part = {start_of_part(span, part), start_of_part(span, part + 1)};
         lowest = min_u64(lowest, extremes.floor + to_come);
         highest = max_u64(highest, extremes.floor + to_come);
@@ -181,12 +186,16 @@ static bool looks_like_a_loop(const struct inquiry *inquiry, size_t attempt, uin
     struct rhythm rhythm = rhythm_of(inquiry, attempt);
     uint64_t kept = typical_of(inquiry->everything.intakes[attempt].bytes);
     double churn = travel_in(inquiry->past, span).allocated / ((double)kept * PARTS);
-    if ((churn >= 2 && rhythm.typical_time >= LONGEST_PASS / PARTS) || (churn >= 1024 && blocks >= 32))
+    bool lasting = churn >= 2 && rhythm.typical_time >= LONGEST_PASS / PARTS;
+    bool long_steps = (span.end - span.start) / blocks > LONGEST_LAYER;
+    if (inquiry->width == 1 && (lasting || (churn >= 1024 && blocks >= 32)))
         return true;
     if (churn < 8 || rhythm.drift > rhythm.least_tooth / 4 + kept ||
         rhythm.most_tooth / 8 > rhythm.least_tooth)
         return false;
-    if (churn >= 256 || blocks > MOST_LAYERS || (span.end - span.start) / blocks > LONGEST_LAYER)
+    if (inquiry->width > 1)
+        return attempt == 0 && long_steps;
+    if (churn >= 256 || blocks > MOST_LAYERS || long_steps)
         return true;
     return attempt == 0 && rhythm.most_tooth / 2 <= rhythm.least_tooth && !summary->facts.skipped_frees &&
            !summary->shortage.count;
@@ -244,8 +253,11 @@ static weir_status judge(struct inquiry *inquiry, enum grouping grouping, const 
     if (attempt == LATEST_START)
         return WEIR_OK;
     const struct intake *intake = &suspect->intakes[attempt];
+    bool leaks = looks_like_a_loop(inquiry, attempt, intake->blocks);
+    if (!leaks && inquiry->width > 1)
+        return WEIR_OK;
     account_for(inquiry, grouping, suspect->key);
-    return report(inquiry, looks_like_a_loop(inquiry, attempt, intake->blocks) ? GROWTH_LEAK : GROWTH_UNCLEAR,
+    return report(inquiry, leaks ? GROWTH_LEAK : GROWTH_UNCLEAR,
                   (struct group){suspect->key, sum_of(intake->bytes), intake->blocks},
                   inquiry->spans[attempt]);
 }
@@ -271,7 +283,7 @@ static weir_status try_grouping(struct inquiry *inquiry, enum grouping grouping)
     struct group largest[MOST_SHARES];
     struct suspect suspects[MOST_SHARES];
     size_t count;
-    WEIR_TRY(find_largest(inquiry, grouping, inquiry->spans[0], PARTS, largest, &count));
+    WEIR_TRY(find_largest(inquiry, grouping, inquiry->spans[0], PARTS / inquiry->width, largest, &count));
     for (size_t i = 0; i < count; i++)
         suspects[i] = (struct suspect){.key = largest[i].key};
     for (size_t at = 0; count && at < inquiry->past->elders.count; at++) {
@@ -314,9 +326,9 @@ static bool ends_in_teardown(const struct inquiry *inquiry)
 static weir_status find_replacement(struct inquiry *inquiry)
 {
     struct span span = inquiry->spans[0];
-    uint64_t rises[PARTS], first = extremes_of(inquiry->past, span, 0).floor, floor = first;
+    uint64_t rises[PARTS], first = extremes_of(inquiry, span, 0).floor, floor = first;
     for (size_t part = 1; part < PARTS; part++) {
-        uint64_t next = extremes_of(inquiry->past, span, part).floor;
+        uint64_t next = extremes_of(inquiry, span, part).floor;
         rises[part] = excess(next, floor);
         floor = next;
     }
@@ -338,6 +350,14 @@ static weir_status find_replacement(struct inquiry *inquiry)
     return report(inquiry, GROWTH_REPLACED, largest[0], span);
 }
 
+static void set_width(struct inquiry *inquiry, size_t width)
+{
+    inquiry->width = width;
+    inquiry->everything = (struct suspect){0};
+    for (size_t i = 0; i < inquiry->past->elders.count; i++)
+        note_elder(inquiry, &inquiry->elders[i], &inquiry->everything);
+}
+
 weir_status weir_leaks_find(struct past *past, const struct names *names, struct summary *summary)
 {
     uint64_t count = past->allocations, window = (uint64_t)1 << past->shift;
@@ -353,11 +373,16 @@ weir_status weir_leaks_find(struct past *past, const struct names *names, struct
         return WEIR_OK;
     if (!ends_in_teardown(&inquiry))
         inquiry.kept_if_past = count;
-    for (size_t i = 0; i < past->elders.count; i++)
-        note_elder(&inquiry, &inquiry.elders[i], &inquiry.everything);
 
     WEIR_TRY(weir_past_spread_sites(past, inquiry.spans[0].start));
+    set_width(&inquiry, 1);
     for (enum grouping grouping = 0; grouping < GROUPINGS; grouping++)
         WEIR_TRY(try_grouping(&inquiry, grouping));
-    return summary->growth_count ? WEIR_OK : find_replacement(&inquiry);
+    if (!summary->growth_count)
+        WEIR_TRY(find_replacement(&inquiry));
+    if (summary->growth_count)
+        return WEIR_OK;
+    /* A snapshot often has only four or five steps. */
+    set_width(&inquiry, 2);
+    return try_grouping(&inquiry, BY_NAME);
 }

@@ -56,7 +56,7 @@ static void say_skipped(FILE *out, const struct summary *rank)
 
 static void say_rise(FILE *out, const struct summary *rank)
 {
-    fprintf(out, "by %s of ", BYTES_TEXT(rank->growths[0].share.bytes));
+    fprintf(out, "by %s with ", BYTES_TEXT(rank->growths[0].share.bytes));
     weir_say_share(out, &rank->growths[0].share);
     fputs(", with little freed, as in one forward pass. A longer trace would tell that from a leak.", out);
 }
@@ -77,8 +77,8 @@ static const struct note {
 } notes[] = {
     {"still_rising", ends_rising, "Live bytes were still rising at the end, ", say_rise},
     {"still_held", ends_holding, "Still held: ", say_holding},
-    {"cut_short", is_cut_short, "Cut short: the process was killed or still runs, or the disk was full.",
-     NULL},
+    {"cut_short", is_cut_short,
+     "Cut short: the process still runs, was killed or called _exit, or the disk was full.", NULL},
     {"mid_run", began_mid_run, "Began mid-run: an earlier peak would not show.", NULL},
     {"ring", is_ring, "Only the events before an out of memory, so not checked for leaks or divergence.",
      NULL},

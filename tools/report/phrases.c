@@ -100,10 +100,10 @@ void weir_say_origin(FILE *out, const char *tag, const char *site, uint64_t size
     }
     if (!tag && !site && size)
         fprintf(out, "size %s", BYTES_TEXT(size));
-    if (!tag && !site && size >= KIB)
+    if (!tag && !site && size >= KIB && size % ((uint64_t)1 << log2_floor(size) / 10 * 10))
         fprintf(out, " (%" PRIu64 " bytes)", size);
     if (!tag && !site && !size)
-        fputs("many sizes, with no one tag or site", out);
+        fputs("no one tag, site or size", out);
 }
 
 void weir_say_share(FILE *out, const struct share *share)
@@ -116,7 +116,7 @@ void weir_say_stream(FILE *out, uint32_t stream, uint64_t handle)
     if (stream)
         fprintf(out, "stream %" PRIu32 " (0x%" PRIx64 ")", stream, handle);
     else
-        fputs("a stream that the trace does not name", out);
+        fputs("an unnamed stream", out);
 }
 
 void weir_say_holder(FILE *out, const struct holder *holder)

@@ -46,8 +46,9 @@ static bool all_ended_in_good_order(const struct vector *ranks)
 
 static bool job_went_on(const struct vector *ranks, const struct stall *stall)
 {
-    return stall->waited && (stall->later_allocations >= ALLOCATIONS_PAST_A_STALL ||
-                             (stall->collective && all_ended_in_good_order(ranks)));
+    return stall->waited && stall->polled_age < LONG_UNFINISHED &&
+           (stall->later_allocations >= ALLOCATIONS_PAST_A_STALL ||
+            (stall->collective && all_ended_in_good_order(ranks)));
 }
 
 const struct stall *weir_stall_of(const struct vector *ranks, const struct summary *rank)

@@ -97,8 +97,9 @@ struct stall {
     uint64_t sequence, bytes, failure, age, held;
     uint32_t stream;
     uint64_t handle;
-    bool timed_out; /* a bounded wait for its stream */
-    bool waited;    /* a stream was ordered after it */
+    bool timed_out;      /* a bounded wait for its stream */
+    bool waited;         /* a stream was ordered after it */
+    uint64_t polled_age; /* at the latest weir_work_poll */
     uint64_t later_allocations;
     bool collective; /* and so step index of sequence key */
     struct sequence_key key;
@@ -120,7 +121,7 @@ struct waits {
 
 /* The late ones are those of the second half of the allocations. */
 struct moves {
-    uint64_t count, bytes, late_count, late_allocations;
+    uint64_t count, bytes, late_count, late_allocations, late_time;
 };
 
 struct summary {

@@ -4,13 +4,20 @@
 #include "tools/report/flight.h"
 #include "tools/report/leak.h"
 
+/* Communication pools are counted apart, so that a graph's pool on one rank does not shift their numbers. */
+struct pool {
+    enum pool_kind kind;
+    uint32_t ordinal;
+};
+
 struct tally {
     struct summary *summary;
     struct names names;
     struct scene now;
     struct odometer odometer;
-    uint64_t requested;
-    struct vector pools; /* the enum pool_kind of each, from pool 1 on */
+    uint64_t requested, last_allocation;
+    struct vector pools; /* from pool 1 on */
+    uint32_t comm_pools;
     struct moment peak, shortage;
     struct flight flight;
     struct past past;
@@ -49,21 +56,25 @@ static weir_status create(struct names names, struct sequences *sequences, struc
     return weir_flight_init(&tally->flight, &tally->names, tally->summary, sequences);
 }
 
-static enum pool_kind kind_of(const struct tally *tally, uint32_t pool)
+static struct pool pool_at(const struct tally *tally, uint32_t number)
 {
-    const enum pool_kind *kinds = tally->pools.items;
-    return pool && pool <= tally->pools.count ? kinds[pool - 1] : POOL_KIND_COMPUTE;
+    const struct pool *pools = tally->pools.items;
+    return number && number <= tally->pools.count ? pools[number - 1] : (struct pool){POOL_KIND_COMPUTE, 0};
 }
 
 static weir_status define_pool(struct tally *tally, const struct event *event)
 {
-    enum pool_kind kind = event->value < POOL_KINDS ? (enum pool_kind)event->value : POOL_KIND_PRIVATE;
-    return event->pool == tally->pools.count + 1 ? VECTOR_APPEND(&tally->pools, kind) : WEIR_OK;
+    struct pool pool = {event->value < POOL_KINDS ? (enum pool_kind)event->value : POOL_KIND_PRIVATE, 0};
+    if (event->pool != tally->pools.count + 1)
+        return WEIR_OK;
+    if (pool.kind != POOL_KIND_PRIVATE)
+        pool.ordinal = ++tally->comm_pools;
+    return VECTOR_APPEND(&tally->pools, pool);
 }
 
 static struct usage *usage_of(struct tally *tally, uint32_t pool)
 {
-    return &tally->now.pools[kind_of(tally, pool)];
+    return &tally->now.pools[pool_at(tally, pool).kind];
 }
 
 static void allocate(struct tally *tally, const struct event *event, struct trace_block *block)
@@ -72,6 +83,7 @@ static void allocate(struct tally *tally, const struct event *event, struct trac
     struct scene *now = &tally->now;
     weir_past_note_allocation(&tally->past, &tally->odometer, now->all.live, block->size);
     tally->odometer.allocated += (double)block->size;
+    tally->last_allocation = event->time;
     block->user.number = now->allocations++;
     summary->allocations = now->allocations;
     if (event->flags & EVENT_EARLIER) {
@@ -150,7 +162,7 @@ static weir_status note_shortage(struct tally *tally, const struct event *event)
     struct shortage *shortage = &tally->summary->shortage;
     struct group request = {{event->size, event->tag, event->site}, event->size, 1};
     shortage->count++;
-    shortage->pool = kind_of(tally, event->pool);
+    shortage->pool = pool_at(tally, event->pool).kind;
     shortage->scene = tally->now;
     moment_move(&tally->shortage, tally->now.allocations);
     return weir_share_of(&tally->names, &request, &shortage->request);
@@ -161,10 +173,10 @@ static weir_status note_placement(struct tally *tally, const struct event *event
 {
     if (!block || event->flags & EVENT_EARLIER || tally->summary->facts.ring)
         return WEIR_OK;
-    struct step step = {.size = block->size, .segment = event->value, .offset = event->size};
+    struct step step = {.size = block->requested, .segment = event->value, .offset = event->size};
     WEIR_TRY(weir_names_keep(&tally->names, block->tag, &step.tag));
     WEIR_TRY(weir_names_keep(&tally->names, block->site, &step.site));
-    struct sequence_key key = {.placements = true, .number = event->pool};
+    struct sequence_key key = {.placements = true, .number = pool_at(tally, event->pool).ordinal};
     return weir_sequences_follow(tally->flight.sequences, tally->summary, key, event->extra, &step);
 }
 
@@ -222,11 +234,12 @@ static weir_status note(struct tally *tally, const struct event *event, struct t
     return weir_flight_note(&tally->flight, event, block);
 }
 
-static void count_late_moves(const struct past *past, struct moves *moves)
+static void count_late_moves(const struct past *past, uint64_t end, struct moves *moves)
 {
     uint64_t half = round_down(past->allocations / 2, (uint64_t)1 << past->shift);
     moves->late_allocations = past->allocations - half;
     moves->late_count = moves->count - past_window(past, half)->start.moves;
+    moves->late_time = end - past_window(past, half)->start.time;
 }
 
 static weir_status finish(struct tally *tally, uint64_t duration)
@@ -236,7 +249,7 @@ static weir_status finish(struct tally *tally, uint64_t duration)
     summary->duration = duration;
     summary->events = tally->now.event;
     summary->end = tally->now;
-    count_late_moves(&tally->past, &summary->moves);
+    count_late_moves(&tally->past, tally->last_allocation, &summary->moves);
     WEIR_TRY(weir_flight_close(&tally->flight));
     WEIR_TRY(weir_moment_census(&tally->names, &tally->peak, &summary->census));
     if (summary->shortage.count)

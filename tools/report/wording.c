@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "tools/report/phrases.h"
+#include "tools/report/stall.h"
 
 struct pens {
     FILE *summary, *advice, *command;
@@ -35,7 +36,7 @@ static void say_replay(const struct pens *pens, const struct summary *rank, cons
 static void say_largest(FILE *out, const struct share *shares, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        fprintf(out, "%s%s of ", i ? "; " : "", BYTES_TEXT(shares[i].bytes));
+        fprintf(out, "%s%s with ", i ? "; " : "", BYTES_TEXT(shares[i].bytes));
         weir_say_share(out, &shares[i]);
     }
 }
@@ -113,7 +114,7 @@ static void word_shortage(const struct pens *pens, const struct finding *finding
     fprintf(out, ", asking the %s pool for %s", weir_pool_kind_name(shortage->pool),
             BYTES_TEXT(shortage->request.bytes));
     if (shortage->request.tag || shortage->request.site) {
-        fputs(" for ", out);
+        fputs(" with ", out);
         weir_say_share(out, &shortage->request);
     }
     fprintf(out, ". %s was live, %s held, %s cached", BYTES_TEXT(scene->all.live),
@@ -152,7 +153,7 @@ static void advise_on_stall(FILE *out, const struct finding *finding)
                   ? ", whose recording is cut short: it died, or was stuck until it was killed."
                   : ": it left early, or took a path without this collective.",
               out);
-    } else if (stall->kind == STALL_FAILED || stall->timed_out) {
+    } else if (stall->kind != STALL_NOT_ENDED || stall->timed_out || stall->polled_age >= LONG_UNFINISHED) {
         fputs("Look for a rank that is slow, dead or in another collective, and at NCCL's log.", out);
     } else {
         fputs(
@@ -196,7 +197,7 @@ static void say_step(FILE *out, bool placement, const struct step *step)
     fprintf(out, " put %s bytes in segment %" PRIu64 " at offset %s", COUNT_TEXT(step->size), step->segment,
             COUNT_TEXT(step->offset));
     if (step->tag || step->site) {
-        fputs(", for ", out);
+        fputs(", with ", out);
         weir_say_origin(out, step->tag, step->site, 0);
     }
 }
@@ -247,7 +248,7 @@ static void word_growth(const struct pens *pens, const struct finding *finding)
     uint64_t rate = weir_growth_rate(growth);
     FILE *out = pens->summary;
     say_title(pens, finding, leak ? "Leak" : "Steady growth");
-    fputs(leak ? "blocks of " : "blocks keep giving way to larger ones, lately of ", out);
+    fputs(leak ? "blocks with " : "blocks keep giving way to larger ones, lately with ", out);
     weir_say_share(out, &growth->share);
     fprintf(out, "%s %s %s: %s", leak ? " pile up at" : ". The floor of live bytes rises by",
             BYTES_TEXT(rate), growth->time ? "a second" : "every 1,000 events",
