@@ -1,5 +1,6 @@
 #include "tools/trace/blocks.h"
 
+#include <sys/mman.h>
 #include <sys/random.h>
 
 #include "tools/trace/input.h"
@@ -7,7 +8,8 @@
 #define IN_USE UINT32_MAX
 
 enum {
-    CHUNK_BLOCKS = 1024,
+    HUGE_PAGE = 2 << 20,
+    CHUNK_BLOCKS = HUGE_PAGE / sizeof(struct trace_block),
     FIRST_CAPACITY = 256,
     NEIGHBOURS = 4
 };
@@ -48,12 +50,24 @@ void weir_blocks_destroy(struct blocks *blocks)
     *blocks = (struct blocks){0};
 }
 
+/* With millions of blocks, small pages would cost more in faults and address translation than all the rest.
+ */
+static void *allocate_huge(size_t bytes)
+{
+    void *memory = aligned_alloc(HUGE_PAGE, round_up(bytes, HUGE_PAGE));
+    if (memory)
+        (void)madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
 static weir_status grow_index(struct blocks *blocks)
 {
     size_t capacity = max_u64(2 * blocks->capacity, FIRST_CAPACITY);
-    struct block_slot *slots = calloc(capacity, sizeof *slots);
+    size_t bytes = capacity * sizeof(struct block_slot);
+    struct block_slot *slots = bytes < HUGE_PAGE ? malloc(bytes) : allocate_huge(bytes);
     if (!slots)
         return WEIR_FAIL_HOST_MEMORY();
+    memset(slots, 0, bytes);
     if (!blocks->capacity)
         blocks->seed = weir_random_seed();
     for (size_t i = 0; i < blocks->capacity; i++) {
@@ -75,7 +89,7 @@ static weir_status add_chunk(struct blocks *blocks)
     if (blocks->made == BLOCKS_LIMIT)
         return BAD_TRACE("more than %d blocks are live at once", BLOCKS_LIMIT);
     WEIR_TRY(ARRAY_ROOM(&blocks->chunks, 1));
-    struct trace_block *chunk = malloc(CHUNK_BLOCKS * sizeof *chunk);
+    struct trace_block *chunk = blocks->chunks.count ? allocate_huge(HUGE_PAGE) : malloc(HUGE_PAGE);
     if (!chunk)
         return WEIR_FAIL_HOST_MEMORY();
     blocks->chunks.items[blocks->chunks.count++] = chunk;

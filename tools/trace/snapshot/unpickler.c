@@ -21,7 +21,8 @@ struct machine {
 
     /* The current instruction's. taken lasts until the next push. */
     uint64_t argument;
-    struct text line; /* its start is NULL unless the argument is a line */
+    bool has_line;
+    struct text line;
     const pickled *taken;
     size_t count;
     char buffer[EVENT_TEXT_LIMIT];
@@ -150,11 +151,11 @@ static weir_status make_value(struct machine *machine, enum action action, pickl
     case DO_SIGNED:
         return weir_pickle_add_number(pickle, (uint64_t)(int32_t)argument, argument > INT32_MAX, value);
     case DO_INTEGER:
-        return machine->line.start ? weir_literal_decimal(machine->line, pickle, value)
-                                   : weir_literal_integer(machine->input, argument, pickle, value);
+        return machine->has_line ? weir_literal_decimal(machine->line, pickle, value)
+                                 : weir_literal_integer(machine->input, argument, pickle, value);
     case DO_STRING:
-        return machine->line.start ? weir_literal_escaped(machine->line, pickle, value)
-                                   : weir_literal_string(machine->input, argument, pickle, value);
+        return machine->has_line ? weir_literal_escaped(machine->line, pickle, value)
+                                 : weir_literal_string(machine->input, argument, pickle, value);
     case DO_LIST:
         return make_container(machine, PICKLED_LIST, value);
     case DO_DICT:
@@ -206,9 +207,9 @@ static weir_status execute(struct machine *machine, enum action action)
 static weir_status read_argument(struct machine *machine, size_t width)
 {
     struct input *input = machine->input;
-    machine->line.start = NULL;
+    machine->has_line = width == LINE;
     machine->argument = 0;
-    if (width == LINE) {
+    if (machine->has_line) {
         WEIR_TRY(weir_literal_line(input, machine->buffer, &machine->line));
         if (!weir_parse_count(machine->line, &machine->argument))
             machine->argument = UINT64_MAX;
@@ -265,7 +266,7 @@ static weir_status run(struct machine *machine, struct progress *progress, pickl
 weir_status weir_unpickle(struct input *input, struct progress *progress, struct pickle *pickle,
                           pickled *root, uint64_t *offset)
 {
-    struct machine machine = {.input = input, .pickle = pickle};
+    struct machine machine = {.input = input, .pickle = pickle, .line = {"", 0}};
     weir_status status = run(&machine, progress, root, offset);
     free(machine.stack.items);
     free(machine.memo.items);
