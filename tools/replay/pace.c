@@ -11,8 +11,8 @@ enum {
     HORIZON = 16384,
     /* With this many pending on a line, the newest slides forward, as the allocator's own do. */
     MARK_LIMIT = 16384,
-    /* Passes this close together are taken for one look at the device. */
-    POLL_NS = 200000,
+    /* A pass that follows another within a few queries' time belongs to the same look at the device. */
+    POLL_NS = 20000,
     SHORTEST_PAUSE_NS = 1
 };
 
@@ -72,11 +72,13 @@ static uint64_t time_out(struct pace *pace, uint64_t patience)
 
 static uint64_t await_pass(struct pace *pace, uint64_t patience)
 {
-    uint64_t time = queue_oldest(&pace->passes)->when, step = excess(time, pace->host);
+    uint64_t step = excess(queue_oldest(&pace->passes)->when, pace->host);
     if (step > patience)
         return time_out(pace, patience);
-    pace->host += step;
-    see_passes_until(pace, time + min_u64(POLL_NS, UINT64_MAX - time));
+    do {
+        pace->host = max_u64(pace->host, queue_oldest(&pace->passes)->when);
+        see_passes_until(pace, pace->host);
+    } while (pace->passes.count && queue_oldest(&pace->passes)->when - pace->host <= POLL_NS);
     return max_u64(step, SHORTEST_PAUSE_NS);
 }
 
@@ -139,9 +141,9 @@ weir_status weir_pace_line(struct pace *pace, weir_stream handle, struct line **
 weir_status weir_pace_marked(struct pace *pace, struct line *line, uint64_t tick)
 {
     struct moment mark = {tick, pace->position, line};
-    line->latest_tick = tick;
-    if (line->marks.count && queue_newest(&line->marks)->position == mark.position)
+    if (line->marked == mark.position)
         return WEIR_OK;
+    line->marked = mark.position;
     if (line->marks.count == MARK_LIMIT) {
         *queue_newest(&line->marks) = mark;
         return WEIR_OK;
@@ -151,13 +153,12 @@ weir_status weir_pace_marked(struct pace *pace, struct line *line, uint64_t tick
     return weir_queue_push(&line->marks, mark);
 }
 
-/* A stream that is found idle passes a tick that was never marked, and that names the present. */
 static uint64_t pass_marks(struct pace *pace, struct line *line, uint64_t tick)
 {
     uint64_t position = 0;
     for (; line->marks.count && queue_oldest(&line->marks)->when <= tick; pace->marks--)
         position = queue_pop(&line->marks).position;
-    return tick > line->latest_tick && line != &pace->everything ? pace->position : position;
+    return position;
 }
 
 weir_status weir_pace_passed(struct pace *pace, struct line *line, uint64_t tick, uint64_t time)
@@ -195,7 +196,10 @@ void weir_pace_enter(struct pace *pace, uint64_t time)
 
 void weir_pace_leave(struct pace *pace, uint64_t time)
 {
-    pace->lead = pace->passes.count ? excess(time, pace->host) : 0;
+    if (!pace->passes.count)
+        pace->lead = 0;
+    else /* what the recording did after its wait is no gain */
+        pace->lead = excess(pace->call.waited ? queue_newest(&pace->passes)->when : time, pace->host);
     pace->position++;
     memset(&pace->call, 0, sizeof pace->call);
 }

@@ -12,6 +12,7 @@ struct replayed_segment {
 
 struct replayed_pool {
     enum pool_kind kind;
+    bool is_default;
     uint32_t flags;
     weir_comm_pool *comm;
     weir_private_pool *private;
@@ -53,6 +54,7 @@ static weir_status define_pool(struct replayer *replayer, const struct event *ev
         WEIR_TRY(add_record(&replayer->pools, event->pool, sizeof *pool, &record));
         pool = record;
         pool->kind = (enum pool_kind)event->value;
+        pool->is_default = event->extra == 1;
         list_init(&pool->segments);
     }
     pool->flags = event->flags & (WEIR_PRIVATE_TRIMMABLE | WEIR_PRIVATE_NO_SPLIT);
@@ -76,12 +78,10 @@ static weir_status open_comm_pool(struct replayer *replayer, const struct event 
     *opened = NULL;
     if (!is_comm_pool(pool))
         return WEIR_OK;
-    if (!pool->comm && event->pool == 1 && pool->kind == POOL_KIND_REGISTERED)
+    if (!pool->comm && pool->is_default)
         WEIR_TRY(weir_comm_pool_default(replayer->allocator, replayer->device, &pool->comm));
     if (!pool->comm)
-        WEIR_TRY(weir_comm_pool_create(
-            replayer->allocator, replayer->device,
-            pool->kind == POOL_KIND_SYMMETRIC ? WEIR_COMM_SYMMETRIC : WEIR_COMM_REGISTERED, &pool->comm));
+        WEIR_TRY(weir_comm_pool_create(replayer->allocator, replayer->device, WEIR_COMM_REGISTERED, &pool->comm));
     *opened = pool->comm;
     return WEIR_OK;
 }
@@ -194,6 +194,19 @@ static weir_status allocate_private(struct replayer *replayer, struct replayed_p
     return WEIR_OK;
 }
 
+/* A block or, with pointer NULL, a segment. A failure of work is told by another thread, so it may come ahead
+ * of a call that it did not stop. */
+static weir_status take_comm_memory(weir_comm_pool *pool, size_t size, weir_stream stream, void **pointer)
+{
+    for (bool reset = false;; reset = true) {
+        weir_status status =
+            pointer ? weir_comm_alloc(pool, size, stream, pointer) : weir_comm_reserve(pool, size, NULL);
+        if (status != WEIR_ERROR_WORK_FAILED || reset)
+            return status;
+        WEIR_TRY(weir_comm_reset(pool));
+    }
+}
+
 weir_status weir_replay_pool_alloc(struct replayer *replayer, const struct event *event, void **pointer)
 {
     struct replayed_pool *pool = weir_table_get(&replayer->pools, event->pool);
@@ -202,7 +215,7 @@ weir_status weir_replay_pool_alloc(struct replayer *replayer, const struct event
     *pointer = NULL;
     WEIR_TRY(open_comm_pool(replayer, event, &comm_pool));
     if (comm_pool)
-        return weir_comm_alloc(comm_pool, event->size, stream, pointer);
+        return take_comm_memory(comm_pool, event->size, stream, pointer);
     if (pool->kind == POOL_KIND_PRIVATE)
         WEIR_TRY(allocate_private(replayer, pool, event, pointer));
     return *pointer ? WEIR_OK : weir_alloc(replayer->allocator, replayer->device, event->size, stream, pointer);
@@ -212,7 +225,7 @@ weir_status weir_replay_reserve(struct replayer *replayer, const struct event *e
 {
     weir_comm_pool *pool;
     WEIR_TRY(open_comm_pool(replayer, event, &pool));
-    return pool ? unless_refused(weir_comm_reserve(pool, event->size, NULL)) : WEIR_OK;
+    return pool ? unless_refused(take_comm_memory(pool, event->size, NULL, NULL)) : WEIR_OK;
 }
 
 static weir_status track_segment(struct replayed_pool *pool, const struct event *event)
@@ -247,7 +260,7 @@ static weir_status trim_comm_pool(struct replayer *replayer, const struct event 
     weir_comm_pool *pool;
     WEIR_TRY(open_comm_pool(replayer, event, &pool));
     weir_status status = event->value == TRIM_COMM ? weir_comm_trim(pool) : weir_comm_release(pool, event->extra);
-    /* It was recorded before it could fail. */
+    /* It was told before it could fail. */
     return status == WEIR_ERROR_WORK_FAILED || status == WEIR_ERROR_CAPTURING ? WEIR_OK : unless_refused(status);
 }
 

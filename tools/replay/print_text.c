@@ -106,7 +106,7 @@ static struct cell change_cell(const struct answer *base, const struct answer *a
 static void print_variants(const struct results *results)
 {
     static const char row[] = "  %13s  %8s  %9s  %10s  %10s  ";
-    puts("\nWith other options, also simulated:");
+    printf("\nWith other options, also simulated%s:\n", results->smallest ? ", each on its smallest card" : "");
     printf(row, "peak reserved", "change", "map calls", "page moves", "host waits");
     puts(results->smallest ? "smallest card  options" : "options");
     for (size_t i = 0; i < results->count; i++) {
@@ -134,12 +134,16 @@ static void print_smallest(const struct results *results, const struct answer *a
 {
     printf("\nThe smallest card that fits has %s (%" PRIu64 " MiB), found in %u passes.\n",
            BYTES_TEXT(answer->smallest.fits), answer->smallest.fits / MIB, answer->smallest.passes);
-    if (!answer->total.replayed.outside_bytes)
+    uint64_t outside = 0;
+    for (size_t i = 0; i < answer->device_count; i++)
+        outside = max_u64(outside, answer->devices[i].figures.replayed.outside_bytes);
+    if (!outside)
         puts("That is for Weir's pools alone. Add the CUDA context and other libraries, or give them with --outside.");
     else if (results->question->outside_given)
-        printf("That includes Weir's pools, and %s outside Weir.\n", BYTES_TEXT(results->question->outside));
+        printf("That includes Weir's pools, and %s outside Weir.\n", BYTES_TEXT(outside));
     else
-        puts("That includes Weir's pools, and the memory that was recorded outside Weir, such as the CUDA context.");
+        printf("That includes Weir's pools, and up to %s that was recorded outside Weir: the CUDA context,\n"
+               "other libraries and other processes. --outside gives another figure for that.\n", BYTES_TEXT(outside));
 }
 
 static void print_failed_requests(const struct results *results, const struct figures *total)

@@ -105,6 +105,10 @@ static weir_status make_call(struct replayer *replayer, const struct event *even
         return play_retain(replayer, event);
     case EVENT_CAPTURES:
         return play_captures(replayer, event);
+    case EVENT_POLL:
+        return weir_work_poll(replayer->allocator, replayer->device);
+    case EVENT_RESERVE:
+        return weir_replay_reserve(replayer, event);
     case EVENT_DETACH:
         return weir_replay_detach(replayer, event);
     default:
@@ -121,27 +125,35 @@ static weir_status play_call(struct replayer *replayer, const struct event *even
     return status;
 }
 
-static bool completes_deferred(const struct event *deferred, const struct event *event)
+static struct line *line_of(struct replayer *replayer, const struct event *event)
 {
-    if (deferred->kind == EVENT_WORK)
-        return event->kind == EVENT_WORK_BUFFER && event->id == deferred->id;
-    return event->kind == EVENT_MARK || event->kind == EVENT_PASSED;
+    return event->stream ? replayer->streams.items[event->stream].line : &replayer->pace.everything;
 }
 
-/* It shares its position with the next call, whose marks may have been taken for its own. */
-static weir_status play_deferred(struct replayer *replayer, uint64_t time)
+/* A trim marks each line at most once. */
+static bool completes_deferred(struct replayer *replayer, const struct event *event)
+{
+    if (replayer->deferred.kind == EVENT_WORK)
+        return event->kind == EVENT_WORK_BUFFER && event->id == replayer->deferred.id;
+    if (event->kind == EVENT_MARK)
+        return line_of(replayer, event)->marked != replayer->pace.position;
+    return event->kind == EVENT_PASSED || event->kind == EVENT_RETURN || event->kind == EVENT_WORK_ENDED;
+}
+
+/* Unless the trim released something, what has come since may be the next call's. The two then share a
+ * position, and the trim sees later passes only by waiting for them. */
+static weir_status play_deferred(struct replayer *replayer, const struct event *next)
 {
     struct event event = replayer->deferred;
     replayer->deferred.kind = EVENT_NONE;
     if (event.kind == EVENT_WORK)
         return weir_replay_work(replayer, &event);
-    weir_pace_enter(&replayer->pace, time);
-    return event.kind == EVENT_TRIM ? weir_replay_trim(replayer, &event) : weir_replay_reserve(replayer, &event);
-}
-
-static struct line *line_of(struct replayer *replayer, const struct event *event)
-{
-    return event->stream ? replayer->streams.items[event->stream].line : &replayer->pace.everything;
+    bool looked_once = event.value == TRIM_IDLE && next->kind == EVENT_UNMAP;
+    weir_pace_enter(&replayer->pace, looked_once ? next->time : event.time);
+    WEIR_TRY(weir_replay_trim(replayer, &event));
+    if (next->kind == EVENT_UNMAP || next->kind == EVENT_MARK)
+        weir_pace_leave(&replayer->pace, replayer->pace.host + replayer->pace.lead);
+    return WEIR_OK;
 }
 
 static void note_wait(struct replayer *replayer, const struct event *event)
@@ -155,8 +167,7 @@ static void note_wait(struct replayer *replayer, const struct event *event)
 static weir_status play_mapping(struct replayer *replayer, const struct event *event)
 {
     uint64_t *peak = &replayer->figures.recorded.peak_reserved_bytes;
-    if (!(event->flags & MAP_MOVE))
-        replayer->reserved = event->kind == EVENT_MAP ? min_u64(replayer->reserved + event->size, TRACE_SIZE_LIMIT)
+    replayer->reserved = event->kind == EVENT_MAP ? replayer->reserved + event->size
                                                       : excess(replayer->reserved, event->size);
     *peak = max_u64(*peak, replayer->reserved);
     if (event->pool)
@@ -168,21 +179,22 @@ static weir_status play_mapping(struct replayer *replayer, const struct event *e
 weir_status weir_replayer_play(struct replayer *replayer, const struct event *event,
                                struct trace_block *block)
 {
-    if (replayer->deferred.kind && !completes_deferred(&replayer->deferred, event))
-        WEIR_TRY(play_deferred(replayer, event->time));
+    if (replayer->deferred.kind && !completes_deferred(replayer, event))
+        WEIR_TRY(play_deferred(replayer, event));
     switch (event->kind) {
     case EVENT_ALLOCATE:
     case EVENT_FREE:
     case EVENT_OUT_OF_MEMORY:
     case EVENT_RETAIN:
     case EVENT_CAPTURES:
+    case EVENT_POLL:
+    case EVENT_RESERVE:
     case EVENT_DETACH:
     case EVENT_WORK_ENQUEUED:
     case EVENT_WORK_WAITED:
     case EVENT_WORK_RETIRED:
         return play_call(replayer, event, block);
     case EVENT_TRIM:
-    case EVENT_RESERVE:
     case EVENT_WORK:
         replayer->deferred = *event;
         return WEIR_OK;

@@ -1,7 +1,7 @@
 /* Plays one device's events on a simulated GPU of its own, through the public API.
  *
  * An event is a call, which is made again; or something that the recording saw, which goes to the pace; or
- * an effect, which only counts towards the recorded figures. A trim, a reservation and the start of some work
+ * an effect, which only counts towards the recorded figures. A trim and the start of some work
  * are told before all that they need is known, so they are made a few events late. A trace may begin in the
  * middle of anything, so a call that only tidies up may be refused without harm.
  *
