@@ -19,7 +19,7 @@ enum {
 
 static const char usage[] =
     "Usage: weir replay FILE [--capacity BYTES | --smallest] [--conf OPTIONS] [--compare OPTIONS]...\n"
-    "                   [--outside BYTES] [--device N] [--include-failed] [--progress] [--json]\n";
+    "                   [--outside BYTES] [--device N] [--failed WHICH] [--progress] [--json]\n";
 
 static const char help[] =
     "\nReplays a trace on a simulated GPU, and reports what Weir would reserve. It needs no GPU.\n\n"
@@ -31,7 +31,8 @@ static const char help[] =
     "  --compare OPTIONS  Replay with these too, and show the results side by side; may be repeated\n"
     "  --outside BYTES    Memory on each card that is not Weir's (default: as recorded, or none)\n"
     "  --device N         Replay only this device\n"
-    "  --include-failed   Make the requests that failed in the trace too, even if the job went on\n"
+    "  --failed WHICH     Which requests that failed in the trace must fit: none, all, or last for those that\n"
+    "                     the job ended with (default: last with any of the first four options, else none)\n"
     "  --progress         Show progress even if standard error is not a terminal\n"
     "  --json             Print the figures as one JSON object\n\n"
     "Exit status: 0; 1 for out of memory; 2 for bad input or usage; 3 for any other failure.\n";
@@ -41,7 +42,7 @@ struct arguments {
     struct question question;
     const char *variants[1 + VARIANT_LIMIT]; /* the base first */
     size_t answers;
-    bool smallest, progress, json, help;
+    bool failed_given, smallest, progress, json, help;
 };
 
 static weir_status set_size(const char *name, uint64_t least, const char *value, uint64_t *size)
@@ -60,6 +61,18 @@ static weir_status set_device(struct question *question, const char *value)
                          TRACE_DEVICE_LIMIT - 1);
     question->device = (int)device;
     return WEIR_OK;
+}
+
+static weir_status set_failed(struct arguments *arguments, const char *value)
+{
+    static const char *const words[] = {[FAILED_NONE] = "none", [FAILED_FATAL] = "last", [FAILED_ALL] = "all"};
+    arguments->failed_given = true;
+    for (enum failed_requests failed = FAILED_NONE; failed <= FAILED_ALL; failed++) {
+        arguments->question.failed = failed;
+        if (strcmp(value, words[failed]) == 0)
+            return WEIR_OK;
+    }
+    return BAD_USAGE("--failed cannot be %s; it takes none, last or all", QUOTED(weir_text(value)));
 }
 
 static weir_status check_conf(const char *name, const char *conf)
@@ -109,6 +122,8 @@ static const char *what_is_missing(int option)
         return "--outside needs a size";
     case 'd':
         return "--device needs a number";
+    case 'f':
+        return "--failed needs none, last or all";
     case 'C':
         return "--conf needs options, such as in_flight:4";
     default:
@@ -137,7 +152,7 @@ static weir_status take_argument(struct arguments *arguments, int option, const 
     case 's':
         return set_flag(&arguments->smallest);
     case 'f':
-        return set_flag(&question->include_failed);
+        return set_failed(arguments, optarg);
     case 'p':
         return set_flag(&arguments->progress);
     case 'j':
@@ -157,7 +172,7 @@ static weir_status parse_arguments(int argc, char **argv, struct arguments *argu
         {"capacity", required_argument, NULL, 'c'}, {"smallest", no_argument, NULL, 's'},
         {"conf", required_argument, NULL, 'C'},     {"compare", required_argument, NULL, 'v'},
         {"outside", required_argument, NULL, 'o'},  {"device", required_argument, NULL, 'd'},
-        {"include-failed", no_argument, NULL, 'f'}, {"progress", no_argument, NULL, 'p'},
+        {"failed", required_argument, NULL, 'f'}, {"progress", no_argument, NULL, 'p'},
         {"json", no_argument, NULL, 'j'},           {"help", no_argument, NULL, 'h'},
         {NULL, 0, NULL, 0}};
     struct question *question = &arguments->question;
@@ -168,8 +183,9 @@ static weir_status parse_arguments(int argc, char **argv, struct arguments *argu
         WEIR_TRY(set_path(arguments, argv[at]));
     if (arguments->smallest && question->capacity)
         return BAD_USAGE("--smallest finds the capacity, so it cannot go with --capacity");
-    question->include_fatal =
-        question->capacity || arguments->smallest || *question->conf || arguments->answers > 1;
+    bool what_if = question->capacity || arguments->smallest || *question->conf || arguments->answers > 1;
+    if (what_if && !arguments->failed_given)
+        question->failed = FAILED_FATAL;
     return arguments->path || arguments->help ? WEIR_OK : BAD_USAGE("no trace was given");
 }
 
@@ -187,7 +203,8 @@ static weir_status answer_all(struct reading *reading, const struct arguments *a
 static int read_trace(const struct arguments *arguments, struct answer *answers, struct trace_facts *facts)
 {
     struct reading reading = {.progress = arguments->progress};
-    weir_status status = weir_trace_open(arguments->path, arguments->question.include_fatal, &reading.trace);
+    bool again = arguments->smallest || arguments->answers > 1 || arguments->question.failed == FAILED_FATAL;
+    weir_status status = weir_trace_open(arguments->path, again, &reading.trace);
     if (status != WEIR_OK)
         return weir_trace_complain("replay", arguments->path, NULL, status);
     status = answer_all(&reading, arguments, answers);

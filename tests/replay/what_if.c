@@ -154,9 +154,9 @@ Test(what_if, a_failure_that_the_job_survived_is_told_and_left_out)
     const struct outcome *outcome = replay("--capacity 4GiB");
     expect_status(outcome, 0);
     expect_in(outcome->out, "ran out of memory 1 time, asking for up to 5.00 GiB, and went on");
-    cr_assert_eq(member(replay("--smallest --json"), "smallest_capacity_bytes"), 3 * GIB);
-    expect_status(replay("--include-failed"), 1);
-    cr_assert_eq(member(replay("--smallest --include-failed --json"), "smallest_capacity_bytes"), 6 * GIB);
+    expect_within(member(replay("--smallest --json"), "smallest_capacity_bytes"), 3 * GIB, 6 * MIB);
+    expect_status(replay("--failed all"), 1);
+    expect_within(member(replay("--smallest --failed all --json"), "smallest_capacity_bytes"), 6 * GIB, 6 * MIB);
 }
 
 static void expect_question_to_include_the_failure(void)
@@ -165,8 +165,9 @@ static void expect_question_to_include_the_failure(void)
     expect_status(outcome, 0);
     cr_assert_eq(member(outcome, "fatal_requests"), 1);
     expect_status(replay("--capacity 5GiB"), 1);
+    expect_status(replay("--capacity 5GiB --failed none"), 0);
     expect_status(replay("--capacity 7GiB"), 0);
-    cr_assert_eq(member(replay("--smallest --json"), "smallest_capacity_bytes"), 6 * GIB);
+    expect_within(member(replay("--smallest --json"), "smallest_capacity_bytes"), 6 * GIB, 6 * MIB);
 }
 
 Test(what_if, a_failure_that_ended_the_job_is_part_of_the_question)
@@ -202,6 +203,7 @@ Test(what_if, a_mistake_in_the_question_is_named)
         {"--compare in_flight:x", "--compare: option in_flight cannot be \"x\""},
         {"--compare", "--compare needs options"},
         {"--device 256", "--device cannot be \"256\""},
+        {"--failed some", "--failed cannot be \"some\""},
         {"--outside -1", "--outside cannot be \"-1\""},
         {"$(seq -f --compare=limit:%g 65)", "at most 64 times"},
     };

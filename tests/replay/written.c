@@ -129,7 +129,7 @@ Test(written, events_that_make_no_sense_never_crash_or_hang)
             }
             writer_put(&writer, senseless_event(live));
         }
-        const struct outcome *outcome = finish(&writer, round % 2 ? "--capacity 12GiB" : "--include-failed");
+        const struct outcome *outcome = finish(&writer, round % 2 ? "--capacity 12GiB" : "--failed all");
         cr_assert_leq(outcome->status, 2, "round %d: %s", round, outcome->err);
         finished += outcome->status == 0;
     }

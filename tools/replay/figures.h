@@ -9,12 +9,18 @@
 #define DEFAULT_CAPACITY (1024 * GIB)
 #define LARGEST_CAPACITY (1024 * DEFAULT_CAPACITY)
 
+/* Which of the requests that failed in the trace must fit. */
+enum failed_requests {
+    FAILED_NONE,
+    FAILED_FATAL, /* those that no allocation followed */
+    FAILED_ALL
+};
+
 struct question {
     uint64_t capacity; /* of each card; 0 for the recorded one's, or else the default */
     uint64_t outside;  /* if outside_given, in place of the recorded memory outside Weir */
     bool outside_given;
-    bool include_failed;        /* every request that failed in the trace must fit */
-    bool include_fatal;         /* those that the trace ends with must */
+    enum failed_requests failed;
     int device;                 /* -1 for all */
     const char *conf, *variant; /* options, which may be "" */
 };
@@ -59,7 +65,7 @@ struct figures {
 struct answer {
     bool out_of_memory;
     char failure[WEIR_ERROR_TEXT_SIZE]; /* its place and report */
-    uint64_t skipped_frees;
+    uint64_t events, skipped_frees;
     struct figures total;
     size_t device_count;
     struct {

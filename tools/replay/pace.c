@@ -89,6 +89,7 @@ static uint64_t end_oldest_work(struct pace *pace, struct pending oldest)
     if (!oldest.line)
         oldest = (struct pending){&pace->everything, pace->position};
     weir_pace_end_work(oldest.line, oldest.position);
+    oldest.line->stalled = false;
     return SHORTEST_PAUSE_NS;
 }
 

@@ -82,6 +82,7 @@ static weir_status gather(struct pass *pass, struct answer *answer)
         answer->devices[answer->device_count++].figures = replayer->figures;
         add_to_total(&answer->total, &replayer->figures);
     }
+    answer->events = weir_trace_facts(pass->reading->trace)->events;
     answer->skipped_frees = weir_trace_facts(pass->reading->trace)->skipped_frees;
     if (answer->device_count)
         return WEIR_OK;
@@ -149,6 +150,6 @@ static bool learn_fatal_requests(struct reading *reading, const struct answer *a
 weir_status weir_replay_pass(struct reading *reading, const struct question *question, struct answer *answer)
 {
     WEIR_TRY(read_once(reading, question, answer));
-    bool may_lack_some = question->include_fatal && !question->include_failed && !answer->out_of_memory;
+    bool may_lack_some = question->failed == FAILED_FATAL && !answer->out_of_memory;
     return may_lack_some && learn_fatal_requests(reading, answer) ? read_once(reading, question, answer) : WEIR_OK;
 }

@@ -49,6 +49,7 @@ static void print_answer(const struct results *results, const struct answer *ans
     printf(", \"out_of_memory\": %s", truth(answer->out_of_memory));
     print_replayed(&answer->total);
     print_member("skipped_frees", answer->skipped_frees);
+    print_member("events", answer->events);
     print_member("limit_bytes", answer->total.limit);
     if (answer->out_of_memory) {
         fputs(", \"failure\": ", stdout);

@@ -152,15 +152,13 @@ static void print_failed_requests(const struct results *results, const struct fi
     uint64_t count = total->recorded.failed_requests, fatal = total->recorded.fatal_requests;
     printf("\nThe job itself ran out of memory %" PRIu64 " time%s, asking for up to %s", count, plural(count),
            BYTES_TEXT(total->largest_failed));
-    if (question->include_failed)
-        puts(". The replay makes those requests too.");
-    else if (!fatal)
-        puts(", and went on.\nThe replay leaves that out; --include-failed asks whether it would fit.");
-    else if (question->include_fatal)
-        puts(".\nThe replay includes what it asked for after its last allocation.");
+    puts(fatal ? ", and allocated nothing after the last." : ", and went on.");
+    if (question->failed == FAILED_ALL)
+        puts("The replay makes those requests too.");
+    else if (fatal && question->failed == FAILED_FATAL)
+        puts("The replay makes the last request too; --failed none leaves it out.");
     else
-        puts(", and allocated nothing after the last.\nThe replay leaves that out; --capacity and --smallest "
-             "ask whether it would fit.");
+        printf("The replay leaves that out; --failed %s asks whether it would fit.\n", fatal ? "last" : "all");
 }
 
 static void print_notes(const struct results *results, const struct answer *answer)
