@@ -59,7 +59,9 @@ def write_text(build: Path, folder: Path, steps: int) -> Path:
     path = folder / "text.trace"
     with path.open("w") as file:
         for tokens in lengths(steps):
-            file.writelines(f"f {n}\n" if verb == "free" else f"a {n} {size}\n" for verb, n, size in step_calls(tokens))
+            file.writelines(
+                f"f {n}\n" if verb == "free" else f"a {n} {size}\n" for verb, n, size in step_calls(tokens)
+            )
     return path
 
 
@@ -87,10 +89,14 @@ class Job:
         self.sim = self.make("sim_create", None)
         self.allocator = self.make("create_simulated", self.sim, b"live_stats:off")
         self.event = self.make("sim_event_create", self.sim, 0)
-        self.main, self.gathering, self.reducing = (self.make("sim_stream_create", self.sim, 0, 0) for _ in range(3))
+        self.main, self.gathering, self.reducing = (
+            self.make("sim_stream_create", self.sim, 0, 0) for _ in range(3)
+        )
         for stream in self.main, self.gathering, self.reducing:
             self.call("retain_stream", self.allocator, 0, stream)
-        self.sites = [self.make("label_make", b"model.py:%d forward" % n).value for n in range(10 * (LAYERS + 1))]
+        self.sites = [
+            self.make("label_make", b"model.py:%d forward" % n).value for n in range(10 * (LAYERS + 1))
+        ]
         self.blocks: dict[int, ctypes.c_void_p] = {}
 
     def call(self, name: str, *arguments: object) -> None:
@@ -131,7 +137,9 @@ class Job:
         self.take(n, size, self.main)
         self.order(self.main, self.reducing)
         buffers = ctypes.pointer(self.blocks[n])
-        info = WorkInfo(ctypes.sizeof(WorkInfo), stream=self.reducing, buffers=buffers, buffer_count=1, name=b"reduce")
+        info = WorkInfo(
+            ctypes.sizeof(WorkInfo), stream=self.reducing, buffers=buffers, buffer_count=1, name=b"reduce"
+        )
         work = self.make("work_begin", self.allocator, ctypes.byref(info))
         self.run(self.reducing, 1000)
         self.call("work_enqueued", self.allocator, work)
@@ -185,7 +193,9 @@ def measure_kind(kind: str, build: Path, folder: Path, millions: list[float]) ->
         events, replay_cost = replay(build, trace)
         _, report_cost = measure(build / "bin/weir", "report", trace, "--html", page)
         file_size, page_size = (f"{path.stat().st_size / 1e6:.1f} MB" for path in (trace, page))
-        print(f"| {kind} | {events:,} | {file_size} | {replay_cost} | {report_cost} | {page_size} |", flush=True)
+        print(
+            f"| {kind} | {events:,} | {file_size} | {replay_cost} | {report_cost} | {page_size} |", flush=True
+        )
 
 
 def main() -> None:

@@ -31,7 +31,8 @@ static const char help[] =
     "  --compare OPTIONS  Replay with these too, and show the results side by side; may be repeated\n"
     "  --outside BYTES    Memory on each card that is not Weir's (default: as recorded, or none)\n"
     "  --device N         Replay only this device\n"
-    "  --failed WHICH     Which requests that failed in the trace must fit: none, all, or last for those that\n"
+    "  --failed WHICH     Which requests that failed in the trace must fit: none, all, or last for those "
+    "that\n"
     "                     the job ended with (default: last with any of the first four options, else none)\n"
     "  --progress         Show progress even if standard error is not a terminal\n"
     "  --json             Print the figures as one JSON object\n\n"
@@ -49,8 +50,8 @@ static weir_status set_size(const char *name, uint64_t least, const char *value,
 {
     if (weir_parse_size(weir_text(value), size) && *size >= least && *size <= LARGEST_CAPACITY)
         return WEIR_OK;
-    return BAD_USAGE("%s cannot be %s; it takes a size from %dB to 1024TiB: %s", name, QUOTED(weir_text(value)),
-                     (int)least, WEIR_SIZE_FORMS);
+    return BAD_USAGE("%s cannot be %s; it takes a size from %dB to 1024TiB: %s", name,
+                     QUOTED(weir_text(value)), (int)least, WEIR_SIZE_FORMS);
 }
 
 static weir_status set_device(struct question *question, const char *value)
@@ -65,7 +66,8 @@ static weir_status set_device(struct question *question, const char *value)
 
 static weir_status set_failed(struct arguments *arguments, const char *value)
 {
-    static const char *const words[] = {[FAILED_NONE] = "none", [FAILED_FATAL] = "last", [FAILED_ALL] = "all"};
+    static const char *const words[] = {
+        [FAILED_NONE] = "none", [FAILED_FATAL] = "last", [FAILED_ALL] = "all"};
     arguments->failed_given = true;
     for (enum failed_requests failed = FAILED_NONE; failed <= FAILED_ALL; failed++) {
         arguments->question.failed = failed;
@@ -78,8 +80,9 @@ static weir_status set_failed(struct arguments *arguments, const char *value)
 static weir_status check_conf(const char *name, const char *conf)
 {
     struct weir_options options = {0};
-    return weir_options_apply(&options, conf, false) == WEIR_OK ? WEIR_OK
-                                                                : BAD_USAGE("%s: %s", name, weir_last_error());
+    return weir_options_apply(&options, conf, false) == WEIR_OK
+               ? WEIR_OK
+               : BAD_USAGE("%s: %s", name, weir_last_error());
 }
 
 static weir_status set_conf(struct question *question, const char *conf)
@@ -168,13 +171,17 @@ static weir_status take_argument(struct arguments *arguments, int option, const 
 
 static weir_status parse_arguments(int argc, char **argv, struct arguments *arguments)
 {
-    static const struct option options[] = {
-        {"capacity", required_argument, NULL, 'c'}, {"smallest", no_argument, NULL, 's'},
-        {"conf", required_argument, NULL, 'C'},     {"compare", required_argument, NULL, 'v'},
-        {"outside", required_argument, NULL, 'o'},  {"device", required_argument, NULL, 'd'},
-        {"failed", required_argument, NULL, 'f'}, {"progress", no_argument, NULL, 'p'},
-        {"json", no_argument, NULL, 'j'},           {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0}};
+    static const struct option options[] = {{"capacity", required_argument, NULL, 'c'},
+                                            {"smallest", no_argument, NULL, 's'},
+                                            {"conf", required_argument, NULL, 'C'},
+                                            {"compare", required_argument, NULL, 'v'},
+                                            {"outside", required_argument, NULL, 'o'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"failed", required_argument, NULL, 'f'},
+                                            {"progress", no_argument, NULL, 'p'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {NULL, 0, NULL, 0}};
     struct question *question = &arguments->question;
     *arguments = (struct arguments){.question = {.device = -1, .conf = ""}, .variants = {""}, .answers = 1};
     for (int at = optind, option; (option = getopt_long(argc, argv, "-:h", options, NULL)) != -1; at = optind)
@@ -189,12 +196,14 @@ static weir_status parse_arguments(int argc, char **argv, struct arguments *argu
     return arguments->path || arguments->help ? WEIR_OK : BAD_USAGE("no trace was given");
 }
 
-static weir_status answer_all(struct reading *reading, const struct arguments *arguments, struct answer *answers)
+static weir_status answer_all(struct reading *reading, const struct arguments *arguments,
+                              struct answer *answers)
 {
     for (size_t i = 0; i < arguments->answers; i++) {
         struct question question = arguments->question;
         question.variant = arguments->variants[i];
-        WEIR_TRY((arguments->smallest ? weir_replay_smallest : weir_replay_pass)(reading, &question, &answers[i]));
+        WEIR_TRY(
+            (arguments->smallest ? weir_replay_smallest : weir_replay_pass)(reading, &question, &answers[i]));
     }
     return WEIR_OK;
 }
@@ -208,8 +217,9 @@ static int read_trace(const struct arguments *arguments, struct answer *answers,
     if (status != WEIR_OK)
         return weir_trace_complain("replay", arguments->path, NULL, status);
     status = answer_all(&reading, arguments, answers);
-    int exit_status = status == WEIR_OK ? 0 : weir_trace_complain("replay", arguments->path,
-                                                                  reading.placed ? reading.trace : NULL, status);
+    int exit_status = status == WEIR_OK ? 0
+                                        : weir_trace_complain("replay", arguments->path,
+                                                              reading.placed ? reading.trace : NULL, status);
     *facts = *weir_trace_facts(reading.trace);
     weir_trace_close(reading.trace);
     return exit_status;

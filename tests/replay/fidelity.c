@@ -90,10 +90,12 @@ Test(fidelity, nearly_all_random_programs_make_the_same_choices)
     const char *wanted = getenv("WEIR_TEST_REPLAYS");
     uint64_t count = wanted ? strtoull(wanted, NULL, 10) : 12, same = 0;
     for (uint64_t i = 0; i < count; i++) {
-        struct truth truth = run_job(random_program, (struct setting){.seed = i, .no_context_fence = i % 3 == 2});
+        struct truth truth =
+            run_job(random_program, (struct setting){.seed = i, .no_context_fence = i % 3 == 2});
         const struct outcome *outcome = expect_peaks(truth, truth.peak_reserved_bytes / 8);
         same += member(outcome, "peak_reserved_bytes") == truth.peak_reserved_bytes &&
-                member(outcome, "map_calls") == truth.map_calls && member(outcome, "host_waits") == truth.host_waits;
+                member(outcome, "map_calls") == truth.map_calls &&
+                member(outcome, "host_waits") == truth.host_waits;
     }
     cr_log_info("%" PRIu64 " of %" PRIu64 " were the same", same, count);
     cr_assert_geq(same, count - count / 6);
@@ -130,7 +132,8 @@ static void start_with_blocks_in_every_pool(void)
     weir_comm_pool *symmetric;
     weir_comm comm;
     void *held = allocate(GIB, main), *pointer;
-    OK(weir_private_create(allocator, &(weir_private_info){.struct_size = sizeof(weir_private_info)}, &private));
+    OK(weir_private_create(allocator, &(weir_private_info){.struct_size = sizeof(weir_private_info)},
+                           &private));
     OK(weir_private_alloc(private, 300 * MIB, main, &pointer));
     OK(weir_private_release(private));
     OK(weir_sim_comm_create(sim, &(int){0}, 1, &comm));

@@ -50,7 +50,8 @@ static void add_device(struct truth *truth, int device)
     weir_stats *stats;
     OK(weir_stats_read(allocator, device, WEIR_POOL_ALL, &stats));
     truth->peak_live_bytes += weir_stats_gauge(stats, WEIR_GAUGE_REQUESTED_BYTES, WEIR_SIZES_ALL, WEIR_PEAK);
-    truth->peak_reserved_bytes += weir_stats_gauge(stats, WEIR_GAUGE_RESERVED_BYTES, WEIR_SIZES_ALL, WEIR_PEAK);
+    truth->peak_reserved_bytes +=
+        weir_stats_gauge(stats, WEIR_GAUGE_RESERVED_BYTES, WEIR_SIZES_ALL, WEIR_PEAK);
     truth->page_moves += weir_stats_counter(stats, WEIR_COUNTER_PAGE_MOVES);
     truth->host_waits += weir_stats_counter(stats, WEIR_COUNTER_HOST_WAITS);
     truth->wait_timeouts += weir_stats_counter(stats, WEIR_COUNTER_WAIT_TIMEOUTS);

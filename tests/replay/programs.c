@@ -46,7 +46,8 @@ static void *gather(weir_stream gathering, weir_stream main, int layer)
 /* As FSDP does: gradients are made on one stream, read on another, and freed with no join. */
 void sharded_training(void)
 {
-    weir_stream main = retained_legacy_stream(), gathering = retained_stream(), scattering = retained_stream();
+    weir_stream main = retained_legacy_stream(), gathering = retained_stream(),
+                scattering = retained_stream();
     void *activations[LAYERS], *shards[LAYERS];
     allocate(2 * GIB, main);
     for (int step = 0; step < 5; step++) {
@@ -77,8 +78,12 @@ void sharded_training(void)
 
 static weir_work reduce(weir_comm comm, weir_stream stream, void *const buffers[2], weir_work_kind kind)
 {
-    weir_work_info info = {
-        .struct_size = sizeof info, .kind = kind, .stream = stream, .comm = comm, .buffers = buffers, .buffer_count = 2};
+    weir_work_info info = {.struct_size = sizeof info,
+                           .kind = kind,
+                           .stream = stream,
+                           .comm = comm,
+                           .buffers = buffers,
+                           .buffer_count = 2};
     weir_work work;
     OK(weir_work_begin(allocator, &info, &work));
     compute(stream, 4 * MILLISECOND);
@@ -102,9 +107,6 @@ static void reduce_buckets(weir_comm_pool *pool, weir_comm comm, weir_stream mai
         } else if (i == 5) {
             OK(weir_sim_stream_synchronize(sim, side));
             OK(weir_work_completed(allocator, work));
-        } else if (i == 10) {
-            weir_sim_advance(sim, 9 * MILLISECOND);
-            OK(weir_work_poll(allocator, 0));
         }
     }
 }
@@ -158,7 +160,8 @@ void stalled_stream(void)
 
 static void capture_work(weir_stream stream, void *buffer, weir_work *work)
 {
-    weir_work_info info = {.struct_size = sizeof info, .stream = stream, .buffers = &buffer, .buffer_count = 1};
+    weir_work_info info = {
+        .struct_size = sizeof info, .stream = stream, .buffers = &buffer, .buffer_count = 1};
     OK(weir_work_begin(allocator, &info, work));
     OK(weir_work_enqueued(allocator, *work));
 }

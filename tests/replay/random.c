@@ -36,7 +36,8 @@ static void fill(struct slot *slot)
 
 static void send(const struct slot *slot, weir_stream to)
 {
-    weir_work_info info = {.struct_size = sizeof info, .stream = to, .buffers = &slot->pointer, .buffer_count = 1};
+    weir_work_info info = {
+        .struct_size = sizeof info, .stream = to, .buffers = &slot->pointer, .buffer_count = 1};
     weir_work work;
     order(streams[slot->stream], to);
     OK(weir_work_begin(allocator, &info, &work));
@@ -71,7 +72,7 @@ static void interrupt(void)
     if (way < 4)
         synchronize();
     else if (way < 8)
-        OK(weir_work_poll(allocator, 0));
+        weir_sim_advance(sim, 5 * MILLISECOND);
     else if (way < 10)
         OK(weir_trim(allocator, 0, way == 8 ? WEIR_TRIM_IDLE : WEIR_TRIM_WAIT));
     else if (way == 10)

@@ -5,24 +5,26 @@ JOB_SUITE(snapshots);
 /* statements is Python that fills the lists of entries for devices 0 and 1. */
 static void write_snapshot(const char *statements)
 {
-    expect_status(shell("python3 -IS - <<'END'\n"
-                        "import pickle\n"
-                        "GIB, traces = 1 << 30, [[], []]\n"
-                        "def tell(actions, n, size, stream=0, device=0):\n"
-                        "    for action in actions.split():\n"
-                        "        traces[device].append(dict(action=action, addr=n << 34, size=size, stream=stream))\n"
-                        "%s\n"
-                        "with open('%s', 'wb') as file:\n"
-                        "    pickle.dump(dict(segments=[], device_traces=traces), file)\n"
-                        "END",
-                        statements, trace_path()),
-                  0);
+    expect_status(
+        shell("python3 -IS - <<'END'\n"
+              "import pickle\n"
+              "GIB, traces = 1 << 30, [[], []]\n"
+              "def tell(actions, n, size, stream=0, device=0):\n"
+              "    for action in actions.split():\n"
+              "        traces[device].append(dict(action=action, addr=n << 34, size=size, stream=stream))\n"
+              "%s\n"
+              "with open('%s', 'wb') as file:\n"
+              "    pickle.dump(dict(segments=[], device_traces=traces), file)\n"
+              "END",
+              statements, trace_path()),
+        0);
 }
 
 Test(snapshots, what_each_stream_cached_is_shown_as_a_saving)
 {
-    write_snapshot("for n in 1, 2, 3, 4: tell('segment_alloc alloc free_requested free_completed', n, GIB, n)\n"
-                   "for n in 1, 2, 3, 4: tell('segment_free', n, GIB, n)");
+    write_snapshot(
+        "for n in 1, 2, 3, 4: tell('segment_alloc alloc free_requested free_completed', n, GIB, n)\n"
+        "for n in 1, 2, 3, 4: tell('segment_free', n, GIB, n)");
     const struct outcome *outcome = replay("--json");
     expect_status(outcome, 0);
     cr_assert_eq(member(outcome, "peak_reserved_bytes"), GIB);
@@ -59,9 +61,10 @@ Test(snapshots, a_delayed_free_that_has_completed_needs_no_wait)
 
 Test(snapshots, the_smallest_card_is_the_one_that_the_fullest_device_needs)
 {
-    write_snapshot("for device in 0, 1:\n"
-                   "    tell('segment_alloc alloc free_requested free_completed segment_free', 1, GIB << device,"
-                   " 0, device)");
+    write_snapshot(
+        "for device in 0, 1:\n"
+        "    tell('segment_alloc alloc free_requested free_completed segment_free', 1, GIB << device,"
+        " 0, device)");
     cr_assert_eq(member(replay("--smallest --json"), "smallest_capacity_bytes"), 2 * GIB);
     cr_assert_eq(member(replay("--smallest --device 0 --json"), "smallest_capacity_bytes"), GIB);
     cr_assert_eq(member(replay("--json"), "peak_reserved_bytes"), 3 * GIB);

@@ -60,15 +60,17 @@ Test(what_if, options_are_the_recorded_ones_then_the_environments_then_the_argum
     expect_in(replay(" ")->out, "A limit of 3.00 GiB was in force");
     cr_assert_eq(member(shell(run, "slack:1%", trace_path(), ""), "limit_bytes"), 3 * GIB);
     cr_assert_eq(member(shell(run, "limit:4GiB", trace_path(), ""), "limit_bytes"), 4 * GIB);
-    const struct outcome *outcome = shell(run, "limit:4GiB", trace_path(), "--conf limit:5GiB --compare limit:6GiB");
+    const struct outcome *outcome =
+        shell(run, "limit:4GiB", trace_path(), "--conf limit:5GiB --compare limit:6GiB");
     cr_assert_eq(member(outcome, "limit_bytes"), 5 * GIB);
     cr_assert_eq(member_after(outcome, "\"variants\"", "limit_bytes"), 6 * GIB);
 }
 
 Test(what_if, a_replay_records_nothing_whatever_the_options)
 {
-    const struct outcome *outcome = shell("echo a 1 5000000000 | WEIR_CONF=record:a,record_oom:b weir replay - "
-                                          "--capacity 1GiB --conf record:c,record_oom:d >/dev/null; ls");
+    const struct outcome *outcome =
+        shell("echo a 1 5000000000 | WEIR_CONF=record:a,record_oom:b weir replay - "
+              "--capacity 1GiB --conf record:c,record_oom:d >/dev/null; ls");
     expect_in(outcome->err, "out of memory");
     cr_assert_str_empty(outcome->out);
 }
@@ -99,7 +101,8 @@ Test(what_if, the_job_does_run_on_the_smallest_card)
     expect_in(replay("--smallest")->out, "600.00 MiB that was recorded outside Weir");
     const struct outcome *outcome = replay("--smallest --json");
     expect_status(outcome, 0);
-    uint64_t card = member(outcome, "smallest_capacity_bytes"), too_small = member(outcome, "too_small_bytes");
+    uint64_t card = member(outcome, "smallest_capacity_bytes"),
+             too_small = member(outcome, "too_small_bytes");
     cr_assert(card >= live + 600 * MIB && card - too_small <= card / 1000 && member(outcome, "passes") <= 10);
     expect_status(replay("--capacity %" PRIu64, card), 0);
     expect_status(replay("--capacity %" PRIu64, too_small), 1);
@@ -156,7 +159,8 @@ Test(what_if, a_failure_that_the_job_survived_is_told_and_left_out)
     expect_in(outcome->out, "ran out of memory 1 time, asking for up to 5.00 GiB, and went on");
     expect_within(member(replay("--smallest --json"), "smallest_capacity_bytes"), 3 * GIB, 6 * MIB);
     expect_status(replay("--failed all"), 1);
-    expect_within(member(replay("--smallest --failed all --json"), "smallest_capacity_bytes"), 6 * GIB, 6 * MIB);
+    expect_within(member(replay("--smallest --failed all --json"), "smallest_capacity_bytes"), 6 * GIB,
+                  6 * MIB);
 }
 
 static void expect_question_to_include_the_failure(void)

@@ -98,11 +98,12 @@ static uint64_t roll(uint64_t bound)
 static struct event senseless_event(bool live[static 8])
 {
     static const enum event_kind kinds[] = {
-        EVENT_ALLOCATE, EVENT_ALLOCATE,      EVENT_ALLOCATE,   EVENT_USE,     EVENT_OUT_OF_MEMORY, EVENT_MAP,
-        EVENT_UNMAP,    EVENT_TRIM,          EVENT_RETAIN,     EVENT_MARK,    EVENT_PASSED,        EVENT_WAITED,
-        EVENT_STALLED,  EVENT_CAPTURES,      EVENT_POOL_END,   EVENT_RESERVE, EVENT_RESET,         EVENT_ATTACH,
-        EVENT_DETACH,   EVENT_WORK_BUFFER,   EVENT_WORK_ENDED, EVENT_OUTSIDE, EVENT_POLL};
-    struct event event = {.kind = kinds[roll(sizeof kinds / sizeof *kinds)], .time = seed * MICROSECOND, .id = roll(8)};
+        EVENT_ALLOCATE, EVENT_ALLOCATE,    EVENT_ALLOCATE,   EVENT_USE,     EVENT_OUT_OF_MEMORY, EVENT_MAP,
+        EVENT_UNMAP,    EVENT_TRIM,        EVENT_RETAIN,     EVENT_MARK,    EVENT_PASSED,        EVENT_WAITED,
+        EVENT_STALLED,  EVENT_CAPTURES,    EVENT_POOL_END,   EVENT_RESERVE, EVENT_RESET,         EVENT_ATTACH,
+        EVENT_DETACH,   EVENT_WORK_BUFFER, EVENT_WORK_ENDED, EVENT_OUTSIDE, EVENT_POLL};
+    struct event event = {
+        .kind = kinds[roll(sizeof kinds / sizeof *kinds)], .time = seed * MICROSECOND, .id = roll(8)};
     event.size = roll(GIB);
     event.value = event.kind == EVENT_ALLOCATE ? 0 : roll(5);
     event.stream = (uint32_t)roll(3);
@@ -123,7 +124,8 @@ Test(written, events_that_make_no_sense_never_crash_or_hang)
             WRITE_EVENT(&writer, EVENT_POOL, .pool = pool, .value = pool);
         for (uint64_t i = 0; i < 300; i++) {
             if (i % 40 == 0) {
-                WRITE_EVENT(&writer, EVENT_WORK, .id = i / 40, .stream = 2, .value = roll(5), .flags = roll(8) & 6);
+                WRITE_EVENT(&writer, EVENT_WORK, .id = i / 40, .stream = 2, .value = roll(5),
+                            .flags = roll(8) & 6);
                 WRITE_EVENT(&writer, EVENT_WORK_BUFFER, .id = i / 40, .value = roll(8));
                 WRITE_EVENT(&writer, EVENT_WORK_ENQUEUED, .id = i / 40);
             }

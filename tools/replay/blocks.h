@@ -2,7 +2,8 @@
  *
  * A snapshot, or a recording that begins in mid-run, may hold a freed block without saying what uses it. The
  * block is then recorded on stream 0, whose work ends when the trace returns it. That is all that a snapshot
- * says about time, so there it ends the work of every stream, and while nothing is held all work ends at once.
+ * says about time, so there it ends the work of every stream, and while nothing is held all work ends at
+ * once.
  */
 #ifndef WEIR_TOOLS_REPLAY_BLOCKS_H
 #define WEIR_TOOLS_REPLAY_BLOCKS_H

@@ -24,7 +24,7 @@
 
 struct line {
     struct queue marks;   /* the recording's that have not passed, by tick */
-    uint64_t marked; /* the position of its latest */
+    uint64_t marked;      /* the position of its latest */
     uint64_t seen, ended; /* the positions that have passed for the recording, and for the replay */
     bool stalled;
 };

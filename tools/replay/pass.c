@@ -17,7 +17,8 @@ static weir_status start_device(struct pass *pass, const struct event *first)
     struct replayer *replayer = pass->replayers[first->device] = malloc(sizeof *replayer);
     if (!replayer)
         return WEIR_FAIL_HOST_MEMORY();
-    WEIR_TRY(weir_replayer_start(replayer, pass->question, weir_trace_facts(pass->reading->trace)->kind, first));
+    WEIR_TRY(
+        weir_replayer_start(replayer, pass->question, weir_trace_facts(pass->reading->trace)->kind, first));
     if (pass->reading->fatal[first->device].known)
         replayer->fatal_after = pass->reading->fatal[first->device].allocations;
     return WEIR_OK;
@@ -87,9 +88,9 @@ static weir_status gather(struct pass *pass, struct answer *answer)
     if (answer->device_count)
         return WEIR_OK;
     answer->total.capacity = pass->question->capacity ? pass->question->capacity : DEFAULT_CAPACITY;
-    return pass->question->device < 0 ? WEIR_OK
-                                      : WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the trace has no device %d",
-                                                  pass->question->device);
+    return pass->question->device < 0
+               ? WEIR_OK
+               : WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the trace has no device %d", pass->question->device);
 }
 
 static weir_status play_and_gather(struct pass *pass, struct answer *answer)
@@ -151,5 +152,6 @@ weir_status weir_replay_pass(struct reading *reading, const struct question *que
 {
     WEIR_TRY(read_once(reading, question, answer));
     bool may_lack_some = question->failed == FAILED_FATAL && !answer->out_of_memory;
-    return may_lack_some && learn_fatal_requests(reading, answer) ? read_once(reading, question, answer) : WEIR_OK;
+    return may_lack_some && learn_fatal_requests(reading, answer) ? read_once(reading, question, answer)
+                                                                  : WEIR_OK;
 }

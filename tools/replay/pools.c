@@ -72,7 +72,8 @@ bool weir_replay_is_comm_pool(const struct replayer *replayer, uint32_t number)
 }
 
 /* Gives NULL if the event's pool is of another kind. */
-static weir_status open_comm_pool(struct replayer *replayer, const struct event *event, weir_comm_pool **opened)
+static weir_status open_comm_pool(struct replayer *replayer, const struct event *event,
+                                  weir_comm_pool **opened)
 {
     struct replayed_pool *pool = weir_table_get(&replayer->pools, event->pool);
     *opened = NULL;
@@ -81,7 +82,8 @@ static weir_status open_comm_pool(struct replayer *replayer, const struct event 
     if (!pool->comm && pool->is_default)
         WEIR_TRY(weir_comm_pool_default(replayer->allocator, replayer->device, &pool->comm));
     if (!pool->comm)
-        WEIR_TRY(weir_comm_pool_create(replayer->allocator, replayer->device, WEIR_COMM_REGISTERED, &pool->comm));
+        WEIR_TRY(
+            weir_comm_pool_create(replayer->allocator, replayer->device, WEIR_COMM_REGISTERED, &pool->comm));
     *opened = pool->comm;
     return WEIR_OK;
 }
@@ -218,7 +220,8 @@ weir_status weir_replay_pool_alloc(struct replayer *replayer, const struct event
         return take_comm_memory(comm_pool, event->size, stream, pointer);
     if (pool->kind == POOL_KIND_PRIVATE)
         WEIR_TRY(allocate_private(replayer, pool, event, pointer));
-    return *pointer ? WEIR_OK : weir_alloc(replayer->allocator, replayer->device, event->size, stream, pointer);
+    return *pointer ? WEIR_OK
+                    : weir_alloc(replayer->allocator, replayer->device, event->size, stream, pointer);
 }
 
 weir_status weir_replay_reserve(struct replayer *replayer, const struct event *event)
@@ -259,9 +262,11 @@ static weir_status trim_comm_pool(struct replayer *replayer, const struct event 
 {
     weir_comm_pool *pool;
     WEIR_TRY(open_comm_pool(replayer, event, &pool));
-    weir_status status = event->value == TRIM_COMM ? weir_comm_trim(pool) : weir_comm_release(pool, event->extra);
+    weir_status status =
+        event->value == TRIM_COMM ? weir_comm_trim(pool) : weir_comm_release(pool, event->extra);
     /* It was told before it could fail. */
-    return status == WEIR_ERROR_WORK_FAILED || status == WEIR_ERROR_CAPTURING ? WEIR_OK : unless_refused(status);
+    return status == WEIR_ERROR_WORK_FAILED || status == WEIR_ERROR_CAPTURING ? WEIR_OK
+                                                                              : unless_refused(status);
 }
 
 weir_status weir_replay_trim(struct replayer *replayer, const struct event *event)

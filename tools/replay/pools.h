@@ -1,8 +1,9 @@
 /* Replays communication and private pools, trims and communicators.
  *
  * A pool is made at its first use, and a communicator has this one rank. A symmetric pool places blocks as a
- * registered one does in its reserved segments, so it is replayed as one. A private block that was restored at
- * an address goes to the same offset of the replay's segment, which is known from that segment's first block.
+ * registered one does in its reserved segments, so it is replayed as one. A private block that was restored
+ * at an address goes to the same offset of the replay's segment, which is known from that segment's first
+ * block.
  */
 #ifndef WEIR_TOOLS_REPLAY_POOLS_H
 #define WEIR_TOOLS_REPLAY_POOLS_H

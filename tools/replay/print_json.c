@@ -23,7 +23,8 @@ static void print_recorded(const struct results *results, const struct figures *
 {
     if (results->facts->kind == TRACE_TEXT)
         return;
-    printf(", \"recorded\": {\"allocator\": \"%s\"", results->facts->kind == TRACE_SNAPSHOT ? "pytorch" : "weir");
+    printf(", \"recorded\": {\"allocator\": \"%s\"",
+           results->facts->kind == TRACE_SNAPSHOT ? "pytorch" : "weir");
 #define PRINT_RECORDED(name) print_member(#name, figures->recorded.name);
     RECORDED_FIGURES(PRINT_RECORDED)
     putchar('}');
@@ -81,7 +82,8 @@ void weir_replay_print_json(const struct results *results)
         [TRACE_TEXT] = "text", [TRACE_RECORDING] = "recording", [TRACE_SNAPSHOT] = "snapshot"};
     fputs("{\"simulated\": true", stdout);
     print_answer(results, &results->answers[0]);
-    printf(", \"trace\": \"%s\", \"cut_short\": %s", kinds[results->facts->kind], truth(results->facts->cut_short));
+    printf(", \"trace\": \"%s\", \"cut_short\": %s", kinds[results->facts->kind],
+           truth(results->facts->cut_short));
     if (results->count > 1)
         print_variants(results);
     puts("}");

@@ -83,13 +83,14 @@ static void print_devices(const struct results *results, const struct answer *an
 {
     static const char row[] = "  %-6s  %11s  %13s  %13s  %9s  %10s  %10s\n";
     puts("\nThose are sums over the devices:");
-    printf(row, "device", "peak live", "peak reserved", origin_of(results), "map calls", "page moves", "host waits");
+    printf(row, "device", "peak live", "peak reserved", origin_of(results), "map calls", "page moves",
+           "host waits");
     for (size_t i = 0; i < answer->device_count; i++) {
         const struct figures *figures = &answer->devices[i].figures;
         printf(row, COUNT_TEXT(answer->devices[i].ordinal), BYTES_TEXT(figures->replayed.peak_live_bytes),
-               BYTES_TEXT(figures->replayed.peak_reserved_bytes), BYTES_TEXT(figures->recorded.peak_reserved_bytes),
-               COUNT_TEXT(figures->replayed.map_calls), COUNT_TEXT(figures->replayed.page_moves),
-               COUNT_TEXT(figures->replayed.host_waits));
+               BYTES_TEXT(figures->replayed.peak_reserved_bytes),
+               BYTES_TEXT(figures->recorded.peak_reserved_bytes), COUNT_TEXT(figures->replayed.map_calls),
+               COUNT_TEXT(figures->replayed.page_moves), COUNT_TEXT(figures->replayed.host_waits));
     }
 }
 
@@ -106,7 +107,8 @@ static struct cell change_cell(const struct answer *base, const struct answer *a
 static void print_variants(const struct results *results)
 {
     static const char row[] = "  %13s  %8s  %9s  %10s  %10s  ";
-    printf("\nWith other options, also simulated%s:\n", results->smallest ? ", each on its smallest card" : "");
+    printf("\nWith other options, also simulated%s:\n",
+           results->smallest ? ", each on its smallest card" : "");
     printf(row, "peak reserved", "change", "map calls", "page moves", "host waits");
     puts(results->smallest ? "smallest card  options" : "options");
     for (size_t i = 0; i < results->count; i++) {
@@ -138,12 +140,14 @@ static void print_smallest(const struct results *results, const struct answer *a
     for (size_t i = 0; i < answer->device_count; i++)
         outside = max_u64(outside, answer->devices[i].figures.replayed.outside_bytes);
     if (!outside)
-        puts("That is for Weir's pools alone. Add the CUDA context and other libraries, or give them with --outside.");
+        puts("That is for Weir's pools alone. Add the CUDA context and other libraries, or give them with "
+             "--outside.");
     else if (results->question->outside_given)
         printf("That includes Weir's pools, and %s outside Weir.\n", BYTES_TEXT(outside));
     else
         printf("That includes Weir's pools, and up to %s that was recorded outside Weir: the CUDA context,\n"
-               "other libraries and other processes. --outside gives another figure for that.\n", BYTES_TEXT(outside));
+               "other libraries and other processes. --outside gives another figure for that.\n",
+               BYTES_TEXT(outside));
 }
 
 static void print_failed_requests(const struct results *results, const struct figures *total)
@@ -158,7 +162,8 @@ static void print_failed_requests(const struct results *results, const struct fi
     else if (fatal && question->failed == FAILED_FATAL)
         puts("The replay makes the last request too; --failed none leaves it out.");
     else
-        printf("The replay leaves that out; --failed %s asks whether it would fit.\n", fatal ? "last" : "all");
+        printf("The replay leaves that out; --failed %s asks whether it would fit.\n",
+               fatal ? "last" : "all");
 }
 
 static void print_notes(const struct results *results, const struct answer *answer)
@@ -167,7 +172,8 @@ static void print_notes(const struct results *results, const struct answer *answ
     if (total->recorded.failed_requests)
         print_failed_requests(results, total);
     if (total->recorded.earlier_blocks)
-        printf("\nThe trace begins in mid-run, with %" PRIu64 " block%s. The replay packs them afresh, while the "
+        printf("\nThe trace begins in mid-run, with %" PRIu64
+               " block%s. The replay packs them afresh, while the "
                "%s figure\nincludes what was reserved before.\n",
                total->recorded.earlier_blocks, plural(total->recorded.earlier_blocks), origin_of(results));
     if (total->limit && results->facts->kind == TRACE_RECORDING)
@@ -183,7 +189,8 @@ void weir_replay_print_text(const struct results *results)
     print_figures(results, base);
     if (base->device_count > 1)
         print_devices(results, base);
-    if (results->facts->kind == TRACE_SNAPSHOT && !base->out_of_memory && base->total.recorded.peak_reserved_bytes)
+    if (results->facts->kind == TRACE_SNAPSHOT && !base->out_of_memory &&
+        base->total.recorded.peak_reserved_bytes)
         print_saving(&base->total);
     if (results->smallest && !base->out_of_memory)
         print_smallest(results, base);

@@ -51,8 +51,8 @@ static weir_status set_retained(struct replayer *replayer, uint32_t number, bool
     if (stream->retained == retained)
         return WEIR_OK;
     if (retained && replayer->retained_streams == RETAINED_STREAM_LIMIT)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "a replay can have at most %d retained streams a device",
-                         RETAINED_STREAM_LIMIT);
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
+                         "a replay can have at most %d retained streams a device", RETAINED_STREAM_LIMIT);
     stream->retained = retained;
     replayer->retained_streams += retained ? 1 : SIZE_MAX;
     return (retained ? weir_retain_stream : weir_release_stream)(replayer->allocator, replayer->device,
@@ -167,8 +167,8 @@ static void note_wait(struct replayer *replayer, const struct event *event)
 static weir_status play_mapping(struct replayer *replayer, const struct event *event)
 {
     uint64_t *peak = &replayer->figures.recorded.peak_reserved_bytes;
-    replayer->reserved = event->kind == EVENT_MAP ? replayer->reserved + event->size
-                                                      : excess(replayer->reserved, event->size);
+    replayer->reserved =
+        event->kind == EVENT_MAP ? replayer->reserved + event->size : excess(replayer->reserved, event->size);
     *peak = max_u64(*peak, replayer->reserved);
     if (event->pool)
         return replayer->kind == TRACE_RECORDING ? weir_replay_segment(replayer, event) : WEIR_OK;
@@ -246,12 +246,13 @@ static uint64_t capacity_for(const struct question *question, enum trace_kind ki
 weir_status weir_replayer_start(struct replayer *replayer, const struct question *question,
                                 enum trace_kind kind, const struct event *first)
 {
-    *replayer = (struct replayer){.question = question,
-                                  .kind = kind,
-                                  .device = (int)first->device,
-                                  .context_fence = kind != TRACE_RECORDING || (first->flags & DEVICE_CONTEXT_FENCE),
-                                  .fatal_after = UINT64_MAX,
-                                  .figures.capacity = capacity_for(question, kind, first)};
+    *replayer =
+        (struct replayer){.question = question,
+                          .kind = kind,
+                          .device = (int)first->device,
+                          .context_fence = kind != TRACE_RECORDING || (first->flags & DEVICE_CONTEXT_FENCE),
+                          .fatal_after = UINT64_MAX,
+                          .figures.capacity = capacity_for(question, kind, first)};
     /* The devices before it are there so that reports give its number. */
     weir_sim_config config = {.struct_size = sizeof config,
                               .devices = replayer->device + 1,

@@ -42,7 +42,8 @@ static weir_status narrow(struct search *search, uint64_t guess)
         if (guess <= search->too_small)
             guess = search->too_small + (search->too_small - start);
         uint64_t high = min_u64(guess, search->fits), range = high - search->too_small;
-        WEIR_TRY(try_card(search, range > tolerance(high) ? search->too_small + round_down(range / 2, STEP) : high));
+        WEIR_TRY(try_card(search,
+                          range > tolerance(high) ? search->too_small + round_down(range / 2, STEP) : high));
     }
     return WEIR_OK;
 }

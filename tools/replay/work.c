@@ -33,16 +33,16 @@ static weir_status begin_captured(struct replayer *replayer, weir_work_info *inf
 
 static weir_status begin(struct replayer *replayer, const struct event *event, weir_work *work)
 {
-    weir_work_info info = {
-        .struct_size = sizeof info,
-        .device = replayer->device,
-        .kind = event->flags & WORK_POINT_TO_POINT ? WEIR_WORK_POINT_TO_POINT : WEIR_WORK_COLLECTIVE,
-        .stream = replayer_stream(replayer, event->stream),
-        .comm = weir_replay_comm(replayer, event->value),
-        .buffers = replayer->buffers.items,
-        .buffer_count = replayer->buffers.count,
-        .flags = event->flags & WORK_ON_CURRENT_STREAM ? WEIR_WORK_ON_CURRENT_STREAM : 0,
-        .bytes = event->size};
+    weir_work_info info = {.struct_size = sizeof info,
+                           .device = replayer->device,
+                           .kind = event->flags & WORK_POINT_TO_POINT ? WEIR_WORK_POINT_TO_POINT
+                                                                      : WEIR_WORK_COLLECTIVE,
+                           .stream = replayer_stream(replayer, event->stream),
+                           .comm = weir_replay_comm(replayer, event->value),
+                           .buffers = replayer->buffers.items,
+                           .buffer_count = replayer->buffers.count,
+                           .flags = event->flags & WORK_ON_CURRENT_STREAM ? WEIR_WORK_ON_CURRENT_STREAM : 0,
+                           .bytes = event->size};
     replayer->buffers.count = 0;
     weir_pace_enter(&replayer->pace, event->time);
     return event->flags & WORK_CAPTURED ? begin_captured(replayer, &info, work)
@@ -61,8 +61,9 @@ weir_status weir_replay_work(struct replayer *replayer, const struct event *even
     if (!work)
         return WEIR_FAIL_HOST_MEMORY();
     uint32_t how = event->flags & (WORK_POINT_TO_POINT | WORK_ON_CURRENT_STREAM | WORK_CAPTURED);
-    *work = (struct replayed_work){
-        .handle = handle, .line = replayer->streams.items[event->stream].line, .unwaited = how == WORK_POINT_TO_POINT};
+    *work = (struct replayed_work){.handle = handle,
+                                   .line = replayer->streams.items[event->stream].line,
+                                   .unwaited = how == WORK_POINT_TO_POINT};
     weir_table_put(&replayer->works, event->id, work);
     return WEIR_OK;
 }
