@@ -81,18 +81,30 @@ static struct text take_component(struct text *path)
     return component;
 }
 
+/* Code that PyTorch generates counts as its own. */
 static bool is_in_pytorch(struct text path)
 {
-    bool inside = false;
+    bool inside = starts_with(path, "<eval_with_key>");
     for (struct text parent = {"", 0}; path.length;) {
         struct text name = take_component(&path);
         if (ends_with(parent, "-packages"))
             inside = weir_text_is(name, "torch");
         else if (weir_text_is(parent, "torch"))
             inside |= is_part_of_torch(name);
+        inside |= path.length && starts_with(name, "torchinductor_");
         parent = name;
     }
     return inside;
+}
+
+/* An installed package's file keeps its path within the package. */
+static struct text short_name(struct text path)
+{
+    struct text name = base_name(path);
+    while (path.length)
+        if (ends_with(take_component(&path), "-packages") && path.length)
+            name = path;
+    return name;
 }
 
 /* Such as "MmBackward0", or empty. */
@@ -118,7 +130,7 @@ enum site_rank weir_site_rank(const struct frame *frame)
 
 struct text weir_site_text(const struct frame *frame, char *buffer, size_t capacity)
 {
-    struct text file = base_name(frame->file), node = autograd_node(frame->function);
+    struct text file = short_name(frame->file), node = autograd_node(frame->function);
     if (is_python(frame))
         snprintf(buffer, capacity, "%.*s:%" PRIu64 " %.*s", (int)file.length, file.start, frame->line,
                  (int)frame->function.length, frame->function.start);
