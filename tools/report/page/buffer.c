@@ -10,21 +10,6 @@ enum {
     NUMBER_LIMIT = 10
 };
 
-weir_status weir_array_reserve(void *items, size_t *capacity, size_t count, size_t item_size)
-{
-    if (count <= *capacity)
-        return WEIR_OK;
-    size_t larger = max_u64(count, max_u64(2 * *capacity, 16));
-    void *array;
-    memcpy(&array, items, sizeof array);
-    array = reallocarray(array, larger, item_size);
-    if (!array)
-        return WEIR_FAIL_HOST_MEMORY();
-    memcpy(items, &array, sizeof array);
-    *capacity = larger;
-    return WEIR_OK;
-}
-
 void weir_buffer_destroy(struct buffer *buffer)
 {
     free(buffer->bytes);
@@ -38,7 +23,8 @@ weir_status weir_buffer_status(const struct buffer *buffer)
 
 static bool make_room(struct buffer *buffer, size_t size)
 {
-    if (weir_array_reserve(&buffer->bytes, &buffer->capacity, buffer->size + size, 1) != WEIR_OK)
+    size_t needed = buffer->size + size;
+    if (needed > buffer->capacity && array_grow(&buffer->bytes, &buffer->capacity, needed, 1) != WEIR_OK)
         buffer->failed = true;
     return !buffer->failed;
 }

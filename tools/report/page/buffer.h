@@ -1,23 +1,17 @@
-/* Arrays that grow by doubling, and bytes that grow as numbers and texts are put in them. A number takes seven
- * bits a byte, lowest first. A zeroed buffer is empty. The owner locks. */
+/* Bytes that grow as numbers and texts are put in them. A number takes seven bits a byte, lowest first. A zeroed
+ * buffer is empty. The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_BUFFER_H
 #define WEIR_TOOLS_REPORT_PAGE_BUFFER_H
 
 #include "base/error.h"
 #include "base/text.h"
+#include "tools/trace/array.h"
 
 /* The macro's value is an int, which cannot share a conditional with a weir_status. */
 static inline weir_status no_memory(void)
 {
     return WEIR_FAIL_HOST_MEMORY();
 }
-
-/* Makes room for count items. items is the address of the array's pointer. */
-weir_status weir_array_reserve(void *items, size_t *capacity, size_t count, size_t item_size);
-
-/* For a struct with the fields items, count and capacity. */
-#define MAKE_ROOM(array)                                                                                     \
-    weir_array_reserve(&(array)->items, &(array)->capacity, (array)->count + 1, sizeof *(array)->items)
 
 struct buffer {
     uint8_t *bytes;

@@ -1,6 +1,7 @@
-/* What many blocks have in common, kept once and numbered from 0. The index is open addressing over those
- * numbers, at most half full: with millions of distinct tags it is a quarter the size of a struct table. A
- * zeroed set is empty. The owner locks. */
+/* What many blocks have in common, numbered from 0. The index is open addressing over those numbers, at most
+ * half full. It stops growing at a size that fits the processor's cache, and then starts afresh whenever it
+ * fills: millions of distinct tags cost no misses, and a group may then have several numbers. A zeroed set is
+ * empty. The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_GROUPS_H
 #define WEIR_TOOLS_REPORT_PAGE_GROUPS_H
 
@@ -30,7 +31,7 @@ struct groups {
     struct group *items;
     size_t count, capacity;
     uint32_t *slots; /* a number plus 1, or 0 */
-    size_t slot_count;
+    size_t slot_count, first_indexed;
 };
 
 static inline unsigned series_of(const struct group *group)

@@ -28,7 +28,7 @@ static weir_status find_pool(struct history *history, uint32_t pool, struct pool
     size_t known = history->pool_capacity;
     if (pool >= known) {
         WEIR_TRY(
-            weir_array_reserve(&history->pools, &history->pool_capacity, (size_t)pool + 1, sizeof **place));
+            array_grow(&history->pools, &history->pool_capacity, (size_t)pool + 1, sizeof **place));
         memset(history->pools + known, 0, (history->pool_capacity - known) * sizeof **place);
     }
     *place = &history->pools[pool];
@@ -66,7 +66,7 @@ static weir_status number_group(struct history *history, struct group group, uin
 
 static weir_status begin_span(struct history *history, struct span span)
 {
-    WEIR_TRY(MAKE_ROOM(&history->spans));
+    WEIR_TRY(ARRAY_ROOM(&history->spans, 1));
     span.born = history->steps;
     span.ended = NEVER;
     history->spans.items[history->spans.count++] = span;

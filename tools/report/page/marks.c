@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "tools/report/page/buffer.h"
+#include "tools/trace/array.h"
 
 void weir_marks_destroy(struct marks *marks)
 {
@@ -43,7 +43,7 @@ weir_status weir_marks_add(struct marks *marks, enum mark_kind kind, struct mark
         keep_one(marks, kind, at, mark);
         return WEIR_OK;
     }
-    if (MAKE_ROOM(marks) != WEIR_OK) {
+    if (ARRAY_ROOM(marks, 1) != WEIR_OK) {
         free(mark.text);
         return WEIR_FAIL_HOST_MEMORY();
     }

@@ -11,7 +11,7 @@ static weir_status add_run(const struct merging *merging, struct runs *runs, str
 {
     if (!run.count)
         return WEIR_OK;
-    WEIR_TRY(MAKE_ROOM(runs));
+    WEIR_TRY(ARRAY_ROOM(runs, 1));
     run.ended = merging->moment + 1;
     runs->items[runs->count++] = run;
     return WEIR_OK;

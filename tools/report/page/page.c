@@ -12,7 +12,7 @@ enum {
     /* As base64, with the diagnosis and the scripts, this comes to just under 20 MB. */
     DATA_ROOM = 14000000,
     DEVICE_MARKUP = 48,
-    LEAST_DEVICE_ROOM = 2048,
+    MOST_DEVICES = 4096,
     NAMES_KEPT_FREELY = 64 << 20
 };
 
@@ -49,7 +49,7 @@ void weir_page_destroy(struct page *page)
 
 static weir_status add_device(struct page *page, const struct trace *trace, uint32_t device)
 {
-    WEIR_TRY(MAKE_ROOM(&page->devices));
+    WEIR_TRY(ARRAY_ROOM(&page->devices, 1));
     page->devices.items[page->devices.count++] =
         (struct history){.trace_number = page->traces, .device = device, .facts = *weir_trace_facts(trace)};
     return WEIR_OK;
@@ -151,12 +151,13 @@ static int compare_appetites(const void *first, const void *second)
 /* The small go first, so that the large share what they leave. */
 static weir_status write_devices(struct page *page, struct buffer *data, FILE *out)
 {
-    size_t room = DATA_ROOM, count = page->devices.count, left_out = 0;
+    size_t room = DATA_ROOM, count = min_u64(page->devices.count, MOST_DEVICES);
+    size_t left_out = page->devices.count - count;
     if (count)
         qsort(page->devices.items, count, sizeof(struct history), compare_appetites);
     for (size_t i = 0; i < count; i++) {
         struct history *history = &page->devices.items[i];
-        WEIR_TRY(weir_fit_device(history, max_u64(room / (count - i), LEAST_DEVICE_ROOM) - DEVICE_MARKUP, data));
+        WEIR_TRY(weir_fit_device(history, excess(room / (count - i), DEVICE_MARKUP), data));
         weir_history_destroy(history);
         if (data->size + DEVICE_MARKUP > room) {
             left_out++;

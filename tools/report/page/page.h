@@ -1,7 +1,8 @@
 /* The page of weir report --html: one file that needs no network. docs/report-page.md is the manual.
  *
  * Each trace is read once, into a history for each device. Writing shares the page's size among the devices,
- * and reduces those that do not fit. One thread uses a page. */
+ * and reduces those that do not fit. The page opens on the first trace that was added, and of thousands it
+ * leaves out the last. One thread uses a page. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_PAGE_H
 #define WEIR_TOOLS_REPORT_PAGE_PAGE_H
 

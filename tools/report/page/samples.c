@@ -183,7 +183,7 @@ weir_status weir_samples_choose(const struct samples *samples, size_t count, str
         for (size_t i = start; i < end; i++) {
             if (i != most && !samples->items[i].vital)
                 continue;
-            WEIR_TRY(MAKE_ROOM(moments));
+            WEIR_TRY(ARRAY_ROOM(moments, 1));
             moments->items[moments->count++] = samples->items[i].moment;
         }
     }

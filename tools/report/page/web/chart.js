@@ -1,5 +1,5 @@
 // Draws the timeline. A column of pixels may cover many moments, and shows each state at its highest among
-// them, so no peak is lost. A line follows the least that was live.
+// them, so no peak is lost. What was live for only some of them is paler.
 
 const MARGIN = { left: 58, right: 8, top: 22, bottom: 22 };
 const MARK_STYLES = [
@@ -88,10 +88,10 @@ class Chart {
   }
 
   draw(surface, chosenPoint) {
-    this.drawByteAxis(surface);
     this.drawPlaceAxis(surface);
     for (const state of [MAPPED, HELD, LIVE]) this.drawBands(surface, state);
-    this.drawLeastLive(surface);
+    this.paleWhatCameAndWent(surface);
+    this.drawByteAxis(surface);
     this.drawCardSize(surface);
     this.drawMarks(surface);
     this.drawChosen(surface, chosenPoint);
@@ -103,7 +103,7 @@ class Chart {
     const step = 2 ** Math.ceil(Math.log2(this.ceiling / 6));
     for (let bytes = 0; bytes <= this.ceiling; bytes += step) {
       const y = Math.round(this.yOf(bytes));
-      pen.fillStyle = colour("line");
+      pen.fillStyle = colour("grid");
       pen.fillRect(this.left - 4, y, this.width + 4, 1);
       pen.fillStyle = colour("muted");
       pen.fillText(bytes ? formatBytes(bytes).replace(/\.?0+ (?=.i)/, " ") : "0", this.left - 8, y);
@@ -122,33 +122,27 @@ class Chart {
     }
   }
 
-  traceSteps(pen, heights) {
-    heights.forEach((bytes, column) => {
-      pen.lineTo(this.left + column, this.yOf(bytes));
-      pen.lineTo(this.left + column + 1, this.yOf(bytes));
-    });
-  }
-
   // From the top down, each filled to the axis and then covered by those below it.
   drawBands({ pen, colour }, state) {
     const points = this.columns.map(({ most }) => most[state]);
     const heights = points.map((point) => this.device.tops[state][point]);
     for (const band of this.device.bands.filter((each) => each.state === state).reverse()) {
-      pen.beginPath();
-      pen.moveTo(this.left, this.bottom);
-      this.traceSteps(pen, heights);
-      pen.lineTo(this.left + this.width, this.bottom);
       pen.fillStyle = colour(seriesColour(band.lane, state));
-      pen.fill();
-      points.forEach((point, column) => (heights[column] = Math.max(0, heights[column] - band.values[point])));
+      points.forEach((point, column) => {
+        const y = this.yOf(heights[column]);
+        if (band.values[point] > 0) pen.fillRect(this.left + column, y, 1, this.bottom - y);
+        heights[column] = Math.max(0, heights[column] - band.values[point]);
+      });
     }
   }
 
-  drawLeastLive({ pen, colour }) {
-    pen.beginPath();
-    this.traceSteps(pen, this.columns.map(({ least }) => this.device.tops[LIVE][least]));
-    pen.strokeStyle = colour("least");
-    pen.stroke();
+  paleWhatCameAndWent({ pen, colour }) {
+    const live = this.device.tops[LIVE];
+    pen.fillStyle = colour("veil");
+    this.columns.forEach(({ most, least }, column) => {
+      const top = this.yOf(live[most[LIVE]]);
+      pen.fillRect(this.left + column, top, 1, this.yOf(live[least]) - top);
+    });
   }
 
   drawCardSize({ pen, colour }) {

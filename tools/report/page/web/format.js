@@ -4,6 +4,11 @@ const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const POOL_KINDS = ["Compute", "Registered", "Symmetric", "Private"];
 const COUNT_FORMAT = new Intl.NumberFormat("en-US");
 
+// Ties round as they do in the terminal.
+const UNIT_FORMAT = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2, useGrouping: false, roundingMode: "halfEven" });
+
+const compareNames = new Intl.Collator("en", { numeric: true }).compare;
+
 function formatCount(count) {
   return COUNT_FORMAT.format(count);
 }
@@ -15,7 +20,11 @@ function plural(count, noun) {
 function formatBytes(bytes) {
   let value = Number(bytes), unit = 0;
   for (; value >= 1024 && unit < BYTE_UNITS.length - 1; unit++) value /= 1024;
-  return `${value.toFixed(unit ? 2 : 0)} ${BYTE_UNITS[unit]}`;
+  return `${unit ? UNIT_FORMAT.format(value) : value} ${BYTE_UNITS[unit]}`;
+}
+
+function formatExactBytes(bytes) {
+  return bytes < 1024 ? plural(bytes, "byte") : `${formatBytes(bytes)} (${plural(bytes, "byte")})`;
 }
 
 function formatAddress(address) {

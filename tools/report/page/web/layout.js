@@ -44,9 +44,11 @@ function placeOnStrip(lane, runs, width) {
 function layOutLanes(state, lanes, width, height, zoom) {
   const bytes = lanes.reduce((sum, lane) => sum + lane.bytes, 0);
   const spare = Math.max(0, Math.floor((height - lanes.length * LANE_TITLE_HEIGHT) / LINE_HEIGHT) - lanes.length);
-  let top = 0;
+  let top = 0, bytesSoFar = 0, given = 0;
   for (const lane of lanes) {
-    lane.lines = (1 + Math.floor((spare * lane.bytes) / bytes)) * zoom;
+    const share = Math.round((spare * (bytesSoFar += lane.bytes)) / bytes) - given;
+    given += share;
+    lane.lines = (1 + share) * zoom;
     lane.top = top + LANE_TITLE_HEIGHT;
     top = lane.top + lane.lines * LINE_HEIGHT;
     placeOnStrip(lane, state.device.mapRuns, width);

@@ -7,7 +7,7 @@ function readEntries() {
     ...decodeHeading(node.textContent),
   }));
   const rankOf = ({ rank }) => (rank < 0 ? Number.MAX_SAFE_INTEGER : rank);
-  return entries.sort((a, b) => rankOf(a) - rankOf(b) || a.trace - b.trace || a.number - b.number);
+  return entries.sort((a, b) => rankOf(a) - rankOf(b) || compareNames(a.path, b.path) || a.trace - b.trace || a.number - b.number);
 }
 
 function summarise(entries) {
@@ -43,13 +43,14 @@ class Report {
   constructor(entries) {
     this.entries = entries;
     this.timeline = new Timeline((moment) => this.choose(moment));
-    this.map = new AddressMap((group) => this.table.reveal(group));
+    this.map = new AddressMap((group, size) => this.table.reveal(group, size));
     this.table = new BlockTable((isPicked) => this.map.highlight(isPicked));
     byId("chooser").hidden = byId("view").hidden = false;
     byId("trace").replaceChildren(...traceOptions(entries));
     byId("trace").addEventListener("change", () => this.open(mostTelling(this.devicesOfTrace())));
     byId("device").addEventListener("change", ({ target }) => this.open(this.devicesOfTrace()[target.selectedIndex]));
-    this.open(mostTelling(entries));
+    const first = Math.min(...entries.map(({ trace }) => trace));
+    this.open(mostTelling(entries.filter(({ trace }) => trace === first)));
     new ResizeObserver(() => this.resize()).observe(byId("timeline"));
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.resize());
   }
@@ -83,6 +84,7 @@ class Report {
 }
 
 function start() {
+  showDiagnosis();
   const entries = readEntries();
   if (entries.length) new Report(entries);
 }

@@ -33,7 +33,7 @@ function describeRun(state, run) {
   const { device } = state, runs = device.mapRuns, group = device.groups[runs.group[run]];
   const count = runs.count[run], held = group.state === HELD, size = runs.size[run];
   const facts = [
-    ["Size", size < 1024n ? plural(size, "byte") : `${formatBytes(size)} (${plural(size, "byte")})`],
+    ["Size", formatExactBytes(size)],
     ["Tag", nameOf(device, group.tag, "tag")],
     ["Site", nameOf(device, group.site, "site")],
     ["Pool", group.tag === NAME_VARIOUS ? laneName(device.lanes[group.lane]) : poolName(group)],
@@ -62,7 +62,7 @@ function describePart(state, part) {
 }
 
 class AddressMap {
-  // onPick takes the group of a block that was clicked, or nothing.
+  // onPick takes the group and size of a block that was clicked, or nothing.
   constructor(onPick) {
     this.onPick = onPick;
     this.window = byId("map-window");
@@ -93,7 +93,7 @@ class AddressMap {
     this.resize();
   }
 
-  // isPicked takes a group. With none, no block stands out.
+  // isPicked takes a block's group and size. With none, no block stands out.
   highlight(isPicked) {
     this.isPicked = isPicked;
     this.redraw();
@@ -117,7 +117,8 @@ class AddressMap {
 
   fillLegend() {
     const item = (label, ...swatches) => element("li", {}, element("span", {}, ...swatches, label));
-    const swatches = (state) => [...new Set(this.lanes.map(({ number }) => seriesColour(number, state)))].map((name) => swatch(name));
+    const colours = (state) => new Set(this.lanes.map(({ number }) => seriesColour(number, state)));
+    const swatches = (state) => Array.from(colours(state), (name) => swatch(name));
     byId("map-legend").replaceChildren(
       item("Live", ...swatches(LIVE)),
       item("Held", ...swatches(HELD)),
@@ -143,7 +144,8 @@ class AddressMap {
 
   pick() {
     const { device } = this.state, run = this.part?.run;
-    this.onPick(run === undefined ? null : device.groups[device.mapRuns.group[run]]);
+    if (run === undefined) this.onPick(null);
+    else this.onPick(device.groups[device.mapRuns.group[run]], device.mapRuns.size[run]);
   }
 
   listenToPointer() {
@@ -237,7 +239,7 @@ class AddressMap {
       const run = lane.blocks[i], group = groups[runs.group[run]];
       const left = xOf(lane.starts[i]), right = xOf(lane.ends[i]);
       const density = runs.count[run] > 1 ? Number(runs.size[run]) / Number(runs.extent[run]) : 1;
-      cover((this.isPicked?.(group) ? picked : plain)[group.state], left, right, density);
+      cover((this.isPicked?.(group, runs.size[run]) ? picked : plain)[group.state], left, right, density);
       if (right - left >= 4 && right < width) edges.push(Math.round(right) - 1);
     }
     for (const state of [LIVE, HELD]) {

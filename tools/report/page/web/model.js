@@ -96,6 +96,15 @@ function sumByGroup(device, found) {
   return sums;
 }
 
+// Only where nothing is merged, so that each run is one block.
+function sumBySize({ device, mapRuns }, state) {
+  const runs = device.mapRuns, counts = new Map();
+  for (const i of mapRuns)
+    if (device.groups[runs.group[i]].state === state) counts.set(runs.size[i], (counts.get(runs.size[i]) ?? 0) + 1);
+  const group = { tag: NAME_NONE, site: NAME_NONE, state };
+  return Array.from(counts, ([size, blocks]) => ({ group, size, bytes: size * BigInt(blocks), blocks }));
+}
+
 // totals is by state, and laneTotals by series.
 function stateAt(device, moment) {
   const found = runsAt(device, device.tableRuns, moment), sums = sumByGroup(device, found);

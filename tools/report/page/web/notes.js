@@ -38,8 +38,8 @@ function showNotes(device, devicesLeftOut) {
   const notes = [...traceNotes(device), ...detailNotes(device), ...omissionNotes(device, devicesLeftOut)];
   byId("notes").replaceChildren(...notes.filter(Boolean).map((note) => element("li", {}, note)));
   const kind = ["Text trace", device.simulated ? "Recorded on the simulator" : "Recording", "PyTorch snapshot"][device.kind];
-  const length = device.duration ? ` over ${formatDuration(device.duration)}` : ", with no times";
-  byId("about").textContent = `${kind}: ${plural(device.steps, "event")}${length}`;
+  const length = device.duration ? ` in ${formatDuration(device.duration)}` : ", with no times";
+  byId("about").textContent = `${kind}: ${plural(device.steps, "memory event")}${length}`;
   const origin = [["File", device.path], ["Host", device.host], ["Process", device.pid > 0 && String(device.pid)], ["Command", device.command]];
   byId("origin").replaceChildren(
     ...origin.filter(([, text]) => text).map(([label, text]) => element("span", {}, `${label}: `, element("bdi", {}, text))),

@@ -1,10 +1,10 @@
 // The table of what is live, or held, at the chosen moment. A row's key is made of its names' codes, never of
-// their text. Only the first rows become elements.
+// their text, or is its size. Only the first rows become elements.
 
 const ROWS_AT_ONCE = 100;
 
 class BlockTable {
-  // onHighlight takes a test for the groups that are selected or pass the filter, or nothing.
+  // onHighlight takes a test for the blocks that are selected or pass the filter, or nothing.
   constructor(onHighlight) {
     this.onHighlight = onHighlight;
     this.table = byId("table");
@@ -16,37 +16,51 @@ class BlockTable {
   }
 
   show(state) {
-    if (state.device !== this.state?.device) this.selected = null;
+    if (state.device !== this.state?.device) this.suit(state.device);
     this.state = state;
     this.gather();
   }
 
-  keyOf({ tag, site }) {
-    return (this.grouping === "site" ? 0 : tag) * this.state.device.names.length + (this.grouping === "tag" ? 0 : site);
+  // A column with no names would only take room. Merged blocks have lost their sizes.
+  suit({ groups, detail }) {
+    const [tags, sites] = ["tag", "site"].map((role) => groups.some((group) => group[role] >= NAME_FIRST));
+    const menu = byId("grouping"), merged = detail === DETAIL_MERGED;
+    if (!this.groupingChosen) menu.value = tags && sites ? "both" : tags ? "tag" : sites ? "site" : "size";
+    if (merged && menu.value === "size") menu.value = "both";
+    menu.querySelector('[value="size"]').disabled = merged;
+    this.selected = null;
+  }
+
+  keyOf({ tag, site }, size) {
+    if (this.grouping === "size") return size;
+    if (this.grouping === "both") return tag * this.state.device.names.length + site;
+    return this.grouping === "tag" ? tag : site;
   }
 
   gather() {
-    const { device, sums } = this.state, rows = new Map();
+    const { device } = this.state, rows = new Map();
     this.grouping = this.table.dataset.grouping = byId("grouping").value;
     this.blockState = Number(byId("state").value);
-    for (const { group, bytes, blocks } of sums) {
+    const sums = this.grouping === "size" ? sumBySize(this.state, this.blockState) : this.state.sums;
+    for (const { group, size = 0n, bytes, blocks } of sums) {
       if (group.state !== this.blockState) continue;
-      const key = this.keyOf(group);
-      if (!rows.has(key))
-        rows.set(key, { key, group, tag: nameOf(device, group.tag, "tag"), site: nameOf(device, group.site, "site"), bytes: 0n, blocks: 0 });
-      rows.get(key).bytes += bytes;
-      rows.get(key).blocks += blocks;
+      const key = this.keyOf(group, size), row = rows.get(key);
+      if (row) {
+        row.bytes += bytes;
+        row.blocks += blocks;
+      } else {
+        const tag = nameOf(device, group.tag, "tag"), site = nameOf(device, group.site, "site");
+        rows.set(key, { key, group, tag, site, size, bytes, blocks });
+      }
     }
     this.rows = [...rows.values()];
-    if (!rows.has(this.selected)) this.selected = null;
     this.sort();
   }
 
   sort() {
     const { key, direction } = this.order, field = key === "share" ? "bytes" : key;
     const compare = (a, b) => (a > b) - (a < b);
-    const byName = new Intl.Collator("en", { numeric: true }).compare;
-    const byField = field === "tag" || field === "site" ? byName : compare;
+    const byField = field === "tag" || field === "site" ? compareNames : compare;
     this.rows.sort((a, b) => direction * byField(a[field], b[field]) || compare(b.bytes, a.bytes));
     for (const heading of this.table.tHead.rows[0].cells) {
       if (heading.dataset.key === key) heading.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
@@ -58,7 +72,8 @@ class BlockTable {
   filter() {
     const wanted = byId("filter").value.trim().toLowerCase();
     const fields = this.grouping === "both" ? ["tag", "site"] : [this.grouping];
-    const passes = (row) => fields.some((field) => row[field].toLowerCase().includes(wanted));
+    const textOf = (row, field) => (field === "size" ? `${formatBytes(row.size)} ${row.size}` : row[field]);
+    const passes = (row) => fields.some((field) => textOf(row, field).toLowerCase().includes(wanted));
     this.matches = wanted ? this.rows.filter(passes) : this.rows;
     if (!this.matches.some(({ key }) => key === this.selected)) this.selected = null;
     this.limit = ROWS_AT_ONCE;
@@ -66,14 +81,16 @@ class BlockTable {
   }
 
   rowElement(row, total) {
-    const share = total ? Number(row.bytes) / Number(total) : 0, shareCell = element("td", { className: "share" }, formatShare(share));
+    const cell = (className, ...content) => element("td", { className }, ...content);
+    const share = total ? Number(row.bytes) / Number(total) : 0, shareCell = cell("share", formatShare(share));
     shareCell.style.setProperty("--share", `${100 * share}%`);
-    const nameCell = (role) =>
-      element("td", { className: row.group[role] < NAME_FIRST ? `${role} unnamed` : role, title: row[role] }, element("bdi", {}, row[role]));
-    const node = element("tr", {}, nameCell("tag"), nameCell("site"), bytesElement("td", row.bytes, { className: "bytes" }),
-      element("td", { className: "blocks" }, formatCount(row.blocks)), shareCell);
-    node.dataset.key = row.key;
-    return node;
+    const names = ["tag", "site"].map((role) => {
+      const className = row.group[role] < NAME_FIRST ? `${role} unnamed` : role;
+      return element("td", { className, title: row[role] }, element("bdi", {}, row[role]));
+    });
+    const size = cell("size", formatExactBytes(row.size)), blocks = cell("blocks", formatCount(row.blocks));
+    const bytes = bytesElement("td", row.bytes, { className: "bytes" });
+    return element("tr", { key: row.key }, ...names, size, bytes, blocks, shareCell);
   }
 
   render() {
@@ -84,35 +101,37 @@ class BlockTable {
     const bytes = this.matches.reduce((sum, row) => sum + row.bytes, 0n);
     const blocks = this.matches.reduce((sum, row) => sum + row.blocks, 0);
     const rows = `${this.matches === this.rows ? "" : `${formatCount(this.matches.length)} of `}${plural(this.rows.length, "row")}`;
+    const hint = this.state.device.hasAddresses ? " Select a row to see it in the map." : "";
     byId("table-summary").textContent = this.rows.length
-      ? `${rows}: ${formatBytes(bytes)} in ${plural(blocks, "block")}. Select a row to see it in the map.`
+      ? `${rows}: ${formatBytes(bytes)} in ${plural(blocks, "block")}.${hint}`
       : `Nothing is ${this.blockState === LIVE ? "live" : "held"} at this moment.`;
     this.markSelection();
   }
 
   // One row is in the tab order, and the arrows reach the rest.
   markSelection() {
-    const nodes = [...this.body.rows], chosen = nodes.find((node) => Number(node.dataset.key) === this.selected);
+    const nodes = [...this.body.rows], chosen = nodes.find((node) => node.key === this.selected);
     for (const node of nodes) {
       node.setAttribute("aria-current", node === chosen);
       node.tabIndex = node === (chosen ?? nodes[0]) ? 0 : -1;
     }
-    const keys = chosen ? new Set([this.selected]) : this.matches !== this.rows && new Set(this.matches.map(({ key }) => key));
-    this.onHighlight(keys ? (group) => group.state === this.blockState && keys.has(this.keyOf(group)) : null);
+    if (!chosen && this.matches === this.rows) return this.onHighlight(null);
+    const keys = new Set((chosen ? [chosen] : this.matches).map(({ key }) => key));
+    this.onHighlight((group, size) => group.state === this.blockState && keys.has(this.keyOf(group, size)));
   }
 
   toggle(node) {
-    const key = node ? Number(node.dataset.key) : null;
+    const key = node?.key ?? null;
     this.selected = key === this.selected ? null : key;
     this.markSelection();
   }
 
   // Selects the row of a block in the map. In a merged map a block may have no row of its own.
-  reveal(group) {
+  reveal(group, size) {
     if (!group) return this.toggle(null);
     byId("state").value = group.state;
-    if (!this.matches.some(({ key }) => key === this.keyOf(group))) byId("filter").value = "";
-    this.selected = this.keyOf(group);
+    this.selected = this.keyOf(group, size);
+    if (!this.matches.some(({ key }) => key === this.selected)) byId("filter").value = "";
     this.gather();
     const node = this.body.querySelector('[aria-current="true"]'), area = byId("table-area");
     if (node) area.scrollTop = node.offsetTop - area.clientHeight / 2;
@@ -121,6 +140,7 @@ class BlockTable {
   listenToControls() {
     for (const id of ["state", "grouping"]) {
       byId(id).addEventListener("change", () => {
+        this.groupingChosen ||= id === "grouping";
         this.selected = null;
         this.gather();
       });

@@ -188,8 +188,8 @@ class Timeline {
       const { seen } = device.marksByKind[kind];
       return seen ? [item(element("span", {}, swatch(colour, shape), `${label} (${formatCount(seen)})`))] : [];
     });
-    const least = item(element("span", {}, swatch("least", "rule"), "Least live"));
-    byId("legend").replaceChildren(...lanes, least, ...marks);
+    const pale = item(element("span", {}, swatch("live-0", "pale"), "live only briefly"));
+    byId("legend").replaceChildren(...lanes, pale, ...marks);
   }
 
   // Every failure that is shown, within reason, and the longest waits.
