@@ -19,7 +19,9 @@ def training():
         job.free(BASE + 1024 * GIB, held=True)
         job.allocate(BASE + 40 * MIB, 1000, "loss", "train.py:99")
         for layer, address in enumerate(addresses):
-            job.allocate(address, 8 * MIB if layer % 3 else 3 * MIB, "activations", f"layer.py:{20 + (layer > 3)}")
+            job.allocate(
+                address, 8 * MIB if layer % 3 else 3 * MIB, "activations", f"layer.py:{20 + (layer > 3)}"
+            )
         if layers == 6:
             job.rows_at_peak = job.rows()
         job.give_back(BASE + 1024 * GIB)

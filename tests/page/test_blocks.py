@@ -89,7 +89,12 @@ def test_the_map_folds_gaps_and_shows_each_state_to_scale(report, tmp_path):
     assert abs(live / held - 2) < 0.05
     assert abs(free / held - 3) < 0.05
     shown.page.mouse.move(*shown.place("#map", 0.5, FIRST_LINE))
-    assert shown.tip() == {"": "Free", "Size": "4.00 MiB", "Address": hex(BASE), "Range": f"4.00 MiB at {BASE:#x}"}
+    assert shown.tip() == {
+        "": "Free",
+        "Size": "4.00 MiB",
+        "Address": hex(BASE),
+        "Range": f"4.00 MiB at {BASE:#x}",
+    }
 
 
 def test_the_table_and_the_map_are_linked(report, tmp_path):

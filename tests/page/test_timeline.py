@@ -80,7 +80,9 @@ def test_zooms_and_pans_by_pointer_and_by_key(report, tmp_path):
 
 def test_stacks_each_pool_and_state(report, tmp_path):
     shown = report(training().save(tmp_path / "job"))
-    tops = [shown.pixels("#timeline", band)["top"]["y"] for band in ("live-0", "held-1", "cached-0", "cached-1")]
+    tops = [
+        shown.pixels("#timeline", band)["top"]["y"] for band in ("live-0", "held-1", "cached-0", "cached-1")
+    ]
     assert tops == sorted(set(tops), reverse=True)
     assert "Registered pool 1" in shown.text("#legend")
     shown.page.mouse.move(*shown.place("#timeline", 0.5, 150))

@@ -1,5 +1,5 @@
-/* Bytes that grow as numbers and texts are put in them. A number takes seven bits a byte, lowest first. A zeroed
- * buffer is empty. The owner locks. */
+/* Bytes that grow as numbers and texts are put in them. A number takes seven bits a byte, lowest first. A
+ * zeroed buffer is empty. The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_BUFFER_H
 #define WEIR_TOOLS_REPORT_PAGE_BUFFER_H
 

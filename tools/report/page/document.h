@@ -1,5 +1,5 @@
-/* The HTML round the data: the files of web/, which the build embeds, with the diagnosis as text. Data goes in
- * as base64, so no tag or file name ever meets the HTML parser. Nothing here keeps state. */
+/* The HTML round the data: the files of web/, which the build embeds, with the diagnosis as text. Data goes
+ * in as base64, so no tag or file name ever meets the HTML parser. Nothing here keeps state. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_DOCUMENT_H
 #define WEIR_TOOLS_REPORT_PAGE_DOCUMENT_H
 

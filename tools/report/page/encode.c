@@ -180,7 +180,8 @@ static void put_groups(struct encoder *encoder)
         const struct group *group = &encoder->history->groups.items[encoder->groups.used[i]];
         put_name(encoder, group->tag);
         put_name(encoder, group->site);
-        PUT(encoder->out, group->stream, group->pool, group->pool_kind, series_of(group) * 2 + group->earlier);
+        PUT(encoder->out, group->stream, group->pool, group->pool_kind,
+            series_of(group) * 2 + group->earlier);
     }
 }
 

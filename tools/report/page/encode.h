@@ -1,7 +1,7 @@
-/* One device's data, as web/decode.js reads it. In order: the heading, the marks, the timeline, the table's and
- * the map's runs, and then just the groups and names that those use. An exact device has each step's time for
- * a timeline, and a reduced one has samples and its kept moments. Only a merged one has separate runs for its
- * table. The owner locks. */
+/* One device's data, as web/decode.js reads it. In order: the heading, the marks, the timeline, the table's
+ * and the map's runs, and then just the groups and names that those use. An exact device has each step's time
+ * for a timeline, and a reduced one has samples and its kept moments. Only a merged one has separate runs for
+ * its table. The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_ENCODE_H
 #define WEIR_TOOLS_REPORT_PAGE_ENCODE_H
 

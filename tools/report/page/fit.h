@@ -1,6 +1,6 @@
-/* Fits a history into its share of the page, at the most detail that has room: every moment; or else a sampled
- * timeline with every block at ever fewer moments; or else merged blocks at a few. The peak, the end, and the
- * first and last failures are always among the moments. The owner locks. */
+/* Fits a history into its share of the page, at the most detail that has room: every moment; or else a
+ * sampled timeline with every block at ever fewer moments; or else merged blocks at a few. The peak, the end,
+ * and the first and last failures are always among the moments. The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_FIT_H
 #define WEIR_TOOLS_REPORT_PAGE_FIT_H
 

@@ -15,7 +15,8 @@ enum span_state {
     SPAN_STATES
 };
 
-/* A lane is a pool's band in the timeline. The last takes every pool that comes after the others are taken. */
+/* A lane is a pool's band in the timeline. The last takes every pool that comes after the others are taken.
+ */
 enum {
     LANE_LIMIT = 8,
     SERIES_LIMIT = LANE_LIMIT * SPAN_STATES

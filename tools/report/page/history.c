@@ -27,8 +27,7 @@ static weir_status find_pool(struct history *history, uint32_t pool, struct pool
 {
     size_t known = history->pool_capacity;
     if (pool >= known) {
-        WEIR_TRY(
-            array_grow(&history->pools, &history->pool_capacity, (size_t)pool + 1, sizeof **place));
+        WEIR_TRY(array_grow(&history->pools, &history->pool_capacity, (size_t)pool + 1, sizeof **place));
         memset(history->pools + known, 0, (history->pool_capacity - known) * sizeof **place);
     }
     *place = &history->pools[pool];

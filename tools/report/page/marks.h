@@ -1,6 +1,6 @@
-/* The events of one kind that the timeline marks. When there are too many, each two neighbours become one: the
- * longer of two waits, and otherwise the later, except that the very first stays. A zeroed list is empty. The
- * owner locks. */
+/* The events of one kind that the timeline marks. When there are too many, each two neighbours become one:
+ * the longer of two waits, and otherwise the later, except that the very first stays. A zeroed list is empty.
+ * The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_MARKS_H
 #define WEIR_TOOLS_REPORT_PAGE_MARKS_H
 

@@ -50,7 +50,8 @@ static weir_status add_heaviest(const struct merging *merging, const struct run 
     return WEIR_OK;
 }
 
-static weir_status add_sums(const struct merging *merging, struct run *sums, float *weights, struct runs *runs)
+static weir_status add_sums(const struct merging *merging, struct run *sums, float *weights,
+                            struct runs *runs)
 {
     for (size_t i = 0; i < merging->spans->count; i++) {
         const struct span *span = &merging->spans->items[i];
@@ -93,7 +94,8 @@ static bool join(const struct merging *merging, struct run *run, const struct sp
 }
 
 /* Stops once runs has more than most. */
-static weir_status add_neighbours(const struct merging *merging, uint64_t reach, size_t most, struct runs *runs)
+static weir_status add_neighbours(const struct merging *merging, uint64_t reach, size_t most,
+                                  struct runs *runs)
 {
     struct run open[SERIES_LIMIT] = {0};
     for (size_t i = 0; i < merging->spans->count && runs->count <= most; i++) {

@@ -1,7 +1,7 @@
 /* One moment that has more blocks than there is room for, as a bounded number of runs. The table's runs are
- * the heaviest groups, with one more for the rest of each lane and state, so totals stay exact. The map's runs
- * are neighbours in one lane and state, joined over a reach that widens until they fit. Each is a few passes
- * over the spans. */
+ * the heaviest groups, with one more for the rest of each lane and state, so totals stay exact. The map's
+ * runs are neighbours in one lane and state, joined over a reach that widens until they fit. Each is a few
+ * passes over the spans. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_MERGE_H
 #define WEIR_TOOLS_REPORT_PAGE_MERGE_H
 

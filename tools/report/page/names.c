@@ -73,8 +73,8 @@ static bool keep(struct names *names, struct text text, size_t limit, size_t roo
     return true;
 }
 
-static void copy_texts(struct history *history, const struct trace *trace, const uint32_t *order, size_t count,
-                       size_t limit, size_t room)
+static void copy_texts(struct history *history, const struct trace *trace, const uint32_t *order,
+                       size_t count, size_t limit, size_t room)
 {
     struct names *names = &history->names;
     names->texts.size = names->count = 0;

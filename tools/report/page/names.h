@@ -1,6 +1,6 @@
 /* The tags and call sites that are worth their room: first those of marks, then by bytes live at the peak, by
- * bytes live at the end, and by bytes ever allocated. If they do not all fit, long ones are shortened and then
- * the last are left out. The owner locks. */
+ * bytes live at the end, and by bytes ever allocated. If they do not all fit, long ones are shortened and
+ * then the last are left out. The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_NAMES_H
 #define WEIR_TOOLS_REPORT_PAGE_NAMES_H
 

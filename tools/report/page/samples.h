@@ -1,6 +1,6 @@
 /* The timeline of a history that is too long to send whole. The steps are cut into equal stretches, and each
- * gives the moments with the most and the least live, the most live and held, the most mapped, and the one that
- * lasted longest. So no peak is lost, and every sample is a true state. Linear in steps and spans. */
+ * gives the moments with the most and the least live, the most live and held, the most mapped, and the one
+ * that lasted longest. So no peak is lost, and every sample is a true state. Linear in steps and spans. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_SAMPLES_H
 #define WEIR_TOOLS_REPORT_PAGE_SAMPLES_H
 

@@ -1,6 +1,6 @@
 /* A span is some addresses in one state for a stretch of time: a live block, a held block, or a mapped range.
- * Time is counted in steps, the events that the page shows, and moment N is the state after N steps. Sorting is
- * by radix, so it is linear and keeps equals in order. The owner locks. */
+ * Time is counted in steps, the events that the page shows, and moment N is the state after N steps. Sorting
+ * is by radix, so it is linear and keeps equals in order. The owner locks. */
 #ifndef WEIR_TOOLS_REPORT_PAGE_SPANS_H
 #define WEIR_TOOLS_REPORT_PAGE_SPANS_H
 
