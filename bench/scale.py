@@ -1,7 +1,8 @@
 """Measures weir replay and weir report --html on long traces. It needs no GPU.
 
-A text trace is one stream's training steps. A recording is the same steps with prefetching and collectives on two
-more streams, made by Weir's own recorder on the simulator. Sequence lengths vary, so the heap never settles.
+A text trace is one stream's training steps. A recording is the same steps with prefetching and collectives on
+two more streams, made by Weir's own recorder on the simulator. Sequence lengths vary, so the heap never
+settles.
 """
 
 import argparse

@@ -135,7 +135,8 @@ static void start_with_blocks_in_every_pool(void)
     OK(weir_private_create(allocator, &(weir_private_info){.struct_size = sizeof(weir_private_info)},
                            &private));
     OK(weir_private_alloc(private, 300 * MIB, main, &pointer));
-    OK(weir_private_release(private));
+    OK(weir_private_alloc(private, 800 * MIB, main, &pointer));
+    OK(weir_free(allocator, pointer, main));
     OK(weir_sim_comm_create(sim, &(int){0}, 1, &comm));
     OK(weir_comm_pool_create(allocator, 0, WEIR_COMM_SYMMETRIC, &symmetric));
     OK(weir_comm_attach(symmetric, comm));

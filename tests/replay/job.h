@@ -42,7 +42,7 @@ void start_recording(void);
 
 /* The latest job's recording. Tests that write their own put it here too. */
 const char *trace_path(void);
-void use_trace_path(const char *path);
+void use_trace_path(const char *other);
 const char *test_folder(void);
 
 /* Runs weir replay on it. */

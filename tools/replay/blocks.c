@@ -54,8 +54,10 @@ weir_status weir_replay_failed_request(struct replayer *replayer, const struct e
     figures->recorded.failed_requests++;
     figures->recorded.fatal_requests++;
     figures->largest_failed = max_u64(figures->largest_failed, event->size);
-    if (replayer->question->failed != FAILED_ALL && figures->replayed.allocations != replayer->fatal_after)
+    if (replayer->question->failed != FAILED_ALL && figures->replayed.allocations != replayer->fatal_after) {
+        weir_pace_catch_up(&replayer->pace);
         return WEIR_OK;
+    }
     WEIR_TRY(allocate(replayer, event, &pointer));
     return weir_free(replayer->allocator, pointer, replayer_stream(replayer, event->stream));
 }

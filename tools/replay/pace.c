@@ -182,6 +182,11 @@ void weir_pace_waited(struct pace *pace, uint64_t start, bool timed_out)
     pace->call.wait_start = start;
 }
 
+void weir_pace_catch_up(struct pace *pace)
+{
+    see_passes_until(pace, UINT64_MAX);
+}
+
 static bool found_idle(const struct pace *pace)
 {
     return pace->call.passed && !pace->call.waited && pace->marks <= pace->call.marks;

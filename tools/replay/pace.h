@@ -71,6 +71,9 @@ static inline void pace_polled(struct pace *pace)
 /* For work that has no marks: it ends now. */
 void weir_pace_end_work(struct line *line, uint64_t position);
 
+/* For a call that is left out: its host has waited as the recording's did. */
+void weir_pace_catch_up(struct pace *pace);
+
 /* These bracket a call that the recording finished at time. */
 void weir_pace_enter(struct pace *pace, uint64_t time);
 void weir_pace_leave(struct pace *pace, uint64_t time);

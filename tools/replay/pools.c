@@ -2,39 +2,19 @@
 
 #include <stdlib.h>
 
-#include "base/list.h"
-
-struct replayed_segment {
-    struct list link;
-    uint64_t address, size; /* as recorded */
-    uint64_t base;          /* in the replay, or 0 before its first block */
-};
+#include "tools/replay/private.h"
 
 struct replayed_pool {
     enum pool_kind kind;
     bool is_default;
-    uint32_t flags;
     weir_comm_pool *comm;
-    weir_private_pool *private;
-    struct list segments; /* of a private pool, oldest first */
+    struct replayed_private private;
 };
 
 struct replayed_comm {
     weir_comm handle;
     size_t pools;
 };
-
-static struct replayed_segment *segment_of(struct list *link)
-{
-    return CONTAINER_OF(link, struct replayed_segment, link);
-}
-
-static void forget_segments(struct replayed_pool *pool)
-{
-    LIST_EACH_SAFE (link, &pool->segments)
-        free(segment_of(link));
-    list_init(&pool->segments);
-}
 
 static weir_status add_record(struct table *table, uint64_t number, size_t size, void **record)
 {
@@ -55,10 +35,9 @@ static weir_status define_pool(struct replayer *replayer, const struct event *ev
         pool = record;
         pool->kind = (enum pool_kind)event->value;
         pool->is_default = event->extra == 1;
-        list_init(&pool->segments);
+        list_init(&pool->private.segments);
     }
-    pool->flags = event->flags & (WEIR_PRIVATE_TRIMMABLE | WEIR_PRIVATE_NO_SPLIT);
-    return pool->private ? weir_private_set_flags(pool->private, pool->flags) : WEIR_OK;
+    return weir_replay_private_flags(&pool->private, event->flags);
 }
 
 static bool is_comm_pool(const struct replayed_pool *pool)
@@ -94,10 +73,7 @@ static weir_status end_pool(struct replayed_pool *pool)
     if (status == WEIR_OK)
         pool->comm = NULL;
     WEIR_TRY(unless_refused(status));
-    WEIR_TRY(weir_private_release(pool->private));
-    pool->private = NULL;
-    forget_segments(pool);
-    return WEIR_OK;
+    return weir_replay_private_release(&pool->private);
 }
 
 static weir_status attach(struct replayer *replayer, weir_comm_pool *pool, uint64_t number)
@@ -160,42 +136,6 @@ weir_status weir_replay_detach(struct replayer *replayer, const struct event *ev
     return status;
 }
 
-static struct replayed_segment *segment_around(const struct replayed_pool *pool, uint64_t address)
-{
-    LIST_EACH (link, &pool->segments)
-        if (address - segment_of(link)->address < segment_of(link)->size)
-            return segment_of(link);
-    return NULL;
-}
-
-static bool restore(const struct replayed_pool *pool, const struct event *event, void **pointer)
-{
-    const struct replayed_segment *segment = segment_around(pool, event->id);
-    if (!segment || !segment->base)
-        return false;
-    *pointer = (void *)(uintptr_t)(segment->base + (event->id - segment->address));
-    uint64_t size = event->value ? event->value : round_up(event->size, WEIR_ALIGNMENT);
-    return weir_private_alloc_at(pool->private, *pointer, size, event->size) == WEIR_OK;
-}
-
-static weir_status allocate_private(struct replayer *replayer, struct replayed_pool *pool,
-                                    const struct event *event, void **pointer)
-{
-    weir_stream stream = replayer_stream(replayer, event->stream);
-    weir_private_info info = {.struct_size = sizeof info, .device = replayer->device, .flags = pool->flags};
-    if (!pool->private)
-        WEIR_TRY(weir_private_create(replayer->allocator, &info, &pool->private));
-    if ((event->flags & BLOCK_RESTORED) && restore(pool, event, pointer))
-        return WEIR_OK;
-    if ((event->flags & BLOCK_BORROWED) && !(event->flags & EVENT_EARLIER))
-        return weir_private_try_alloc(pool->private, event->size, stream, pointer);
-    WEIR_TRY(weir_private_alloc(pool->private, event->size, stream, pointer));
-    if (!list_empty(&pool->segments) && segment_of(pool->segments.prev)->address == event->id &&
-        !segment_of(pool->segments.prev)->base)
-        segment_of(pool->segments.prev)->base = (uintptr_t)*pointer;
-    return WEIR_OK;
-}
-
 /* A block or, with pointer NULL, a segment. A failure of work is told by another thread, so it may come ahead
  * of a call that it did not stop. */
 static weir_status take_comm_memory(weir_comm_pool *pool, size_t size, weir_stream stream, void **pointer)
@@ -219,7 +159,7 @@ weir_status weir_replay_pool_alloc(struct replayer *replayer, const struct event
     if (comm_pool)
         return take_comm_memory(comm_pool, event->size, stream, pointer);
     if (pool->kind == POOL_KIND_PRIVATE)
-        WEIR_TRY(allocate_private(replayer, pool, event, pointer));
+        WEIR_TRY(weir_replay_private_alloc(replayer, &pool->private, event, pointer));
     return *pointer ? WEIR_OK
                     : weir_alloc(replayer->allocator, replayer->device, event->size, stream, pointer);
 }
@@ -231,31 +171,22 @@ weir_status weir_replay_reserve(struct replayer *replayer, const struct event *e
     return pool ? unless_refused(take_comm_memory(pool, event->size, NULL, NULL)) : WEIR_OK;
 }
 
-static weir_status track_segment(struct replayed_pool *pool, const struct event *event)
-{
-    struct replayed_segment *segment;
-    if (event->kind == EVENT_UNMAP) {
-        segment = segment_around(pool, event->id);
-        if (segment)
-            list_remove(&segment->link);
-        free(segment);
-        return WEIR_OK;
-    }
-    segment = malloc(sizeof *segment);
-    if (!segment)
-        return WEIR_FAIL_HOST_MEMORY();
-    *segment = (struct replayed_segment){.address = event->id, .size = event->size};
-    list_append(&pool->segments, &segment->link);
-    return WEIR_OK;
-}
-
 weir_status weir_replay_segment(struct replayer *replayer, const struct event *event)
 {
     struct replayed_pool *pool = weir_table_get(&replayer->pools, event->pool);
     if (pool->kind == POOL_KIND_PRIVATE)
-        return track_segment(pool, event);
+        return weir_replay_private_segment(replayer, &pool->private, event);
     bool earlier = event->kind == EVENT_MAP && (event->flags & EVENT_EARLIER);
     return earlier ? weir_replay_reserve(replayer, event) : WEIR_OK;
+}
+
+weir_status weir_replay_fill_pools(struct replayer *replayer)
+{
+    for (uint64_t number = 1; number <= replayer->pools.count; number++) {
+        struct replayed_pool *pool = weir_table_get(&replayer->pools, number);
+        WEIR_TRY(weir_replay_private_fill(replayer, &pool->private));
+    }
+    return WEIR_OK;
 }
 
 static weir_status trim_comm_pool(struct replayer *replayer, const struct event *event)
@@ -299,9 +230,10 @@ void weir_replay_abort_comms(struct replayer *replayer)
 void weir_replay_forget_pools(struct replayer *replayer)
 {
     for (size_t i = 0; i < replayer->pools.capacity; i++) {
-        if (replayer->pools.slots[i].value)
-            forget_segments(replayer->pools.slots[i].value);
-        free(replayer->pools.slots[i].value);
+        struct replayed_pool *pool = replayer->pools.slots[i].value;
+        if (pool)
+            weir_replay_private_forget(&pool->private);
+        free(pool);
     }
     weir_table_destroy(&replayer->pools);
 }

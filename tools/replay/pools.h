@@ -1,10 +1,7 @@
-/* Replays communication and private pools, trims and communicators.
+/* Replays pools other than the compute pool, trims and communicators.
  *
  * A pool is made at its first use, and a communicator has this one rank. A symmetric pool places blocks as a
- * registered one does in its reserved segments, so it is replayed as one. A private block that was restored
- * at an address goes to the same offset of the replay's segment, which is known from that segment's first
- * block.
- */
+ * registered one does in its reserved segments, so it is replayed as one. */
 #ifndef WEIR_TOOLS_REPLAY_POOLS_H
 #define WEIR_TOOLS_REPLAY_POOLS_H
 
@@ -16,6 +13,9 @@ weir_status weir_replay_pool(struct replayer *replayer, const struct event *even
 /* These two are for any pool but the compute pool. The second takes an EVENT_MAP or an EVENT_UNMAP. */
 weir_status weir_replay_pool_alloc(struct replayer *replayer, const struct event *event, void **pointer);
 weir_status weir_replay_segment(struct replayer *replayer, const struct event *event);
+
+/* Follows the state at the start of a trace. */
+weir_status weir_replay_fill_pools(struct replayer *replayer);
 
 weir_status weir_replay_reserve(struct replayer *replayer, const struct event *event);
 weir_status weir_replay_trim(struct replayer *replayer, const struct event *event);

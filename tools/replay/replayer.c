@@ -171,9 +171,35 @@ static weir_status play_mapping(struct replayer *replayer, const struct event *e
         event->kind == EVENT_MAP ? replayer->reserved + event->size : excess(replayer->reserved, event->size);
     *peak = max_u64(*peak, replayer->reserved);
     if (event->pool)
-        return replayer->kind == TRACE_RECORDING ? weir_replay_segment(replayer, event) : WEIR_OK;
+        return weir_replay_segment(replayer, event);
     pace_polled(&replayer->pace);
     return WEIR_OK;
+}
+
+static weir_status note_peak_live(struct replayer *replayer)
+{
+    uint64_t *peak = &replayer->figures.replayed.peak_live_bytes;
+    weir_stats *stats;
+    WEIR_TRY(weir_stats_read(replayer->allocator, replayer->device, WEIR_POOL_ALL, &stats));
+    *peak = max_u64(*peak, weir_stats_gauge(stats, WEIR_GAUGE_REQUESTED_BYTES, WEIR_SIZES_ALL, WEIR_PEAK));
+    weir_stats_free(stats);
+    return WEIR_OK;
+}
+
+static bool ends_past(const struct event *event)
+{
+    bool defines = event->kind == EVENT_POOL || event->kind == EVENT_STREAM || event->kind == EVENT_NAME;
+    return !defines && !(event->flags & EVENT_EARLIER);
+}
+
+/* The blocks that fill pools are not the job's, so they must not count as live. */
+static weir_status reach_present(struct replayer *replayer)
+{
+    replayer->in_present = true;
+    WEIR_TRY(note_peak_live(replayer));
+    weir_status status = weir_replay_fill_pools(replayer);
+    weir_keep_failure(&status, weir_reset_peaks(replayer->allocator, replayer->device));
+    return status;
 }
 
 weir_status weir_replayer_play(struct replayer *replayer, const struct event *event,
@@ -181,6 +207,8 @@ weir_status weir_replayer_play(struct replayer *replayer, const struct event *ev
 {
     if (replayer->deferred.kind && !completes_deferred(replayer, event))
         WEIR_TRY(play_deferred(replayer, event));
+    if (!replayer->in_present && ends_past(event))
+        WEIR_TRY(reach_present(replayer));
     switch (event->kind) {
     case EVENT_ALLOCATE:
     case EVENT_FREE:
@@ -270,8 +298,6 @@ static weir_status read_figures(struct replayer *replayer)
     struct figures *figures = &replayer->figures;
     weir_stats *stats;
     WEIR_TRY(weir_stats_read(replayer->allocator, replayer->device, WEIR_POOL_ALL, &stats));
-    figures->replayed.peak_live_bytes =
-        weir_stats_gauge(stats, WEIR_GAUGE_REQUESTED_BYTES, WEIR_SIZES_ALL, WEIR_PEAK);
     figures->replayed.page_moves = weir_stats_counter(stats, WEIR_COUNTER_PAGE_MOVES);
     figures->replayed.host_waits = weir_stats_counter(stats, WEIR_COUNTER_HOST_WAITS);
     figures->replayed.wait_timeouts = weir_stats_counter(stats, WEIR_COUNTER_WAIT_TIMEOUTS);
@@ -296,6 +322,7 @@ static weir_status shut_down(struct replayer *replayer)
 
 weir_status weir_replayer_finish(struct replayer *replayer)
 {
+    WEIR_TRY(note_peak_live(replayer));
     WEIR_TRY(read_figures(replayer));
     WEIR_TRY(weir_check(replayer->allocator, replayer->device));
     WEIR_TRY(shut_down(replayer));

@@ -5,7 +5,7 @@
  * are told before all that they need is known, so they are made a few events late. A trace may begin in the
  * middle of anything, so a call that only tidies up may be refused without harm.
  *
- * replayer.c has the device and its streams, blocks.c, pools.c and work.c what they are named for. A replayer
+ * replayer.c has the device and its streams, the other files what they are named for. A replayer
  * belongs to one thread. */
 #ifndef WEIR_TOOLS_REPLAY_REPLAYER_H
 #define WEIR_TOOLS_REPLAY_REPLAYER_H
@@ -30,6 +30,7 @@ struct replayer {
     weir_allocator *allocator;
     struct pace pace;
     bool context_fence, capturing;
+    bool in_present; /* past the state at the start of the trace */
 
     /* By number. Stream 0 stands for one that the trace does not name. */
     ARRAY_OF(struct replayed_stream) streams;
