@@ -3,7 +3,7 @@
 set(stage ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir/python/weir)
 set(soname libweir.so.${PROJECT_VERSION_MAJOR})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS weir/*.py weir/*.typed weir/*.cpp weir/*.h)
-file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/weir/*.h)
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/weir/*)
 file(CONFIGURE OUTPUT files.txt CONTENT "${sources};${headers}") # changes when a file is removed
 
 add_custom_command(

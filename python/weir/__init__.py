@@ -5,6 +5,7 @@ None of them starts CUDA.
 """
 
 from weir._errors import InstallError, InvalidOptionError, InvalidStateError, NoDriverError, WeirError
+from weir._library import library_path
 from weir._options import configure, get_option, option_help
 from weir._record import record
 from weir._stats import Gauge, Stats, stats
@@ -20,6 +21,7 @@ __all__ = [
     "WeirError",
     "configure",
     "get_option",
+    "library_path",
     "option_help",
     "record",
     "stats",

@@ -65,6 +65,11 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+def library_path() -> str:
+    """The file of the library that this package uses, for a framework's plug-in loader."""
+    return str(LIBRARY)
+
+
 def check(status: int) -> None:
     if status != 0:
         cause = library().weir_last_error().decode(errors="backslashreplace")
