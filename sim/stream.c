@@ -244,9 +244,11 @@ static weir_status describe(weir_driver *driver, int device, weir_stream handle,
 /* No thread has a current context here. */
 static weir_status find_device(weir_driver *driver, weir_stream handle, int *device)
 {
-    struct weir_stream_info info;
-    WEIR_TRY(describe(driver, 0, handle, &info));
-    *device = info.device;
+    weir_sim *sim = sim_of(driver);
+    struct sim_stream *stream;
+    SIM_ENTER(sim);
+    WEIR_TRY(resolve_uncaptured(sim, "cuStreamGetCtx", 0, handle, &stream));
+    *device = stream->device->index;
     return WEIR_OK;
 }
 
