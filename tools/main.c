@@ -24,7 +24,7 @@ static const struct command commands[] = {
      "Say whether zero-copy collectives can work here, and whether a job used them"},
     {"replay", weir_replay_main, "Replay an allocation trace on a simulated GPU"},
     {"report", weir_report_main, "Say where the memory of a recorded job went, and what would fix it"},
-    {"run", weir_run_main, "Run a program with PyTorch allocating from Weir"},
+    {"run", weir_run_main, "Run a program with PyTorch, CuPy and Numba allocating from Weir"},
     {"stats", weir_stats_main, "Show the GPU memory of running processes, even hung ones"},
 };
 

@@ -1,10 +1,11 @@
 """Weir, a stream-aware CUDA caching allocator.
 
-These functions act on the process's shared allocator, the one that `weir.torch.install()` gives to PyTorch.
-None of them starts CUDA.
+These functions act on the process's shared allocator, the one that the adapters give to their frameworks.
+Only `capturing` starts CUDA.
 """
 
 from weir._errors import InstallError, InvalidOptionError, InvalidStateError, NoDriverError, WeirError
+from weir._heap import capturing
 from weir._library import library_path
 from weir._options import configure, get_option, option_help
 from weir._record import record
@@ -19,6 +20,7 @@ __all__ = [
     "NoDriverError",
     "Stats",
     "WeirError",
+    "capturing",
     "configure",
     "get_option",
     "library_path",

@@ -17,6 +17,14 @@ class NoDriverError(WeirError):
     """There is no usable CUDA driver or GPU."""
 
 
+class OutOfMemoryError(WeirError, MemoryError):
+    """There is no room. The text says where every byte is."""
+
+
+class CapturingError(WeirError):
+    """The stream is capturing a graph."""
+
+
 class RanksDifferError(WeirError):
     """Ranks have placed their communication buffers differently."""
 

@@ -6,7 +6,15 @@ from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint
 from pathlib import Path
 from typing import Any
 
-from weir._errors import InvalidOptionError, InvalidStateError, NoDriverError, RanksDifferError, WeirError
+from weir._errors import (
+    CapturingError,
+    InvalidOptionError,
+    InvalidStateError,
+    NoDriverError,
+    OutOfMemoryError,
+    RanksDifferError,
+    WeirError,
+)
 
 PACKAGE = Path(__file__).resolve().parent
 
@@ -16,6 +24,10 @@ LIBRARY = PACKAGE / "lib/libweir.so.0"
 ALL_GATHER = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_void_p, c_size_t)
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
+    "weir_alloc": (c_int, [c_void_p, c_int, c_size_t, c_void_p, POINTER(c_void_p)]),
+    "weir_alloc_any_stream": (c_int, [c_void_p, c_int, c_size_t, POINTER(c_void_p)]),
+    "weir_captures_begin": (c_int, [c_void_p, c_int]),
+    "weir_captures_end": (c_int, [c_void_p, c_int]),
     "weir_comm_digest": (c_int, [c_void_p, POINTER(c_uint64)]),
     "weir_comm_pool_create": (c_int, [c_void_p, c_int, c_int, POINTER(c_void_p)]),
     "weir_comm_pool_destroy": (c_int, [c_void_p]),
@@ -25,24 +37,34 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_configure": (c_int, [c_void_p, c_char_p]),
     "weir_counter_name": (c_char_p, [c_int]),
     "weir_default": (c_int, [POINTER(c_void_p)]),
+    "weir_enable_peer_access": (c_int, [c_void_p, c_int, c_int]),
+    "weir_free": (c_int, [c_void_p, c_void_p, c_void_p]),
+    "weir_free_unjoined": (c_int, [c_void_p, c_void_p]),
     "weir_gauge_name": (c_char_p, [c_int]),
     "weir_get_option": (c_int, [c_void_p, c_char_p, c_char_p, c_size_t]),
     "weir_label_make": (c_int, [c_char_p, POINTER(c_uint32)]),
     "weir_last_error": (c_char_p, []),
     "weir_option_help": (c_char_p, [c_size_t]),
     "weir_option_name": (c_char_p, [c_size_t]),
+    "weir_record_all_streams": (c_int, [c_void_p, c_void_p]),
     "weir_record_flush": (c_int, [c_void_p]),
     "weir_record_path": (c_int, [c_void_p, c_char_p, c_size_t]),
     "weir_record_start": (c_int, [c_void_p, c_char_p]),
     "weir_record_stop": (c_int, [c_void_p]),
+    "weir_release_stream": (c_int, [c_void_p, c_int, c_void_p]),
+    "weir_retain_stream": (c_int, [c_void_p, c_int, c_void_p]),
+    "weir_set_limit": (c_int, [c_void_p, c_int, c_size_t]),
     "weir_stats_counter": (c_uint64, [c_void_p, c_int]),
     "weir_stats_free": (None, [c_void_p]),
     "weir_stats_gauge": (c_uint64, [c_void_p, c_int, c_int, c_int]),
     "weir_stats_read": (c_int, [c_void_p, c_int, c_int, POINTER(c_void_p)]),
     "weir_status_name": (c_char_p, [c_int]),
+    "weir_trim": (c_int, [c_void_p, c_int, c_int]),
 }
 
 _EXCEPTIONS: dict[bytes, type[WeirError]] = {
+    b"WEIR_ERROR_CAPTURING": CapturingError,
+    b"WEIR_ERROR_OUT_OF_MEMORY": OutOfMemoryError,
     b"WEIR_ERROR_INVALID_OPTION": InvalidOptionError,
     b"WEIR_ERROR_INVALID_STATE": InvalidStateError,
     b"WEIR_ERROR_NO_DRIVER": NoDriverError,

@@ -1,4 +1,5 @@
-"""The C++ headers, built as a user would: with the toolkit's CCCL, and with RMM and the CCCL that it brings."""
+"""The C++ headers, built as a user would: with the toolkit's CCCL, and with RMM and the CCCL that it
+brings."""
 
 import importlib.util
 import re

@@ -1,6 +1,7 @@
-"""Installs Weir in PyTorch as soon as a program has imported it. `weir run` puts this folder on PYTHONPATH.
+"""Installs Weir in a framework as soon as a program has imported it. `weir run` puts this folder on
+PYTHONPATH.
 
-Every Python that the command starts runs this file, so it imports next to nothing until torch is wanted.
+Every Python that the command starts runs this file, so it imports next to nothing until one is wanted.
 """
 
 from __future__ import annotations
@@ -16,21 +17,22 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+_ADAPTERS = {"torch": "weir.torch", "cupy": "weir.cupy", "numba.cuda": "weir.numba"}
 
 
-def _install() -> None:
+def _install(framework: str) -> None:
     try:
-        import weir.torch
+        from importlib import import_module
 
-        weir.torch.install()
+        import_module(_ADAPTERS[framework]).install()
     except Exception as error:
         # Programs catch Exception around optional imports, and must not go on without Weir unawares.
         print(f"weir run: {type(error).__name__}: {error}", file=sys.stderr, flush=True)
         raise SystemExit(1) from error
 
 
-class _TorchLoader:
-    """Stands in for torch's loader until the module runs."""
+class _FrameworkLoader:
+    """Stands in for a framework's loader until the module runs."""
 
     def __init__(self, spec: ModuleSpec) -> None:
         self._spec = spec
@@ -42,22 +44,23 @@ class _TorchLoader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        _install()
+        _install(self._spec.name)
 
 
-class _TorchFinder:
-    """Stays in place, since libraries look torch up without importing it."""
+class _FrameworkFinder:
+    """Stays in place, since libraries look a framework up without importing it."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "torch":
+        if name not in _ADAPTERS:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec: Any = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
-                if spec.loader is not None:
-                    spec.loader = _TorchLoader(spec)
+                # Numba's own finder asks this one again.
+                if spec.loader is not None and not isinstance(spec.loader, _FrameworkLoader):
+                    spec.loader = _FrameworkLoader(spec)
                 return spec  # type: ignore[no-any-return]
         return None
 
@@ -86,7 +89,8 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-sys.meta_path[:0] = [_TorchFinder(), _WeirFinder()]
-if "torch" in sys.modules:  # a .pth file got there first
-    _install()
+sys.meta_path[:0] = [_FrameworkFinder(), _WeirFinder()]
+for _framework in _ADAPTERS:
+    if _framework in sys.modules:  # a .pth file got there first
+        _install(_framework)
 _run_hidden_sitecustomize()

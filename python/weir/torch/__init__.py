@@ -5,9 +5,10 @@ Importing this package must not import torch: under `weir run`, importing torch 
 
 import ctypes
 
-from weir import _naming, _tags
+from weir import _handover, _naming, _tags
 from weir._errors import InstallError
 from weir._library import default_allocator
+from weir._switch import disabled
 from weir.torch import _build, _environment, _toolchain
 from weir.torch._scopes import legacy_ipc, use_mem_pool
 
@@ -20,7 +21,7 @@ def install() -> bool:
     The first call for a PyTorch version compiles the adapter, and calling again is harmless. Returns True,
     or False if WEIR_DISABLE is set. Raises a WeirError, and leaves PyTorch as it was, if it cannot be done.
     """
-    if _environment.disabled():
+    if disabled():
         return False
     _environment.refuse_conflicts()
     default_allocator()  # loads the library that the adapter needs, and checks WEIR_CONF
@@ -36,4 +37,5 @@ def install() -> bool:
         raise InstallError(f"cannot install Weir: {reason.decode(errors='backslashreplace')}")
     _naming.attach(ctypes.CDLL(str(path)), _tags.current_label())
     _environment.apply()
+    _handover.adapter_installed("torch")
     return True

@@ -4,24 +4,11 @@ import os
 import re
 import warnings
 
-from weir._errors import InstallError, InvalidOptionError
-
-_ON = ("1", "true", "on", "yes")
-_OFF = ("", "0", "false", "off", "no")
+from weir._errors import InstallError
 
 # In both lists, PyTorch reads the first variable that is set.
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _REGISTER_HOOKS = ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK")
-
-
-def disabled() -> bool:
-    value = os.environ.get("WEIR_DISABLE", "")
-    word = value.strip().lower()
-    if word not in _ON + _OFF:
-        raise InvalidOptionError(
-            f"WEIR_DISABLE cannot be {value!r}; it takes 1, true, on or yes; or 0, false, off or no"
-        )
-    return word in _ON
 
 
 def _first_set(names: tuple[str, ...]) -> tuple[str, str]:

@@ -1,0 +1,117 @@
+"""Blocks and streams of the shared allocator, for the adapters that are written in Python."""
+
+import contextlib
+import ctypes
+import functools
+import gc
+from collections.abc import Iterator
+
+from weir import _library
+from weir._errors import OutOfMemoryError
+from weir._library import check, library
+from weir._options import get_option
+from weir._stats import stats
+from weir._switch import disabled
+
+LEGACY_STREAM = 0
+
+_CONTEXT_FENCE_DRIVER = 12050
+_LARGEST_SIZE = 2**64 - 1
+_TRIM_WAIT = 1
+
+
+class Heap:
+    """Its frees may run while the interpreter is being torn down, so they use no global name."""
+
+    def __init__(self) -> None:
+        self._library = library()
+        self._allocator = _library.default_allocator()
+        self._legacy_retained: set[int] = set()
+
+    def _allocate_once(self, device: int, size: int, stream: int | None) -> int:
+        pointer = ctypes.c_void_p()
+        size = min(size, _LARGEST_SIZE)
+        if stream is None:
+            check(self._library.weir_alloc_any_stream(self._allocator, device, size, pointer))
+        else:
+            check(self._library.weir_alloc(self._allocator, device, size, stream, pointer))
+        return pointer.value or 0
+
+    def allocate(self, device: int, size: int, stream: int | None) -> int:
+        """With no stream, the block may be used on any. Arrays in reference cycles go before it gives up."""
+        if device not in self._legacy_retained:
+            self.retain(device, LEGACY_STREAM)
+            self._legacy_retained.add(device)
+        with contextlib.suppress(OutOfMemoryError):
+            return self._allocate_once(device, size, stream)
+        gc.collect()
+        return self._allocate_once(device, size, stream)
+
+    def free(self, pointer: int) -> None:
+        # With no context fence, a block whose stream has gone is covered only as a use by all streams.
+        if self._library.weir_free_unjoined(self._allocator, pointer) != 0:
+            self.share(pointer)
+            self._check_free(self._library.weir_free(self._allocator, pointer, None))
+
+    _check_free = staticmethod(check)
+
+    def share(self, pointer: int) -> None:
+        """Says that any stream may use the block that holds pointer. Other memory is none of Weir's
+        business."""
+        self._library.weir_record_all_streams(self._allocator, pointer)
+
+    def retain(self, device: int, stream: int) -> None:
+        check(self._library.weir_retain_stream(self._allocator, device, stream))
+
+    def release(self, device: int, stream: int) -> bool:
+        """Returns whether the stream may be destroyed."""
+        return bool(self._library.weir_release_stream(self._allocator, device, stream) == 0)
+
+    def begin_captures(self, device: int) -> None:
+        check(self._library.weir_captures_begin(self._allocator, device))
+
+    def end_captures(self, device: int) -> None:
+        check(self._library.weir_captures_end(self._allocator, device))
+
+    def allow_peer(self, device: int, peer: int) -> bool:
+        return bool(self._library.weir_enable_peer_access(self._allocator, device, peer) == 0)
+
+    def trim(self, device: int) -> None:
+        check(self._library.weir_trim(self._allocator, device, _TRIM_WAIT))
+
+    def set_limit(self, device: int, size: int) -> None:
+        check(self._library.weir_set_limit(self._allocator, device, size))
+
+
+@functools.cache
+def heap() -> Heap:
+    return Heap()
+
+
+def has_context_fence(driver_version: int) -> bool:
+    return driver_version >= _CONTEXT_FENCE_DRIVER and get_option("context_fence") == "on"
+
+
+def wants_legacy_memory() -> bool:
+    return get_option("legacy_ipc") == "on"
+
+
+def live_and_reserved(device: int) -> tuple[int, int]:
+    gauges = stats(device).gauges
+    return gauges["live_bytes"].current, gauges["reserved_bytes"].current
+
+
+@contextlib.contextmanager
+def capturing(device: int = 0) -> Iterator[None]:
+    """Brackets a graph capture by a library that has no adapter, so that Weir does nothing to invalidate it.
+
+    It starts CUDA on the device.
+    """
+    if disabled():
+        yield
+        return
+    heap().begin_captures(device)
+    try:
+        yield
+    finally:
+        heap().end_captures(device)

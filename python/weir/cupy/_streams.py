@@ -1,0 +1,69 @@
+"""Tells Weir of CuPy's streams and captures.
+
+A stream is retained from its creation until just before CuPy destroys it, so a fence over all streams
+covers it even where there is no context fence. A capture is bracketed, since that fence would invalidate
+it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+
+from weir._heap import heap
+
+_LAST_SPECIAL_HANDLE = 2
+
+
+def _replace(owner: type, name: str, around: Callable[..., Any]) -> None:
+    """around takes the original method first."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        return around(original, *arguments, **keywords)
+
+    setattr(owner, name, method)
+
+
+class Streams:
+    def __init__(self) -> None:
+        self._heap = heap()
+        self.retained: dict[int, int] = {}  # devices by handle
+        self._captures: dict[int, list[int]] = {}  # by handle, the device of each open bracket
+        base = cupy.cuda.Stream.__base__
+        _replace(cupy.cuda.Stream, "__init__", self._create)
+        _replace(cupy.cuda.Stream, "__del__", self._destroy)
+        _replace(base, "begin_capture", self._begin_capture)
+        _replace(base, "end_capture", self._end_capture)
+
+    def _create(self, create: Any, stream: Any, *arguments: Any, **keywords: Any) -> None:
+        create(stream, *arguments, **keywords)
+        if stream.ptr > _LAST_SPECIAL_HANDLE:
+            self._heap.retain(stream.device_id, stream.ptr)
+            self.retained[stream.ptr] = stream.device_id
+
+    def _destroy(self, destroy: Any, stream: Any) -> None:
+        """A stream that Weir cannot let go, as in a capture, is leaked."""
+        handle = getattr(stream, "ptr", None)
+        if handle not in self.retained or self._heap.release(self.retained.pop(handle), handle):
+            destroy(stream)
+
+    def _begin_capture(self, begin: Any, stream: Any, *arguments: Any, **keywords: Any) -> Any:
+        device = stream.device_id if stream.device_id >= 0 else cupy.cuda.runtime.getDevice()
+        self._heap.begin_captures(device)
+        try:
+            result = begin(stream, *arguments, **keywords)
+        except BaseException:
+            self._heap.end_captures(device)
+            raise
+        self._captures.setdefault(stream.ptr, []).append(device)
+        return result
+
+    def _end_capture(self, end: Any, stream: Any, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return end(stream, *arguments, **keywords)
+        finally:
+            if brackets := self._captures.get(stream.ptr):
+                self._heap.end_captures(brackets.pop())

@@ -1,0 +1,99 @@
+"""The plug-in. Numba names no stream, so its blocks are safe on every stream, and their frees are fenced
+over all."""
+
+import ctypes
+import functools
+import weakref
+from typing import Any
+
+from numba import cuda
+from numba.cuda.cudadrv import devicearray, driver
+
+from weir import _handover
+from weir._errors import InstallError, OutOfMemoryError, WeirError
+from weir._heap import has_context_fence, heap, live_and_reserved
+
+_CUDA_ERROR_OUT_OF_MEMORY = 2
+
+
+class Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
+    """Host and managed memory stay with Numba."""
+
+    def _allocate(self, size: int) -> int:
+        try:
+            return heap().allocate(self.context.device.id, size, None)
+        except OutOfMemoryError as report:
+            code = driver.binding.CUresult(_CUDA_ERROR_OUT_OF_MEMORY)
+            raise driver.CudaAPIError(code, f"CUDA_ERROR_OUT_OF_MEMORY. Weir: {report}") from None
+
+    def memalloc(self, size: int) -> Any:
+        pointer = self._attempt_allocation(functools.partial(self._allocate, max(size, 1)))
+        allocations, free = self.allocations, heap().free
+
+        def finalize() -> None:
+            allocations.pop(pointer, None)
+            free(pointer)
+
+        memory = driver.AutoFreePointer(
+            weakref.proxy(self.context), ctypes.c_void_p(pointer), size, finalizer=finalize
+        )
+        allocations[pointer] = memory  # the pointer that Numba gets, and its views, refer to this one weakly
+        return memory.own()
+
+    def get_memory_info(self) -> Any:
+        """What Weir has cached counts as free."""
+        card = super().get_memory_info()
+        live, reserved = live_and_reserved(self.context.device.id)
+        return driver.MemoryInfo(free=card.free + reserved - live, total=card.total)
+
+    def get_ipc_handle(self, memory: Any) -> Any:
+        raise WeirError("CUDA's legacy IPC cannot share Weir's memory. Set WEIR_CONF=legacy_ipc:on.")
+
+
+def _reset_device(device: Any) -> None:
+    """Numba's own also destroys the primary context, and with it the events of Weir and of every framework."""
+    if device.primary_context is not None:
+        device.primary_context.reset()
+    device.release_primary_context()
+    heap().trim(device.id)
+
+
+def _retaining(create_stream: Any) -> Any:
+    """Without a context fence, a fence over all streams reaches only retained ones."""
+
+    @functools.wraps(create_stream)
+    def create(context: Any) -> Any:
+        stream = create_stream(context)
+        major, minor = driver.driver.get_version()
+        if not has_context_fence(1000 * major + 10 * minor):
+            heap().retain(context.device.id, int(stream))
+            weakref.finalize(stream, heap().release, context.device.id, int(stream))  # runs before Numba's
+        return stream
+
+    return create
+
+
+def _taken_by_kernel(result: Any, given: Any) -> int:
+    view, copied = result
+    return 0 if copied or driver.is_device_memory(given) else int(view.ptr)
+
+
+def _taken_by_interface(_: Any, interface: Any) -> int:
+    return int(interface["data"][0] or 0)
+
+
+def put_in_place() -> None:
+    if driver._memory_manager is Manager:
+        return
+    if any(device.primary_context for device in driver.driver.devices.values()):
+        raise InstallError(
+            "Numba has already started CUDA with its own allocator. Call weir.numba.install() before its "
+            "first use of CUDA, or start the program with `weir run`."
+        )
+    driver.set_memory_manager(Manager)
+    driver.Device.reset = _reset_device
+    driver.Context.create_stream = _retaining(driver.Context.create_stream)
+    _handover.wrap(devicearray, "_to_strided_memory_view", _taken_by_kernel)
+    for module in (cuda, cuda.api):
+        _handover.wrap(module, "from_cuda_array_interface", _taken_by_interface)
+    _handover.adapter_installed("numba")

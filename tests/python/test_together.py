@@ -1,0 +1,105 @@
+"""CuPy and Numba on Weir, alone and beside PyTorch."""
+
+import importlib.util
+import re
+import sys
+
+import pytest
+from test_gpu import PROGRAMS
+
+ABSENT = [name for name in ("cupy", "numba_cuda") if not importlib.util.find_spec(name)]
+pytestmark = pytest.mark.skipif(ABSENT != [], reason=f"not installed: {', '.join(ABSENT)}")
+
+ON_GPU = PROGRAMS / "together_scenarios.py"
+SIMULATED = PROGRAMS / "simulated_adapters.py"
+SCENARIOS = re.findall(r"^@scenario\ndef (\w+)", ON_GPU.read_text(), re.MULTILINE)
+
+WHO_SERVES = """
+    import cupy
+    from numba import cuda
+    print(type(cupy.cuda.get_allocator().__self__).__module__, cuda.cudadrv.driver._memory_manager)
+"""
+BOTH_ON_WEIR = "weir.cupy._pool <class 'weir.numba._manager.Manager'>"
+
+
+def test_the_launcher_switches_on_what_the_program_imports_and_imports_nothing_else(build):
+    done = build.run_python(WHO_SERVES + "    import sys; print('torch' in sys.modules)")
+    assert build.output(done).splitlines() == [BOTH_ON_WEIR, "False"]
+    done = build.run_python("import numba, sys; print([name for name in sys.modules if 'weir' in name])")
+    assert build.output(done) == "[]"
+
+
+def test_disabling_weir_leaves_both_alone(build):
+    assert build.output(build.run_python(WHO_SERVES, WEIR_DISABLE=1)) == "cupy.cuda.memory None"
+
+
+def test_numbas_own_variable_can_choose_weir_and_another_choice_is_not_overridden(build):
+    code = """
+        from numba.cuda.cudadrv import driver
+        driver._ensure_memory_manager()
+        print(driver._memory_manager)
+    """
+    assert "weir.numba" in build.output(build.plain_python(code, NUMBA_CUDA_MEMORY_MANAGER="weir.numba"))
+    done = build.run_python(code, NUMBA_CUDA_MEMORY_MANAGER="rmm")
+    assert done.returncode == 1
+    assert "chooses another allocator, 'rmm'" in done.stderr
+
+
+def test_switching_numba_on_after_it_has_started_says_what_to_do(build):
+    code = """
+        import types, weir.numba
+        from numba.cuda.cudadrv import driver
+        driver.driver.devices[0] = types.SimpleNamespace(primary_context=object())
+        weir.numba.install()
+    """
+    assert "InstallError: Numba has already started CUDA" in build.plain_python(code).stderr
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("imports", ["torch, cupy", "cupy, torch", "torch"])
+def test_pytorchs_dlpack_functions_are_wrapped_only_in_company_and_still_work(build, imports):
+    code = f"""
+        import {imports}, numpy
+        tensor = torch.arange(3)
+        copies = [*map(torch.from_dlpack, (tensor, torch.to_dlpack(tensor))), numpy.from_dlpack(tensor)]
+        assert not hasattr(tensor, "__cuda_array_interface__")
+        print(hasattr(torch.to_dlpack, "__wrapped__"), *(copy.tolist() for copy in copies))
+    """
+    assert build.output(build.run_python(code)) == f"{'cupy' in imports}" + " [0, 1, 2]" * 3
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cupy_allocates_frees_and_trims",
+        "cupy_collects_cycles_and_then_raises_its_own_error",
+        "cupys_capture_survives_other_streams_trading_memory",
+        "without_the_context_fence_cupys_block_outlives_its_stream",
+        "numbas_block_lives_as_long_as_its_views_and_goes_at_a_reset",
+        "numba_raises_its_own_error_and_explains_legacy_ipc",
+    ],
+)
+def test_on_the_simulator(build, name):
+    done = build.execute(sys.executable, SIMULATED, name, PYTHONPATH=build.packages)
+    assert (build.output(done), done.stderr) == ("passed", "")
+
+
+@pytest.fixture(scope="module")
+def outcomes(build, request, tmp_path_factory):
+    """Runs all of the selected scenarios from one process."""
+    items = [item for item in request.session.items if item.originalname == "test_together"]
+    folder = tmp_path_factory.mktemp("together")
+    done = build.run(sys.executable, ON_GPU, folder, *(item.callspec.params["name"] for item in items))
+    assert done.returncode == 0, done.stderr
+    return folder, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_together(outcomes, name):
+    folder, errors = outcomes
+    outcome = (folder / name).read_text()
+    if outcome != "passed":
+        pytest.fail(f"{outcome}\n{errors[-2000:]}", pytrace=False)
+    assert "weir:" not in errors
+    assert "Exception ignored" not in errors
