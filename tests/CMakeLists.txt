@@ -24,6 +24,6 @@ function(weir_add_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-foreach(suite base device sim behaviour record live ranks tools replay trace nccl)
+foreach(suite base device sim behaviour record live ranks tools replay trace nccl report)
   add_subdirectory(${suite})
 endforeach()

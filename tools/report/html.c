@@ -102,6 +102,8 @@ static weir_status write_to(FILE *out, struct page *page, const char *text)
     bool failed = ferror(out);
     if ((fclose(out) != 0 || failed) && status == WEIR_OK)
         return FAIL_TO_WRITE(WEIR_ERROR_INVALID_STATE);
+    if (failed)
+        return WEIR_ERROR_INVALID_STATE;
     return status;
 }
 

@@ -336,7 +336,7 @@ static weir_status find_replacement(struct inquiry *inquiry)
     uint64_t risen = excess(floor, first);
     uint64_t piled_up = typical_of(inquiry->everything.intakes[0].bytes) * PARTS;
     if (!fills_every_part(rises) || fades(rises) || piled_up > risen / 4 ||
-        risen < max_u64(LEAST_REPLACED_GROWTH, inquiry->summary->peak.all.live / 5) ||
+        risen < max_u64(LEAST_REPLACED_GROWTH, inquiry->summary->peak.all.live / 10) ||
         travel_in(inquiry->past, span).allocated < 32 * (double)risen)
         return WEIR_OK;
     struct group largest[MOST_SHARES];
