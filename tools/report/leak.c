@@ -310,16 +310,21 @@ static uint64_t kept_bytes(const struct inquiry *inquiry, struct span span, bool
     return bytes;
 }
 
-/* A job that ends frees what it leaked, along with what it began with. A cache is dropped alone. */
+/* A job that ends frees what it leaked, along with what it began with. A cache is dropped alone; but so is a
+ * leak, if cycles keep the model alive, so in a long job that ended the doubt goes the other way. */
 static bool ends_in_teardown(const struct inquiry *inquiry)
 {
+    const struct summary *summary = inquiry->summary;
+    bool ended = summary->facts.kind == TRACE_RECORDING && !summary->facts.cut_short;
+    if (ended && travel_in(inquiry->past, inquiry->spans[0]).time >= LONGEST_PASS)
+        return true;
     struct span warm_up = {0, inquiry->spans[0].start};
     uint64_t freed = kept_bytes(inquiry, warm_up, false), left = kept_bytes(inquiry, warm_up, true);
     uint64_t later = kept_bytes(inquiry, inquiry->spans[0], false);
     /* Steady growth has this much of its own in the warm-up. */
     uint64_t of_growth = later / 5;
     bool had_a_base = freed + left > of_growth;
-    return had_a_base ? excess(freed, of_growth) > left / 8 : inquiry->summary->facts.kind == TRACE_RECORDING;
+    return had_a_base ? excess(freed, of_growth) > left / 8 : ended;
 }
 
 /* The floor rises although no old block is kept, as when a cache or a history is extended by copying. */

@@ -3,8 +3,8 @@
  * A block is kept if it lasted until the job ended. The first eighth of the run is warm-up, and the rest is
  * cut into six parts. A group leaks if it kept blocks from every part, at a rate that does not fade, and has
  * not been dropped before. Judging each group alone finds a small leak beneath any sawtooth. A forward pass
- * keeps blocks as steadily, so the run must also look like a loop: in each part the other blocks fall back to
- * one level, and far more is freed than is kept. docs/report.md has the thresholds. */
+ * keeps blocks as steadily, so the run must also look like a loop: far more is freed than is kept, and the
+ * parts are alike. docs/report.md has the thresholds. */
 #ifndef WEIR_TOOLS_REPORT_LEAK_H
 #define WEIR_TOOLS_REPORT_LEAK_H
 

@@ -24,16 +24,28 @@ bool weir_never_began(const struct summary *rank, const struct stall *stall)
            (count || !stall->index);
 }
 
+static const struct stall *unfinished_at(const struct summary *rank, const struct course *course,
+                                         uint64_t index)
+{
+    for (const struct stall *stall = rank->stalls; stall < rank->stalls + rank->stall_count; stall++)
+        if (stall->collective && stall->index == index && weir_course_find(rank, stall->key) == course)
+            return stall;
+    return NULL;
+}
+
 /* A rank that stopped at a collective which this one has seen end has merely a shorter trace. */
 static const struct stall *first_left_alone(const struct vector *ranks, const struct summary *rank)
 {
-    for (const struct stall *stall = rank->stalls; stall < rank->stalls + rank->stall_count; stall++)
-        for (size_t i = 0; i < ranks->count && stall->collective && stall->age >= LONG_ALONE; i++) {
+    const struct stall *first = NULL;
+    for (const struct course *course = rank->courses; course < rank->courses + rank->course_count; course++)
+        for (size_t i = 0; i < ranks->count && !course->key.placements; i++) {
             uint64_t count;
-            if (steps_begun(rank_at(ranks, i), stall->key, &count) && count == stall->index)
-                return stall;
+            bool behind = steps_begun(rank_at(ranks, i), course->key, &count) && count < course->next;
+            const struct stall *stall = behind ? unfinished_at(rank, course, count) : NULL;
+            if (stall && stall->age >= LONG_ALONE && (!first || stall < first))
+                first = stall;
         }
-    return NULL;
+    return first;
 }
 
 static bool all_ended_in_good_order(const struct vector *ranks)
