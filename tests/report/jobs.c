@@ -48,7 +48,7 @@ static void compute(const struct rank *rank)
         give(rank, activations[i]);
 }
 
-static weir_work reduce_gradients(const struct rank *rank)
+static struct pending reduce_gradients(const struct rank *rank)
 {
     tag("gradients");
     struct call call = {.from = take(rank, rank->pool, BUCKET), .size = BUCKET};
@@ -63,8 +63,7 @@ static weir_work reduce_gradients(const struct rank *rank)
     OK(call_nccl(rank, call));
     enqueued(rank, &pending);
     give(rank, call.from);
-    wait_for(rank, pending);
-    return pending.work;
+    return pending;
 }
 
 static void wait_in_vain(enum fault fault, int culprit)
@@ -72,7 +71,7 @@ static void wait_in_vain(enum fault fault, int culprit)
     weir_work works[MOST_RANKS] = {{0}};
     EACH_RANK(rank)
     if (rank->index != culprit)
-        works[rank->index] = reduce_gradients(rank);
+        works[rank->index] = reduce_gradients(rank).work;
     weir_sim_advance(sim, 30 * SECOND);
     EACH_RANK(rank)
     if (rank->index != culprit && fault == TIMEOUT)
@@ -101,7 +100,7 @@ void run_job(int count, enum fault fault, int culprit)
         EACH_RANK(rank)
         {
             compute(rank);
-            reduce_gradients(rank);
+            wait_for(rank, reduce_gradients(rank));
         }
         weir_sim_advance(sim, 100 * MILLISECOND);
     }

@@ -36,7 +36,7 @@ Test(planted, a_stalled_collective_is_named_with_the_rank_that_never_began_it)
     const char *out = report(".")->out;
     expect_in(out, "1. Stalled collective on ranks 0, 1, 3.");
     expect_in(out, "\"all_reduce\", sequence number 31, of 8.00 MiB");
-    expect_in(out, "was not seen to end in the last 30.0 s");
+    expect_in(out, "was not seen to end in the last 30.0 s. 8.00 MiB of freed blocks is held");
     expect_in(out, "rank 2 never began it");
     expect_not_in(out, "diverge");
 }

@@ -137,6 +137,10 @@ static void lift_lien(struct flight *flight, const struct trace_block *block, ui
         lien->account->held -= lien->size;
         lane_of(flight, lien->stream)->held -= lien->size;
     }
+    /* A communication pool takes a block back at once, although work may still have it. */
+    struct item *item = weir_table_get(&flight->works, lien->work);
+    if (item && !item->facts.waited)
+        item->facts.held += block->size;
     stock_give(&flight->lien_stock, lien);
 }
 
@@ -182,7 +186,7 @@ static struct stall stall_of(const struct flight *flight, const struct item *ite
     const struct lane *lane = lane_of(flight, stall.stream);
     stall.age += now - item->began;
     stall.handle = lane->handle;
-    stall.held = lane->held;
+    stall.held += lane->held;
     stall.timed_out = lane->stalled;
     stall.polled_age = excess(flight->polled_at, item->began);
     stall.later_allocations = flight->summary->allocations - item->allocations;

@@ -1,5 +1,6 @@
 /* The report for a terminal: the findings, then the rank with the highest peak, then the notes. */
 #include "base/bytes.h"
+#include "base/text.h"
 #include "tools/report/phrases.h"
 #include "tools/report/wording.h"
 
@@ -9,13 +10,33 @@ enum {
     SHOWN_HOLDERS = 3
 };
 
+static bool starts_with_unit(const char *text)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "us", "ms", "s", "min", "h"};
+    struct text word = {text, strcspn(text, " .,;:")};
+    for (size_t i = 0; i < sizeof units / sizeof *units; i++)
+        if (weir_text_is(word, units[i]))
+            return true;
+    return false;
+}
+
+/* A number stays with its unit, and a rank with its number. */
+static size_t unbroken_length(const char *text)
+{
+    size_t length = strcspn(text, " ");
+    struct text word = {text, length};
+    if (text[length] && (starts_with_unit(text + length + 1) || weir_text_is(word, "rank")))
+        length += 1 + strcspn(text + length + 1, " ");
+    return length;
+}
+
 /* Lines after the first are indented as far as lead is long. */
 static void print_wrapped(FILE *out, const char *lead, const char *text)
 {
     size_t indent = strlen(lead), column = indent;
     fputs(lead, out);
     for (bool first = true; *text; first = false) {
-        size_t length = strcspn(text, " ");
+        size_t length = unbroken_length(text);
         if (!first && column + 1 + length > WIDTH) {
             fprintf(out, "\n%*s", (int)indent, "");
             column = indent;

@@ -302,9 +302,12 @@ static weir_status read_all(struct trace *trace, struct table *texts, struct seq
 weir_status weir_tally_trace(struct trace *trace, struct table *texts, struct sequences *sequences,
                              struct vector *ranks)
 {
-    struct tally *tallies[TRACE_DEVICE_LIMIT] = {0};
+    struct tally **tallies = calloc(TRACE_DEVICE_LIMIT, sizeof(struct tally *));
+    if (!tallies)
+        return WEIR_FAIL_HOST_MEMORY();
     weir_status status = read_all(trace, texts, sequences, tallies, ranks);
     for (size_t i = 0; i < TRACE_DEVICE_LIMIT; i++)
         destroy(tallies[i]);
+    free(tallies);
     return status;
 }

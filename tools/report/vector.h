@@ -14,7 +14,7 @@ struct vector {
 
 static inline weir_status vector_append(struct vector *vector, const void *item, size_t size)
 {
-    if (vector->count == vector->capacity) {
+    if (!vector->items || vector->count == vector->capacity) {
         size_t capacity = vector->capacity ? 2 * vector->capacity : 4;
         void *items = realloc(vector->items, capacity * size);
         if (!items)
