@@ -1,4 +1,4 @@
-"""Weir in the place of CuPy's default pool, so that cuFFT's retries and users' calls on that pool reach it."""
+"""Weir in the place of CuPy's default pool, so that cuFFT's retries and users' calls reach it."""
 
 import functools
 from typing import Any

@@ -51,7 +51,7 @@ class Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
 
 
 def _reset_device(device: Any) -> None:
-    """Numba's own also destroys the primary context, and with it the events of Weir and of every framework."""
+    """Numba's own also destroys the primary context, and with it the events of Weir and the frameworks."""
     if device.primary_context is not None:
         device.primary_context.reset()
     device.release_primary_context()
