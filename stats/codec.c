@@ -73,10 +73,8 @@ static inline uint64_t take_number(struct cursor *cursor)
 
 static void take_text(struct cursor *cursor, uint64_t length)
 {
-    if (length > EVENT_TEXT_LIMIT)
-        fail(cursor, DECODE_MALFORMED);
-    else if (length > (uint64_t)(cursor->end - cursor->at))
-        fail(cursor, DECODE_CUT_SHORT);
+    if (length > EVENT_TEXT_LIMIT || length > (uint64_t)(cursor->end - cursor->at))
+        fail(cursor, length > EVENT_TEXT_LIMIT ? DECODE_MALFORMED : DECODE_CUT_SHORT);
     else if (memchr(cursor->at, 0, length))
         fail(cursor, DECODE_MALFORMED);
     else

@@ -64,10 +64,11 @@ static void drop(struct past *past, struct standing *standing)
 static void end_chain(struct past *past, enum subject subject, uint64_t key)
 {
     struct standing *first = weir_table_remove(&past->chains[subject], key);
-    while (first && !list_empty(&first->chain))
-        drop(past, next_in_chain(first));
-    if (first)
-        drop(past, first);
+    if (!first)
+        return;
+    LIST_EACH_SAFE (link, &first->chain)
+        drop(past, CONTAINER_OF(link, struct standing, chain));
+    drop(past, first);
 }
 
 static weir_status begin_chain(struct past *past, enum subject subject, uint64_t key,

@@ -16,16 +16,16 @@
 /* Waits are counted in naps, which a suspended process does not take. */
 enum {
     SPINS = 200,
-    NAP_NS = 100000,
-    NAPS_FOR_LOCK = 10000,
-    NAPS_FOR_DISK = 100000
+    LOCK_NAP_NS = 100000,
+    DISK_NAP_NS = 1000000,
+    MOST_NAPS = 10000
 };
 
-static void nap(void)
+static void nap(long nanoseconds)
 {
     int state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
     pthread_setcancelstate(state, NULL);
 }
 
@@ -40,7 +40,7 @@ static bool lock_within(struct tape *tape, uint64_t naps)
         if (excess(tries, SPINS) == naps)
             return false;
         if (tries >= SPINS)
-            nap();
+            nap(LOCK_NAP_NS);
     }
     return true;
 }
@@ -128,16 +128,17 @@ static bool has_room(const struct tape *tape)
 __attribute__((cold)) static void await_room(struct tape *tape)
 {
     for (int naps = 0; tape->running && !has_room(tape); naps++) {
-        if (naps == NAPS_FOR_DISK) {
+        if (naps == MOST_NAPS) {
             tape->running = false;
             tape->overrun = true;
         }
         weir_tape_leave(tape);
-        if (naps == NAPS_FOR_DISK)
+        if (naps == MOST_NAPS)
             weir_log(WEIR_LOG_WARNING, "the recording of device %u has ended: the disk takes no more",
                      tape->device);
-        weir_ticker_wake(tape->writer);
-        nap();
+        if (!naps)
+            weir_ticker_wake(tape->writer);
+        nap(DISK_NAP_NS);
         lock(tape);
     }
 }
@@ -197,7 +198,7 @@ uint32_t weir_tape_define_name(struct tape *tape, weir_label label)
 
 bool weir_tape_jammed(struct tape *tape)
 {
-    if (!lock_within(tape, NAPS_FOR_LOCK))
+    if (!lock_within(tape, MOST_NAPS))
         return true;
     weir_tape_leave(tape);
     return false;
