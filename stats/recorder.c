@@ -10,13 +10,13 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/log.h"
+#include "stats/exit.h"
 #include "stats/ring.h"
 
 #define SECOND UINT64_C(1000000000)
 
 enum {
-    TICKS_A_SECOND = 10,
-    PATIENCE_S = 5 /* for the lock, of those who did not ask to wait for the disk */
+    TICKS_A_SECOND = 10
 };
 
 struct track {
@@ -27,7 +27,7 @@ struct track {
 };
 
 struct recorder {
-    struct list link;
+    struct exit_task at_exit;
     pid_t pid;
     pthread_mutex_t lock;
     int cancel_state; /* of whoever holds the lock */
@@ -43,11 +43,6 @@ struct recorder {
     struct record_file *file; /* the latest, or NULL */
 };
 
-/* The process's recorders, for exit. The lock comes before any recorder's. */
-static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t exit_watch = PTHREAD_ONCE_INIT;
-static struct list all = {&all, &all};
-
 static struct track *track_of(struct list *link)
 {
     return CONTAINER_OF(link, struct track, link);
@@ -60,12 +55,6 @@ static uint64_t time_on(clockid_t clock)
     return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
 }
 
-static bool lock_soon(pthread_mutex_t *lock)
-{
-    struct timespec until = {.tv_sec = time(NULL) + PATIENCE_S};
-    return pthread_mutex_timedlock(lock, &until) == 0;
-}
-
 static void enter(struct recorder *recorder)
 {
     pthread_mutex_lock(&recorder->lock);
@@ -74,7 +63,7 @@ static void enter(struct recorder *recorder)
 
 static bool enter_soon(struct recorder *recorder)
 {
-    if (!lock_soon(&recorder->lock))
+    if (!weir_lock_soon(&recorder->lock))
         return false;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &recorder->cancel_state);
     return true;
@@ -193,31 +182,14 @@ static bool jammed(const struct recorder *recorder)
     return false;
 }
 
-static void end_all_at_exit(void)
+static void end_at_exit(void *context)
 {
-    if (!lock_soon(&all_lock))
+    struct recorder *recorder = context;
+    if (!enter_soon(recorder))
         return;
-    LIST_EACH (link, &all) {
-        struct recorder *recorder = CONTAINER_OF(link, struct recorder, link);
-        if (!enter_soon(recorder))
-            continue;
-        if (!jammed(recorder))
-            end_everything(recorder);
-        leave(recorder, WEIR_OK);
-    }
-    pthread_mutex_unlock(&all_lock);
-}
-
-static void disown_all(void)
-{
-    pthread_mutex_init(&all_lock, NULL);
-    list_init(&all);
-}
-
-static void watch_exit(void)
-{
-    pthread_atfork(NULL, NULL, disown_all);
-    (void)atexit(end_all_at_exit);
+    if (!jammed(recorder))
+        end_everything(recorder);
+    leave(recorder, WEIR_OK);
 }
 
 weir_status weir_recorder_open(struct timebase timebase, bool simulated, struct recorder **opened)
@@ -237,10 +209,8 @@ weir_status weir_recorder_open(struct timebase timebase, bool simulated, struct 
         free(recorder);
         return status;
     }
-    pthread_once(&exit_watch, watch_exit);
-    pthread_mutex_lock(&all_lock);
-    list_append(&all, &recorder->link);
-    pthread_mutex_unlock(&all_lock);
+    recorder->at_exit = (struct exit_task){.run = end_at_exit, .context = recorder};
+    weir_exit_add(&recorder->at_exit);
     *opened = recorder;
     return WEIR_OK;
 }
@@ -254,9 +224,7 @@ void weir_recorder_close(struct recorder *recorder)
 {
     if (!recorder)
         return;
-    pthread_mutex_lock(&all_lock);
-    list_remove(&recorder->link);
-    pthread_mutex_unlock(&all_lock);
+    weir_exit_remove(&recorder->at_exit);
     weir_ticker_stop(&recorder->ticker);
     end_everything(recorder);
     LIST_EACH_SAFE (link, &recorder->tracks) {
