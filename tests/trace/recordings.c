@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -172,4 +173,32 @@ Test(recordings, keep_a_refused_request_of_any_size)
     const struct event events[] = {{.kind = EVENT_DEVICE}, {.kind = EVENT_OUT_OF_MEMORY, .size = UINT64_MAX}};
     write_recording(TRACE, events, COUNT(events));
     expect_part("oom size=4611686018427387903\n");
+}
+
+static uint64_t count_records_of_devices(const uint8_t *at, const uint8_t *end)
+{
+    uint64_t count = 0;
+    for (struct event event; at < end; count += event.kind != EVENT_TURN && event.kind != EVENT_FACT)
+        cr_assert_eq(weir_event_decode(&at, end, 0, &event), DECODED);
+    return count;
+}
+
+Test(recordings, of_version_1_open_with_every_event_of_every_kind)
+{
+    static uint8_t bytes[65536];
+    FILE *file = fopen(VERSION_1, "rb");
+    cr_assert_not_null(file);
+    size_t length = fread(bytes, 1, sizeof bytes, file);
+    cr_assert(feof(file) && fclose(file) == 0);
+
+    struct trace *trace;
+    struct event event;
+    struct trace_block *block;
+    uint64_t count = 0;
+    cr_assert_eq(weir_trace_open(VERSION_1, false, &trace), WEIR_OK, "%s", weir_last_error());
+    for (; weir_trace_next(trace, &event, &block) == WEIR_OK && event.kind != EVENT_NONE; count++)
+        ;
+    cr_assert_eq(count, count_records_of_devices(bytes + TRACE_MAGIC_SIZE + 1, bytes + length), "%s",
+                 weir_last_error());
+    weir_trace_close(trace);
 }

@@ -61,6 +61,7 @@ static bool is_whole(const struct event *event, bool ends_file)
 {
     switch (event->kind) {
     case EVENT_CLOCK:
+    case EVENT_POLL:
     case EVENT_END:
         return !has_fields(event);
     case EVENT_DEVICE:
@@ -146,7 +147,7 @@ static bool is_known(enum event_kind kind)
 {
     return (kind >= EVENT_ALLOCATE && kind <= EVENT_OUT_OF_MEMORY) ||
            (kind >= EVENT_DEVICE && kind <= EVENT_OUTSIDE) || (kind >= EVENT_MAP && kind <= EVENT_TRIM) ||
-           (kind >= EVENT_STREAM && kind <= EVENT_CAPTURES) || (kind >= EVENT_POOL && kind <= EVENT_DETACH) ||
+           (kind >= EVENT_STREAM && kind <= EVENT_POLL) || (kind >= EVENT_POOL && kind <= EVENT_DETACH) ||
            (kind >= EVENT_WORK && kind <= EVENT_WORK_ENDED);
 }
 
