@@ -48,10 +48,11 @@ static void compute(const struct rank *rank)
         give(rank, activations[i]);
 }
 
-static struct pending reduce_gradients(const struct rank *rank)
+static struct pending reduce_gradients(const struct rank *rank, enum fault fault)
 {
     tag("gradients");
-    struct call call = {.from = take(rank, rank->pool, BUCKET), .size = BUCKET};
+    char *bucket = fault == UNREGISTERED ? make(rank, "gradients", BUCKET) : take(rank, rank->pool, BUCKET);
+    struct call call = {.from = bucket, .size = BUCKET};
     void *buffers[2];
     weir_work_info info = describe(rank, &call, buffers);
     info.name = "all_reduce";
@@ -71,7 +72,7 @@ static void wait_in_vain(enum fault fault, int culprit)
     weir_work works[MOST_RANKS] = {{0}};
     EACH_RANK(rank)
     if (rank->index != culprit)
-        works[rank->index] = reduce_gradients(rank).work;
+        works[rank->index] = reduce_gradients(rank, fault).work;
     weir_sim_advance(sim, 30 * SECOND);
     EACH_RANK(rank)
     if (rank->index != culprit && fault == TIMEOUT)
@@ -100,7 +101,7 @@ void run_job(int count, enum fault fault, int culprit)
         EACH_RANK(rank)
         {
             compute(rank);
-            wait_for(rank, reduce_gradients(rank));
+            wait_for(rank, reduce_gradients(rank, fault));
         }
         weir_sim_advance(sim, 100 * MILLISECOND);
     }

@@ -8,6 +8,7 @@ enum fault {
     ABSENCE,      /* it leaves before step 31, and the others wait */
     TIMEOUT,      /* the same, and their watchdogs give up */
     EXTRA_BUFFER, /* it takes one more communication buffer in step 21 */
+    UNREGISTERED, /* no fault: gradients come from the compute pool */
     IDLE_END      /* no fault: every rank idles for a minute before it exits */
 };
 

@@ -20,6 +20,15 @@ Test(planted, a_job_that_idles_before_it_exits_has_not_stalled)
     expect_in(report(".")->out, "No findings.");
 }
 
+Test(planted, a_buffer_freed_in_flight_is_charged_to_its_collective)
+{
+    run_job(2, UNREGISTERED, 0);
+    const char *out = report(".")->out;
+    expect_in(out, "No findings.");
+    expect_in(out, "8.00 MiB by work \"all_reduce\" on stream 2");
+    expect_in(out, "40 blocks");
+}
+
 Test(planted, a_leak_is_named_although_the_job_frees_it_as_it_ends)
 {
     run_job(4, LEAK, 1);
