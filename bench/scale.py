@@ -8,6 +8,7 @@ settles.
 import argparse
 import ctypes
 import json
+import math
 import os
 import random
 import subprocess
@@ -190,8 +191,10 @@ def measure_kind(kind: str, build: Path, folder: Path, millions: list[float]) ->
     events_a_step = replay(build, generate(WRITERS[kind], build, folder, TRIAL_STEPS))[0] / TRIAL_STEPS
     page = folder / "page.html"
     for count in millions:
-        trace = generate(WRITERS[kind], build, folder, max(1, round(count * 1e6 / events_a_step)))
+        steps = math.ceil(count * 1e6 / events_a_step)
+        trace = generate(WRITERS[kind], build, folder, steps)
         events, replay_cost = replay(build, trace)
+        events_a_step = events / steps
         _, report_cost = measure(build / "bin/weir", "report", trace, "--html", page)
         file_size, page_size = (f"{path.stat().st_size / 1e6:.1f} MB" for path in (trace, page))
         print(
