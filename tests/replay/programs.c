@@ -107,6 +107,9 @@ static void reduce_buckets(weir_comm_pool *pool, weir_comm comm, weir_stream mai
         } else if (i == 5) {
             OK(weir_sim_stream_synchronize(sim, side));
             OK(weir_work_completed(allocator, work));
+        } else if (i == 10) {
+            weir_sim_advance(sim, 9 * MILLISECOND);
+            OK(weir_work_poll(allocator, 0));
         }
     }
 }

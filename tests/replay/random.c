@@ -72,7 +72,7 @@ static void interrupt(void)
     if (way < 4)
         synchronize();
     else if (way < 8)
-        weir_sim_advance(sim, 5 * MILLISECOND);
+        OK(weir_work_poll(allocator, 0));
     else if (way < 10)
         OK(weir_trim(allocator, 0, way == 8 ? WEIR_TRIM_IDLE : WEIR_TRIM_WAIT));
     else if (way == 10)
