@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "api/exporter.h"
+#include "api/host.h"
 #include "api/live.h"
 #include "api/record.h"
 #include "pools/events.h"
@@ -77,6 +78,7 @@ weir_status weir_destroy(weir_allocator *allocator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default allocator lasts as long as the process");
     WEIR_TRY(refuse_attached(allocator));
     weir_exporter_stop(allocator);
+    status = weir_host_close(allocator);
     weir_record_close(allocator);
     weir_live_leave_devices(allocator);
     for (int i = 0; i < allocator->device_count; i++)
@@ -97,6 +99,7 @@ weir_status weir_destroy(weir_allocator *allocator)
 
 void weir_allocator_share_settings(weir_allocator *allocator)
 {
+    weir_host_share_settings(allocator);
     for (int i = 0; i < allocator->device_count; i++) {
         struct device *device = allocator->devices[i];
         if (!device)

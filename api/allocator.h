@@ -19,6 +19,8 @@ struct weir_allocator {
     atomic_int device_count; /* 0 until the driver has started; publishes the two fields above */
     atomic_uint generation;  /* the process's count of forks at that time */
     struct pressure_callback *_Atomic callbacks;
+    struct host_pool *_Atomic host;    /* see host.h */
+    atomic_bool host_ready;            /* it exists, and a device has started */
     struct exporter *exporter;         /* see exporter.h */
     struct recorder *_Atomic recorder; /* see record.h */
     struct publication *publication;   /* see live.h */

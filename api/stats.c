@@ -3,6 +3,7 @@
 #include <weir/stats.h>
 
 #include "api/allocator.h"
+#include "api/host.h"
 
 /* The layers below the pools count these in the compute pool's figures. */
 static const weir_counter device_wide[] = {WEIR_COUNTER_EVENTS_CREATED, WEIR_COUNTER_EVENT_RECORDS,
@@ -88,6 +89,7 @@ weir_status weir_check(weir_allocator *allocator, int device)
     struct device *started;
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(weir_allocator_peek(allocator, device, &started));
+    WEIR_TRY(weir_host_check(allocator));
     if (!started)
         return WEIR_OK;
     device_lock(started);

@@ -78,6 +78,16 @@ static const struct option table[] = {
                 "How long a call waits for a non-blocking communicator to become ready"),
     START_UP_OPTION(comm_history, COUNT, 0, 16777216, "4096", "a whole number from 0 to 16777216",
                     "Allocations that each communication pool remembers, for weir_comm_verify"),
+    LIVE_OPTION(host_limit, SIZE, 0, UINT64_MAX, "0", WEIR_SIZE_FORMS,
+                "The most host memory that the pinned pool may lock; 0 for no limit"),
+    LIVE_OPTION(
+        host_slack, PERCENTAGE, 0, 1000 * PERCENT, "10%", "a percentage from 0% to 1000%",
+        "How much large pinned buffers may lock past their peak live bytes before idle ones are unlocked"),
+    START_UP_OPTION(
+        pinned_tensors, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
+        "Serve PyTorch's pinned tensors from the pinned pool; off keeps PyTorch's host allocator"),
+    START_UP_OPTION(jemalloc_library, PATH, 0, 0, "", PATH_FORMS,
+                    "The jemalloc for small pinned buffers; empty to look for one, none to work without"),
     START_UP_OPTION(live_stats, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
                     "Publish the figures that weir stats shows, in a page that only this user can open"),
     START_UP_OPTION(record, PATH, 0, 0, "", PATH_FORMS,

@@ -16,6 +16,9 @@ struct weir_options {
     uint64_t max_page;     /* bytes */
     uint64_t comm_timeout; /* nanoseconds */
     uint64_t comm_history; /* allocations */
+    uint64_t host_limit;   /* bytes of pinned host memory; 0 for none */
+    double host_slack;
+    bool pinned_tensors; /* for the adapters */
     bool context_fence;
     bool comm_pool;
     bool legacy_ipc; /* for the adapters */
@@ -26,6 +29,7 @@ struct weir_options {
     char record_oom[WEIR_PATH_SIZE];
     char cuda_library[WEIR_PATH_SIZE];
     char nccl_library[WEIR_PATH_SIZE];
+    char jemalloc_library[WEIR_PATH_SIZE];
 };
 
 /* The defaults, then DDP_DISABLE_COMM_MEM, then WEIR_CONF, then conf, which may be NULL. */

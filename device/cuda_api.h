@@ -24,6 +24,7 @@
     X(DeviceTotalMem, 3020)                                                                                  \
     X(DevicePrimaryCtxRetain, 7000)                                                                          \
     X(DevicePrimaryCtxRelease, 11000)                                                                        \
+    X(DevicePrimaryCtxGetState, 7000)                                                                        \
     X(CtxGetCurrent, 4000)                                                                                   \
     X(CtxSetCurrent, 4000)                                                                                   \
     X(CtxPushCurrent, 4000)                                                                                  \
@@ -44,6 +45,8 @@
     X(MemRetainAllocationHandle, 11000)                                                                      \
     X(MemExportToShareableHandle, 10020)                                                                     \
     X(MemImportFromShareableHandle, 10020)                                                                   \
+    X(MemHostAlloc, 2020)                                                                                    \
+    X(MemFreeHost, 2000)                                                                                     \
     X(IpcGetMemHandle, 4010)                                                                                 \
     X(IpcOpenMemHandle, 11000)                                                                               \
     X(IpcCloseMemHandle, 4010)                                                                               \

@@ -97,6 +97,14 @@ struct weir_driver {
      * mappings too. peer is another open device, below WEIR_MOST_PEERS. It may be repeated. */
     weir_status (*peer_allow)(weir_driver *driver, int device, int peer);
 
+    /* cuDevicePrimaryCtxGetState: whether the process has a context on a device, which need not be open. */
+    weir_status (*device_active)(weir_driver *driver, int device, bool *active);
+
+    /* cuMemHostAlloc, cuMemFreeHost: page-locked memory that every device may use at the same address, made
+     * in device's context. Unlocking may wait for the work of all devices, and invalidate their captures. */
+    weir_status (*host_lock)(weir_driver *driver, int device, size_t size, void **memory);
+    weir_status (*host_unlock)(weir_driver *driver, int device, void *memory);
+
     /* cuCtxSynchronize: waits for all of the device's work, and invalidates its captures. */
     weir_status (*synchronize)(weir_driver *driver, int device);
 

@@ -79,6 +79,7 @@ static void fill_table(weir_driver *table)
     table->device_count = device_count;
     table->device_open = device_open;
     weir_real_add_memory(table);
+    weir_real_add_host(table);
     weir_real_add_sharing(table);
     weir_real_add_streams(table);
     weir_real_add_nccl(table);

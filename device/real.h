@@ -47,6 +47,7 @@ static inline struct real_driver *real_of(weir_driver *driver)
 
 /* Each fills its part of the table. */
 void weir_real_add_memory(weir_driver *table);
+void weir_real_add_host(weir_driver *table);
 void weir_real_add_sharing(weir_driver *table);
 void weir_real_add_streams(weir_driver *table);
 void weir_real_add_nccl(weir_driver *table);

@@ -22,6 +22,8 @@
     X(SIM_LEGACY_EXPORT, "cuIpcGetMemHandle")                                                                \
     X(SIM_LEGACY_OPEN, "cuIpcOpenMemHandle")                                                                 \
     X(SIM_LEGACY_CLOSE, "cuIpcCloseMemHandle")                                                               \
+    X(SIM_HOST_LOCK, "cuMemHostAlloc")                                                                       \
+    X(SIM_HOST_UNLOCK, "cuMemFreeHost")                                                                      \
     X(SIM_PEER_ALLOW, "cuCtxEnablePeerAccess")                                                               \
     X(SIM_SYNCHRONIZE, "cuCtxSynchronize")                                                                   \
     X(SIM_STREAM_CREATE, "cuStreamCreate")                                                                   \

@@ -79,6 +79,8 @@ struct weir_sim {
     struct table groups; /* NCCL's open ones, by thread */
     struct sim_stream *dead_streams;
     void *ranges, *mappings; /* span trees, by address */
+    struct table locked;     /* host memory, by address */
+    size_t locked_bytes;
     size_t resources;
 
     struct sim_calls calls;

@@ -6,6 +6,7 @@
 #include "sim/comm.h"
 #include "sim/event.h"
 #include "sim/graph.h"
+#include "sim/host_memory.h"
 #include "sim/host_wait.h"
 #include "sim/memory.h"
 #include "sim/sharing.h"
@@ -45,6 +46,7 @@ static void fill_table(weir_driver *driver)
     driver->device_count = device_count;
     driver->device_open = device_open;
     weir_sim_memory_install(driver);
+    weir_sim_host_memory_install(driver);
     weir_sim_sharing_install(driver);
     weir_sim_streams_install(driver);
     weir_sim_events_install(driver);
@@ -137,6 +139,7 @@ void weir_sim_destroy(weir_sim *sim)
     weir_sim_comms_destroy(sim);
     weir_sim_events_destroy(sim);
     weir_sim_streams_destroy(sim);
+    weir_sim_host_memory_destroy(sim);
     weir_sim_memory_destroy(sim);
     weir_sim_ranges_destroy(sim);
     weir_sim_order_destroy(sim);

@@ -62,6 +62,12 @@ weir_status weir_sim_expect(weir_sim *sim, weir_stream stream, const void *point
 weir_status weir_sim_copy(weir_sim *sim, weir_stream stream, void *to, const void *from, size_t size);
 weir_status weir_sim_delay(weir_sim *sim, weir_stream stream, uint64_t nanoseconds);
 
+/* Pinned host buffers are real memory, but kernels see simulated words there too. These are the host's
+ * accesses to those words, which race with every kernel that the host has not seen end. */
+weir_status weir_sim_host_fill(weir_sim *sim, void *pointer, size_t size, uint32_t value);
+weir_status weir_sim_host_expect(weir_sim *sim, const void *pointer, size_t size, uint32_t value);
+size_t weir_sim_locked_bytes(weir_sim *sim);
+
 /* Stalls stream until the host opens the gate, like a receive whose sender has not started. */
 weir_status weir_sim_gate_close(weir_sim *sim, weir_stream stream, weir_sim_gate **gate);
 weir_status weir_sim_gate_open(weir_sim *sim, weir_sim_gate *gate);

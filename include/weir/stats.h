@@ -91,8 +91,8 @@ weir_status weir_reset_peaks(weir_allocator *allocator, int device);
 /* Zeroes the device's counters, and the sums of rises and falls. */
 weir_status weir_reset_totals(weir_allocator *allocator, int device);
 
-/* Checks every invariant of the device's pools, in time linear in their size. A broken one is
- * WEIR_ERROR_INVALID_STATE. */
+/* Checks every invariant of the device's pools and the pinned host pool, in time linear in their size. A
+ * broken one is WEIR_ERROR_INVALID_STATE. */
 weir_status weir_check(weir_allocator *allocator, int device);
 
 #ifdef __cplusplus

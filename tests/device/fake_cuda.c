@@ -206,6 +206,13 @@ static CUresult DevicePrimaryCtxRelease(CUdevice device)
     return CUDA_SUCCESS;
 }
 
+static CUresult DevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
+{
+    *flags = 0;
+    *active = fake.contexts[device].retains > 0;
+    return call("cuDevicePrimaryCtxGetState");
+}
+
 static CUresult CtxGetCurrent(CUcontext *context)
 {
     *context = fake_current();
@@ -377,6 +384,21 @@ static CUresult MemImportFromShareableHandle(CUmemGenericAllocationHandle *handl
     return CUDA_SUCCESS;
 }
 
+static CUresult MemHostAlloc(void **memory, size_t size, unsigned flags)
+{
+    TRY(fake_unsafe_call("cuMemHostAlloc"));
+    if (!(flags & CU_MEMHOSTALLOC_PORTABLE) || flags & CU_MEMHOSTALLOC_WRITECOMBINED)
+        return break_rule("cuMemHostAlloc", CUDA_ERROR_INVALID_VALUE);
+    return posix_memalign(memory, 4096, size) == 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult MemFreeHost(void *memory)
+{
+    TRY(fake_unsafe_call("cuMemFreeHost"));
+    free(memory);
+    return CUDA_SUCCESS;
+}
+
 static CUresult IpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 {
     memset(handle, FAKE_LEGACY_BYTE, sizeof *handle);
@@ -537,6 +559,9 @@ static const struct {
     STABLE(DeviceTotalMem, 3020),
     STABLE(DevicePrimaryCtxRetain, 7000),
     STABLE(DevicePrimaryCtxRelease, 11000),
+    STABLE(DevicePrimaryCtxGetState, 7000),
+    STABLE(MemHostAlloc, 2020),
+    STABLE(MemFreeHost, 2000),
     STABLE(CtxGetCurrent, 4000),
     STABLE(CtxSetCurrent, 4000),
     STABLE(CtxPushCurrent, 4000),

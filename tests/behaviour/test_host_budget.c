@@ -1,0 +1,329 @@
+/* How much host memory the pinned pool locks, and how often. */
+#include "behaviour.h"
+#include "host_steps.h"
+
+SUITE(host_budget);
+
+static void check_within_a_tenth(void)
+{
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), HOST_PEAK(REQUESTED_BYTES) + HOST_PEAK(REQUESTED_BYTES) / 10);
+}
+
+static uint64_t locking_calls(void)
+{
+    return HOST_COUNTER(MAP_CALLS) + HOST_COUNTER(UNMAP_CALLS);
+}
+
+static void free_somehow(struct block block, weir_stream stream, struct dice *dice)
+{
+    size_t way = roll(dice, 3);
+    if (way)
+        verify(block, stream);
+    OK(way == 0   ? weir_host_free_recorded(weir, block.pointer)
+       : way == 1 ? weir_host_free(weir, block.pointer, 0, stream)
+                  : weir_host_free_unjoined(weir, block.pointer));
+}
+
+/* Each step fills or empties a random slot. */
+static void churn(uint64_t seed, size_t slots, size_t steps, size_t (*next_size)(struct dice *))
+{
+    struct block blocks[64] = {0};
+    struct dice dice = dice_from(seed);
+    weir_stream stream = new_stream();
+    for (size_t step = 0; step < steps + slots; step++) {
+        struct block *block = &blocks[step < steps ? roll(&dice, slots) : step - steps];
+        if (block->pointer)
+            free_somehow(*block, stream, &dice);
+        *block = block->pointer || step >= steps ? NO_BLOCK : pin(next_size(&dice));
+    }
+}
+
+static size_t modest_size(struct dice *dice)
+{
+    return roll_size(dice, 23, 25);
+}
+
+static size_t wild_size(struct dice *dice)
+{
+    return roll_size(dice, 23, 31);
+}
+
+static size_t one_of_few_sizes(struct dice *dice)
+{
+    return (LARGE << roll(dice, 4)) + MIB;
+}
+
+static size_t any_size(struct dice *dice)
+{
+    return roll_size(dice, 2, 26);
+}
+
+BEHAVIOUR(host_budget, large_buffers_lock_a_tenth_over_their_peak_and_trim_returns_it)
+{
+    start_host(NULL);
+    churn(1, 6, 40, modest_size);
+    check_within_a_tenth();
+    CHECK_GE(HOST_COUNTER(UNMAP_CALLS), 1);
+    OK(weir_host_trim(weir));
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
+}
+
+LONG_SIM_BEHAVIOUR(host_budget, the_tenth_holds_for_any_mix_of_sizes_and_lifetimes)
+{
+    for (uint64_t seed = 1; seed <= 12; seed++) {
+        start_host(NULL);
+        churn(seed, (size_t)2 << seed % 6, 1500, seed <= 6 ? wild_size : one_of_few_sizes);
+        check_within_a_tenth();
+        finish();
+    }
+}
+
+SIM_BEHAVIOUR(host_budget, more_slack_buys_fewer_locking_calls)
+{
+    start_host(NULL);
+    churn(1, 6, 1000, modest_size);
+    uint64_t tight = locking_calls();
+    finish();
+    start_host("host_slack:100%");
+    churn(1, 6, 1000, modest_size);
+    CHECK_LE(locking_calls(), tight / 10);
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 2 * HOST_PEAK(REQUESTED_BYTES));
+}
+
+/* Each row is live at once, and gone before the next. */
+static void run_phases(size_t steps)
+{
+    static const size_t phases[][3] = {{200}, {90, 110}, {60, 61, 62}, {170, 20}};
+    for (size_t i = 0; i < steps * LENGTH(phases); i++) {
+        struct block blocks[3];
+        const size_t *sizes = phases[i % LENGTH(phases)];
+        for (size_t j = 0; j < LENGTH(blocks); j++)
+            blocks[j] = sizes[j] ? pin(sizes[j] * MIB) : NO_BLOCK;
+        for (size_t j = 0; j < LENGTH(blocks); j++)
+            unpin(blocks[j]);
+    }
+}
+
+SIM_BEHAVIOUR(host_budget, a_job_whose_phases_differ_settles_within_the_tenth)
+{
+    start_host(NULL);
+    run_phases(10);
+    uint64_t calls = locking_calls();
+    run_phases(20);
+    CHECK_EQ(locking_calls(), calls);
+    check_within_a_tenth();
+}
+
+LONG_SIM_BEHAVIOUR(host_budget, any_job_that_repeats_stops_locking)
+{
+    for (uint64_t seed = 1; seed <= 8; seed++) {
+        start_host(NULL);
+        for (int step = 0; step < 30; step++)
+            churn(seed, 2 * seed, 20 * seed, wild_size);
+        uint64_t calls = locking_calls();
+        for (int step = 0; step < 10; step++)
+            churn(seed, 2 * seed, 20 * seed, wild_size);
+        CHECK_EQ(locking_calls(), calls);
+        CHECK_LE(HOST_PEAK(RESERVED_BYTES), 2 * HOST_PEAK(REQUESTED_BYTES));
+        finish();
+    }
+}
+
+SIM_BEHAVIOUR(host_budget, a_host_that_runs_ahead_keeps_a_few_buffers_in_flight)
+{
+    start_host(NULL);
+    weir_stream stream = new_stream();
+    for (int step = 0; step < 200; step++) {
+        struct block block = pin(BIG);
+        m->delay(m, stream, 5 * MS);
+        verify(block, stream);
+        OK(weir_host_free(weir, block.pointer, 0, stream));
+    }
+    CHECK_EQ(HOST_PEAK(RESERVED_BYTES), 3 * BIG);
+    CHECK_EQ(locking_calls(), 3);
+}
+
+SIM_BEHAVIOUR(host_budget, work_that_waits_for_this_thread_makes_the_pool_grow_after_one_timeout)
+{
+    start_host("wait_timeout:2ms");
+    unpin(pin(LARGE));
+    stall(plain_stream());
+    for (size_t i = 2; i < 6; i++)
+        unpin(pin(i * LARGE));
+    CHECK_EQ(HOST_COUNTER(UNMAP_CALLS), 0);
+    CHECK_EQ(HOST_COUNTER(WAIT_TIMEOUTS), 1);
+}
+
+BEHAVIOUR(host_budget, without_the_context_fence_an_unseen_capture_is_safe)
+{
+    start_host("context_fence:off");
+    weir_stream capturing = plain_stream();
+    unpin(pin(LARGE));
+    m->capture_begin(m, capturing);
+    unpin(pin(2 * LARGE));
+    CHECK(m->capture_end(m, capturing));
+}
+
+BEHAVIOUR(host_budget, small_buffers_share_locking_calls_and_a_live_one_holds_only_its_segment)
+{
+    start_host(NULL);
+    static struct block blocks[2000];
+    struct dice dice = dice_from(1);
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = pin(roll_size(&dice, 2, 16));
+    CHECK_LE(HOST_COUNTER(MAP_CALLS), 10);
+    CHECK_LE(HOST_GAUGE(RESERVED_BYTES), 2 * HOST_GAUGE(LIVE_BYTES));
+    for (size_t i = 1; i < LENGTH(blocks); i++)
+        unpin(blocks[i]);
+    OK(weir_host_trim(weir));
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 2 * MIB);
+    unpin(blocks[0]);
+    OK(weir_host_trim(weir));
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
+}
+
+SIM_BEHAVIOUR(host_budget, memory_of_one_small_size_goes_on_to_serve_others)
+{
+    start_host(NULL);
+    static struct block blocks[1024];
+    for (size_t size = 64 * KIB; size <= 4 * MIB; size *= 2) {
+        for (size_t i = 0; i < 64 * MIB / size; i++)
+            blocks[i] = pin(size);
+        for (size_t i = 0; i < 64 * MIB / size; i++)
+            unpin(blocks[i]);
+    }
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 128 * MIB);
+}
+
+BEHAVIOUR(host_budget, at_the_limit_idle_memory_goes_first_and_then_pending_frees_are_awaited)
+{
+    start_host("host_limit:16MiB,wait_timeout:0");
+    weir_stream stream = new_stream();
+    unpin(pin(KIB));
+    struct block whole = pin(16 * MIB);
+    CHECK_EQ(HOST_COUNTER(HOST_WAITS), 0);
+    m->delay(m, stream, A_WHILE);
+    verify(whole, stream);
+    OK(weir_host_free(weir, whole.pointer, 0, stream));
+    unpin(pin(KIB));
+    CHECK_EQ(HOST_COUNTER(HOST_WAITS), 1);
+    CHECK_EQ(HOST_PEAK(RESERVED_BYTES), 16 * MIB);
+}
+
+BEHAVIOUR(host_budget, past_the_limit_the_report_says_where_the_memory_is)
+{
+    start_host("host_limit:12MiB");
+    void *pointer = NULL;
+    struct block large = pin(LARGE);
+    struct block rest = pin(4 * MIB);
+    REFUSED(weir_host_alloc(weir, 1, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "12.00 MiB in 2 live buffers");
+    CHECK_MENTIONS(weir_last_error(), "host_limit");
+    REFUSED(weir_host_alloc(weir, GIB, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "host_limit");
+    CHECK_EQ(HOST_COUNTER(OUT_OF_MEMORY), 2);
+    OK(weir_configure(weir, "host_limit:0"));
+    unpin(pin(1));
+    unpin(large);
+    unpin(rest);
+}
+
+SIM_BEHAVIOUR(host_budget, at_the_limit_a_capture_gets_an_error_and_stays_valid)
+{
+    start_host("host_limit:16MiB");
+    weir_stream capturing = retained_stream();
+    void *pointer = NULL;
+    unpin(pin(16 * MIB));
+    m->capture_begin(m, capturing);
+    OK(weir_host_free_unjoined(weir, pin(LARGE).pointer));
+    REFUSED(weir_host_alloc(weir, KIB, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "8.00 MiB freed but still in use");
+    CHECK(m->capture_end(m, capturing));
+    unpin(pin(KIB));
+}
+
+static void pin_at_the_limit(void *unused)
+{
+    (void)unused;
+    unpin(pin(LARGE));
+}
+
+SIM_BEHAVIOUR(host_budget, a_free_goes_ahead_while_another_thread_waits)
+{
+    start_host("host_limit:16MiB,wait_timeout:0");
+    weir_stream stream = new_stream();
+    struct block pending = pin(LARGE);
+    struct block live = pin(LARGE);
+    struct helper waiter;
+    stall(stream);
+    OK(weir_host_free(weir, pending.pointer, 0, stream));
+    helper_start(&waiter, pin_at_the_limit, NULL);
+    while (!HOST_COUNTER(HOST_WAITS) && !waiter.finished)
+        m->nap(m, 100);
+    unpin(live);
+    helper_join(&waiter);
+    CHECK_EQ(HOST_COUNTER(HOST_WAITS), 1);
+}
+
+static weir_status use_the_pool(weir_stream stream)
+{
+    static const size_t sizes[] = {KIB, LARGE, 2 * LARGE, MIB, LARGE};
+    for (size_t i = 0; i < LENGTH(sizes); i++) {
+        void *pointer = NULL;
+        weir_status status = weir_host_alloc(weir, sizes[i], &pointer);
+        if (status == WEIR_OK)
+            status = i % 2 ? weir_host_free(weir, pointer, 0, stream) : weir_host_free_unjoined(weir, pointer);
+        if (status != WEIR_OK) {
+            OK(weir_host_free_recorded(weir, pointer));
+            return status;
+        }
+    }
+    return weir_host_trim(weir);
+}
+
+LONG_SIM_BEHAVIOUR(host_budget, a_failure_of_any_driver_call_leaves_the_pool_whole)
+{
+    for (uint64_t skip = 0, calls = 1; skip < calls; skip++) {
+        start_host(NULL);
+        weir_stream stream = new_stream();
+        OK(weir_sim_fail(m->sim, NULL, skip, 1, skip % 3 ? WEIR_ERROR_CUDA : WEIR_ERROR_OUT_OF_MEMORY));
+        (void)use_the_pool(stream);
+        OK(weir_sim_fail(m->sim, NULL, 0, 0, WEIR_OK));
+        OK(weir_check(weir, 0));
+        OK(use_the_pool(stream));
+        CHECK_EQ(weir_sim_locked_bytes(m->sim), 0);
+        calls = skip ? calls : weir_sim_calls(m->sim, NULL);
+        finish();
+    }
+}
+
+SIM_BEHAVIOUR(host_budget, when_the_driver_can_lock_no_more_idle_memory_makes_room)
+{
+    start_host(NULL);
+    void *pointer = NULL;
+    unpin(pin(KIB));
+    OK(weir_sim_fail(m->sim, "cuMemHostAlloc", 0, 1, WEIR_ERROR_OUT_OF_MEMORY));
+    pin(LARGE);
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), LARGE);
+    OK(weir_sim_fail(m->sim, "cuMemHostAlloc", 0, 100, WEIR_ERROR_OUT_OF_MEMORY));
+    REFUSED(weir_host_alloc(weir, KIB, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "cuMemHostAlloc");
+}
+
+static void churn_and_check(void *seed)
+{
+    for (uint64_t round = 0; round < 4; round++) {
+        churn(*(uint64_t *)seed + round, 8, m->sim ? 150 : 10, any_size);
+        OK(weir_check(weir, 0));
+        OK(weir_host_trim(weir));
+    }
+}
+
+BEHAVIOUR(host_budget, threads_allocate_free_and_trim_at_once)
+{
+    start_host(NULL);
+    struct helper helpers[3];
+    uint64_t seeds[] = {100, 200, 300};
+    for (size_t i = 0; i < LENGTH(helpers); i++)
+        helper_start(&helpers[i], churn_and_check, &seeds[i]);
+    for (size_t i = 0; i < LENGTH(helpers); i++)
+        helper_join(&helpers[i]);
+    OK(weir_host_trim(weir));
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
+}
