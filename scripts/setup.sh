@@ -37,12 +37,18 @@ has_header() {
     echo "#include <$1>" | "${CC:-cc}" -E - &>/dev/null
 }
 
+# Prints the file of the system's jemalloc, if there is one.
+system_jemalloc() {
+    PATH=$PATH:/sbin:/usr/sbin ldconfig -p | awk '$1 == "libjemalloc.so.2" && !seen++ { print $NF }'
+}
+
 has_what_package_gives() {
     case $1 in
     gcc) command -v "${CC:-cc}" ;;
     g++) command -v "${CXX:-c++}" ;;
     libc6-dev) has_header stdio.h ;;
     libcriterion-dev) [[ -d $deps/criterion ]] || has_header criterion/criterion.h ;;
+    libjemalloc2) [[ -d $deps/jemalloc || $(system_jemalloc) ]] ;;
     python3-venv) python3 -c 'import ensurepip' ;;
     *) command -v "$1" ;;
     esac &>/dev/null
@@ -54,6 +60,18 @@ need_packages() {
         has_what_package_gives "$package" || missing+=("$package")
     done
     ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+}
+
+# Lets programs find the copy that scripts/bundle-jemalloc made. If there is any jemalloc, tests must then use it.
+use_jemalloc() {
+    if [[ -d $deps/jemalloc && -z $(system_jemalloc) ]]; then
+        export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$deps/jemalloc
+    fi
+    if has_what_package_gives libjemalloc2; then
+        export WEIR_TEST_JEMALLOC=1
+    else
+        say "There is no jemalloc, so the pinned host pool will work without it"
+    fi
 }
 
 # Takes the arguments of pip install.
@@ -105,6 +123,8 @@ configure() {
 # Takes options for CMake.
 prepare_build() {
     need_packages gcc libc6-dev make cmake
+    (need_packages libjemalloc2) || true # Weir works without it
+    use_jemalloc
     say "Building in $build"
     configure "$@"
 }

@@ -24,6 +24,9 @@ function(weir_add_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
-foreach(suite base device sim behaviour record live ranks tools replay trace nccl report)
+# Debian's jemalloc loads only in a process that starts with this.
+set(jemalloc_tunable GLIBC_TUNABLES=glibc.rtld.optional_static_tls=8192)
+
+foreach(suite base device sim behaviour host record live ranks tools replay trace nccl report)
   add_subdirectory(${suite})
 endforeach()

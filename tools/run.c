@@ -14,6 +14,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "tools/exit_status.h"
+#include "tools/jemalloc_tunable.h"
 
 /* As a shell gives them. */
 enum {
@@ -256,6 +257,8 @@ static bool prepare(const struct request *request)
     if (!disabled && !(check_options() && check_no_register_hook() && check_python_flags(request->command) &&
                        normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false)))
         return false;
+    if (!disabled && !weir_set_jemalloc_tunable())
+        return complain("cannot set GLIBC_TUNABLES: %s", strerror(errno));
     return prepare_folders(request, disabled);
 }
 

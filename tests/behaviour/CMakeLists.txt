@@ -2,6 +2,7 @@
 set(behaviours
     actor.c actor_blocks.c actor_private.c actor_streams.c check.c fixture.c mirror.c private_steps.c steps.c
     survey.c test_any_stream.c
+    host_steps.c test_host.c test_host_budget.c
     test_bad_comm_input.c test_bad_input.c test_bad_private_input.c test_capture.c
     test_captured_work.c test_comm_pool.c test_counters.c test_failed_work.c test_full_card.c test_graphs.c
     test_heap.c test_inspect.c test_ladder.c test_needless_waits.c test_options.c test_private.c
@@ -16,3 +17,4 @@ weir_add_test(behaviour_gpu ${behaviours} run_on_gpu.c)
 target_link_libraries(behaviour_gpu PRIVATE weir_machine)
 target_compile_definitions(behaviour_gpu PRIVATE BEHAVIOUR_ON_GPU)
 set_tests_properties(behaviour_gpu PROPERTIES LABELS gpu RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 300)
+set_tests_properties(behaviour_sim behaviour_gpu PROPERTIES ENVIRONMENT ${jemalloc_tunable})

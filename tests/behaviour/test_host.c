@@ -281,7 +281,8 @@ SIM_BEHAVIOUR(host, a_forked_child_may_free_and_is_refused_the_rest)
         bool right = weir_host_free_unjoined(weir, block.pointer) == WEIR_OK &&
                      weir_host_free(weir, block.pointer, 0, NULL) == WEIR_OK &&
                      weir_host_alloc(weir, KIB, &pointer) == WEIR_ERROR_INVALID_STATE &&
-                     weir_host_trim(weir) == WEIR_ERROR_INVALID_STATE && weir_sim_calls(m->sim, NULL) == calls;
+                     weir_host_trim(weir) == WEIR_ERROR_INVALID_STATE &&
+                     weir_sim_calls(m->sim, NULL) == calls;
         _exit(!right);
     }
     int status = 1;

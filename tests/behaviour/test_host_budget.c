@@ -234,7 +234,8 @@ SIM_BEHAVIOUR(host_budget, at_the_limit_a_capture_gets_an_error_and_stays_valid)
     unpin(pin(16 * MIB));
     m->capture_begin(m, capturing);
     OK(weir_host_free_unjoined(weir, pin(LARGE).pointer));
-    REFUSED(weir_host_alloc(weir, KIB, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "8.00 MiB freed but still in use");
+    REFUSED(weir_host_alloc(weir, KIB, &pointer), WEIR_ERROR_OUT_OF_MEMORY,
+            "8.00 MiB freed but still in use");
     CHECK(m->capture_end(m, capturing));
     unpin(pin(KIB));
 }
@@ -269,7 +270,8 @@ static weir_status use_the_pool(weir_stream stream)
         void *pointer = NULL;
         weir_status status = weir_host_alloc(weir, sizes[i], &pointer);
         if (status == WEIR_OK)
-            status = i % 2 ? weir_host_free(weir, pointer, 0, stream) : weir_host_free_unjoined(weir, pointer);
+            status =
+                i % 2 ? weir_host_free(weir, pointer, 0, stream) : weir_host_free_unjoined(weir, pointer);
         if (status != WEIR_OK) {
             OK(weir_host_free_recorded(weir, pointer));
             return status;

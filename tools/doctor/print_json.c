@@ -253,6 +253,18 @@ static void put_logs(struct json *json, const struct report *report)
     end(json, '}');
 }
 
+static void put_jemalloc(struct json *json, const struct jemalloc *jemalloc)
+{
+    struct jemalloc_verdict verdict = weir_jemalloc_verdict(jemalloc);
+    begin(json, "jemalloc", '{');
+    put_text(json, "state", verdict.key);
+    put_text(json, "path", jemalloc->file);
+    put_text(json, "version", jemalloc->version);
+    put_text_if_any(json, "reason", jemalloc->reason);
+    put_text_if_any(json, "remedy", verdict.remedy);
+    end(json, '}');
+}
+
 void weir_report_print_json(const struct report *report, FILE *out)
 {
     struct json *json = &(struct json){.out = out};
@@ -260,6 +272,7 @@ void weir_report_print_json(const struct report *report, FILE *out)
     put_text(json, "weir_version", weir_version());
     put_driver(json, &report->probe);
     put_nccl(json, &report->probe);
+    put_jemalloc(json, &report->jemalloc);
     begin(json, "devices", '[');
     for (int i = 0; i < report->probe.device_count; i++)
         put_device(json, &report->probe.devices[i]);

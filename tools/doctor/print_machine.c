@@ -41,6 +41,15 @@ static void print_libraries(const struct probe *probe, FILE *out)
                 segment->plain ? "cudaMalloc memory" : "virtual memory");
 }
 
+static void print_jemalloc(const struct jemalloc *jemalloc, FILE *out)
+{
+    struct jemalloc_verdict verdict = weir_jemalloc_verdict(jemalloc);
+    print_line(out, "Pinned host pool: ", verdict.summary);
+    print_line(out, "  ", jemalloc->file ? jemalloc->file : jemalloc->reason);
+    if (*verdict.remedy)
+        print_line(out, "  -> ", verdict.remedy);
+}
+
 static void print_handle_type(FILE *out, const char *title, const struct probe_handle_type *type)
 {
     static const char *const outcomes[] = {"advertised, not tried", "yes, created one",
@@ -140,6 +149,7 @@ static void print_path(const struct findings *findings, enum path path, FILE *ou
 void weir_report_print(const struct report *report, FILE *out)
 {
     print_libraries(&report->probe, out);
+    print_jemalloc(&report->jemalloc, out);
     for (int i = 0; i < report->probe.device_count; i++)
         print_device(&report->probe.devices[i], i, out);
     print_options(&report->settings, out);

@@ -26,6 +26,7 @@ static weir_status gather(struct report *report, const char *const *log_paths, s
         WEIR_TRY(read_log(report, log_paths[i]));
     WEIR_TRY(weir_settings_read(&report->settings));
     WEIR_TRY(silence_nccl());
+    weir_jemalloc_load(report->settings.options.jemalloc_library, &report->jemalloc);
     weir_probe(report->settings.options.cuda_library, report->settings.options.nccl_library, &report->probe);
     weir_findings_make(&report->probe, &report->settings, &report->findings);
     return WEIR_OK;

@@ -5,12 +5,14 @@
 #include <stdio.h>
 
 #include "tools/doctor/findings.h"
+#include "tools/doctor/jemalloc.h"
 #include "tools/doctor/log_verdict.h"
 
 struct report {
     struct settings settings;
     struct probe probe;
     struct findings findings;
+    struct jemalloc jemalloc;
     size_t log_count;
     struct nccl_log logs[];
 };

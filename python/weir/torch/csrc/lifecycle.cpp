@@ -1,5 +1,6 @@
 /* Putting the adapter in place, and what happens when PyTorch starts CUDA and when the process ends. */
 #include "allocator.h"
+#include "host.h"
 #include "names.h"
 #include "routing.h"
 #include "uncached.h"
@@ -85,6 +86,7 @@ void Allocator::init(int device_count)
                     pthread_atfork(nullptr, nullptr, stop_calling_cuda) == 0,
                 "Weir could not register its exit and fork handlers.");
     start_routing();
+    start_host_allocator();
     start_naming(heap);
     if (c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true)
         forbid_caching();

@@ -1,0 +1,358 @@
+#include "host.h"
+#include "allocator.h"
+
+#include <ATen/core/CachingHostAllocator.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+
+namespace weir_torch
+{
+namespace
+{
+
+using StreamFilter = std::function<bool(c10::Stream)>;
+
+/* The buffers that graphs use. */
+class GraphHolds
+{
+public:
+    bool capturing() const { return open_.load(std::memory_order_relaxed) != 0; }
+
+    void begin(MempoolId_t pool, StreamFilter filter)
+    {
+        std::lock_guard<std::mutex> lock(mutex_);
+        captures_[pool] = std::move(filter);
+        graphs_[pool]++;
+        open_ = captures_.size();
+    }
+
+    void end(MempoolId_t pool)
+    {
+        std::lock_guard<std::mutex> lock(mutex_);
+        captures_.erase(pool);
+        open_ = captures_.size();
+    }
+
+    /* Gives the freed buffers that no graph holds any more. */
+    std::vector<void *> release(MempoolId_t pool)
+    {
+        std::vector<void *> loose;
+        std::lock_guard<std::mutex> lock(mutex_);
+        auto graphs = graphs_.find(pool);
+        if (graphs == graphs_.end() || --graphs->second > 0)
+            return loose;
+        graphs_.erase(graphs);
+        for (auto &[buffer, hold] : holds_) {
+            if (hold.pools.erase(pool) && hold.pools.empty() && hold.freed)
+                loose.push_back(buffer);
+        }
+        for (void *buffer : loose)
+            holds_.erase(buffer);
+        held_ = holds_.size();
+        return loose;
+    }
+
+    /* Holds the buffer if stream is in one of PyTorch's captures, and says whether it is. */
+    bool hold_if_captured(void *buffer, c10::Stream stream)
+    {
+        std::lock_guard<std::mutex> lock(mutex_);
+        for (const auto &[pool, accepts] : captures_) {
+            if (accepts(stream)) {
+                hold(buffer, pool);
+                return true;
+            }
+        }
+        return false;
+    }
+
+    /* For another library's graph, whose end nobody reports. */
+    void hold_for_good(void *buffer)
+    {
+        std::lock_guard<std::mutex> lock(mutex_);
+        hold(buffer, {0, 0});
+    }
+
+    enum class Users {
+        recorded,
+        unknown, /* a graph that is gone may still be running */
+        graph
+    };
+
+    Users note_free(void *buffer)
+    {
+        if (C10_LIKELY(!held_.load(std::memory_order_relaxed)))
+            return Users::recorded;
+        std::lock_guard<std::mutex> lock(mutex_);
+        auto found = holds_.find(buffer);
+        if (found == holds_.end())
+            return Users::recorded;
+        found->second.freed = true;
+        if (!found->second.pools.empty())
+            return Users::graph;
+        holds_.erase(found);
+        held_ = holds_.size();
+        return Users::unknown;
+    }
+
+private:
+    struct Hold {
+        std::set<MempoolId_t> pools;
+        bool freed = false;
+    };
+
+    void hold(void *buffer, MempoolId_t pool)
+    {
+        holds_[buffer].pools.insert(pool);
+        held_ = holds_.size();
+    }
+
+    std::mutex mutex_; /* guards the maps, whose sizes the two counts give */
+    std::map<MempoolId_t, StreamFilter> captures_;
+    std::map<MempoolId_t, int> graphs_;
+    std::map<void *, Hold> holds_;
+    std::atomic<size_t> open_{0}, held_{0};
+};
+
+GraphHolds &graph_holds = make_immortal<GraphHolds>();
+
+void free_pinned_unjoined(void *buffer)
+{
+    if (weir_host_free_unjoined(heap, buffer) != WEIR_OK)
+        fprintf(stderr, "weir: could not free a pinned buffer of PyTorch's: %s\n", weir_last_error());
+}
+
+/* A recorded stream that cannot take an event now, such as another thread's own, is covered with the rest. */
+void free_pinned(void *buffer)
+{
+    if (!buffer || cuda_is_gone.load(std::memory_order_relaxed))
+        return;
+    GraphHolds::Users users = graph_holds.note_free(buffer);
+    if (users == GraphHolds::Users::recorded && C10_LIKELY(weir_host_free_recorded(heap, buffer) == WEIR_OK))
+        return;
+    if (users != GraphHolds::Users::graph)
+        free_pinned_unjoined(buffer);
+}
+
+void *pinned_buffer_at(const void *address)
+{
+    void *buffer = nullptr;
+    size_t size = 0;
+    check(weir_host_find(heap, address, &buffer, &size));
+    return buffer;
+}
+
+void add_gauge(at::Stat &stat, const weir_stats *figures, weir_gauge gauge)
+{
+    auto read = [&](weir_reading reading) {
+        return static_cast<int64_t>(weir_stats_gauge(figures, gauge, WEIR_SIZES_ALL, reading));
+    };
+    stat.current += read(WEIR_CURRENT);
+    stat.peak += read(WEIR_PEAK);
+    stat.allocated += read(WEIR_ADDED);
+    stat.freed += read(WEIR_REMOVED);
+}
+
+void add_figures(at::HostStats &stats, const weir_stats *figures)
+{
+    auto count = [&](weir_counter counter) {
+        return static_cast<int64_t>(weir_stats_counter(figures, counter));
+    };
+    add_gauge(stats.active_requests, figures, WEIR_GAUGE_ACTIVE_BLOCKS);
+    add_gauge(stats.active_bytes, figures, WEIR_GAUGE_ACTIVE_BYTES);
+    add_gauge(stats.allocations, figures, WEIR_GAUGE_HANDLES);
+    add_gauge(stats.allocated_bytes, figures, WEIR_GAUGE_RESERVED_BYTES);
+    stats.num_host_alloc += count(WEIR_COUNTER_MAP_CALLS);
+    stats.num_host_free += count(WEIR_COUNTER_UNMAP_CALLS);
+    stats.host_alloc_time.count += count(WEIR_COUNTER_MAP_CALLS);
+    stats.host_free_time.count += count(WEIR_COUNTER_UNMAP_CALLS);
+    stats.host_alloc_time.total += count(WEIR_COUNTER_MAPPING_NS) / 1000;
+}
+
+/* PyTorch's own allocator stays behind this one. It keeps what it gave out before, and serves the requests
+ * that only it can: those of a HostMemPool, and those made while its history is recorded. */
+class PinnedAllocator final : public at::HostAllocator
+{
+public:
+    explicit PinnedAllocator(at::HostAllocator *native) : native_(native) {}
+
+    at::DataPtr allocate(size_t size) override
+    {
+        if (C10_UNLIKELY(native_reasons_.load(std::memory_order_relaxed)) && is_for_native())
+            return native_->allocate(size);
+        void *buffer = nullptr;
+        check(weir_host_alloc(heap, size, &buffer));
+        at::DataPtr data(buffer, buffer, free_pinned, c10::Device(c10::kCPU));
+        if (C10_UNLIKELY(graph_holds.capturing()) && buffer)
+            graph_holds.hold_if_captured(buffer, c10::cuda::getCurrentCUDAStream());
+        return data;
+    }
+
+    void copy_data(void *to, const void *from, size_t size) const override
+    {
+        default_copy_data(to, from, size);
+    }
+
+    /* The context names the buffer, unless the tensor was made from another's memory. */
+    bool record_event(void *pointer, void *context, c10::Stream stream) override
+    {
+        void *buffer = pinned_buffer_at(context);
+        if (!buffer && !(buffer = pinned_buffer_at(pointer)))
+            return native_->record_event(pointer, context, stream);
+        if (graph_holds.capturing() && graph_holds.hold_if_captured(buffer, stream))
+            return true;
+        c10::cuda::CUDAStream user(stream);
+        retain_if_own(user);
+        weir_status status = weir_host_record_stream(heap, buffer, user.device_index(), user.stream());
+        if (status == WEIR_ERROR_CAPTURING)
+            graph_holds.hold_for_good(buffer);
+        else
+            check(status);
+        return true;
+    }
+
+    void empty_cache() override
+    {
+        native_->empty_cache();
+        if (weir_status status = cuda_is_gone ? WEIR_OK : weir_host_trim(heap);
+            status != WEIR_ERROR_CAPTURING)
+            check(status);
+    }
+
+    at::HostStats get_stats() override
+    {
+        at::HostStats stats = native_->get_stats();
+        weir_stats *figures = nullptr;
+        check(weir_host_stats_read(heap, &figures));
+        add_figures(stats, figures);
+        weir_stats_free(figures);
+        return stats;
+    }
+
+    void reset_accumulated_stats() override
+    {
+        native_->reset_accumulated_stats();
+        check(weir_host_reset_totals(heap));
+    }
+
+    void reset_peak_stats() override
+    {
+        native_->reset_peak_stats();
+        check(weir_host_reset_peaks(heap));
+    }
+
+    void begin_allocate_to_pool(MempoolId_t pool, StreamFilter filter) override
+    {
+        native_->begin_allocate_to_pool(pool, filter);
+        graph_holds.begin(pool, std::move(filter));
+    }
+
+    void end_allocate_to_pool(MempoolId_t pool) override
+    {
+        native_->end_allocate_to_pool(pool);
+        graph_holds.end(pool);
+    }
+
+    /* Destructors call this, also in a forked child, where a lock may be held for ever. */
+    void release_pool(MempoolId_t pool) override
+    {
+        if (cuda_is_gone)
+            return;
+        native_->release_pool(pool);
+        for (void *buffer : graph_holds.release(pool))
+            free_pinned_unjoined(buffer);
+    }
+
+#if TORCH_VERSION_MINOR >= 16
+    using TraceEntry = c10::CachingDeviceAllocator::TraceEntry;
+
+    void begin_allocate_current_thread_to_pool(MempoolId_t pool) override
+    {
+        native_->begin_allocate_current_thread_to_pool(pool);
+        routes_++;
+        native_reasons_++;
+    }
+
+    void end_allocate_current_thread_to_pool(MempoolId_t pool) override
+    {
+        native_->end_allocate_current_thread_to_pool(pool);
+        routes_--;
+        native_reasons_--;
+    }
+
+    void record_history(bool enabled, c10::CachingDeviceAllocator::CreateContextFn gather, size_t capacity,
+                        c10::CachingDeviceAllocator::RecordContext when, bool clear) override
+    {
+        native_->record_history(enabled, gather, capacity, when, clear);
+        if (has_history_.exchange(enabled) != enabled)
+            native_reasons_ += enabled ? 1 : -1;
+    }
+
+    void create_pool(MempoolId_t pool) override
+    {
+        native_->create_pool(pool);
+    }
+    int get_pool_use_count(MempoolId_t pool) override
+    {
+        return native_->get_pool_use_count(pool);
+    }
+    bool retain_pool(MempoolId_t pool) override
+    {
+        return native_->retain_pool(pool);
+    }
+    bool is_host_mem_pool(MempoolId_t pool) override
+    {
+        return native_->is_host_mem_pool(pool);
+    }
+    bool is_history_enabled() const override
+    {
+        return native_->is_history_enabled();
+    }
+    std::vector<at::HostSegmentInfo> get_segments() override
+    {
+        return native_->get_segments();
+    }
+    std::vector<TraceEntry> get_traces() override
+    {
+        return native_->get_traces();
+    }
+    void record_external_register(void *at, size_t size) override
+    {
+        native_->record_external_register(at, size);
+    }
+    void record_external_unregister(void *at) override
+    {
+        native_->record_external_unregister(at);
+    }
+#endif
+
+private:
+    bool is_for_native() const
+    {
+        return routes_ > 0 || has_history_;
+    }
+
+    at::HostAllocator *native_;
+    std::atomic<int> native_reasons_{0}; /* every thread's routes, and the history */
+    std::atomic<bool> has_history_{false};
+    static inline thread_local int routes_ = 0;
+};
+
+} // namespace
+
+void start_host_allocator()
+{
+    char value[8];
+    check(weir_get_option(heap, "pinned_tensors", value, sizeof value));
+    if (strcmp(value, "on") != 0)
+        return;
+    static auto *pinned = new PinnedAllocator(at::getHostAllocator(c10::kCUDA));
+    at::setHostAllocator(c10::kCUDA, pinned);
+    TORCH_CHECK(at::getHostAllocator(c10::kCUDA) == pinned,
+                "Another library has registered a pinned host allocator with a higher priority. Set "
+                "WEIR_CONF=pinned_tensors:off to keep it.");
+}
+
+} // namespace weir_torch
