@@ -118,7 +118,12 @@ def measure() -> dict[str, Any]:
         if compiler.returncode != 0:
             sys.exit("the timed loop did not compile")
         small = [time_small(library, allocators, *case) for case in SMALL_CASES]
-    return {"gpu": torch.cuda.get_device_name(), "jemalloc": pinned.jemalloc(), "large": large, "small": small}
+    return {
+        "gpu": torch.cuda.get_device_name(),
+        "jemalloc": pinned.jemalloc(),
+        "large": large,
+        "small": small,
+    }
 
 
 def show(results: dict[str, Any]) -> None:
@@ -128,7 +133,9 @@ def show(results: dict[str, Any]) -> None:
         print(f"{key:<40}" + "".join(f"{one[key]:>20.3f}" for one in results["large"].values()))
     print("\nAllocate + free: median ns (quartiles)")
     for row in results["small"]:
-        cells = ["{median_ns:.0f} ({q1_ns:.0f}-{q3_ns:.0f})".format(**row[name]) for name in Allocators._fields]
+        cells = [
+            "{median_ns:.0f} ({q1_ns:.0f}-{q3_ns:.0f})".format(**row[name]) for name in Allocators._fields
+        ]
         print("{:<40}{:>20}{:>20}".format("{least} to {most} bytes, {live} live".format(**row), *cells))
 
 
@@ -139,7 +146,9 @@ def meets_targets(results: dict[str, Any]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():

@@ -5,8 +5,8 @@
 #include <vector>
 
 /* Replaces a random one of the live buffers for each size, and gives the nanoseconds of a pair. */
-extern "C" double time_pairs(c10::Allocator *allocator, const size_t *sizes, const size_t *slots, size_t count,
-                             size_t live)
+extern "C" double time_pairs(c10::Allocator *allocator, const size_t *sizes, const size_t *slots,
+                             size_t count, size_t live)
 {
     std::vector<c10::DataPtr> buffers(live);
     for (size_t i = 0; i < live; i++)

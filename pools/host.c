@@ -67,6 +67,7 @@ void weir_host_pool_recycle(struct host_pool *pool, struct host_buffer *buffer)
     stats_lower(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES, buffer->sizes, buffer->size);
     list_remove(&buffer->link);
     if (buffer->sizes == WEIR_SIZES_LARGE) {
+        list_remove(&buffer->in_stack);
         weir_host_vacate(pool, buffer);
         return;
     }
@@ -219,10 +220,9 @@ static weir_status place_large(struct host_pool *pool, struct host_request *requ
     if (status == WEIR_OK)
         status = grow(pool, request);
     habits->asked -= request->requested;
-    WEIR_TRY(status);
-    habits->peak = max_u64(habits->peak, host_gauge(pool, WEIR_SIZES_LARGE, WEIR_GAUGE_REQUESTED_BYTES) +
-                                             request->requested);
-    return WEIR_OK;
+    if (status == WEIR_OK)
+        weir_host_large_note(pool, request);
+    return status;
 }
 
 __attribute__((noinline)) static weir_status alloc_uncached(struct host_pool *pool, uint64_t size,
@@ -329,6 +329,7 @@ weir_status weir_host_pool_open(weir_driver *driver, struct device *_Atomic *dev
     for (size_t i = 0; i < HOST_SIZE_CLASSES; i++)
         list_init(&pool->caches[i]);
     list_init(&pool->segments);
+    list_init(&pool->habits.stack);
     weir_host_fences_init(pool);
     weir_host_large_reset(pool);
     weir_host_pool_configure(pool, options);

@@ -43,7 +43,9 @@ struct host_buffer {
     uint64_t serial; /* of its free, if it is pending */
     struct host_segment *segment;
     struct list in_segment;
-    struct span *span; /* NULL in a jemalloc arena */
+    struct span *span;    /* NULL in a jemalloc arena */
+    struct list in_stack; /* of a large one; see host_large.h */
+    uint64_t stack_top;
 };
 
 struct host_settings {
@@ -59,6 +61,9 @@ struct host_habits {
     uint64_t widening;   /* of their budget */
     uint64_t history;    /* a digest of the latest sizes */
     uint64_t novelties;  /* histories in a row that had not been seen */
+    struct list stack;   /* the active buffers, oldest first */
+    uint64_t stack_peak; /* its greatest height since the last novelty */
+    uint64_t unlocks;    /* to stay within the budget */
     struct table misses; /* by history */
     struct stock tallies;
 };

@@ -1,14 +1,17 @@
 #include "pools/host_large.h"
 
+#include "base/log.h"
 #include "pools/host_fences.h"
 #include "pools/host_segments.h"
 
 enum {
     HISTORY_SHIFT = 2, /* so the 64 bits of a history cover 32 sizes */
     MOST_HISTORIES = 65536,
-    NOVELTIES_TO_NARROW = 64,
-    MISSES_TO_REGROUP = 3,
-    MISSES_TO_WIDEN = 7,
+    NOVELTIES_TO_NARROW = 32, /* one odd size in a job that repeats makes no more */
+    MISSES_TO_REGROUP = 2,
+    MISSES_TO_RISK = 16,
+    MISSES_TO_WIDEN = 20,
+    UNLOCKS_TO_WARN = 1000,
     BRIEF_WAIT_NS = 100000 /* an idle device passes a fence sooner, and such a wait is no miss */
 };
 
@@ -112,10 +115,17 @@ static bool timed_out(struct host_pool *pool, uint64_t start)
     return late;
 }
 
+static bool is_brief(const struct host_pool *pool, uint64_t start)
+{
+    return pool->driver->now(pool->driver) - start <= BRIEF_WAIT_NS;
+}
+
+/* Leaves spared buffers in flight, unless they are about to pass. */
 static weir_status await_pending(struct host_pool *pool, struct host_request *request, uint64_t start,
                                  uint64_t spared)
 {
-    for (uint64_t serial = pool->frees; !request->buffer && worth_waiting(pool, serial, spared);) {
+    uint64_t serial = pool->frees;
+    while (!request->buffer && worth_waiting(pool, serial, is_brief(pool, start) ? 0 : spared)) {
         if (timed_out(pool, start)) {
             LIST_EACH (link, &pool->pending[WEIR_SIZES_LARGE])
                 weir_host_stall(host_buffer_of(link));
@@ -153,6 +163,12 @@ static weir_status unlock_idle(struct host_pool *pool, const struct host_request
         if (!idle || capturing)
             break;
         WEIR_TRY(weir_host_segment_remove(pool, idle));
+        if (++pool->habits.unlocks == UNLOCKS_TO_WARN)
+            weir_log(WEIR_LOG_WARNING,
+                     "large pinned buffers keep changing size, and %d have been unlocked to stay within "
+                     "host_slack, "
+                     "each with a wait for the device; host_slack:100%% would trade memory for that time",
+                     UNLOCKS_TO_WARN);
     }
     return WEIR_OK;
 }
@@ -184,17 +200,21 @@ static weir_status widen(struct host_pool *pool, struct host_request *request)
     return WEIR_OK;
 }
 
+static bool should_regroup(const struct host_pool *pool, uint64_t misses)
+{
+    return misses >= (pool->habits.stack_peak <= budget(pool) ? MISSES_TO_REGROUP : MISSES_TO_RISK);
+}
+
 static weir_status make_room(struct host_pool *pool, struct host_request *request)
 {
     uint64_t start = pool->driver->now(pool->driver), history = pool->habits.history;
     uint64_t misses = tally_misses(&pool->habits, history, 0);
-    WEIR_TRY(await_pending(pool, request, start, misses >= MISSES_TO_WIDEN ? pool->settings.in_flight : 0));
-    bool missed = !request->buffer || pool->driver->now(pool->driver) - start > BRIEF_WAIT_NS;
-    tally_misses(&pool->habits, history, missed);
+    bool widens = misses >= MISSES_TO_WIDEN || (request->repeats && pool->habits.widening);
+    WEIR_TRY(await_pending(pool, request, start, widens ? pool->settings.in_flight : 0));
+    tally_misses(&pool->habits, history, !request->buffer || !is_brief(pool, start));
     if (request->buffer)
         return WEIR_OK;
-    return misses >= MISSES_TO_WIDEN ? widen(pool, request)
-                                     : give_back(pool, request, misses >= MISSES_TO_REGROUP);
+    return widens ? widen(pool, request) : give_back(pool, request, should_regroup(pool, misses));
 }
 
 weir_status weir_host_large_plan(struct host_pool *pool, struct host_request *request)
@@ -209,4 +229,17 @@ weir_status weir_host_large_plan(struct host_pool *pool, struct host_request *re
         return WEIR_OK;
     WEIR_TRY(weir_host_capturing(pool, &capturing));
     return capturing ? weir_host_place_loosely(pool, request) : make_room(pool, request);
+}
+
+void weir_host_large_note(struct host_pool *pool, const struct host_request *request)
+{
+    struct host_habits *habits = &pool->habits;
+    struct host_buffer *buffer = request->buffer;
+    uint64_t live = host_gauge(pool, WEIR_SIZES_LARGE, WEIR_GAUGE_REQUESTED_BYTES) + request->requested;
+    habits->peak = max_u64(habits->peak, live);
+    buffer->stack_top = buffer->size;
+    if (!list_empty(&habits->stack))
+        buffer->stack_top += CONTAINER_OF(habits->stack.prev, struct host_buffer, in_stack)->stack_top;
+    list_append(&habits->stack, &buffer->in_stack);
+    habits->stack_peak = max_u64(request->repeats ? habits->stack_peak : 0, buffer->stack_top);
 }

@@ -64,6 +64,8 @@ static void check_held_until_read(void (*free_it)(struct block, weir_stream), we
         CHECK_EQ(HOST_GAUGE(ACTIVE_BLOCKS), 2);
         resume(gate);
         settle();
+        unpin(pin(LARGE)); /* gives a late fence its event, which a GPU takes a moment to reach */
+        settle();
         struct block third = pin(both_sizes[i]);
         CHECK(third.pointer == first.pointer);
         unpin(second);

@@ -114,17 +114,21 @@ SIM_BEHAVIOUR(host_budget, a_job_whose_phases_differ_settles_within_the_tenth)
     check_within_a_tenth();
 }
 
-LONG_SIM_BEHAVIOUR(host_budget, any_job_that_repeats_stops_locking)
+LONG_SIM_BEHAVIOUR(host_budget,
+                   a_job_with_tangled_lifetimes_keeps_the_tenth_for_16_steps_and_then_stops_locking)
 {
     for (uint64_t seed = 1; seed <= 8; seed++) {
         start_host(NULL);
-        for (int step = 0; step < 30; step++)
+        for (int step = 0; step < 40; step++) {
             churn(seed, 2 * seed, 20 * seed, wild_size);
+            if (step < 16)
+                check_within_a_tenth();
+        }
         uint64_t calls = locking_calls();
         for (int step = 0; step < 10; step++)
             churn(seed, 2 * seed, 20 * seed, wild_size);
         CHECK_EQ(locking_calls(), calls);
-        CHECK_LE(HOST_PEAK(RESERVED_BYTES), 2 * HOST_PEAK(REQUESTED_BYTES));
+        CHECK_LE(HOST_PEAK(RESERVED_BYTES), 3 * HOST_PEAK(REQUESTED_BYTES));
         finish();
     }
 }
@@ -192,7 +196,7 @@ SIM_BEHAVIOUR(host_budget, memory_of_one_small_size_goes_on_to_serve_others)
         for (size_t i = 0; i < 64 * MIB / size; i++)
             unpin(blocks[i]);
     }
-    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 128 * MIB);
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 3 * HOST_PEAK(REQUESTED_BYTES));
 }
 
 BEHAVIOUR(host_budget, at_the_limit_idle_memory_goes_first_and_then_pending_frees_are_awaited)

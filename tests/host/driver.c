@@ -66,6 +66,24 @@ Test(driver, a_host_that_can_lock_no_more_gives_a_report)
     cr_assert_null(pointer);
 }
 
+static void count_advice(void *count, weir_log_level level, const char *message)
+{
+    *(int *)count += level == WEIR_LOG_WARNING && strstr(message, "host_slack");
+}
+
+Test(driver, endless_unlocking_draws_one_warning)
+{
+    int warnings = 0;
+    weir_set_log_handler(count_advice, &warnings);
+    OK(weir_configure(allocator, "host_slack:0%"));
+    for (size_t i = 0; i < 2100; i++) {
+        OK(weir_host_alloc(allocator, WEIR_HOST_LARGE + i * 4096, &pointer));
+        OK(weir_host_free_recorded(allocator, pointer));
+    }
+    cr_assert_eq(warnings, 1);
+    check_rules();
+}
+
 Test(driver, a_buffer_of_a_lost_device_is_freed_and_never_reused)
 {
     OK(weir_host_alloc(allocator, 1000, &pointer));

@@ -53,6 +53,11 @@ def test_install_alone_sets_up_nccl_and_names_settings_without_effect(build):
     settings = "roundup_power2_divisions:[256:1,>:2],expandable_segments:True,pinned_num_register_threads:2"
     done = build.plain_python(code, PYTORCH_ALLOC_CONF=settings)
     assert build.output(done).split() == ["weir", "0"]
+    assert (
+        "no effect: roundup_power2_divisions, expandable_segments, pinned_num_register_threads."
+        in done.stderr
+    )
+    done = build.plain_python(code, PYTORCH_ALLOC_CONF=settings, WEIR_CONF="pinned_tensors:off")
     assert "no effect: roundup_power2_divisions, expandable_segments." in done.stderr
 
 

@@ -40,7 +40,9 @@ def fake_driver(build):
 @pytest.fixture
 def run(build, fake_driver):
     def run_code(code, conf=""):
-        return build.output(build.run_python(PRELUDE + textwrap.dedent(code), WEIR_CONF=f"{fake_driver},{conf}"))
+        return build.output(
+            build.run_python(PRELUDE + textwrap.dedent(code), WEIR_CONF=f"{fake_driver},{conf}")
+        )
 
     return run_code
 
@@ -93,14 +95,14 @@ def test_jemalloc_serves_under_the_launcher_and_leaves_malloc_alone(run):
         def malloc_address():
             return ctypes.cast(process["malloc"], ctypes.c_void_p).value
         class Usage(ctypes.Structure):
-            _fields_ = [("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
+            _fields_ = [("fields", ctypes.c_size_t * 10)]  # the eighth is the bytes in use
         process.mallinfo2.restype = Usage
         before = malloc_address()
         array = pinned.zeros(10)
         assert malloc_address() == before and not hasattr(process, "mallocx")
-        in_use = process.mallinfo2().in_use
+        in_use = process.mallinfo2().fields[7]
         data = bytearray(50000)
-        assert process.mallinfo2().in_use >= in_use + 40000
+        assert process.mallinfo2().fields[7] >= in_use + 40000
         print(pinned.jemalloc())
     """
     assert "libjemalloc" in run(code)

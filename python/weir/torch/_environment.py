@@ -5,6 +5,7 @@ import re
 import warnings
 
 from weir._errors import InstallError
+from weir._options import get_option
 
 # In both lists, PyTorch reads the first variable that is set.
 _ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -41,7 +42,10 @@ def apply() -> None:
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
 
     name, keys = _allocator_settings()
-    idle = [key for key in keys if not key.startswith("pinned_") and key != "per_process_memory_fraction"]
+    working = ["per_process_memory_fraction"]
+    if get_option("pinned_tensors") == "off":
+        working += [key for key in keys if key.startswith("pinned_")]
+    idle = [key for key in keys if key not in working]
     if idle:
         warnings.warn(
             f"{name} tunes PyTorch's own allocator, so under Weir these have no effect: {', '.join(idle)}. "

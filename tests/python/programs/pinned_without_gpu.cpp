@@ -1,4 +1,5 @@
-/* Drives the adapter's host allocator as PyTorch would, on the fake driver, where PyTorch cannot start CUDA. */
+/* Drives the adapter's host allocator as PyTorch would, on the fake driver, where PyTorch cannot start CUDA.
+ */
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
