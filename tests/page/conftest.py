@@ -27,7 +27,8 @@ PIXELS = """(canvas, [name, tolerance]) => {
     const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     const found = {count: 0, top: null};
     for (let at = 0; at < data.length; at += 4) {
-        if (data[at + 3] < 255 || colour.some((part, i) => Math.abs(data[at + i] - part) > tolerance)) continue;
+        const differs = colour.some((part, i) => Math.abs(data[at + i] - part) > tolerance);
+        if (differs || data[at + 3] < 255) continue;
         found.count++;
         found.top ??= {x: at / 4 % canvas.width, y: Math.floor(at / 4 / canvas.width)};
     }

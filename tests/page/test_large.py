@@ -1,4 +1,4 @@
-"""Hundreds of traces leave each a small share of the page, so short ones are reduced as long ones would be."""
+"""Hundreds of traces leave each a small share of the page, so short ones are reduced like long ones."""
 
 import shutil
 

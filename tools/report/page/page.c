@@ -1,5 +1,6 @@
 #include "tools/report/page/page.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -172,6 +173,7 @@ static weir_status write_devices(struct page *page, struct buffer *data, FILE *o
 weir_status weir_page_write(struct page *page, const char *diagnosis, FILE *out)
 {
     struct buffer data = {0};
+    malloc_trim(0); /* a closed trace may have left millions of small blocks free, which sorting cannot use */
     WEIR_TRY(weir_document_begin(out, diagnosis));
     weir_status status = write_devices(page, &data, out);
     weir_buffer_destroy(&data);

@@ -40,11 +40,17 @@ class Chart {
   }
 
   surveyColumns(places) {
-    const { tops } = this.device, firstFrom = (place) => firstPassing(places.length, (i) => places[i] >= place);
+    const { tops } = this.device,
+      firstFrom = (place) => firstPassing(places.length, (i) => places[i] >= place);
     return Array.from({ length: this.width }, (_, column) => {
       const first = Math.max(0, firstFrom(this.placeAt(this.left + column)) - 1);
       const last = Math.max(first, firstFrom(this.placeAt(this.left + column + 1)) - 1);
-      return { first, last, most: tops.map((top) => highest(top, first, last)), least: lowest(tops[LIVE], first, last) };
+      return {
+        first,
+        last,
+        most: tops.map((top) => highest(top, first, last)),
+        least: lowest(tops[LIVE], first, last),
+      };
     });
   }
 
@@ -146,7 +152,8 @@ class Chart {
   }
 
   drawCardSize({ pen, colour }) {
-    const { cardSize } = this.device, y = Math.round(this.yOf(cardSize));
+    const { cardSize } = this.device,
+      y = Math.round(this.yOf(cardSize));
     if (!cardSize || cardSize > this.ceiling) return;
     pen.fillStyle = colour("muted");
     for (let x = 0; x < this.width - 4; x += 8) pen.fillRect(this.left + x, y, 4, 1);
@@ -156,9 +163,23 @@ class Chart {
 
   drawMarks({ pen, colour }) {
     const outlines = {
-      triangle: [[-6, -16], [6, -16], [0, -4]],
-      diamond: [[0, -16], [5, -10], [0, -4], [-5, -10]],
-      tick: [[-0.5, -9], [0.5, -9], [0.5, -3], [-0.5, -3]],
+      triangle: [
+        [-6, -16],
+        [6, -16],
+        [0, -4],
+      ],
+      diamond: [
+        [0, -16],
+        [5, -10],
+        [0, -4],
+        [-5, -10],
+      ],
+      tick: [
+        [-0.5, -9],
+        [0.5, -9],
+        [0.5, -3],
+        [-0.5, -3],
+      ],
     };
     for (let kind = MARK_KINDS - 1; kind >= 0; kind--) {
       pen.fillStyle = colour(MARK_STYLES[kind].colour);
@@ -168,7 +189,8 @@ class Chart {
         pen.beginPath();
         for (const [dx, dy] of outlines[MARK_STYLES[kind].shape]) pen.lineTo(x + 0.5 + dx, MARGIN.top + dy);
         pen.fill();
-        if (kind <= MARK_FAILED_WORK && visible.length <= 16) pen.fillRect(x, MARGIN.top - 4, 1, this.bottom - MARGIN.top + 4);
+        if (kind <= MARK_FAILED_WORK && visible.length <= 16)
+          pen.fillRect(x, MARGIN.top - 4, 1, this.bottom - MARGIN.top + 4);
       }
     }
   }
@@ -181,9 +203,11 @@ class Chart {
 
   drawPeak({ pen, colour }) {
     const { peak, peakLive } = this.device;
-    const x = Math.floor(this.xOfPoint(pointAt(this.device, peak))) + 0.5, y = this.yOf(peakLive);
+    const x = Math.floor(this.xOfPoint(pointAt(this.device, peak))) + 0.5,
+      y = this.yOf(peakLive);
     if (!this.shows(x) || !peakLive) return;
-    const label = `Peak ${formatBytes(peakLive)}`, width = pen.measureText(label).width + 12;
+    const label = `Peak ${formatBytes(peakLive)}`,
+      width = pen.measureText(label).width + 12;
     const left = x + 9 + width < this.left + this.width ? x + 9 : x - 9 - width;
     pen.beginPath();
     pen.arc(x, y, 4, 0, 2 * Math.PI);

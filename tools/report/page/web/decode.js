@@ -28,9 +28,12 @@ class Reader {
   }
 
   big() {
-    const start = this.at, number = this.number();
+    const start = this.at,
+      number = this.number();
     if (number <= Number.MAX_SAFE_INTEGER) return BigInt(number);
-    return this.bytes.subarray(start, this.at).reduceRight((sum, byte) => (sum << 7n) | BigInt(byte & 127), 0n);
+    return this.bytes
+      .subarray(start, this.at)
+      .reduceRight((sum, byte) => (sum << 7n) | BigInt(byte & 127), 0n);
   }
 
   signed() {
@@ -92,7 +95,8 @@ function readMarks(reader, kind) {
 
 // A point is a place in the timeline's arrays. An exact device has one for every moment.
 function readEveryPoint(reader, { steps, duration }) {
-  const momentOf = new Uint32Array(steps + 1), timeOf = new Float64Array(steps + 1);
+  const momentOf = new Uint32Array(steps + 1),
+    timeOf = new Float64Array(steps + 1);
   for (let i = 1; i <= steps; i++) {
     momentOf[i] = i;
     if (duration) timeOf[i] = timeOf[i - 1] + reader.number();
@@ -101,7 +105,9 @@ function readEveryPoint(reader, { steps, duration }) {
 }
 
 function readSamples(reader, { lanes }) {
-  const count = reader.number(), momentOf = new Uint32Array(count), timeOf = new Float64Array(count);
+  const count = reader.number(),
+    momentOf = new Uint32Array(count),
+    timeOf = new Float64Array(count);
   const bytes = new BigUint64Array(lanes.length * STATES);
   const series = Array.from(bytes, () => new Float32Array(count));
   for (let i = 0, moment = 0, time = 0; i < count; i++) {
@@ -117,11 +123,13 @@ function readSamples(reader, { lanes }) {
 
 // A run is a block or a mapped range, or several that were merged.
 function readRuns(reader) {
-  const length = reader.number(), runs = { length };
+  const length = reader.number(),
+    runs = { length };
   for (const name of ["address", "size", "padding", "extent"]) runs[name] = new BigUint64Array(length);
   for (const name of ["born", "ended", "group", "count"]) runs[name] = new Uint32Array(length);
   for (let i = 0, address = 0n, size = 0n, group = 0, born = 0; i < length; i++) {
-    const flags = reader.number(), unit = flags & RUN.inUnits ? 512n : 1n;
+    const flags = reader.number(),
+      unit = flags & RUN.inUnits ? 512n : 1n;
     if (!(flags & RUN.sameAddress)) address += reader.big() * unit;
     if (!(flags & RUN.sameSize)) size = reader.big() * unit;
     if (!(flags & RUN.sameGroup)) group = reader.number();
@@ -138,7 +146,8 @@ function readRuns(reader) {
 }
 
 function readGroup(reader) {
-  const group = reader.numbers("tag", "site", "stream", "pool", "poolKind"), packed = reader.number();
+  const group = reader.numbers("tag", "site", "stream", "pool", "poolKind"),
+    packed = reader.number();
   group.earlier = packed & 1;
   group.series = packed >> 1;
   group.lane = Math.floor(group.series / STATES);
@@ -147,7 +156,8 @@ function readGroup(reader) {
 }
 
 function readNames(reader) {
-  const count = reader.number(), names = new Array(NAME_FIRST + count).fill("");
+  const count = reader.number(),
+    names = new Array(NAME_FIRST + count).fill("");
   for (let i = 0; i < count; i++) names[reader.number()] = reader.text();
   return names;
 }
@@ -157,7 +167,8 @@ function decodeHeading(base64) {
 }
 
 function decodeDevice(base64) {
-  const reader = new Reader(base64), device = readHeading(reader);
+  const reader = new Reader(base64),
+    device = readHeading(reader);
   device.marksByKind = Array.from({ length: MARK_KINDS }, (_, kind) => readMarks(reader, kind));
   Object.assign(device, (device.detail === DETAIL_EXACT ? readEveryPoint : readSamples)(reader, device));
   device.tableRuns = readRuns(reader);

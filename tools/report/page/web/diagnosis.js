@@ -1,8 +1,12 @@
 // The diagnosis is in the page as plain text. This makes its headings bold, and folds a long one.
 
 function showDiagnosis() {
-  const text = byId("diagnosis"), button = byId("unfold"), parts = document.createDocumentFragment();
-  text.textContent.split(/^(\S.*)$/m).forEach((part, i) => parts.append(i % 2 ? element("b", {}, part) : part));
+  const text = byId("diagnosis"),
+    button = byId("unfold"),
+    parts = document.createDocumentFragment();
+  text.textContent
+    .split(/^(\S.*)$/m)
+    .forEach((part, i) => parts.append(i % 2 ? element("b", {}, part) : part));
   text.replaceChildren(parts);
   const fold = (folded) => {
     text.classList.toggle("folded", folded);

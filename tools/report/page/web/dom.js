@@ -20,7 +20,8 @@ function clamp(value, least, most) {
 
 // The first index below count that passes the test, or count. Those that pass come after those that fail.
 function firstPassing(count, test) {
-  let low = 0, high = count;
+  let low = 0,
+    high = count;
   while (low < high) {
     const middle = (low + high) >>> 1;
     if (test(middle)) high = middle;
@@ -54,10 +55,13 @@ function handleKeys(target, actions) {
 
 // Clears a canvas and sizes it to its box. Drawing is then in CSS pixels.
 function beginDrawing(canvas) {
-  const width = canvas.clientWidth, height = canvas.clientHeight, ratio = window.devicePixelRatio;
+  const width = canvas.clientWidth,
+    height = canvas.clientHeight,
+    ratio = window.devicePixelRatio;
   canvas.width = Math.round(width * ratio);
   canvas.height = Math.round(height * ratio);
-  const pen = canvas.getContext("2d"), style = getComputedStyle(canvas);
+  const pen = canvas.getContext("2d"),
+    style = getComputedStyle(canvas);
   pen.scale(ratio, ratio);
   pen.font = `11px ${style.fontFamily}`;
   pen.textBaseline = "middle";
@@ -81,7 +85,8 @@ function showTip(x, y, title, facts) {
   const cells = facts.flatMap(([label, value]) => [element("dt", {}, label), element("dd", {}, value)]);
   tip.replaceChildren(element("strong", {}, title), element("dl", {}, ...cells));
   tip.hidden = false;
-  const { width, height } = tip.getBoundingClientRect(), room = document.documentElement;
+  const { width, height } = tip.getBoundingClientRect(),
+    room = document.documentElement;
   tip.style.left = `${Math.max(4, x + 14 + width < room.clientWidth ? x + 14 : x - 14 - width)}px`;
   tip.style.top = `${Math.max(4, y + 14 + height < room.clientHeight ? y + 14 : y - 14 - height)}px`;
 }

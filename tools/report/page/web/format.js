@@ -5,7 +5,12 @@ const POOL_KINDS = ["Compute", "Registered", "Symmetric", "Private"];
 const COUNT_FORMAT = new Intl.NumberFormat("en-US");
 
 // Ties round as they do in the terminal.
-const UNIT_FORMAT = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2, useGrouping: false, roundingMode: "halfEven" });
+const UNIT_FORMAT = new Intl.NumberFormat("en-US", {
+  minimumFractionDigits: 2,
+  maximumFractionDigits: 2,
+  useGrouping: false,
+  roundingMode: "halfEven",
+});
 
 const compareNames = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -18,7 +23,8 @@ function plural(count, noun) {
 }
 
 function formatBytes(bytes) {
-  let value = Number(bytes), unit = 0;
+  let value = Number(bytes),
+    unit = 0;
   for (; value >= 1024 && unit < BYTE_UNITS.length - 1; unit++) value /= 1024;
   return `${unit ? UNIT_FORMAT.format(value) : value} ${BYTE_UNITS[unit]}`;
 }

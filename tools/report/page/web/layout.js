@@ -1,15 +1,20 @@
-// Lays out one moment's addresses. Each lane is a strip of its mapped ranges in order of address, with the gaps
-// between them folded, wrapped into lines. A block that no mapping covers makes a range of its own.
+// Lays out one moment's addresses. Each lane is a strip of its mapped ranges in order of address, with the
+// gaps between them folded, wrapped into lines. A block that no mapping covers makes a range of its own.
 
-const LINE_HEIGHT = 20, LINE_GAP = 3, LANE_TITLE_HEIGHT = 24, FOLD_PIXELS = 5;
+const LINE_HEIGHT = 20,
+  LINE_GAP = 3,
+  LANE_TITLE_HEIGHT = 24,
+  FOLD_PIXELS = 5;
 
 // Gives each lane its ranges and its blocks, in order of address.
 function surveyLanes({ device, mapRuns }) {
   const runs = device.mapRuns;
   const lanes = device.lanes.map((_, number) => ({ number, ranges: [], blocks: [], bytes: 0 }));
   for (const run of mapRuns) {
-    const group = device.groups[runs.group[run]], lane = lanes[group.lane];
-    const start = runs.flat[run], end = start + Number(runs.extent[run]);
+    const group = device.groups[runs.group[run]],
+      lane = lanes[group.lane];
+    const start = runs.flat[run],
+      end = start + Number(runs.extent[run]);
     let range = lane.ranges.at(-1);
     if (!range || start > range.end) lane.ranges.push((range = { start, end: start, run }));
     lane.bytes += Math.max(0, end - range.end);
@@ -21,7 +26,10 @@ function surveyLanes({ device, mapRuns }) {
 
 // Places are bytes along the strip. However many folds there are, they take at most a fifth of it.
 function placeOnStrip(lane, runs, width) {
-  const fold = Math.min((FOLD_PIXELS * lane.bytes) / (lane.lines * width), lane.bytes / 4 / lane.ranges.length);
+  const fold = Math.min(
+    (FOLD_PIXELS * lane.bytes) / (lane.lines * width),
+    lane.bytes / 4 / lane.ranges.length,
+  );
   let place = 0;
   lane.ranges.forEach((range, i) => {
     range.place = place += i ? Math.min(fold, range.start - lane.ranges[i - 1].end) : 0;
@@ -43,8 +51,13 @@ function placeOnStrip(lane, runs, width) {
 // At a zoom of 1 the lanes fill the height, each with at least a line.
 function layOutLanes(state, lanes, width, height, zoom) {
   const bytes = lanes.reduce((sum, lane) => sum + lane.bytes, 0);
-  const spare = Math.max(0, Math.floor((height - lanes.length * LANE_TITLE_HEIGHT) / LINE_HEIGHT) - lanes.length);
-  let top = 0, bytesSoFar = 0, given = 0;
+  const spare = Math.max(
+    0,
+    Math.floor((height - lanes.length * LANE_TITLE_HEIGHT) / LINE_HEIGHT) - lanes.length,
+  );
+  let top = 0,
+    bytesSoFar = 0,
+    given = 0;
   for (const lane of lanes) {
     const share = Math.round((spare * (bytesSoFar += lane.bytes)) / bytes) - given;
     given += share;
@@ -73,9 +86,16 @@ function firstBlockFrom(lane, place) {
 function partAt(lane, place) {
   const block = firstBlockFrom(lane, place);
   if (lane.starts[block] <= place) return blockPart(lane, block);
-  const index = Math.min(firstRangeFrom(lane, place), lane.ranges.length - 1), range = lane.ranges[index];
+  const index = Math.min(firstRangeFrom(lane, place), lane.ranges.length - 1),
+    range = lane.ranges[index];
   if (index && range.place > place)
-    return { lane, range, before: lane.ranges[index - 1], start: rangeEnd(lane.ranges[index - 1]), end: range.place };
+    return {
+      lane,
+      range,
+      before: lane.ranges[index - 1],
+      start: rangeEnd(lane.ranges[index - 1]),
+      end: range.place,
+    };
   const start = Math.max(range.place, lane.reach[block - 1] ?? 0);
   return { lane, range, start, end: Math.min(rangeEnd(range), lane.starts[block] ?? Infinity) };
 }

@@ -7,7 +7,10 @@ function readEntries() {
     ...decodeHeading(node.textContent),
   }));
   const rankOf = ({ rank }) => (rank < 0 ? Number.MAX_SAFE_INTEGER : rank);
-  return entries.sort((a, b) => rankOf(a) - rankOf(b) || compareNames(a.path, b.path) || a.trace - b.trace || a.number - b.number);
+  return entries.sort(
+    (a, b) =>
+      rankOf(a) - rankOf(b) || compareNames(a.path, b.path) || a.trace - b.trace || a.number - b.number,
+  );
 }
 
 function summarise(entries) {
@@ -17,7 +20,8 @@ function summarise(entries) {
 
 // A trace goes by its rank if no other has that rank, and otherwise by its file too.
 function traceOptions(entries) {
-  const traces = new Map(), tracesOfRank = new Map();
+  const traces = new Map(),
+    tracesOfRank = new Map();
   for (const entry of entries) {
     if (!traces.has(entry.trace)) {
       traces.set(entry.trace, []);
@@ -28,7 +32,8 @@ function traceOptions(entries) {
   const fileOf = ({ path }) => path.split("/").at(-1);
   const filesDiffer = new Set(entries.map(fileOf)).size === traces.size;
   return [...traces].map(([trace, devices]) => {
-    const { rank, path } = devices[0], parts = rank < 0 ? [] : [`Rank ${rank}`];
+    const { rank, path } = devices[0],
+      parts = rank < 0 ? [] : [`Rank ${rank}`];
     if (rank < 0 || tracesOfRank.get(rank) > 1) parts.push(filesDiffer ? fileOf(devices[0]) : path);
     return new Option(`${parts.join(", ")} (${summarise(devices)})`, trace);
   });
@@ -36,7 +41,9 @@ function traceOptions(entries) {
 
 // One that ran out of memory, or else the highest peak.
 function mostTelling(entries) {
-  return entries.reduce((best, entry) => ((entry.ranOut - best.ranOut || entry.peakLive - best.peakLive) > 0 ? entry : best));
+  return entries.reduce((best, entry) =>
+    (entry.ranOut - best.ranOut || entry.peakLive - best.peakLive) > 0 ? entry : best,
+  );
 }
 
 class Report {
@@ -48,7 +55,9 @@ class Report {
     byId("chooser").hidden = byId("view").hidden = false;
     byId("trace").replaceChildren(...traceOptions(entries));
     byId("trace").addEventListener("change", () => this.open(mostTelling(this.devicesOfTrace())));
-    byId("device").addEventListener("change", ({ target }) => this.open(this.devicesOfTrace()[target.selectedIndex]));
+    byId("device").addEventListener("change", ({ target }) =>
+      this.open(this.devicesOfTrace()[target.selectedIndex]),
+    );
     const first = Math.min(...entries.map(({ trace }) => trace));
     this.open(mostTelling(entries.filter(({ trace }) => trace === first)));
     new ResizeObserver(() => this.resize()).observe(byId("timeline"));
@@ -61,7 +70,8 @@ class Report {
 
   open(entry) {
     byId("trace").value = entry.trace;
-    const devices = this.devicesOfTrace(), labelOf = (each) => `${each.number}${devices.length > 1 ? ` (${summarise([each])})` : ""}`;
+    const devices = this.devicesOfTrace(),
+      labelOf = (each) => `${each.number}${devices.length > 1 ? ` (${summarise([each])})` : ""}`;
     byId("device").replaceChildren(...devices.map((each) => new Option(labelOf(each), each.number)));
     byId("device").value = entry.number;
     this.device = loadDevice(entry.node.textContent);

@@ -30,8 +30,12 @@ function describeAge({ device, moment, point }, born, group) {
 }
 
 function describeRun(state, run) {
-  const { device } = state, runs = device.mapRuns, group = device.groups[runs.group[run]];
-  const count = runs.count[run], held = group.state === HELD, size = runs.size[run];
+  const { device } = state,
+    runs = device.mapRuns,
+    group = device.groups[runs.group[run]];
+  const count = runs.count[run],
+    held = group.state === HELD,
+    size = runs.size[run];
   const facts = [
     ["Size", formatExactBytes(size)],
     ["Tag", nameOf(device, group.tag, "tag")],
@@ -52,13 +56,22 @@ function describePart(state, part) {
   const { range, before } = part;
   if (before) {
     const start = addressIn(before, before.end - before.start);
-    return ["Gap, folded", [["Size", formatBytes(addressIn(range, 0) - start)], ["Address", formatAddress(start)]]];
+    return [
+      "Gap, folded",
+      [
+        ["Size", formatBytes(addressIn(range, 0) - start)],
+        ["Address", formatAddress(start)],
+      ],
+    ];
   }
-  return ["Free", [
-    ["Size", formatBytes(Math.round(part.end - part.start))],
-    ["Address", formatAddress(addressIn(range, part.start - range.place))],
-    ["Range", `${formatBytes(range.end - range.start)} at ${formatAddress(addressIn(range, 0))}`],
-  ]];
+  return [
+    "Free",
+    [
+      ["Size", formatBytes(Math.round(part.end - part.start))],
+      ["Address", formatAddress(addressIn(range, part.start - range.place))],
+      ["Range", `${formatBytes(range.end - range.start)} at ${formatAddress(addressIn(range, 0))}`],
+    ],
+  ];
 }
 
 class AddressMap {
@@ -83,7 +96,8 @@ class AddressMap {
     this.state = state;
     this.lanes = device.hasAddresses ? surveyLanes(state) : [];
     const ranges = this.lanes.reduce((sum, lane) => sum + lane.ranges.length, 0);
-    byId("map-summary").textContent = ranges && device.detail !== DETAIL_MERGED ? plural(ranges, "range") : "";
+    byId("map-summary").textContent =
+      ranges && device.detail !== DETAIL_MERGED ? plural(ranges, "range") : "";
     byId("map-area").hidden = byId("map-controls").hidden = !ranges;
     byId("no-map").hidden = ranges > 0;
     byId("no-map").textContent = device.hasAddresses
@@ -101,14 +115,21 @@ class AddressMap {
 
   resize() {
     this.part = null;
-    const height = layOutLanes(this.state, this.lanes, this.canvas.clientWidth, this.canvas.clientHeight, this.zoom);
+    const height = layOutLanes(
+      this.state,
+      this.lanes,
+      this.canvas.clientWidth,
+      this.canvas.clientHeight,
+      this.zoom,
+    );
     byId("map-space").style.height = `${Math.max(height, this.canvas.clientHeight)}px`;
     this.redraw();
   }
 
   // Keeps the part under the keyboard in view, or else the middle.
   setZoom(zoom) {
-    const { part, window: view } = this, middle = (view.scrollTop + view.clientHeight / 2) / view.scrollHeight;
+    const { part, window: view } = this,
+      middle = (view.scrollTop + view.clientHeight / 2) / view.scrollHeight;
     this.zoom = clamp(zoom, 1, MOST_MAP_ZOOM);
     this.resize();
     view.scrollTop = middle * view.scrollHeight - view.clientHeight / 2;
@@ -143,7 +164,8 @@ class AddressMap {
   }
 
   pick() {
-    const { device } = this.state, run = this.part?.run;
+    const { device } = this.state,
+      run = this.part?.run;
     if (run === undefined) this.onPick(null);
     else this.onPick(device.groups[device.mapRuns.group[run]], device.mapRuns.size[run]);
   }
@@ -178,7 +200,8 @@ class AddressMap {
     const lanes = this.lanes.filter(({ blocks }) => blocks.length);
     if (!lanes.length) return;
     if (this.part?.run === undefined) return this.visit(blockPart(lanes[0], 0));
-    const { lane, block, start } = this.part, neighbour = lanes[lanes.indexOf(lane) + direction];
+    const { lane, block, start } = this.part,
+      neighbour = lanes[lanes.indexOf(lane) + direction];
     const far = byLine ? firstBlockFrom(lane, start + direction * lane.lineBytes) : block;
     const next = direction > 0 ? Math.max(far, block + 1) : Math.min(far, block - 1);
     if (next >= 0 && next < lane.blocks.length) this.visit(blockPart(lane, next));
@@ -186,20 +209,35 @@ class AddressMap {
   }
 
   visit(part) {
-    const { window: view } = this, lines = part.start / part.lane.lineBytes;
-    const y = part.lane.top + Math.floor(lines) * LINE_HEIGHT, box = view.getBoundingClientRect();
+    const { window: view } = this,
+      lines = part.start / part.lane.lineBytes;
+    const y = part.lane.top + Math.floor(lines) * LINE_HEIGHT,
+      box = view.getBoundingClientRect();
     view.scrollTop = clamp(view.scrollTop, y + LINE_HEIGHT - view.clientHeight, y);
-    this.pointAt(part, box.left + (lines % 1) * view.clientWidth, box.top + y - view.scrollTop + LINE_HEIGHT / 2);
+    this.pointAt(
+      part,
+      box.left + (lines % 1) * view.clientWidth,
+      box.top + y - view.scrollTop + LINE_HEIGHT / 2,
+    );
   }
 
   draw() {
-    const surface = beginDrawing(this.canvas), scroll = this.window.scrollTop;
+    const surface = beginDrawing(this.canvas),
+      scroll = this.window.scrollTop;
     for (const lane of this.lanes) {
-      const top = lane.top - scroll, first = Math.max(0, Math.floor(-top / LINE_HEIGHT));
+      const top = lane.top - scroll,
+        first = Math.max(0, Math.floor(-top / LINE_HEIGHT));
       this.drawTitle(surface, lane, top - LANE_TITLE_HEIGHT / 2);
       for (let line = first; line < lane.lines && top + line * LINE_HEIGHT < surface.height; line++) {
-        const start = line * lane.lineBytes, y = top + line * LINE_HEIGHT;
-        const view = { lane, y, start, end: start + lane.lineBytes, xOf: (place) => ((place - start) / lane.lineBytes) * surface.width };
+        const start = line * lane.lineBytes,
+          y = top + line * LINE_HEIGHT;
+        const view = {
+          lane,
+          y,
+          start,
+          end: start + lane.lineBytes,
+          xOf: (place) => ((place - start) / lane.lineBytes) * surface.width,
+        };
         this.drawRanges(surface, view);
         this.drawBlocks(surface, view);
         this.drawOutline(surface, view);
@@ -210,7 +248,8 @@ class AddressMap {
   drawTitle({ pen, colour, width }, lane, y) {
     const [live, , mapped] = this.state.laneTotals.slice(lane.number * STATES);
     const name = laneName(this.state.device.lanes[lane.number]);
-    const figures = `${formatBytes(live.bytes)} live${mapped.bytes ? ` of ${formatBytes(mapped.bytes)}` : ""}`;
+    const ofMapped = mapped.bytes ? ` of ${formatBytes(mapped.bytes)}` : "";
+    const figures = `${formatBytes(live.bytes)} live${ofMapped}`;
     pen.textAlign = "left";
     pen.fillStyle = colour("text");
     pen.fillText(name, 0, y);
@@ -224,8 +263,12 @@ class AddressMap {
     const pixels = new Float32Array(width);
     pen.fillStyle = colour("muted");
     for (let i = firstRangeFrom(lane, start); i < lane.ranges.length; i++) {
-      const range = lane.ranges[i], left = xOf(range.place), gap = i ? left - xOf(rangeEnd(lane.ranges[i - 1])) : 0;
-      if (gap >= 3) for (let dy = 1; dy < LINE_HEIGHT - LINE_GAP; dy += 4) pen.fillRect(Math.floor(left - gap / 2), y + dy, 1, 2);
+      const range = lane.ranges[i],
+        left = xOf(range.place),
+        gap = i ? left - xOf(rangeEnd(lane.ranges[i - 1])) : 0;
+      if (gap >= 3)
+        for (let dy = 1; dy < LINE_HEIGHT - LINE_GAP; dy += 4)
+          pen.fillRect(Math.floor(left - gap / 2), y + dy, 1, 2);
       if (range.place >= end) break;
       cover(pixels, left, xOf(rangeEnd(range)), 1);
     }
@@ -233,11 +276,14 @@ class AddressMap {
   }
 
   drawBlocks({ pen, colour, width }, { lane, y, start, end, xOf }) {
-    const { mapRuns: runs, groups } = this.state.device, edges = [];
+    const { mapRuns: runs, groups } = this.state.device,
+      edges = [];
     const [plain, picked] = [0, 1].map(() => [LIVE, HELD].map(() => new Float32Array(width)));
     for (let i = firstBlockFrom(lane, start); lane.starts[i] < end; i++) {
-      const run = lane.blocks[i], group = groups[runs.group[run]];
-      const left = xOf(lane.starts[i]), right = xOf(lane.ends[i]);
+      const run = lane.blocks[i],
+        group = groups[runs.group[run]];
+      const left = xOf(lane.starts[i]),
+        right = xOf(lane.ends[i]);
       const density = runs.count[run] > 1 ? Number(runs.size[run]) / Number(runs.extent[run]) : 1;
       cover((this.isPicked?.(group, runs.size[run]) ? picked : plain)[group.state], left, right, density);
       if (right - left >= 4 && right < width) edges.push(Math.round(right) - 1);
@@ -254,7 +300,8 @@ class AddressMap {
   drawOutline({ pen, colour, width }, { lane, y, start, end, xOf }) {
     const { part } = this;
     if (part?.lane !== lane || part.end <= start || part.start >= end) return;
-    const left = Math.max(-2, xOf(part.start)), right = Math.min(width + 2, xOf(part.end));
+    const left = Math.max(-2, xOf(part.start)),
+      right = Math.min(width + 2, xOf(part.end));
     pen.strokeStyle = colour("text");
     pen.lineWidth = 2;
     pen.strokeRect(left, y, Math.max(1, right - left), LINE_HEIGHT - LINE_GAP);

@@ -2,7 +2,9 @@
 // drawing; a moment's figures are summed exactly from its runs.
 
 function seriesOfRuns(device) {
-  const runs = device.tableRuns, count = device.momentOf.length, changes = [];
+  const runs = device.tableRuns,
+    count = device.momentOf.length,
+    changes = [];
   for (let i = 0; i < runs.length; i++) {
     const values = (changes[device.groups[runs.group[i]].series] ??= new Float64Array(count));
     values[runs.born[i]] += Number(runs.size[i]);
@@ -18,7 +20,8 @@ function seriesOfRuns(device) {
 function turnMappedIntoCached(device) {
   device.lanes.forEach((_, lane) => {
     const [live, held, mapped] = device.series.slice(lane * STATES);
-    for (let i = 0; i < mapped?.length; i++) mapped[i] = Math.max(0, mapped[i] - (live?.[i] ?? 0) - (held?.[i] ?? 0));
+    for (let i = 0; i < mapped?.length; i++)
+      mapped[i] = Math.max(0, mapped[i] - (live?.[i] ?? 0) - (held?.[i] ?? 0));
   });
 }
 
@@ -39,7 +42,8 @@ function stackBands(device) {
 
 // Addresses as doubles, which are exact because the gaps that nothing ever used are shortened.
 function flattenAddresses(runs) {
-  const LONGEST_GAP = 1n << 32n, flat = new Float64Array(runs.length);
+  const LONGEST_GAP = 1n << 32n,
+    flat = new Float64Array(runs.length);
   for (let i = 0, skipped = 0n, end = 0n; i < runs.length; i++) {
     const address = runs.address[i];
     if (address - end > LONGEST_GAP) skipped += address - end - LONGEST_GAP;
@@ -66,14 +70,19 @@ function pointAt(device, moment) {
 }
 
 function nearestKeptMoment({ keptMoments: kept }, moment) {
-  const after = Math.min(firstPassing(kept.length, (i) => kept[i] >= moment), kept.length - 1);
+  const after = Math.min(
+    firstPassing(kept.length, (i) => kept[i] >= moment),
+    kept.length - 1,
+  );
   return after && moment - kept[after - 1] < kept[after] - moment ? kept[after - 1] : kept[after];
 }
 
 function runsAt(device, runs, moment) {
-  const found = [], merged = device.detail === DETAIL_MERGED;
+  const found = [],
+    merged = device.detail === DETAIL_MERGED;
   for (let i = 0; i < runs.length; i++)
-    if (merged ? runs.ended[i] === moment + 1 : runs.born[i] <= moment && moment < runs.ended[i]) found.push(i);
+    if (merged ? runs.ended[i] === moment + 1 : runs.born[i] <= moment && moment < runs.ended[i])
+      found.push(i);
   return found;
 }
 
@@ -82,8 +91,11 @@ function emptyTotal() {
 }
 
 function sumByGroup(device, found) {
-  const runs = device.tableRuns, count = device.groups.length;
-  const bytes = new BigUint64Array(count), padding = new BigUint64Array(count), blocks = new Float64Array(count);
+  const runs = device.tableRuns,
+    count = device.groups.length;
+  const bytes = new BigUint64Array(count),
+    padding = new BigUint64Array(count),
+    blocks = new Float64Array(count);
   for (const i of found) {
     bytes[runs.group[i]] += runs.size[i];
     padding[runs.group[i]] += runs.padding[i];
@@ -98,16 +110,19 @@ function sumByGroup(device, found) {
 
 // Only where nothing is merged, so that each run is one block.
 function sumBySize({ device, mapRuns }, state) {
-  const runs = device.mapRuns, counts = new Map();
+  const runs = device.mapRuns,
+    counts = new Map();
   for (const i of mapRuns)
-    if (device.groups[runs.group[i]].state === state) counts.set(runs.size[i], (counts.get(runs.size[i]) ?? 0) + 1);
+    if (device.groups[runs.group[i]].state === state)
+      counts.set(runs.size[i], (counts.get(runs.size[i]) ?? 0) + 1);
   const group = { tag: NAME_NONE, site: NAME_NONE, state };
   return Array.from(counts, ([size, blocks]) => ({ group, size, bytes: size * BigInt(blocks), blocks }));
 }
 
 // totals is by state, and laneTotals by series.
 function stateAt(device, moment) {
-  const found = runsAt(device, device.tableRuns, moment), sums = sumByGroup(device, found);
+  const found = runsAt(device, device.tableRuns, moment),
+    sums = sumByGroup(device, found);
   const totals = Array.from({ length: STATES }, emptyTotal);
   const laneTotals = Array.from({ length: device.lanes.length * STATES }, emptyTotal);
   for (const sum of sums) {

@@ -1,11 +1,18 @@
 // The figures of the chosen moment, under the timeline.
 
 function figure(name, label, value, detail) {
-  return element("div", { id: `readout-${name}` }, element("dt", {}, label), value, element("dd", { className: "detail" }, detail));
+  return element(
+    "div",
+    { id: `readout-${name}` },
+    element("dt", {}, label),
+    value,
+    element("dd", { className: "detail" }, detail),
+  );
 }
 
 function momentFigure({ device, moment, point }) {
-  const event = `Event ${formatCount(moment)}`, of = `of ${formatCount(device.steps)}`;
+  const event = `Event ${formatCount(moment)}`,
+    of = `of ${formatCount(device.steps)}`;
   const value = element("dd", {}, device.duration ? formatInstant(device.timeOf[point]) : event);
   const label = moment === device.peak ? "Moment: the peak" : "Moment";
   return figure("moment", label, value, device.duration ? `${event} ${of}` : of);
@@ -18,7 +25,8 @@ function liveFigure(live) {
 }
 
 function reservedFigures(device, [live, held, mapped]) {
-  const spare = mapped.bytes - live.bytes - held.bytes, cached = spare > 0n ? spare : 0n;
+  const spare = mapped.bytes - live.bytes - held.bytes,
+    cached = spare > 0n ? spare : 0n;
   const card = device.cardSize ? `of a card of ${formatBytes(device.cardSize)}` : "";
   const share = mapped.bytes ? `${formatShare(Number(cached) / Number(mapped.bytes))} of reserved` : "";
   return [
@@ -28,9 +36,18 @@ function reservedFigures(device, [live, held, mapped]) {
 }
 
 function showReadout(state) {
-  const { device, totals } = state, held = totals[HELD], figures = [momentFigure(state), liveFigure(totals[LIVE])];
+  const { device, totals } = state,
+    held = totals[HELD],
+    figures = [momentFigure(state), liveFigure(totals[LIVE])];
   if (device.kind !== TRACE_TEXT)
-    figures.push(figure("held", "Held by work or a stream", bytesElement("dd", held.bytes), plural(held.blocks, "block")));
+    figures.push(
+      figure(
+        "held",
+        "Held by work or a stream",
+        bytesElement("dd", held.bytes),
+        plural(held.blocks, "block"),
+      ),
+    );
   if (device.hasMappings) figures.push(...reservedFigures(device, totals));
   byId("readout").replaceChildren(...figures);
 

@@ -24,7 +24,8 @@ class BlockTable {
   // A column with no names would only take room. Merged blocks have lost their sizes.
   suit({ groups, detail }) {
     const [tags, sites] = ["tag", "site"].map((role) => groups.some((group) => group[role] >= NAME_FIRST));
-    const menu = byId("grouping"), merged = detail === DETAIL_MERGED;
+    const menu = byId("grouping"),
+      merged = detail === DETAIL_MERGED;
     if (!this.groupingChosen) menu.value = tags && sites ? "both" : tags ? "tag" : sites ? "site" : "size";
     if (merged && menu.value === "size") menu.value = "both";
     menu.querySelector('[value="size"]').disabled = merged;
@@ -38,18 +39,21 @@ class BlockTable {
   }
 
   gather() {
-    const { device } = this.state, rows = new Map();
+    const { device } = this.state,
+      rows = new Map();
     this.grouping = this.table.dataset.grouping = byId("grouping").value;
     this.blockState = Number(byId("state").value);
     const sums = this.grouping === "size" ? sumBySize(this.state, this.blockState) : this.state.sums;
     for (const { group, size = 0n, bytes, blocks } of sums) {
       if (group.state !== this.blockState) continue;
-      const key = this.keyOf(group, size), row = rows.get(key);
+      const key = this.keyOf(group, size),
+        row = rows.get(key);
       if (row) {
         row.bytes += bytes;
         row.blocks += blocks;
       } else {
-        const tag = nameOf(device, group.tag, "tag"), site = nameOf(device, group.site, "site");
+        const tag = nameOf(device, group.tag, "tag"),
+          site = nameOf(device, group.site, "site");
         rows.set(key, { key, group, tag, site, size, bytes, blocks });
       }
     }
@@ -58,12 +62,14 @@ class BlockTable {
   }
 
   sort() {
-    const { key, direction } = this.order, field = key === "share" ? "bytes" : key;
+    const { key, direction } = this.order,
+      field = key === "share" ? "bytes" : key;
     const compare = (a, b) => (a > b) - (a < b);
     const byField = field === "tag" || field === "site" ? compareNames : compare;
     this.rows.sort((a, b) => direction * byField(a[field], b[field]) || compare(b.bytes, a.bytes));
     for (const heading of this.table.tHead.rows[0].cells) {
-      if (heading.dataset.key === key) heading.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+      if (heading.dataset.key === key)
+        heading.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
       else heading.removeAttribute("aria-sort");
     }
     this.filter();
@@ -82,25 +88,29 @@ class BlockTable {
 
   rowElement(row, total) {
     const cell = (className, ...content) => element("td", { className }, ...content);
-    const share = total ? Number(row.bytes) / Number(total) : 0, shareCell = cell("share", formatShare(share));
+    const share = total ? Number(row.bytes) / Number(total) : 0,
+      shareCell = cell("share", formatShare(share));
     shareCell.style.setProperty("--share", `${100 * share}%`);
     const names = ["tag", "site"].map((role) => {
       const className = row.group[role] < NAME_FIRST ? `${role} unnamed` : role;
       return element("td", { className, title: row[role] }, element("bdi", {}, row[role]));
     });
-    const size = cell("size", formatExactBytes(row.size)), blocks = cell("blocks", formatCount(row.blocks));
+    const size = cell("size", formatExactBytes(row.size)),
+      blocks = cell("blocks", formatCount(row.blocks));
     const bytes = bytesElement("td", row.bytes, { className: "bytes" });
     return element("tr", { key: row.key }, ...names, size, bytes, blocks, shareCell);
   }
 
   render() {
-    const total = this.state.totals[this.blockState].bytes, shown = this.matches.slice(0, this.limit);
+    const total = this.state.totals[this.blockState].bytes,
+      shown = this.matches.slice(0, this.limit);
     const selected = this.matches.slice(this.limit).filter(({ key }) => key === this.selected);
     this.body.replaceChildren(...[...shown, ...selected].map((row) => this.rowElement(row, total)));
     byId("more").hidden = shown.length === this.matches.length;
     const bytes = this.matches.reduce((sum, row) => sum + row.bytes, 0n);
     const blocks = this.matches.reduce((sum, row) => sum + row.blocks, 0);
-    const rows = `${this.matches === this.rows ? "" : `${formatCount(this.matches.length)} of `}${plural(this.rows.length, "row")}`;
+    const passing = this.matches === this.rows ? "" : `${formatCount(this.matches.length)} of `;
+    const rows = passing + plural(this.rows.length, "row");
     const hint = this.state.device.hasAddresses ? " Select a row to see it in the map." : "";
     byId("table-summary").textContent = this.rows.length
       ? `${rows}: ${formatBytes(bytes)} in ${plural(blocks, "block")}.${hint}`
@@ -110,7 +120,8 @@ class BlockTable {
 
   // One row is in the tab order, and the arrows reach the rest.
   markSelection() {
-    const nodes = [...this.body.rows], chosen = nodes.find((node) => node.key === this.selected);
+    const nodes = [...this.body.rows],
+      chosen = nodes.find((node) => node.key === this.selected);
     for (const node of nodes) {
       node.setAttribute("aria-current", node === chosen);
       node.tabIndex = node === (chosen ?? nodes[0]) ? 0 : -1;
@@ -133,7 +144,8 @@ class BlockTable {
     this.selected = this.keyOf(group, size);
     if (!this.matches.some(({ key }) => key === this.selected)) byId("filter").value = "";
     this.gather();
-    const node = this.body.querySelector('[aria-current="true"]'), area = byId("table-area");
+    const node = this.body.querySelector('[aria-current="true"]'),
+      area = byId("table-area");
     if (node) area.scrollTop = node.offsetTop - area.clientHeight / 2;
   }
 
@@ -151,7 +163,8 @@ class BlockTable {
       this.render();
     });
     this.table.tHead.addEventListener("click", ({ target }) => {
-      const key = target.closest("th")?.dataset.key, first = key === "tag" || key === "site" ? 1 : -1;
+      const key = target.closest("th")?.dataset.key,
+        first = key === "tag" || key === "site" ? 1 : -1;
       if (!key) return;
       this.order = { key, direction: key === this.order.key ? -this.order.direction : first };
       this.sort();

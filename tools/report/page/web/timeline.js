@@ -25,7 +25,8 @@ class Timeline {
     this.canvas.setAttribute("aria-valuenow", state.moment);
     const live = formatBytes(state.totals[LIVE].bytes);
     this.canvas.setAttribute("aria-valuetext", `${describeMoment(this.device, state.point)}: ${live} live`);
-    const place = this.chosenPlace(), span = this.end - this.start;
+    const place = this.chosenPlace(),
+      span = this.end - this.start;
     if (place < this.start || place >= this.end) this.setRange(place - span / 2, span);
     this.redraw();
   }
@@ -41,7 +42,14 @@ class Timeline {
 
   get chart() {
     const { clientWidth, clientHeight } = this.canvas;
-    return (this.latestChart ??= new Chart(this.device, this.byTime, this.start, this.end, clientWidth, clientHeight));
+    return (this.latestChart ??= new Chart(
+      this.device,
+      this.byTime,
+      this.start,
+      this.end,
+      clientWidth,
+      clientHeight,
+    ));
   }
 
   chosenPlace() {
@@ -68,13 +76,18 @@ class Timeline {
   }
 
   zoom(factor, fixedPlace = clamp(this.chosenPlace(), this.start, this.end)) {
-    const span = this.end - this.start, zoomed = Math.min(this.length, Math.max(8, span / factor));
+    const shortest = Math.max(8, this.length / 2 ** 40); // doubles must tell its pixels apart
+    const span = this.end - this.start,
+      zoomed = Math.min(this.length, Math.max(shortest, span / factor));
     this.setRange(fixedPlace - ((fixedPlace - this.start) * zoomed) / span, zoomed);
   }
 
   pan(pixels) {
     const span = this.end - this.start;
-    this.setRange(this.start + (pixels * span) / (this.canvas.clientWidth - MARGIN.left - MARGIN.right), span);
+    this.setRange(
+      this.start + (pixels * span) / (this.canvas.clientWidth - MARGIN.left - MARGIN.right),
+      span,
+    );
   }
 
   // A stride is a twentieth of the view, and at least one step.
@@ -93,7 +106,9 @@ class Timeline {
 
   stepToMark(direction) {
     const marks = direction > 0 ? this.device.marks : [...this.device.marks].reverse();
-    const next = marks.find(({ moment }) => direction * (nearestKeptMoment(this.device, moment) - this.state.moment) > 0);
+    const next = marks.find(
+      ({ moment }) => direction * (nearestKeptMoment(this.device, moment) - this.state.moment) > 0,
+    );
     if (next) this.onChoose(next.moment);
   }
 
@@ -119,7 +134,10 @@ class Timeline {
     byId("zoom-all").addEventListener("click", () => this.showAll());
     byId("axis").addEventListener("change", () => this.showAll());
     byId("to-peak").addEventListener("click", () => this.onChoose(this.device.peak));
-    byId("jump").addEventListener("change", ({ target }) => target.value && this.onChoose(Number(target.value)));
+    byId("jump").addEventListener(
+      "change",
+      ({ target }) => target.value && this.onChoose(Number(target.value)),
+    );
   }
 
   listenToPointer() {
@@ -149,7 +167,8 @@ class Timeline {
 
   // With nothing to zoom out of, the wheel scrolls the page as usual.
   turnWheel(event) {
-    const span = this.end - this.start, scale = event.deltaMode ? 30 : 1;
+    const span = this.end - this.start,
+      scale = event.deltaMode ? 30 : 1;
     if (span >= this.length && event.deltaY > 0) return;
     event.preventDefault();
     hideTip();
@@ -164,8 +183,11 @@ class Timeline {
   }
 
   hover({ offsetX, offsetY, clientX, clientY }) {
-    const { device, chart } = this, mark = chart.markUnder(offsetX, offsetY), point = chart.pointUnder(offsetX);
-    if (mark) return showTip(clientX, clientY, describeMark(device, mark), [["Event", formatCount(mark.moment)]]);
+    const { device, chart } = this,
+      mark = chart.markUnder(offsetX, offsetY),
+      point = chart.pointUnder(offsetX);
+    if (mark)
+      return showTip(clientX, clientY, describeMark(device, mark), [["Event", formatCount(mark.moment)]]);
     if (!chart.shows(offsetX)) return hideTip();
     const facts = device.bands.map((band) => [this.labelOf(band), formatBytes(band.values[point])]);
     showTip(clientX, clientY, `At ${describeMoment(device, point)}`, facts.reverse());
@@ -177,16 +199,21 @@ class Timeline {
   }
 
   fillLegend() {
-    const { device } = this, item = (...parts) => element("li", {}, ...parts);
+    const { device } = this,
+      item = (...parts) => element("li", {}, ...parts);
     const lanes = device.lanes.map((lane, number) => {
       const parts = device.bands
         .filter((band) => band.lane === number)
-        .map(({ state }) => element("span", {}, swatch(seriesColour(number, state)), ["live", "held", "cached"][state]));
+        .map(({ state }) =>
+          element("span", {}, swatch(seriesColour(number, state)), ["live", "held", "cached"][state]),
+        );
       return item(element("b", {}, laneName(lane)), ...parts);
     });
     const marks = MARK_STYLES.flatMap(({ label, colour, shape }, kind) => {
       const { seen } = device.marksByKind[kind];
-      return seen ? [item(element("span", {}, swatch(colour, shape), `${label} (${formatCount(seen)})`))] : [];
+      return seen
+        ? [item(element("span", {}, swatch(colour, shape), `${label} (${formatCount(seen)})`))]
+        : [];
     });
     const pale = item(element("span", {}, swatch("live-0", "pale"), "live only briefly"));
     byId("legend").replaceChildren(...lanes, pale, ...marks);
@@ -194,7 +221,8 @@ class Timeline {
 
   // Every failure that is shown, within reason, and the longest waits.
   listMarks() {
-    const { device } = this, LISTED = 20;
+    const { device } = this,
+      LISTED = 20;
     const marks = device.marksByKind.flatMap(({ shown }, kind) => {
       if (kind === MARK_WAIT) return [...shown].sort((a, b) => Number(b.value - a.value)).slice(0, LISTED);
       return shown.length > LISTED ? [...shown.slice(0, LISTED - 1), shown.at(-1)] : shown;
