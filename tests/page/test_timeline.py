@@ -165,7 +165,7 @@ def test_says_that_a_recording_is_empty_and_cut_short(report, tmp_path):
     shown.press("#timeline", "+", "ArrowRight", "]")
     assert shown.bytes("live") == 0
     assert "Nothing was allocated" in shown.text("#notes")
-    assert "cut short" in shown.text("#notes")
+    assert "cut short" in shown.text("#about")
 
 
 def test_fits_a_narrow_window_and_follows_the_dark_scheme(report, tmp_path):

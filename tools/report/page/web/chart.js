@@ -136,7 +136,7 @@ class Chart {
       pen.fillStyle = colour(seriesColour(band.lane, state));
       points.forEach((point, column) => {
         const y = this.yOf(heights[column]);
-        if (band.values[point] > 0) pen.fillRect(this.left + column, y, 1, this.bottom - y);
+        if (band.values[point] > 0) fillColumns(pen, this.left + column, y, 1, this.bottom - y);
         heights[column] = Math.max(0, heights[column] - band.values[point]);
       });
     }
@@ -147,7 +147,7 @@ class Chart {
     pen.fillStyle = colour("veil");
     this.columns.forEach(({ most, least }, column) => {
       const top = this.yOf(live[most[LIVE]]);
-      pen.fillRect(this.left + column, top, 1, this.yOf(live[least]) - top);
+      fillColumns(pen, this.left + column, top, 1, this.yOf(live[least]) - top);
     });
   }
 

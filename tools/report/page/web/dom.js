@@ -68,6 +68,12 @@ function beginDrawing(canvas) {
   return { pen, width, height, colour: (name) => style.getPropertyValue(`--${name}`).trim() };
 }
 
+// Ends on whole pixels of the screen. At a scale such as 1.5, neighbours would otherwise leave seams.
+function fillColumns(pen, left, top, width, height) {
+  const snap = (x) => Math.round(x * window.devicePixelRatio) / window.devicePixelRatio;
+  pen.fillRect(snap(left), top, snap(left + width) - snap(left), height);
+}
+
 // The name of a colour in page.css.
 function seriesColour(lane, state) {
   return `${["live", "held", "cached"][state]}-${state === HELD ? lane % 3 : lane}`;

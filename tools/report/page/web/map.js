@@ -15,7 +15,7 @@ function paintCover(pen, pixels, y, colour, least = 0.25) {
   for (let x = 0, from = 0; x < pixels.length; x++) {
     if (x + 1 < pixels.length && alphaAt(x + 1) === alphaAt(from)) continue;
     pen.globalAlpha = alphaAt(from);
-    pen.fillRect(from, y, x + 1 - from, LINE_HEIGHT - LINE_GAP);
+    fillColumns(pen, from, y, x + 1 - from, LINE_HEIGHT - LINE_GAP);
     from = x + 1;
   }
   pen.globalAlpha = 1;

@@ -38,9 +38,7 @@ function omissionNotes(device, devicesLeftOut) {
 function traceNotes(device) {
   return [
     !device.steps && "Nothing was allocated in this trace.",
-    device.ring
-      ? "This trace has only the last events before an out of memory."
-      : device.cutShort && "This recording was cut short.",
+    device.ring && "This trace has only the last events before an out of memory.",
     device.skippedFrees &&
       `Skipped: ${plural(device.skippedFrees, "free")} of blocks that the trace never allocated.`,
   ];
@@ -56,7 +54,8 @@ function showNotes(device, devicesLeftOut) {
     [TRACE_SNAPSHOT]: "PyTorch snapshot",
   }[device.kind];
   const length = device.duration ? ` in ${formatDuration(device.duration)}` : ", with no times";
-  byId("about").textContent = `${kind}: ${plural(device.steps, "memory event")}${length}`;
+  const cut = device.cutShort && !device.ring ? ", cut short" : "";
+  byId("about").textContent = `${kind}${cut}: ${plural(device.steps, "memory event")}${length}`;
   const origin = [
     ["File", device.path],
     ["Host", device.host],
