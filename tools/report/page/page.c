@@ -127,17 +127,6 @@ weir_status weir_page_add_trace(struct page *page, const char *path, struct trac
     return status;
 }
 
-weir_status weir_page_add(struct page *page, const char *path)
-{
-    struct trace *trace;
-    WEIR_TRY(weir_trace_open(path, false, &trace));
-    weir_status status = weir_page_add_trace(page, path, trace);
-    if (status != WEIR_OK && *weir_trace_where(trace))
-        weir_set_error("%s: %s", weir_trace_where(trace), weir_last_error());
-    weir_trace_close(trace);
-    return status;
-}
-
 static size_t appetite(const struct history *history)
 {
     return (size_t)history->steps * 8 + history->names.texts.size;

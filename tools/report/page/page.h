@@ -17,11 +17,7 @@ weir_status weir_page_create(struct page **page);
 /* page may be NULL. */
 void weir_page_destroy(struct page *page);
 
-/* Opens and reads a trace. A failure's text says where in the file, but not which file. */
-weir_status weir_page_add(struct page *page, const char *path);
-
-/* The same for a trace that is open and at its start, such as a pipe that has been rewound. It overwrites the
- * blocks' user fields. */
+/* Reads a trace that is open and at its start. It overwrites the blocks' user fields. */
 weir_status weir_page_add_trace(struct page *page, const char *path, struct trace *trace);
 
 /* diagnosis is plain text, shown as it is laid out. This uses up the traces, so it is called once. The caller
