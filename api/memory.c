@@ -139,17 +139,12 @@ weir_status weir_record_all_streams(weir_allocator *allocator, const void *point
 weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_stream stream)
 {
     struct device *entered;
-    struct stream *found;
     REQUIRE_ARGUMENT(allocator);
     if ((uintptr_t)stream == WEIR_STREAM_PER_THREAD)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
                          "a per-thread stream cannot be retained, since no other thread can name it");
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    weir_status status = weir_device_stream(entered, stream, &found);
-    if (status == WEIR_ERROR_CAPTURING)
-        status = weir_stream_add_nameless(&entered->streams, stream, &found);
-    return device_leave(entered,
-                        status == WEIR_OK ? weir_stream_retain(&entered->streams, found, stream) : status);
+    return device_leave(entered, weir_device_retain(entered, stream));
 }
 
 weir_status weir_release_stream(weir_allocator *allocator, int device, weir_stream stream)

@@ -1,12 +1,5 @@
 #include "pools/anywhere.h"
 
-static weir_status retain(struct device *device, weir_stream handle)
-{
-    struct stream *stream;
-    WEIR_TRY(weir_device_stream(device, handle, &stream));
-    return weir_stream_retain(&device->streams, stream, handle);
-}
-
 weir_status weir_anywhere_stream(struct device *device, weir_stream *handle)
 {
     weir_driver *driver = device->driver;
@@ -15,7 +8,11 @@ weir_status weir_anywhere_stream(struct device *device, weir_stream *handle)
         device->anywhere = *handle;
     }
     *handle = device->anywhere;
-    return weir_table_get(&device->streams.retained, (uintptr_t)*handle) ? WEIR_OK : retain(device, *handle);
+    if (weir_table_get(&device->streams.retained, (uintptr_t)*handle))
+        return WEIR_OK;
+    if (!device->streams.context_fence)
+        WEIR_TRY(weir_device_retain(device, NULL));
+    return weir_device_retain(device, *handle);
 }
 
 weir_status weir_anywhere_destroy(struct device *device)

@@ -7,7 +7,8 @@
 
 #include "pools/device.h"
 
-/* Makes and retains that stream at the first call. */
+/* Makes and retains that stream at the first call. Without a context fence it retains the legacy stream too,
+ * which is where a caller who names no stream works unless it has retained another. */
 weir_status weir_anywhere_stream(struct device *device, weir_stream *handle);
 weir_status weir_anywhere_destroy(struct device *device);
 

@@ -172,3 +172,12 @@ weir_status weir_device_check(struct device *device)
     return expect_bytes("segments' blocks", bytes,
                         stats_current(&device->stats[WEIR_POOL_COMM], WEIR_GAUGE_ACTIVE_BYTES));
 }
+
+weir_status weir_device_retain(struct device *device, weir_stream handle)
+{
+    struct stream *stream;
+    weir_status status = weir_device_stream(device, handle, &stream);
+    if (status == WEIR_ERROR_CAPTURING)
+        status = weir_stream_add_nameless(&device->streams, handle, &stream);
+    return status == WEIR_OK ? weir_stream_retain(&device->streams, stream, handle) : status;
+}

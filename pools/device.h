@@ -137,4 +137,7 @@ static inline weir_status device_usable(const struct device *device)
 
 weir_status weir_device_check(struct device *device);
 
+/* Accepts a capturing stream. */
+weir_status weir_device_retain(struct device *device, weir_stream handle);
+
 #endif

@@ -86,7 +86,9 @@ static weir_status grow_or_wait(weir_private_pool *pool, uint64_t size, struct s
     weir_status status = weir_private_pool_grow(pool, segment_size_for(size), is_small(size), stream, part);
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
-    WEIR_TRY(weir_fences_mark_streams(&device->streams));
+    bool held_for_all = !list_empty(&device->streams.everything.uses);
+    WEIR_TRY(held_for_all ? weir_fences_mark(&device->streams, NULL)
+                          : weir_fences_mark_streams(&device->streams));
     for (uint64_t start = device->driver->now(device->driver);;) {
         bool pending;
         WEIR_TRY(weir_reclaim(device));

@@ -17,7 +17,8 @@ weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_
                        void **pointer);
 
 /* The same for a caller that names no stream: the block may be used on any at once. If it is then freed
- * unjoined, that is as after weir_record_all_streams. */
+ * unjoined, that is as after weir_record_all_streams. Without a context fence, that covers only retained
+ * streams and the legacy one. */
 weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t size, void **pointer);
 
 /* Frees a block of any pool without waiting. stream is that of its last use; other streams that may still

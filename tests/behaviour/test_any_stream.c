@@ -67,6 +67,17 @@ BEHAVIOUR(any_stream, without_the_context_fence_retained_readers_are_covered)
     CHECK_PEAK_FITS(1);
 }
 
+BEHAVIOUR(any_stream, without_the_context_fence_the_legacy_stream_is_covered_unasked)
+{
+    start(PATIENT ",context_fence:off");
+    struct block block = take_for_any_stream(BIG, NULL);
+    read_slowly(block, NULL, NULL);
+    OK(weir_free_unjoined(weir, block.pointer));
+    OK(weir_trim(weir, 0, WEIR_TRIM_IDLE));
+    take(BIG, new_stream());
+    CHECK_PEAK_FITS(1);
+}
+
 static struct block take_of_kind(weir_pool kind, weir_private_pool *pool, weir_stream stream)
 {
     if (kind == WEIR_POOL_PRIVATE)
@@ -114,6 +125,19 @@ BEHAVIOUR(any_stream, a_declared_block_does_not_stop_a_checkpoint_from_being_res
     OK(weir_free_unjoined(weir, block.pointer));
     OK(weir_private_alloc_at(pool, block.pointer, BIG / 2, BIG / 2));
     CHECK_EQ(PRIVATE_GAUGE(ACTIVE_BYTES), BIG / 2);
+}
+
+BEHAVIOUR(any_stream, a_full_card_gets_back_a_declared_private_block_that_was_freed_in_a_capture)
+{
+    start(HASTY ",limit:300MiB");
+    weir_stream stream = retained_stream();
+    weir_private_pool *pool = private_pool(0);
+    struct block block = take_private(pool, BIG, stream);
+    OK(weir_record_all_streams(weir, block.pointer));
+    OK(weir_captures_begin(weir, 0));
+    drop(block, stream);
+    OK(weir_captures_end(weir, 0));
+    CHECK(take_private(pool, BIG, stream).pointer == block.pointer);
 }
 
 BEHAVIOUR(any_stream, declaring_what_is_not_in_a_live_block_names_the_cause)

@@ -86,6 +86,17 @@ Test(plugin, pytorchs_functions_allocate_and_free_and_pass_over_foreign_tensors)
     cr_assert(strstr(warning, "weir_torch_free") && strstr(warning, "already freed"), "%s", warning);
 }
 
+Test(plugin, without_a_context_fence_pytorchs_free_works_and_leaves_its_stream_free_to_end)
+{
+    struct CUstream_st stream = {.context = &fake.contexts[0], .id = 7};
+    OK(weir_configure(heap, "context_fence:off"));
+    void *first = weir_torch_malloc(4096, 0, &stream), *second = weir_torch_malloc(4096, 0, &stream);
+    weir_torch_free(first, 4096, 0, &stream);
+    weir_torch_free(second, 4096, 0, &stream);
+    cr_assert(first && second && live_on(heap, 0) == 0 && !*warning, "%s", warning);
+    FAILS(weir_release_stream(heap, 0, &stream), WEIR_ERROR_INVALID_STATE, "not retained");
+}
+
 Test(plugin, cupys_functions_use_the_given_allocator_or_the_default_and_warn_of_a_failure)
 {
     weir_allocator *own;

@@ -64,6 +64,26 @@ Test(fidelity, a_wait_that_timed_out_times_out_again)
     cr_assert(truth.wait_timeouts == 1 && truth.peak_reserved_bytes >= 10 * BUFFER);
 }
 
+static void name_no_stream(void)
+{
+    weir_stream main = retained_stream(), side = retained_stream();
+    for (int i = 0; i < 20; i++) {
+        void *anywhere, *shared = allocate(BUFFER / 2, main);
+        OK(weir_alloc_any_stream(allocator, 0, BUFFER, &anywhere));
+        OK(weir_record_all_streams(allocator, shared));
+        compute(side, 3 * MILLISECOND);
+        OK(weir_free_unjoined(allocator, anywhere));
+        OK(weir_free(allocator, shared, main));
+    }
+}
+
+Test(fidelity, blocks_that_any_stream_may_use_are_held_for_as_long)
+{
+    cr_assert_gt(expect_same_figures(name_no_stream, (struct setting){0}).host_waits, 0);
+    cr_assert_gt(expect_same_figures(name_no_stream, (struct setting){.no_context_fence = true}).host_waits,
+                 0);
+}
+
 Test(fidelity, private_pools_captures_and_trims_are_followed)
 {
     expect_same_figures(graphs, (struct setting){0});
