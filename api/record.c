@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "base/log.h"
 #include "pools/events.h"
 #include "sim/machine.h"
 #include "stats/recorder.h"
@@ -82,6 +83,10 @@ static weir_status obey_options(weir_allocator *allocator)
 
 weir_status weir_record_device(weir_allocator *allocator, struct device *device)
 {
+    if (own_recorder(allocator) && !weir_recorder_await_round(allocator->recorder)) {
+        weir_log(WEIR_LOG_WARNING, "device %d is not recorded: the disk takes no more", device->ordinal);
+        return WEIR_OK;
+    }
     if (!any_device(allocator) && !listening(allocator))
         WEIR_TRY(obey_options(allocator));
     return listening(allocator) ? start_tape(allocator->recorder, device, false) : WEIR_OK;

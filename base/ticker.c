@@ -22,6 +22,14 @@ weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(
     return WEIR_OK;
 }
 
+void weir_nap(long nanoseconds)
+{
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    pthread_setcancelstate(state, NULL);
+}
+
 /* Gives whether to go on. */
 static bool sleep_once(struct ticker *ticker)
 {

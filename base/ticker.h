@@ -10,6 +10,9 @@
 /* name has at most 15 bytes. */
 weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);
 
+/* Sleeps for less than a second, on any thread. It is not a cancellation point. */
+void weir_nap(long nanoseconds);
+
 /* A thread that calls a function every so often, with no lock held. It does not outlive a fork. */
 struct ticker {
     pthread_t thread;

@@ -63,11 +63,29 @@ static int write_all(int descriptor, const uint8_t *start, const uint8_t *end)
     return 0;
 }
 
+/* Opens the file again if the program has closed the descriptor, whose number is then not Weir's. */
+static int keep_open(struct record_file *file)
+{
+    if (weir_descriptor_names(file->descriptor, &file->identity))
+        return 0;
+    file->descriptor = weir_descriptor_lift(open(file->path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC));
+    if (file->descriptor < 0)
+        return errno;
+    if (weir_descriptor_names(file->descriptor, &file->identity))
+        return 0;
+    close(file->descriptor);
+    file->descriptor = -1;
+    return ESTALE;
+}
+
 /* Passing RLIMIT_FSIZE raises SIGXFSZ on the thread that writes, which would end the program. */
 static void write_quietly(struct record_file *file, const uint8_t *start, const uint8_t *end)
 {
     sigset_t too_large, before;
     if (file->error || start == end)
+        return;
+    file->error = keep_open(file);
+    if (file->error)
         return;
     sigemptyset(&too_large);
     sigaddset(&too_large, SIGXFSZ);
@@ -110,7 +128,8 @@ weir_status weir_file_check(const struct record_file *file)
 weir_status weir_file_close(struct record_file *file)
 {
     write_pending(file);
-    if (close(file->descriptor) != 0 && errno != EINTR && !file->error)
+    if (weir_descriptor_names(file->descriptor, &file->identity) && close(file->descriptor) != 0 &&
+        errno != EINTR && !file->error)
         file->error = errno;
     file->descriptor = -1;
     return weir_file_check(file);
@@ -170,14 +189,17 @@ weir_status weir_file_create(struct record_file *file, const char *folder, const
     do {
         if (!make_name(file->path, folder, heading, (*number)++))
             return refuse_folder(folder, ENAMETOOLONG);
-        file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        file->descriptor =
+            weir_descriptor_lift(open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     } while (file->descriptor < 0 && (errno == EEXIST || errno == EINTR));
     if (file->descriptor < 0)
         return refuse_folder(folder, errno);
+    file->error = fstat(file->descriptor, &file->identity) == 0 ? 0 : errno;
     write_heading(file, heading);
     if (!file->error)
         return WEIR_OK;
-    (void)weir_file_close(file);
+    if (file->descriptor >= 0)
+        close(file->descriptor);
     unlink(file->path);
     return refuse_folder(folder, file->error);
 }

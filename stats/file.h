@@ -6,6 +6,7 @@
 
 #include <weir/status.h>
 
+#include "base/descriptor.h"
 #include "stats/codec.h"
 #include "stats/process.h"
 
@@ -18,6 +19,7 @@ struct heading {
 
 struct record_file {
     int descriptor;
+    struct stat identity;
     int error;     /* the errno of the first write that failed, after which none is made */
     uint64_t time; /* of the latest record */
     char path[PATH_MAX];

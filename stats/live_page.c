@@ -25,23 +25,13 @@ static bool take_lock(int descriptor)
     return fcntl(descriptor, F_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
 }
 
-/* A program that has closed its standard output must not come to print into the page. */
-static int above_standard_streams(int descriptor)
-{
-    if (descriptor < 0 || descriptor > STDERR_FILENO)
-        return descriptor;
-    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(descriptor);
-    return moved;
-}
-
 /* Gives an errno. Until the file is locked, another process may take it for dead. */
 static int make_file(struct live_page *page, int folder)
 {
     struct stat facts;
     snprintf(page->name, sizeof page->name, "%d-%016" PRIx64 LIVE_SUFFIX, (int)getpid(),
              mix_bits(weir_live_now() ^ (uintptr_t)page));
-    int descriptor = above_standard_streams(
+    int descriptor = weir_descriptor_lift(
         openat(folder, page->name, O_RDWR | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
     if (descriptor < 0)
         return errno;
@@ -54,8 +44,7 @@ static int make_file(struct live_page *page, int folder)
     }
     page->open = true;
     page->descriptor = descriptor;
-    page->filesystem = facts.st_dev;
-    page->inode = facts.st_ino;
+    page->identity = facts;
     return 0;
 }
 
@@ -81,16 +70,14 @@ weir_status weir_live_page_create(struct live_page *page, const struct live_fold
     return status;
 }
 
-static bool has_descriptor(const struct live_page *page, struct stat *facts)
+static bool has_descriptor(const struct live_page *page)
 {
-    return page->open && fstat(page->descriptor, facts) == 0 && facts->st_dev == page->filesystem &&
-           facts->st_ino == page->inode;
+    return page->open && weir_descriptor_names(page->descriptor, &page->identity);
 }
 
 void weir_live_page_close(const struct live_page *page)
 {
-    struct stat facts;
-    if (has_descriptor(page, &facts))
+    if (has_descriptor(page))
         close(page->descriptor);
 }
 
@@ -109,7 +96,8 @@ void weir_live_page_remove(struct live_page *page)
 bool weir_live_page_intact(const struct live_page *page)
 {
     struct stat facts;
-    return has_descriptor(page, &facts) && facts.st_nlink && take_lock(page->descriptor);
+    return has_descriptor(page) && fstat(page->descriptor, &facts) == 0 && facts.st_nlink &&
+           take_lock(page->descriptor);
 }
 
 static uint64_t checksum(uint64_t turn, const char *bytes, size_t length)
@@ -145,10 +133,12 @@ weir_status weir_live_page_write(struct live_page *page, const struct live_view 
     weir_live_encode(view, out);
     bool whole = !ferror(out);
     weir_status status;
-    if (fclose(out) == 0 && whole)
-        status = weir_live_slot_write(page->descriptor, page->turn++, bytes, length);
-    else
+    if (fclose(out) != 0 || !whole)
         status = WEIR_FAIL_HOST_MEMORY();
+    else if (!has_descriptor(page))
+        status = WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the program has closed the live view's page");
+    else
+        status = weir_live_slot_write(page->descriptor, page->turn++, bytes, length);
     free(bytes);
     return status;
 }

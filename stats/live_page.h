@@ -7,6 +7,7 @@
 #ifndef WEIR_STATS_LIVE_PAGE_H
 #define WEIR_STATS_LIVE_PAGE_H
 
+#include "base/descriptor.h"
 #include "stats/live.h"
 #include "stats/live_folder.h"
 
@@ -30,8 +31,7 @@ struct live_slot {
 struct live_page {
     bool open;
     int descriptor;
-    dev_t filesystem;
-    ino_t inode;
+    struct stat identity;
     uint64_t turn;
     size_t first_folder; /* to try */
     const char *folder;

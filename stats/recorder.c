@@ -16,7 +16,9 @@
 #define SECOND UINT64_C(1000000000)
 
 enum {
-    TICKS_A_SECOND = 10
+    TICKS_A_SECOND = 10,
+    PATIENCE_S = 5, /* of those who did not ask to wait for the disk */
+    NAP_NS = 200000
 };
 
 struct track {
@@ -32,6 +34,8 @@ struct recorder {
     pthread_mutex_t lock;
     int cancel_state; /* of whoever holds the lock */
     struct ticker ticker;
+    _Atomic uint64_t rounds_begun, rounds_ended; /* by the thread */
+    atomic_bool stuck;                           /* somebody has given up on its present round */
     uint64_t clock_due;
     struct timebase timebase;
     struct heading heading;
@@ -135,11 +139,26 @@ static void add_clocks(struct recorder *recorder)
 static void tick(void *context)
 {
     struct recorder *recorder = context;
+    recorder->rounds_begun++;
     enter(recorder);
     if (time_on(CLOCK_MONOTONIC) >= recorder->clock_due)
         add_clocks(recorder);
     drain(recorder, false);
     leave(recorder, WEIR_OK);
+    recorder->stuck = false;
+    recorder->rounds_ended++;
+}
+
+bool weir_recorder_await_round(struct recorder *recorder)
+{
+    uint64_t wanted = recorder->rounds_begun + 1, deadline = time_on(CLOCK_MONOTONIC) + PATIENCE_S * SECOND;
+    weir_ticker_wake(&recorder->ticker);
+    while (recorder->rounds_ended < wanted && !recorder->stuck) {
+        if (time_on(CLOCK_MONOTONIC) > deadline)
+            recorder->stuck = true;
+        weir_nap(NAP_NS);
+    }
+    return recorder->rounds_ended >= wanted;
 }
 
 static void put_ends(struct recorder *recorder)
@@ -376,12 +395,10 @@ void weir_recorder_explain(struct recorder *recorder, const struct tape *tape)
     static const char words[] = "; the latest events are in ";
     char cause[WEIR_ERROR_TEXT_SIZE];
     size_t length = (size_t)snprintf(cause, sizeof cause, "%s", weir_last_error());
-    if (!enter_soon(recorder))
+    if (!weir_recorder_await_round(recorder) || !enter_soon(recorder))
         return;
-    bool heard = listening(recorder);
-    drain(recorder, false);
     const struct ring *ring = find_track(recorder, tape)->ring;
-    const char *path = ring && heard ? weir_ring_path(ring) : NULL;
+    const char *path = ring && listening(recorder) ? weir_ring_path(ring) : NULL;
     bool fits = path && length + sizeof words + strlen(path) <= sizeof cause;
     weir_set_error("%s%s%s", cause, fits ? words : "", fits ? path : "");
     leave(recorder, WEIR_OK);

@@ -43,6 +43,10 @@ weir_status weir_recorder_follow(struct recorder *recorder, struct followed foll
 /* Whether a file or the rings want events. */
 bool weir_recorder_listening(struct recorder *recorder);
 
+/* Has the thread take the tapes now. Gives up after a few seconds, and then at once for as long as the thread
+ * stays stuck: a call that did not ask to wait for the disk must not write on its own thread. */
+bool weir_recorder_await_round(struct recorder *recorder);
+
 /* These report a write that has failed. */
 weir_status weir_recorder_flush(struct recorder *recorder);
 weir_status weir_recorder_stop(struct recorder *recorder);
@@ -50,7 +54,7 @@ weir_status weir_recorder_stop(struct recorder *recorder);
 /* recorder may be NULL. */
 weir_status weir_recorder_path(struct recorder *recorder, char *path, size_t capacity);
 
-/* Flushes after an EVENT_OUT_OF_MEMORY, and adds the ring's file to the thread's error text. */
+/* Awaits a round after an EVENT_OUT_OF_MEMORY, and adds the ring's file to the thread's error text. */
 void weir_recorder_explain(struct recorder *recorder, const struct tape *tape);
 
 #endif

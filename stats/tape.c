@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/bytes.h"
 #include "base/error.h"
@@ -21,14 +20,6 @@ enum {
     MOST_NAPS = 10000
 };
 
-static void nap(long nanoseconds)
-{
-    int state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
-    pthread_setcancelstate(state, NULL);
-}
-
 static bool try_lock(struct tape *tape)
 {
     return !atomic_exchange_explicit(&tape->locked, true, memory_order_acquire);
@@ -40,7 +31,7 @@ static bool lock_within(struct tape *tape, uint64_t naps)
         if (excess(tries, SPINS) == naps)
             return false;
         if (tries >= SPINS)
-            nap(LOCK_NAP_NS);
+            weir_nap(LOCK_NAP_NS);
     }
     return true;
 }
@@ -138,7 +129,7 @@ __attribute__((cold)) static void await_room(struct tape *tape)
                      tape->device);
         if (!naps)
             weir_ticker_wake(tape->writer);
-        nap(DISK_NAP_NS);
+        weir_nap(DISK_NAP_NS);
         lock(tape);
     }
 }

@@ -48,6 +48,17 @@ Test(pages, only_the_owner_can_open_the_folder_or_the_page)
     cr_assert_str_eq(shell("stat -c %%a $WEIR_STATS_DIR $WEIR_STATS_DIR/*")->out, "700\n600\n");
 }
 
+Test(pages, a_descriptor_that_the_program_reuses_while_figures_are_gathered_is_not_written)
+{
+    struct live_page page = own_page();
+    FILE *own = tmpfile();
+    cr_assert(own && weir_live_page_intact(&page));
+    cr_assert_eq(dup2(fileno(own), page.descriptor), page.descriptor);
+    cr_assert_neq(weir_live_page_write(&page, &(struct live_view){.pid = 1}), WEIR_OK);
+    cr_assert_eq(lseek(fileno(own), 0, SEEK_END), 0);
+    fclose(own);
+}
+
 static void expect_folder_refused(const char *reason)
 {
     struct child job = start_job("simulated");

@@ -9,6 +9,7 @@ list(TRANSFORM borrowed PREPEND ../behaviour/)
 weir_add_test(record_tests ${borrowed} reader.c recording.c test_codec.c test_earlier.c test_events.c test_files.c
                     test_labels.c test_process.c test_random.c test_ring.c test_writer.c)
 target_link_libraries(record_tests PRIVATE weir_machine)
+target_link_options(record_tests PRIVATE LINKER:--wrap=write)
 target_compile_definitions(record_tests PRIVATE JOB="$<TARGET_FILE:record_job>"
                                                 VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version1.weir")
 add_dependencies(record_tests record_job)

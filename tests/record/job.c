@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -72,6 +73,17 @@ static void outgrow_the_limit(void)
     must(weir_record_stop(allocator) == WEIR_ERROR_INVALID_STATE);
 }
 
+/* As a daemon does: closes every other descriptor, and has files of its own in their place. */
+static void take_descriptors(void)
+{
+    int own = memfd_create("own", 0);
+    for (int descriptor = STDERR_FILENO + 1; descriptor < 64; descriptor++)
+        must(dup2(own, descriptor) == descriptor);
+    must(weir_record_stop(allocator) == WEIR_OK);
+    for (int descriptor = STDERR_FILENO + 1; descriptor < 64; descriptor++)
+        must(lseek(descriptor, 0, SEEK_END) == 0);
+}
+
 int main(int count, char **words)
 {
     weir_sim *sim;
@@ -79,7 +91,11 @@ int main(int count, char **words)
     must(count == 3);
     alarm(60);
     must(weir_sim_create(NULL, &sim) == WEIR_OK && weir_create_simulated(sim, NULL, &allocator) == WEIR_OK);
+    if (strcmp(words[1], "mute") == 0)
+        close(STDOUT_FILENO);
     must(weir_record_start(allocator, words[2]) == WEIR_OK);
+    if (strcmp(words[1], "mute") == 0)
+        dprintf(STDOUT_FILENO, "a line for nobody\n");
     if (strcmp(words[1], "fork-early") == 0)
         fork_a_child(true);
     must(weir_retain_stream(allocator, 0, NULL) == WEIR_OK);
@@ -91,6 +107,8 @@ int main(int count, char **words)
         hang_another_thread();
     if (strcmp(words[1], "limit") == 0)
         outgrow_the_limit();
+    if (strcmp(words[1], "daemon") == 0)
+        take_descriptors();
     if (strcmp(words[1], "exec") == 0)
         execlp("ls", "ls", "-l", "/proc/self/fd/", (char *)NULL);
     while (strcmp(words[1], "never") == 0) {

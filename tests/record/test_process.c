@@ -80,6 +80,16 @@ Test(processes, a_forked_child_writes_nothing)
     expect_whole_recording("fork-early");
 }
 
+Test(processes, a_job_that_reuses_the_descriptor_keeps_its_own_file_and_its_recording)
+{
+    expect_whole_recording("daemon");
+}
+
+Test(processes, a_job_that_has_closed_its_output_does_not_print_into_the_recording)
+{
+    expect_whole_recording("mute");
+}
+
 Test(processes, another_program_does_not_inherit_the_file)
 {
     struct job job = launch("exec");

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <criterion/criterion.h>
@@ -81,17 +80,21 @@ Test(writer, a_hook_that_finds_the_tape_busy_leaves_its_news_to_the_thread)
     await_in_file(LIKE(EVENT_WORK_ENDED, .id = 1, .value = WEIR_FAILURE_REMOTE));
 }
 
-/* Sends the recording's later writes to another descriptor, which it closes. */
+/* The linker sends this program's calls of write here. The disk is where Weir's files go, if it is not 0. */
+ssize_t real_write(int descriptor, const void *bytes, size_t size) __asm__("__real_write");
+ssize_t diverted_write(int descriptor, const void *bytes, size_t size) __asm__("__wrap_write");
+static atomic_int disk;
+
+ssize_t diverted_write(int descriptor, const void *bytes, size_t size)
+{
+    int instead = disk;
+    return real_write(instead ? instead : descriptor, bytes, size);
+}
+
 static void divert(int to)
 {
-    struct stat wanted, found;
-    int descriptor = 0;
     MUST(weir_record_flush(allocator));
-    cr_assert_eq(stat(path, &wanted), 0);
-    while (fstat(descriptor, &found) != 0 || found.st_ino != wanted.st_ino || found.st_dev != wanted.st_dev)
-        descriptor++;
-    cr_assert_eq(dup2(to, descriptor), descriptor);
-    close(to);
+    disk = to;
 }
 
 static void count_warning(void *context, weir_log_level level, const char *message)
@@ -114,6 +117,7 @@ Test(writer, a_full_disk_ends_the_recording_and_another_can_start)
     cr_assert_eq(warnings, 1);
     cr_assert_not(tape_running(device_tape(allocator->devices[0])));
     await_in_file(LIKE(EVENT_ALLOCATE, .size = 1000));
+    close(atomic_exchange(&disk, 0));
 
     MUST(weir_record_start(allocator, new_folder()));
     MUST(weir_record_path(allocator, path, sizeof path));
@@ -137,7 +141,7 @@ static void *copy_late(void *from)
         usleep(100000);
     }
     for (ssize_t count; (count = read(*(int *)from, bytes, sizeof bytes)) > 0;)
-        if (write(file, bytes, (size_t)count) != count)
+        if (real_write(file, bytes, (size_t)count) != count)
             break;
     close(file);
     return (void *)(intptr_t)halted_at;
@@ -146,11 +150,11 @@ static void *copy_late(void *from)
 Test(writer, a_slow_disk_holds_the_job_back_and_loses_nothing)
 {
     int ends[2];
-    pthread_t disk;
+    pthread_t copier;
     void *pointer, *halted_at;
     cr_assert_eq(pipe(ends), 0);
     divert(ends[1]);
-    cr_assert_eq(pthread_create(&disk, NULL, copy_late, &ends[0]), 0);
+    cr_assert_eq(pthread_create(&copier, NULL, copy_late, &ends[0]), 0);
     for (; allocated < LONG_NAMES; allocated++) {
         char text[EVENT_TEXT_LIMIT];
         weir_label tag = 0;
@@ -160,13 +164,38 @@ Test(writer, a_slow_disk_holds_the_job_back_and_loses_nothing)
         weir_alloc(allocator, 0, 512, NULL, &pointer);
     }
     MUST(weir_record_stop(allocator));
-    pthread_join(disk, &halted_at);
+    close(atomic_exchange(&disk, 0));
+    pthread_join(copier, &halted_at);
     cr_assert_lt((intptr_t)halted_at, LONG_NAMES);
     struct reader *reader = reader_open(path);
     cr_assert(reader->devices[0].ended);
     cr_assert_eq(reader->devices[0].names, LONG_NAMES);
     cr_assert_eq(reader->devices[0].blocks.count, LONG_NAMES);
     reader_close(reader);
+}
+
+Test(writer, a_dead_disk_hangs_neither_an_out_of_memory_nor_the_start_of_a_device)
+{
+    int ends[2];
+    char conf[300], bytes[4096] = "";
+    void *pointer;
+    finish();
+    snprintf(conf, sizeof conf, "live_stats:off,record_oom:%s", new_folder());
+    MUST(weir_sim_create(&(weir_sim_config){sizeof(weir_sim_config), .devices = 2}, &sim));
+    MUST(weir_create_simulated(sim, conf, &allocator));
+    MUST(weir_alloc(allocator, 0, 1000, NULL, &pointer));
+    cr_assert_eq(pipe(ends), 0);
+    cr_assert_eq(fcntl(ends[1], F_SETFL, O_NONBLOCK), 0);
+    while (real_write(ends[1], bytes, sizeof bytes) > 0)
+        ;
+    cr_assert_eq(fcntl(ends[1], F_SETFL, 0), 0);
+    divert(ends[1]);
+    for (int i = 0; i < 100; i++)
+        cr_assert_eq(weir_alloc(allocator, 0, SIZE_MAX, NULL, &pointer), WEIR_ERROR_OUT_OF_MEMORY);
+    cr_assert(strstr(weir_last_error(), "out of memory") && !strstr(weir_last_error(), "latest events"));
+    MUST(weir_alloc(allocator, 1, 1000, NULL, &pointer));
+    close(ends[0]);
+    close(atomic_exchange(&disk, 0));
 }
 
 static atomic_int ticks;
