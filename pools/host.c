@@ -37,7 +37,7 @@ static struct host_buffer *take_cached(struct host_pool *pool, uint64_t size)
     return buffer;
 }
 
-static void empty_caches(struct host_pool *pool)
+void weir_host_empty_caches(struct host_pool *pool)
 {
     for (size_t i = 0; i < HOST_SIZE_CLASSES; i++) {
         LIST_EACH_SAFE (link, &pool->caches[i])
@@ -112,94 +112,8 @@ static weir_status plan_small(struct host_pool *pool, struct host_request *reque
     uint64_t active = host_gauge(pool, WEIR_SIZES_SMALL, WEIR_GAUGE_ACTIVE_BYTES);
     if (request->buffer || pool->cached_bytes <= max_u64(active, CACHE_ALLOWANCE))
         return WEIR_OK;
-    empty_caches(pool);
+    weir_host_empty_caches(pool);
     return weir_host_place_small(pool, request);
-}
-
-static uint64_t room_under_limit(const struct host_pool *pool)
-{
-    uint64_t taken =
-        host_gauge(pool, WEIR_SIZES_ALL, WEIR_GAUGE_RESERVED_BYTES) + pool->locking[WEIR_SIZES_ALL];
-    return pool->settings.limit ? round_down(excess(pool->settings.limit, taken), HOST_PAGE) : UINT64_MAX;
-}
-
-/* Adds the segment that suits the request, or as much of it as can be had. */
-static weir_status add_segment(struct host_pool *pool, struct host_request *request)
-{
-    uint64_t least = round_up(request->size, HOST_PAGE), room = room_under_limit(pool);
-    if (least > room)
-        return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the option host_limit is %s",
-                         BYTES_TEXT(pool->settings.limit));
-    uint64_t size =
-        request->kind == HOST_FOR_ONE && pool->settings.limit ? least : min_u64(request->segment_size, room);
-    weir_status status = weir_host_segment_add(pool, request, size);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && size > least && least <= room_under_limit(pool))
-        return weir_host_segment_add(pool, request, least);
-    return status;
-}
-
-static bool something_may_return(const struct host_pool *pool, bool capturing)
-{
-    for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
-        LIST_EACH (link, &pool->pending[sizes])
-            if (!capturing || weir_host_marked(host_buffer_of(link)))
-                return true;
-    return false;
-}
-
-static uint64_t changes_of(const struct host_pool *pool)
-{
-    const struct gauge *active = &pool->stats.gauges[WEIR_SIZES_ALL][WEIR_GAUGE_ACTIVE_BLOCKS];
-    return active->base + active->added - active->current + pool->stats.counters[WEIR_COUNTER_MAP_CALLS] +
-           pool->stats.counters[WEIR_COUNTER_UNMAP_CALLS];
-}
-
-/* Waits until a buffer comes back, or another thread has locked or unlocked something. */
-static weir_status await_change(struct host_pool *pool, struct host_request *request, bool *changed)
-{
-    uint64_t start = pool->driver->now(pool->driver), seen = changes_of(pool);
-    while (!(*changed = changes_of(pool) != seen)) {
-        bool capturing, busy = pool->locking[WEIR_SIZES_ALL] || pool->unlocking[WEIR_SIZES_ALL];
-        WEIR_TRY(weir_host_capturing(pool, &capturing));
-        if (!busy && !something_may_return(pool, capturing))
-            break;
-        WEIR_TRY(weir_host_pause_for(pool, request, start, busy));
-    }
-    return WEIR_OK;
-}
-
-/* One step on a full pool: places the request, unlocks a segment, or waits. Without progress, all is lost. */
-static weir_status press(struct host_pool *pool, struct host_request *request, bool *progress)
-{
-    bool capturing, small = request->sizes == WEIR_SIZES_SMALL;
-    *progress = true;
-    WEIR_TRY(weir_host_poll(pool));
-    empty_caches(pool);
-    WEIR_TRY(small ? weir_host_place_small(pool, request) : weir_host_large_place(pool, request));
-    if (request->buffer)
-        return WEIR_OK;
-    WEIR_TRY(weir_host_capturing(pool, &capturing));
-    struct host_segment *idle = capturing ? NULL : weir_host_segment_idle(pool, WEIR_SIZES_ALL);
-    if (idle)
-        return weir_host_segment_remove(pool, idle);
-    if (!small)
-        WEIR_TRY(weir_host_place_loosely(pool, request));
-    return request->buffer ? WEIR_OK : await_change(pool, request, progress);
-}
-
-static weir_status grow(struct host_pool *pool, struct host_request *request)
-{
-    for (bool first = true, progress = true; !request->buffer; first = false) {
-        uint64_t seen = changes_of(pool);
-        weir_status status = add_segment(pool, request);
-        if (status != WEIR_ERROR_OUT_OF_MEMORY)
-            return status;
-        if (!progress && changes_of(pool) == seen)
-            return weir_host_pool_exhausted(pool, request->requested, weir_last_error());
-        pool->stats.counters[WEIR_COUNTER_FULL_CARD] += first;
-        WEIR_TRY(press(pool, request, &progress));
-    }
-    return WEIR_OK;
 }
 
 static weir_status place_small(struct host_pool *pool, struct host_request *request)
@@ -207,7 +121,7 @@ static weir_status place_small(struct host_pool *pool, struct host_request *requ
     request->sizes = WEIR_SIZES_SMALL;
     request->size = class_of(request->requested).size;
     WEIR_TRY(plan_small(pool, request));
-    return grow(pool, request);
+    return weir_host_grow(pool, request);
 }
 
 static weir_status place_large(struct host_pool *pool, struct host_request *request)
@@ -218,7 +132,7 @@ static weir_status place_large(struct host_pool *pool, struct host_request *requ
     habits->asked += request->requested;
     weir_status status = weir_host_large_plan(pool, request);
     if (status == WEIR_OK)
-        status = grow(pool, request);
+        status = weir_host_grow(pool, request);
     habits->asked -= request->requested;
     if (status == WEIR_OK)
         weir_host_large_note(pool, request);
@@ -282,7 +196,7 @@ weir_status weir_host_pool_trim(struct host_pool *pool)
 {
     WEIR_TRY(refuse_capture(pool));
     WEIR_TRY(await_earlier_frees(pool));
-    empty_caches(pool);
+    weir_host_empty_caches(pool);
     for (size_t left = list_length(&pool->segments); left; left--) {
         struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
         if (!idle)

@@ -151,6 +151,12 @@ weir_status weir_host_pool_trim(struct host_pool *pool);
 /* Takes back a freed buffer that nothing can touch any more. */
 void weir_host_pool_recycle(struct host_pool *pool, struct host_buffer *buffer);
 
+/* Gives the cached buffers back to their segments. */
+void weir_host_empty_caches(struct host_pool *pool);
+
+/* Places a planned request in a new segment, unless it has a place. */
+weir_status weir_host_grow(struct host_pool *pool, struct host_request *request);
+
 /* The live buffer that holds address, or NULL. */
 struct host_buffer *weir_host_pool_find(const struct host_pool *pool, const void *address);
 
