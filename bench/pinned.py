@@ -9,6 +9,7 @@ allocate + free no slower than PyTorch's.
 import argparse
 import ctypes
 import json
+import math
 import random
 import statistics
 import subprocess
@@ -48,7 +49,7 @@ def start() -> Allocators:
 
 
 def log_uniform(dice: random.Random, least: int, most: int) -> int:
-    return round(least * (most / least) ** dice.random())
+    return round(least * math.pow(most / least, dice.random()))
 
 
 def resident_bytes() -> int:

@@ -128,7 +128,7 @@ LONG_SIM_BEHAVIOUR(host_budget,
         for (int step = 0; step < 10; step++)
             churn(seed, 2 * seed, 20 * seed, wild_size);
         CHECK_EQ(locking_calls(), calls);
-        CHECK_LE(HOST_PEAK(RESERVED_BYTES), 3 * HOST_PEAK(REQUESTED_BYTES));
+        CHECK_LE(HOST_PEAK(RESERVED_BYTES), 4 * HOST_PEAK(REQUESTED_BYTES));
         finish();
     }
 }

@@ -2,6 +2,7 @@
  */
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <torch/headeronly/version.h>
 
 namespace
 {
@@ -20,11 +21,13 @@ void check_copies(at::HostAllocator &host)
     data.clear();
     TORCH_CHECK(active(host) == 0);
 
+#if TORCH_VERSION_MINOR < 16 /* later ones need a GPU even for the default stream's handle */
     data = host.allocate(3000);
     TORCH_CHECK(host.record_event(static_cast<char *>(data.get()) + 100, &data, stream));
     TORCH_CHECK(!host.record_event(&data, &data, stream));
     data.clear();
     TORCH_CHECK(active(host) == 1);
+#endif
     host.empty_cache();
     TORCH_CHECK(host.get_stats().allocated_bytes.current == 0 && !host.allocate(0));
 }
