@@ -10,6 +10,9 @@ from scenarios import GIB, MIB, block, main, raises, scenario
 
 import weir
 
+# numba-cuda 0.30 compiles no kernel without this name, which NumPy 2.5 dropped.
+numpy.row_stack = numpy.vstack
+
 COUNT = 64 * MIB  # of 32-bit words
 CYCLES = 200_000_000  # about a tenth of a second
 
