@@ -134,7 +134,7 @@ Test(snapshots, take_the_innermost_frame_outside_pytorch_as_the_site)
         "  [frame(SITE_PACKAGES + 'torch/x.py'), frame(SITE_PACKAGES + 'torchvision/m.py', 12, 'forward'),"
         "   frame('main.py')],"
         "  [frame('/src/torch/nn/inner.py'), frame('/src/torch/_outer.py')],"
-        "  [frame('/tmp/torchinductor_me/c.py'), frame('<eval_with_key>.1'), frame('/home/torch/train.py')],"
+        "  [frame('/tmp/torchinductor_me/c.py'), frame('<eval_with_key>.1'), frame('/srv/torch/train.py')],"
         "  [frame('', 0, 'main'), frame('<stdin>', 2, '<module>')],"
         "  [frame('?\?', 0, 'torch::autograd::generated::MmBackward0::apply(list)'),"
         "   frame('?\?', 0, 'torch::autograd::Engine::thread_main()')],"

@@ -5,64 +5,11 @@
 
 #include "device/nccl_versions.h"
 #include "tools/doctor/report.h"
-#include "tools/escape.h"
-
-struct json {
-    FILE *out;
-    bool follows; /* another member of the same object or array */
-};
-
-/* In every function here, key is NULL for an element of an array. */
-static FILE *member(struct json *json, const char *key)
-{
-    fputs(json->follows ? ", " : "", json->out);
-    if (key)
-        fprintf(json->out, "\"%s\": ", key);
-    json->follows = true;
-    return json->out;
-}
-
-static void begin(struct json *json, const char *key, char bracket)
-{
-    fputc(bracket, member(json, key));
-    json->follows = false;
-}
-
-static void end(struct json *json, char bracket)
-{
-    fputc(bracket, json->out);
-    json->follows = true;
-}
-
-static void put_text(struct json *json, const char *key, const char *text)
-{
-    if (text)
-        weir_write_json_string(member(json, key), text);
-    else
-        fputs("null", member(json, key));
-}
-
-static void put_text_if_any(struct json *json, const char *key, const char *text)
-{
-    put_text(json, key, *text ? text : NULL);
-}
-
-static void put_number(struct json *json, const char *key, uint64_t number)
-{
-    fprintf(member(json, key), "%" PRIu64, number);
-}
+#include "tools/json.h"
 
 static void put_number_if_any(struct json *json, const char *key, uint64_t number)
 {
-    if (number)
-        put_number(json, key, number);
-    else
-        put_text(json, key, NULL);
-}
-
-static void put_bool(struct json *json, const char *key, bool value)
-{
-    fputs(value ? "true" : "false", member(json, key));
+    put_if(json, key, number, number != 0);
 }
 
 static void put_nccl_version(struct json *json, const char *key, int version)

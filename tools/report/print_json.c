@@ -3,70 +3,22 @@
 
 #include <weir/work.h>
 
-#include "tools/escape.h"
+#include "tools/json.h"
 #include "tools/report/phrases.h"
 #include "tools/report/wording.h"
-
-struct json {
-    FILE *out;
-    bool follows; /* another member of the same object or array */
-};
-
-/* In every function here, key is NULL for an element of an array. */
-static FILE *member(struct json *json, const char *key)
-{
-    fputs(json->follows ? ", " : "", json->out);
-    if (key)
-        fprintf(json->out, "\"%s\": ", key);
-    json->follows = true;
-    return json->out;
-}
-
-static void begin(struct json *json, const char *key, char bracket)
-{
-    fputc(bracket, member(json, key));
-    json->follows = false;
-}
-
-static void end(struct json *json, char bracket)
-{
-    fputc(bracket, json->out);
-    json->follows = true;
-}
-
-static void put_text(struct json *json, const char *key, const char *text)
-{
-    if (text && *text)
-        weir_write_json_string(member(json, key), text);
-    else
-        fputs("null", member(json, key));
-}
-
-static void put_if(struct json *json, const char *key, uint64_t number, bool known)
-{
-    if (known)
-        fprintf(member(json, key), "%" PRIu64, number);
-    else
-        put_text(json, key, NULL);
-}
-
-static void put_number(struct json *json, const char *key, uint64_t number)
-{
-    put_if(json, key, number, true);
-}
 
 static void put_labels(struct json *json, const char *key, const struct vector *ranks)
 {
     begin(json, key, '[');
     for (size_t i = 0; i < ranks->count; i++)
-        put_text(json, NULL, rank_at(ranks, i)->label);
+        put_text_if_any(json, NULL, rank_at(ranks, i)->label);
     end(json, ']');
 }
 
 static void put_share_members(struct json *json, const struct share *share)
 {
-    put_text(json, "tag", share->tag);
-    put_text(json, "site", share->site);
+    put_text_if_any(json, "tag", share->tag);
+    put_text_if_any(json, "site", share->site);
     put_if(json, "size", share->size, share->size);
     put_number(json, "bytes", share->bytes);
     put_number(json, "blocks", share->blocks);
@@ -115,8 +67,8 @@ static void put_holders(struct json *json, const struct summary *rank)
     begin(json, "holders", '[');
     for (const struct holder *holder = rank->holders; holder < rank->holders + rank->holder_count; holder++) {
         begin(json, NULL, '{');
-        put_text(json, "by", holder->is_work ? "work" : "stream");
-        put_text(json, "name", holder->name);
+        put_text_if_any(json, "by", holder->is_work ? "work" : "stream");
+        put_text_if_any(json, "name", holder->name);
         put_if(json, "stream", holder->stream, holder->stream);
         put_number(json, "peak_bytes", holder->peak);
         put_number(json, "blocks", holder->blocks);
@@ -147,15 +99,15 @@ static void put_shortage(struct json *json, const struct summary *rank)
 {
     const struct shortage *shortage = &rank->shortage;
     if (!shortage->count) {
-        put_text(json, "out_of_memory", NULL);
+        put_text_if_any(json, "out_of_memory", NULL);
         return;
     }
     begin(json, "out_of_memory", '{');
     put_number(json, "count", shortage->count);
     put_number(json, "requested_bytes", shortage->request.bytes);
-    put_text(json, "pool", weir_pool_kind_name(shortage->pool));
-    put_text(json, "tag", shortage->request.tag);
-    put_text(json, "site", shortage->request.site);
+    put_text_if_any(json, "pool", weir_pool_kind_name(shortage->pool));
+    put_text_if_any(json, "tag", shortage->request.tag);
+    put_text_if_any(json, "site", shortage->request.site);
     put_scene_members(json, rank, &shortage->scene, &shortage->census);
     end(json, '}');
 }
@@ -165,14 +117,14 @@ static void put_rank(struct json *json, const struct summary *rank)
     static const char *const kinds[] = {"text", "recording", "snapshot"};
     const struct process *process = &rank->facts.process;
     begin(json, NULL, '{');
-    put_text(json, "label", rank->label);
-    put_text(json, "file", rank->path);
-    put_text(json, "format", kinds[rank->facts.kind]);
+    put_text_if_any(json, "label", rank->label);
+    put_text_if_any(json, "file", rank->path);
+    put_text_if_any(json, "format", kinds[rank->facts.kind]);
     put_if(json, "rank", (uint64_t)process->rank, process->rank >= 0);
     put_number(json, "device", rank->device);
     put_if(json, "pid", (uint64_t)process->pid, process->pid >= 0);
-    put_text(json, "host", process->host);
-    put_text(json, "command", process->command);
+    put_text_if_any(json, "host", process->host);
+    put_text_if_any(json, "command", process->command);
     put_number(json, "events", rank->events);
     put_number(json, "allocations", rank->allocations);
     put_number(json, "skipped_frees", rank->facts.skipped_frees);
@@ -195,9 +147,10 @@ static void put_stall_members(struct json *json, const struct finding *finding)
     static const char *const states[] = {NULL, "stream_stalled", "not_enqueued", "not_ended", "failed"};
     static const char *const failures[] = {NULL, "timeout", "nccl", "remote", "aborted"};
     const struct stall *stall = finding->stall;
-    put_text(json, "state", states[stall->kind]);
-    put_text(json, "failure", stall->failure <= WEIR_FAILURE_ABORTED ? failures[stall->failure] : "other");
-    put_text(json, "name", stall->name);
+    put_text_if_any(json, "state", states[stall->kind]);
+    put_text_if_any(json, "failure",
+                    stall->failure <= WEIR_FAILURE_ABORTED ? failures[stall->failure] : "other");
+    put_text_if_any(json, "name", stall->name);
     put_if(json, "sequence", stall->sequence, stall->kind != STALL_STREAM);
     put_if(json, "bytes", stall->bytes, stall->kind != STALL_STREAM);
     put_if(json, "stream", stall->stream, stall->stream);
@@ -210,9 +163,9 @@ static void put_step(struct json *json, const char *key, bool placement, const s
 {
     begin(json, key, '{');
     put_number(json, "bytes", step->size);
-    put_text(json, placement ? "tag" : "name", step->tag);
+    put_text_if_any(json, placement ? "tag" : "name", step->tag);
     if (placement) {
-        put_text(json, "site", step->site);
+        put_text_if_any(json, "site", step->site);
         put_number(json, "segment", step->segment);
         put_number(json, "offset", step->offset);
     }
@@ -222,7 +175,7 @@ static void put_step(struct json *json, const char *key, bool placement, const s
 static void put_divergence_members(struct json *json, const struct finding *finding)
 {
     const struct divergence *at = &finding->divergence.at;
-    put_text(json, "in", at->key.placements ? "placement" : "collectives");
+    put_text_if_any(json, "in", at->key.placements ? "placement" : "collectives");
     put_number(json, at->key.placements ? "pool" : "communicator", at->key.number);
     put_number(json, "step", at->index + 1);
     put_step(json, "made", at->key.placements, &finding->divergence.step);
@@ -243,7 +196,7 @@ static void put_details(struct json *json, const struct finding *finding)
         put_if(json, "bytes_per_second", weir_growth_rate(growth), growth->time);
         put_if(json, "bytes_per_1000_events", weir_growth_rate(growth), !growth->time);
     } else if (finding->kind == FINDING_PEAK_DIFFERS) {
-        put_text(json, "median", finding->peak.typical->label);
+        put_text_if_any(json, "median", finding->peak.typical->label);
         put_number(json, "extra_bytes", finding->rank->peak.all.live - finding->peak.typical->peak.all.live);
         put_shares(json, "extra", finding->peak.excesses, finding->peak.count);
     }
@@ -258,12 +211,12 @@ static weir_status put_finding(struct json *json, const struct diagnosis *diagno
     weir_status status = weir_finding_word(diagnosis, finding, &wording);
     if (status == WEIR_OK) {
         begin(json, NULL, '{');
-        put_text(json, "kind", kinds[finding->kind]);
-        put_text(json, "label", finding->rank->label);
+        put_text_if_any(json, "kind", kinds[finding->kind]);
+        put_text_if_any(json, "label", finding->rank->label);
         put_labels(json, "labels", &finding->ranks);
-        put_text(json, "summary", wording.summary);
-        put_text(json, "advice", wording.advice);
-        put_text(json, "command", wording.command);
+        put_text_if_any(json, "summary", wording.summary);
+        put_text_if_any(json, "advice", wording.advice);
+        put_text_if_any(json, "command", wording.command);
         put_details(json, finding);
         end(json, '}');
     }
@@ -274,9 +227,9 @@ static weir_status put_finding(struct json *json, const struct diagnosis *diagno
 static void put_note(void *json, const char *kind, const struct vector *ranks, const char *text)
 {
     begin(json, NULL, '{');
-    put_text(json, "kind", kind);
+    put_text_if_any(json, "kind", kind);
     put_labels(json, "labels", ranks);
-    put_text(json, "summary", text);
+    put_text_if_any(json, "summary", text);
     end(json, '}');
 }
 

@@ -6,7 +6,7 @@ extern "C" {
 
 int start(const char *torch, int minor)
 {
-    return static_cast<int>(weir_torch::start_frames({torch, "/weir/", "/work/"}, minor));
+    return static_cast<int>(weir_torch::start_frames({torch, "/weir/", "/job/"}, minor));
 }
 
 weir_label find()

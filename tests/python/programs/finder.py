@@ -39,7 +39,7 @@ def label(text):
 
 def here():
     frame = sys._getframe(1)
-    return label(f"{frame.f_code.co_filename.removeprefix('/work/')}:{frame.f_lineno} {frame.f_code.co_name}")
+    return label(f"{frame.f_code.co_filename.removeprefix('/job/')}:{frame.f_lineno} {frame.f_code.co_name}")
 
 
 def in_function():
@@ -61,7 +61,7 @@ async def in_coroutine():
 
 def in_new_code(number):
     scope = {"find": finder.find}
-    exec(compile("def f(): return find()", f"/work/{number}.py", "exec"), scope)
+    exec(compile("def f(): return find()", f"/job/{number}.py", "exec"), scope)
     made.append(weakref.ref(scope["f"].__code__))
     return scope.pop("f")() == label(f"{number}.py:1 f")
 
