@@ -78,6 +78,7 @@ weir_status weir_destroy(weir_allocator *allocator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default allocator lasts as long as the process");
     WEIR_TRY(refuse_attached(allocator));
     weir_exporter_stop(allocator);
+    weir_live_leave_host(allocator);
     status = weir_host_close(allocator);
     weir_record_close(allocator);
     weir_live_leave_devices(allocator);

@@ -24,6 +24,7 @@ struct publication {
     struct live_page page;
     struct live_view view;
     struct live_watch *watches[LIVE_MOST_DEVICES]; /* in order of ordinal, one for each device of the view */
+    struct host_pool *_Atomic *host;               /* the allocator's; NULL once that is being closed */
     uint64_t due;
 };
 
@@ -80,6 +81,11 @@ static weir_status keep_page(struct publication *publication)
     return make_page(publication);
 }
 
+static void watch_host(struct publication *publication)
+{
+    weir_watch_pinned(publication->host ? *publication->host : NULL, &publication->view.pinned);
+}
+
 static weir_status publish(struct publication *publication)
 {
     struct live_view *view = &publication->view;
@@ -90,6 +96,7 @@ static weir_status publish(struct publication *publication)
             weir_watch_ask(publication->watches[i], &publisher.ticker);
         view->devices[i] = publication->watches[i]->figures;
     }
+    watch_host(publication);
     view->request = request;
     view->published_at = weir_live_now();
     return weir_live_page_write(&publication->page, view);
@@ -205,6 +212,7 @@ static weir_status add_publication(weir_allocator *allocator)
     describe_process(&publication->view);
     publication->view.allocator = publisher.allocators++;
     publication->view.simulated = allocator->simulated;
+    publication->host = &allocator->host;
     weir_live_folders(&publication->folders);
     for (size_t i = 0; i < publication->folders.count && !publisher.page_count; i++)
         (void)weir_live_folder_walk(publication->folders.paths[i], NULL, NULL);
@@ -257,6 +265,17 @@ void weir_live_add_device(weir_allocator *allocator, struct device *device)
     pthread_mutex_unlock(&publisher.thread_lock);
     if (status != WEIR_OK)
         weir_log(WEIR_LOG_INFO, "weir stats cannot see device %d: %s", device->ordinal, weir_last_error());
+}
+
+void weir_live_leave_host(weir_allocator *allocator)
+{
+    struct publication *publication = allocator->publication;
+    if (!publication)
+        return;
+    pthread_mutex_lock(&publisher.lock);
+    watch_host(publication);
+    publication->host = NULL;
+    pthread_mutex_unlock(&publisher.lock);
 }
 
 void weir_live_leave_devices(weir_allocator *allocator)

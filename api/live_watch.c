@@ -112,3 +112,13 @@ void weir_watch_join(struct live_watch *watch)
     if (watch->has_thread)
         pthread_join(watch->probe.thread, NULL);
 }
+
+void weir_watch_pinned(struct host_pool *pool, struct live_pinned *figures)
+{
+    uint64_t now = weir_live_now();
+    if (pool && !figures->sampled_at)
+        figures->sampled_at = now;
+    if (pool)
+        weir_live_sample_pinned(pool, figures);
+    figures->busy = figures->sampled_at && excess(now, figures->sampled_at) > BUSY_AFTER;
+}

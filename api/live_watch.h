@@ -38,4 +38,7 @@ void weir_watch_leave(struct live_watch *watch);
 /* After that, and without the lock: waits for such a probe. */
 void weir_watch_join(struct live_watch *watch);
 
+/* The same care for the pinned host pool, which is NULL before its first use and once it is being closed. */
+void weir_watch_pinned(struct host_pool *pool, struct live_pinned *figures);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "pools/host.h"
 #include "pools/private.h"
 
 enum {
@@ -10,14 +11,19 @@ enum {
     MOST_STEPS = 2048 /* for each pool, and for the work items */
 };
 
-bool weir_live_try_lock(struct device *device)
+static bool try_lock(pthread_mutex_t *lock)
 {
     for (int i = 0; i < LOCK_TRIES; i++) {
-        if (pthread_mutex_trylock(&device->lock) == 0)
+        if (pthread_mutex_trylock(lock) == 0)
             return true;
         weir_live_sleep(LOCK_PAUSE_NS);
     }
     return false;
+}
+
+bool weir_live_try_lock(struct device *device)
+{
+    return try_lock(&device->lock);
 }
 
 /* A look through one pool's free memory. */
@@ -181,6 +187,26 @@ void weir_live_sample(const struct device *device, struct live_device *sample)
     sample->lost = device->lost[0] != '\0';
     sample_pools(device, sample);
     sample_communicators(&device->registry, sample);
+}
+
+void weir_live_sample_pinned(struct host_pool *pool, struct live_pinned *sample)
+{
+    struct live_pool figures;
+    if (!try_lock(&pool->lock))
+        return;
+    copy_gauges(&pool->stats, UINT64_MAX, &figures); /* what is not active can be reused at once */
+#define COPY_COUNTER(id, name, help) sample->name = pool->stats.counters[WEIR_COUNTER_##id];
+    LIVE_PINNED_COUNTERS(COPY_COUNTER)
+    host_leave(pool, WEIR_OK);
+    sample->sampled_at = weir_live_now();
+    sample->live_bytes = figures.live_bytes;
+    sample->held_bytes = figures.held_bytes;
+    sample->cached_bytes = figures.cached_bytes;
+    sample->locked_bytes = figures.reserved_bytes;
+    sample->peak_live_bytes = figures.peak_live_bytes;
+    sample->peak_locked_bytes = figures.peak_reserved_bytes;
+    sample->requested_bytes = figures.requested_bytes;
+    sample->live_blocks = figures.live_blocks;
 }
 
 /* Captured and untracked work has no end that Weir could see. A failure outweighs a completion. */

@@ -1,4 +1,5 @@
-/* A device's figures, for the live view. Nothing here changes the device or calls its driver.
+/* The figures of a device and of the pinned host pool, for the live view. Nothing here changes either, or
+ * calls the driver.
  *
  * No gauge counts pending bytes, since a free would have to keep it. Instead the free memory is looked
  * through for what has been seen to pass, which is cached, and the rest is pending. That look is cut short
@@ -14,6 +15,11 @@ bool weir_live_try_lock(struct device *device);
 
 /* Fills in the pools, the communicators and what goes with them. */
 void weir_live_sample(const struct device *device, struct live_device *sample);
+
+struct host_pool;
+
+/* Takes the pool's lock in the same way, and leaves the sample alone if it cannot. */
+void weir_live_sample_pinned(struct host_pool *pool, struct live_pinned *sample);
 
 /* A work item that is not known to have ended. */
 struct open_work {

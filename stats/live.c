@@ -21,12 +21,17 @@ struct field {
 #define TEXT(type, name) {#name, offsetof(struct type, name), sizeof((struct type *)0)->name},
 #define FIGURE(name, help) NUMBER(live_pool, name)
 #define COUNTER(id, name, help) {#name, offsetof(struct live_pool, counters[WEIR_COUNTER_##id]), 0},
+#define PINNED_FIGURE(name, help) NUMBER(live_pinned, name)
+#define PINNED_COUNTER(id, name, help) NUMBER(live_pinned, name)
 
 /* clang-format off */
 static const struct field view_fields[] = {
     NUMBER(live_view, pid) NUMBER(live_view, rank) NUMBER(live_view, world_size) NUMBER(live_view, allocator)
     NUMBER(live_view, simulated) NUMBER(live_view, published_at) NUMBER(live_view, request)
     TEXT(live_view, host) TEXT(live_view, command) TEXT(live_view, version) {0}};
+static const struct field pinned_fields[] = {
+    NUMBER(live_pinned, sampled_at) NUMBER(live_pinned, busy)
+    LIVE_PINNED_FIGURES(PINNED_FIGURE) LIVE_PINNED_COUNTERS(PINNED_COUNTER) {0}};
 static const struct field device_fields[] = {
     NUMBER(live_device, ordinal) NUMBER(live_device, card_bytes) TEXT(live_device, card)
     NUMBER(live_device, sampled_at) NUMBER(live_device, busy) NUMBER(live_device, lost)
@@ -87,6 +92,7 @@ static void put_device(FILE *out, const struct live_device *device)
 void weir_live_encode(const struct live_view *view, FILE *out)
 {
     put_section(out, "process", view_fields, view);
+    put_section(out, "pinned", pinned_fields, &view->pinned);
     for (size_t i = 0; i < view->device_count; i++)
         put_device(out, &view->devices[i]);
 }
@@ -127,6 +133,8 @@ static weir_status open_part(struct live_device *device, struct text name, struc
 static weir_status open_section(struct live_view *view, struct text name, struct section *section)
 {
     *section = (struct section){weir_text_is(name, "process") ? view_fields : no_fields, view};
+    if (weir_text_is(name, "pinned"))
+        *section = (struct section){pinned_fields, &view->pinned};
     if (weir_text_is(name, "device"))
         return add_device(view, section);
     return view->device_count ? open_part(&view->devices[view->device_count - 1], name, section) : WEIR_OK;
@@ -148,14 +156,25 @@ static weir_status set_field(struct section section, struct text value)
     return WEIR_OK;
 }
 
-static bool adds_up(const struct live_pool *pool)
+static bool adds_up(uint64_t live, uint64_t held, uint64_t pending, uint64_t cached, uint64_t whole)
 {
-    const uint64_t parts[] = {pool->live_bytes, pool->held_bytes, pool->pending_bytes, pool->cached_bytes};
+    const uint64_t parts[] = {live, held, pending, cached};
     uint64_t sum = 0;
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         if (__builtin_add_overflow(sum, parts[i], &sum))
             return false;
-    return sum == pool->reserved_bytes;
+    return sum == whole;
+}
+
+static bool pool_adds_up(const struct live_pool *pool)
+{
+    return adds_up(pool->live_bytes, pool->held_bytes, pool->pending_bytes, pool->cached_bytes,
+                   pool->reserved_bytes);
+}
+
+static bool pinned_adds_up(const struct live_pinned *pinned)
+{
+    return adds_up(pinned->live_bytes, pinned->held_bytes, 0, pinned->cached_bytes, pinned->locked_bytes);
 }
 
 static weir_status check_device(const struct live_device *device)
@@ -163,7 +182,7 @@ static weir_status check_device(const struct live_device *device)
     if (device->ordinal > INT16_MAX)
         return DAMAGED("%" PRIu64 " is not a device", device->ordinal);
     for (weir_pool pool = 0; pool <= WEIR_POOL_ALL; pool++)
-        if (!adds_up(&device->pools[pool]))
+        if (!pool_adds_up(&device->pools[pool]))
             return DAMAGED("the bytes of the pool \"%s\" do not add up", weir_live_pool_name(pool));
     for (size_t i = 0; i < device->comm_count; i++)
         for (size_t j = 0; j < i; j++)
@@ -178,6 +197,8 @@ static weir_status check_view(const struct live_view *view)
         return DAMAGED("it names no process");
     if (view->rank > INT32_MAX && view->rank != LIVE_UNKNOWN)
         return DAMAGED("%" PRIu64 " is not a rank", view->rank);
+    if (!pinned_adds_up(&view->pinned))
+        return DAMAGED("the bytes of the pinned host pool do not add up");
     for (size_t i = 0; i < view->device_count; i++) {
         if (i && view->devices[i].ordinal <= view->devices[i - 1].ordinal)
             return DAMAGED("its devices are out of order");

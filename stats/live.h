@@ -37,6 +37,34 @@ struct live_pool {
     uint64_t counters[WEIR_COUNTER_COUNT];
 };
 
+#define LIVE_PINNED_FIGURES(X)                                                                               \
+    X(live_bytes, "Bytes of pinned host buffers allocated and not yet freed")                                \
+    X(held_bytes, "Pinned bytes freed, behind work that has not been seen to end")                           \
+    X(cached_bytes, "Pinned bytes unused and not held")                                                      \
+    X(locked_bytes, "Bytes of host memory that the pinned pool has locked")                                  \
+    X(peak_live_bytes, "Most live pinned bytes since the peaks were reset")                                  \
+    X(peak_locked_bytes, "Most locked bytes since the peaks were reset")                                     \
+    X(requested_bytes, "Bytes of live pinned buffers, as requested")                                         \
+    X(live_blocks, "Pinned buffers allocated and not yet freed")
+
+/* The first column is the library's counter. */
+#define LIVE_PINNED_COUNTERS(X)                                                                              \
+    X(MAP_CALLS, lock_calls, "Calls that locked host memory")                                                \
+    X(UNMAP_CALLS, unlock_calls, "Calls that unlocked host memory")                                          \
+    X(MAPPING_NS, locking_ns, "Time spent locking and unlocking host memory")                                \
+    X(HOST_WAITS, waits, "Pinned allocations that waited for a fence")                                       \
+    X(HOST_WAIT_NS, wait_ns, "Time that pinned allocations spent waiting")                                   \
+    X(WAIT_TIMEOUTS, wait_timeouts, "Bounded waits of the pinned pool that ran out of time")                 \
+    X(OUT_OF_MEMORY, out_of_memory, "Pinned allocations that failed for lack of memory")
+
+struct live_pinned {
+    uint64_t sampled_at; /* 0 if the allocator has no pinned host pool */
+    uint64_t busy;
+#define LIVE_COUNTER_MEMBER(id, name, help) uint64_t name;
+    LIVE_PINNED_FIGURES(LIVE_MEMBER)
+    LIVE_PINNED_COUNTERS(LIVE_COUNTER_MEMBER)
+};
+
 struct live_comm {
     uint64_t handle;
     uint64_t registered_bytes, segments;
@@ -75,6 +103,7 @@ struct live_view {
     uint64_t published_at;
     uint64_t request; /* the latest that the publisher has seen; see live_page.h */
     char host[72], command[256], version[32];
+    struct live_pinned pinned;
     size_t device_count;
     struct live_device *devices; /* in order of ordinal */
 };

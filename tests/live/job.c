@@ -15,6 +15,7 @@
 #include <weir/weir.h>
 
 #include "api/allocator.h"
+#include "pools/host.h"
 #include "sim/sim_driver.h"
 #include "stats/live.h"
 
@@ -90,6 +91,42 @@ static void allocate_privately(const char *mebibytes)
 static void free_block(const char *index)
 {
     MUST(weir_free(weir, blocks[number(index)], stream));
+}
+
+static void pin(const char *mebibytes)
+{
+    MUST(weir_host_alloc(weir, number(mebibytes) * MIB, &blocks[block_count++]));
+}
+
+static void pin_too_much(const char *unused)
+{
+    (void)unused;
+    void *buffer;
+    printf("%s", weir_status_name(weir_host_alloc(weir, SIZE_MAX, &buffer)));
+}
+
+static void unpin(const char *index)
+{
+    MUST(weir_host_free_recorded(weir, blocks[number(index)]));
+}
+
+static void unpin_behind_work(const char *index)
+{
+    MUST(weir_host_free(weir, blocks[number(index)], 0, side));
+}
+
+static void trim_pinned(const char *unused)
+{
+    (void)unused;
+    MUST(weir_host_trim(weir));
+}
+
+static void keep_pinned_lock(const char *keep)
+{
+    if (number(keep))
+        host_lock(weir->host);
+    else
+        host_leave(weir->host, WEIR_OK);
 }
 
 /* Leaves that many small holes, each between live blocks. */
@@ -177,6 +214,19 @@ static void read_stats(const char *pool)
            GAUGE(REQUESTED_BYTES, CURRENT), GAUGE(LIVE_BLOCKS, CURRENT));
     for (weir_counter id = 0; id < WEIR_COUNTER_COUNT; id++)
         printf(" %s %" PRIu64, weir_counter_name(id), weir_stats_counter(stats, id));
+    weir_stats_free(stats);
+}
+
+static void read_pinned_counters(const char *unused)
+{
+    (void)unused;
+    weir_stats *stats;
+    MUST(weir_host_stats_read(weir, &stats));
+#define COUNTER(id) weir_stats_counter(stats, WEIR_COUNTER_##id)
+    printf("\"lock_calls\": %" PRIu64 ", \"unlock_calls\": %" PRIu64 ", \"locking_ns\": %" PRIu64
+           ", \"waits\": %" PRIu64 ", \"wait_ns\": %" PRIu64 ",",
+           COUNTER(MAP_CALLS), COUNTER(UNMAP_CALLS), COUNTER(MAPPING_NS), COUNTER(HOST_WAITS),
+           COUNTER(HOST_WAIT_NS));
     weir_stats_free(stats);
 }
 
@@ -290,6 +340,13 @@ static const struct {
              {"alloc-comm", allocate_for_comm},
              {"alloc-private", allocate_privately},
              {"free", free_block},
+             {"pin", pin},
+             {"pin-too-much", pin_too_much},
+             {"unpin", unpin},
+             {"unpin-behind-work", unpin_behind_work},
+             {"trim-pinned", trim_pinned},
+             {"keep-pinned-lock", keep_pinned_lock},
+             {"read-pinned", read_pinned_counters},
              {"scatter", scatter},
              {"attach", attach},
              {"stall", stall},

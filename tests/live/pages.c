@@ -193,6 +193,7 @@ Test(pages, nonsense_behind_a_good_checksum_is_refused)
         {BYTES("[process]\0pid=99999999999999999999"), "not a number"},
         {BYTES("[process]\0pid=1\0[device]\0[device]"), "out of order"},
         {BYTES("[process]\0pid=1\0[device]\0[comm]\0live_bytes=1"), "do not add up"},
+        {BYTES("[process]\0pid=1\0[pinned]\0live_bytes=1"), "pinned host pool do not add up"},
         {BYTES("[process]\0pid=1\0[device]\0[communicator]\0[communicator]"), "listed twice"},
     };
     struct live_page page = own_page();

@@ -33,7 +33,8 @@ static const char help[] =
     "  RESERVED  taken from the driver: the sum of those four. PEAK is its highest value\n"
     "  OUTSIDE   in use on the card by anything else: contexts, libraries and other processes\n"
     "  MOVES     idle pages mapped at a new address\n"
-    "  WAITS     allocations that waited for a fence. WAITED is their time\n\n" LIVE_FOLDER_VARIABLE
+    "  WAITS     allocations that waited for a fence. WAITED is their time\n\n"
+    "The pool \"pinned\" is host memory, and its RESERVED is what is locked.\n" LIVE_FOLDER_VARIABLE
     " names the folder of the processes' pages, if they were given one.\n"
     "Exit status: 0, even with no process; 2 for bad usage, or a PID that is not a Weir process; 3 for any\n"
     "other failure.\n";

@@ -105,6 +105,21 @@ static void put_device(FILE *out, const struct survey *survey, const struct live
     fputc('}', out);
 }
 
+static void put_pinned(FILE *out, const struct survey *survey, const struct live_pinned *pinned)
+{
+    if (!pinned->sampled_at) {
+        put_null(out, "pinned");
+        return;
+    }
+    fprintf(out, ", \"pinned\": {\"busy\": %s", pinned->busy ? "true" : "false");
+    put_age(out, "figures_age_seconds", survey, pinned->sampled_at);
+#define PUT_FIGURE(name, help) put_number(out, #name, pinned->name);
+#define PUT_COUNTER(id, name, help) PUT_FIGURE(name, help)
+    LIVE_PINNED_FIGURES(PUT_FIGURE)
+    LIVE_PINNED_COUNTERS(PUT_COUNTER)
+    fputc('}', out);
+}
+
 static void put_job(FILE *out, const struct survey *survey, const struct job *job)
 {
     const struct live_view *view = &job->view;
@@ -124,7 +139,9 @@ static void put_job(FILE *out, const struct survey *survey, const struct job *jo
         fputs(i ? ", " : "", out);
         put_device(out, survey, &view->devices[i]);
     }
-    fputs("]}", out);
+    fputc(']', out);
+    put_pinned(out, survey, &view->pinned);
+    fputc('}', out);
 }
 
 void weir_survey_print_json(const struct survey *survey, FILE *out)

@@ -54,6 +54,15 @@ static void end(FILE *out, uint64_t value)
     fprintf(out, "} %" PRIu64 "\n", value);
 }
 
+/* value is in nanoseconds if the family is of seconds. */
+static void end_counter(const struct walk *walk, uint64_t value)
+{
+    if (ends_with(walk->name, "_seconds_total"))
+        fprintf(walk->out, "} %" PRIu64 ".%09" PRIu64 "\n", value / LIVE_SECOND, value % LIVE_SECOND);
+    else
+        end(walk->out, value);
+}
+
 static void end_with_age(const struct walk *walk, uint64_t time)
 {
     fprintf(walk->out, "} %.3f\n", seconds_since(walk->survey, time));
@@ -156,13 +165,25 @@ static void put_counter(struct walk *walk)
         return;
     }
     for (weir_pool id = 0; id < WEIR_POOL_ALL; id++) {
-        uint64_t value = walk->device->pools[id].counters[walk->index];
         put_label(begin(walk), "pool", weir_live_pool_name(id));
-        if (ends_with(walk->name, "_seconds_total"))
-            fprintf(walk->out, "} %" PRIu64 ".%09" PRIu64 "\n", value / LIVE_SECOND, value % LIVE_SECOND);
-        else
-            end(walk->out, value);
+        end_counter(walk, walk->device->pools[id].counters[walk->index]);
     }
+}
+
+static void put_pinned_field(struct walk *walk)
+{
+    if (!walk->job->view.pinned.sampled_at)
+        return;
+    begin(walk);
+    end_counter(walk, field_of(walk, &walk->job->view.pinned));
+}
+
+static void put_pinned_age(struct walk *walk)
+{
+    if (!walk->job->view.pinned.sampled_at)
+        return;
+    begin(walk);
+    end_with_age(walk, walk->job->view.pinned.sampled_at);
 }
 
 struct family {
@@ -172,11 +193,17 @@ struct family {
 };
 
 #define DEVICE(field) offsetof(struct live_device, field)
+#define PINNED(name, help) {"pinned_" #name, help, put_pinned_field, offsetof(struct live_pinned, name)},
+#define PINNED_COUNTER(id, name, help) PINNED(name, help)
 
 static const struct family process_families[] = {
     {"process_info", "A process that uses Weir", put_process_info, 0},
     {"process_stopped", "Whether a signal or a debugger has stopped the process", put_stopped, 0},
-    {"page_age_seconds", "Time since the process last published", put_page_age, 0}};
+    {"page_age_seconds", "Time since the process last published", put_page_age, 0},
+    {"pinned_figures_age_seconds", "Time since the pinned pool's figures were taken", put_pinned_age, 0},
+    PINNED(busy, "Whether a call has kept the pinned pool's lock for long") LIVE_PINNED_FIGURES(PINNED)};
+
+static const struct family pinned_counters[] = {LIVE_PINNED_COUNTERS(PINNED_COUNTER)};
 
 static const struct family device_families[] = {
     {"device_info", "A device, and its entry in CUDA_VISIBLE_DEVICES", put_device_info, 0},
@@ -219,16 +246,25 @@ static void put_family(const struct survey *survey, const struct family *family,
     }
 }
 
-static void put_counter_family(const struct survey *survey, weir_counter counter, FILE *out)
+static void put_counter_family(const struct survey *survey, struct family family, bool of_devices, FILE *out)
 {
-#define HELP(id, name, help) help,
-    static const char *const helps[] = {WEIR_COUNTERS(HELP)};
-    const char *own = weir_counter_name(counter);
+    const char *own = family.name;
     bool is_time = ends_with(own, "_ns");
     char name[64];
     snprintf(name, sizeof name, "%.*s%s_total", (int)strlen(own) - (is_time ? 2 : 0), own,
              is_time ? "seconds" : "");
-    put_family(survey, &(struct family){name, helps[counter], put_counter, counter}, true, out);
+    family.name = name;
+    put_family(survey, &family, of_devices, out);
+}
+
+static void put_counter_families(const struct survey *survey, FILE *out)
+{
+#define COUNTER(id, name, help) {#name, help, put_counter, WEIR_COUNTER_##id},
+    static const struct family device_counters[] = {WEIR_COUNTERS(COUNTER)};
+    for (size_t i = 0; i < WEIR_COUNTER_COUNT; i++)
+        put_counter_family(survey, device_counters[i], true, out);
+    for (size_t i = 0; i < sizeof pinned_counters / sizeof *pinned_counters; i++)
+        put_counter_family(survey, pinned_counters[i], false, out);
 }
 
 void weir_survey_print_prometheus(const struct survey *survey, FILE *out)
@@ -245,6 +281,5 @@ void weir_survey_print_prometheus(const struct survey *survey, FILE *out)
         put_family(survey,
                    &(struct family){weir_live_figures[i].name, weir_live_figures[i].help, put_figure, i},
                    true, out);
-    for (weir_counter counter = 0; counter < WEIR_COUNTER_COUNT; counter++)
-        put_counter_family(survey, counter, out);
+    put_counter_families(survey, out);
 }

@@ -71,14 +71,18 @@ __attribute__((format(printf, 2, 3))) static void note(FILE *out, const char *fo
     fprintf(out, "%*s%.*s%s\n", INDENT, "", length, text, cut ? "..." : "");
 }
 
+static struct cell rank_cell(const struct job *job)
+{
+    return job->view.rank == LIVE_UNKNOWN ? cell("-") : count_cell(job->view.rank);
+}
+
 static void print_row(const struct job *job, const struct live_device *device, weir_pool id, bool is_total,
                       FILE *out)
 {
     const struct live_pool *pool = &device->pools[id];
-    fprintf(out, ROW, COUNT(job->pid), job->view.rank == LIVE_UNKNOWN ? "-" : COUNT(job->view.rank),
-            COUNT(device->ordinal), weir_live_pool_name(id), SIZE(pool->live_bytes), SIZE(pool->held_bytes),
-            SIZE(pool->pending_bytes), SIZE(pool->cached_bytes), SIZE(pool->reserved_bytes),
-            SIZE(pool->peak_reserved_bytes),
+    fprintf(out, ROW, COUNT(job->pid), rank_cell(job).text, COUNT(device->ordinal), weir_live_pool_name(id),
+            SIZE(pool->live_bytes), SIZE(pool->held_bytes), SIZE(pool->pending_bytes),
+            SIZE(pool->cached_bytes), SIZE(pool->reserved_bytes), SIZE(pool->peak_reserved_bytes),
             is_total && device->outside_at ? SIZE(device->outside_bytes) : "-",
             COUNT(pool->counters[WEIR_COUNTER_PAGE_MOVES]), COUNT(pool->counters[WEIR_COUNTER_HOST_WAITS]),
             time_cell((double)pool->counters[WEIR_COUNTER_HOST_WAIT_NS] / 1e9).text);
@@ -130,9 +134,14 @@ static void print_work(const struct survey *survey, const struct live_device *de
              weir_plain_text(work->name).text);
 }
 
+static void print_failures(uint64_t failures, FILE *out)
+{
+    if (failures)
+        note(out, "out of memory %" PRIu64 " time%s", failures, failures == 1 ? "" : "s");
+}
+
 static void print_warnings(const struct survey *survey, const struct live_device *device, FILE *out)
 {
-    uint64_t failures = device->pools[WEIR_POOL_ALL].counters[WEIR_COUNTER_OUT_OF_MEMORY];
     if (device->lost)
         note(out, "LOST: the device has had a sticky error");
     if (device->busy)
@@ -140,10 +149,25 @@ static void print_warnings(const struct survey *survey, const struct live_device
              AGE(device->sampled_at));
     if (device->probing_since && seconds_since(survey, device->probing_since) > 0.5)
         note(out, "the driver has left a question unanswered for %s", AGE(device->probing_since));
-    if (failures)
-        note(out, "out of memory %" PRIu64 " time%s", failures, failures == 1 ? "" : "s");
+    print_failures(device->pools[WEIR_POOL_ALL].counters[WEIR_COUNTER_OUT_OF_MEMORY], out);
     if (device->rough)
         note(out, "too many free blocks to look through: some cached memory counts as pending");
+}
+
+static void print_pinned(const struct survey *survey, const struct job *job, FILE *out)
+{
+    const struct live_pinned *pinned = &job->view.pinned;
+    fprintf(out, ROW, COUNT(job->pid), rank_cell(job).text, "-", "pinned", SIZE(pinned->live_bytes),
+            SIZE(pinned->held_bytes), "-", SIZE(pinned->cached_bytes), SIZE(pinned->locked_bytes),
+            SIZE(pinned->peak_locked_bytes), "-", "-", COUNT(pinned->waits),
+            time_cell((double)pinned->wait_ns / 1e9).text);
+    note(out, "peak live %s of host memory; %" PRIu64 " locking and %" PRIu64 " unlocking calls took %s",
+         SIZE(pinned->peak_live_bytes), pinned->lock_calls, pinned->unlock_calls,
+         time_cell((double)pinned->locking_ns / 1e9).text);
+    if (pinned->busy)
+        note(out, "BUSY: a call into Weir has not let go of the pinned pool, so these figures are %s old",
+             AGE(pinned->sampled_at));
+    print_failures(pinned->out_of_memory, out);
 }
 
 static void print_job(const struct survey *survey, const struct job *job, FILE *out)
@@ -157,6 +181,8 @@ static void print_job(const struct survey *survey, const struct job *job, FILE *
         print_work(survey, device, out);
         print_warnings(survey, device, out);
     }
+    if (view->pinned.sampled_at)
+        print_pinned(survey, job, out);
     if (job->state != JOB_RUNNING)
         note(out, "%s: the process last published %s ago", job->state == JOB_STOPPED ? "STOPPED" : "SILENT",
              AGE(view->published_at));
