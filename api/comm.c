@@ -1,5 +1,7 @@
 #include <weir/comm.h>
 
+#include <string.h>
+
 #include "api/record.h"
 #include "pools/budget.h"
 #include "pools/comm_memory.h"
@@ -95,6 +97,20 @@ weir_status weir_comm_aborted(weir_allocator *allocator, int device, weir_comm c
     if (status == WEIR_OK)
         weir_comm_forget(started, communicator, true);
     return device_leave(started, status);
+}
+
+/* A party can stop on a lost device too. */
+weir_status weir_comm_note_party(weir_comm_pool *pool, const char *name, weir_holds_segment holds,
+                                 void *context)
+{
+    REQUIRE_ARGUMENT(pool);
+    REQUIRE_ARGUMENT(name);
+    if (!*name || strlen(name) >= WEIR_PARTY_NAME_SIZE)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "a party's name has 1 to %d bytes, not %zu",
+                         WEIR_PARTY_NAME_SIZE - 1, strlen(name));
+    WEIR_TRY(weir_allocator_refuse_fork(pool->allocator));
+    device_lock(pool->device);
+    return device_leave(pool->device, weir_comm_pool_note_party(pool, name, holds, context));
 }
 
 static weir_status reserve(weir_comm_pool *pool, size_t size, uint64_t *number)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "pools/block.h"
 #include "pools/comm_memory.h"
@@ -34,6 +35,7 @@ weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir
     pool->stats.total = &device->stats[WEIR_POOL_COMM];
     weir_segments_init(&pool->segments);
     list_init(&pool->freed);
+    list_init(&pool->parties);
     list_append(&device->comm_pools, &pool->link);
     weir_works_reset_pool(&device->works, pool->bit); /* an earlier pool may have had the bit */
     if (tape_running(device_tape(device)))
@@ -54,6 +56,8 @@ weir_status weir_comm_pool_close(weir_comm_pool *pool)
         free(segment);
     }
     TELL(device_tape(pool->device), EVENT_POOL_END, .pool = weir_comm_pool_number(pool));
+    LIST_EACH_SAFE (link, &pool->parties)
+        free(party_of(link));
     weir_segments_destroy(&pool->segments);
     weir_ledger_destroy(&pool->ledger);
     list_remove(&pool->link);
@@ -223,4 +227,31 @@ void weir_comm_pool_reset(weir_comm_pool *pool)
     weir_ledger_restart(&pool->ledger);
     pool->segments.latest = NULL;
     pool->peak = 0;
+}
+
+static struct party *find_party(const weir_comm_pool *pool, const char *name)
+{
+    LIST_EACH (link, &pool->parties)
+        if (strcmp(party_of(link)->name, name) == 0)
+            return party_of(link);
+    return NULL;
+}
+
+weir_status weir_comm_pool_note_party(weir_comm_pool *pool, const char *name, weir_holds_segment holds,
+                                      void *context)
+{
+    struct party *party = find_party(pool, name);
+    if (party)
+        list_remove(&party->link);
+    if (!holds) {
+        free(party);
+        return WEIR_OK;
+    }
+    party = party ? party : malloc(sizeof *party);
+    if (!party)
+        return WEIR_FAIL_HOST_MEMORY();
+    *party = (struct party){.holds = holds, .context = context};
+    snprintf(party->name, sizeof party->name, "%s", name);
+    list_append(&pool->parties, &party->link);
+    return WEIR_OK;
 }

@@ -19,6 +19,14 @@ enum {
 struct device;
 struct block;
 
+/* Registers a pool's segments from outside Weir. Only the live view reads it. */
+struct party {
+    struct list link;
+    weir_holds_segment holds;
+    void *context;
+    char name[WEIR_PARTY_NAME_SIZE];
+};
+
 struct weir_comm_pool {
     struct list link;
     weir_allocator *allocator;
@@ -30,6 +38,7 @@ struct weir_comm_pool {
     struct segments segments;
     struct ledger ledger;
     struct list freed; /* blocks that have yet to become free pieces */
+    struct list parties;
     uint64_t allocations, frees;
     uint64_t peak;  /* of active bytes; the gauge's can be reset by one rank alone */
     bool reshaping; /* a call that reserves or releases segments has let the lock go */
@@ -40,6 +49,11 @@ struct weir_comm_pool {
 static inline weir_comm_pool *comm_pool_of(struct list *link)
 {
     return CONTAINER_OF(link, weir_comm_pool, link);
+}
+
+static inline struct party *party_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct party, link);
 }
 
 weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **opened);
@@ -61,5 +75,8 @@ bool weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block);
 weir_status weir_comm_pool_settle(weir_comm_pool *pool);
 
 void weir_comm_pool_reset(weir_comm_pool *pool);
+
+weir_status weir_comm_pool_note_party(weir_comm_pool *pool, const char *name, weir_holds_segment holds,
+                                      void *context);
 
 #endif

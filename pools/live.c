@@ -162,18 +162,64 @@ static void count_registration(const struct registration *registration, struct l
     }
 }
 
-static void sample_communicators(const struct registry *registry, struct live_device *sample)
+/* Gives NULL if there is no room. */
+static struct live_comm *add_comm(struct live_device *sample, weir_comm handle, const char *name)
 {
+    if (sample->comm_count == LIVE_MOST_COMMS) {
+        sample->unlisted_comms++;
+        return NULL;
+    }
+    struct live_comm *comm = &sample->comms[sample->comm_count++];
+    *comm = (struct live_comm){.handle = (uintptr_t)handle};
+    snprintf(comm->name, sizeof comm->name, "%s", name);
+    return comm;
+}
+
+static struct live_comm *comm_named(struct live_device *sample, const char *name)
+{
+    for (struct live_comm *comm = sample->comms; comm < sample->comms + sample->comm_count; comm++)
+        if (strcmp(comm->name, name) == 0)
+            return comm;
+    return add_comm(sample, NULL, name);
+}
+
+static void count_party(const weir_comm_pool *pool, const struct party *party, struct live_device *sample)
+{
+    struct live_comm *comm = comm_named(sample, party->name);
+    if (!comm)
+        return;
+    LIST_EACH (link, &pool->segments.all) {
+        const struct region *region = &segment_of(link)->region;
+        if (!party->holds(party->context, (const void *)(uintptr_t)region->address))
+            continue;
+        comm->segments++;
+        comm->registered_bytes += region->size;
+    }
+}
+
+/* Gives the mask of the pools that have any. */
+static uint64_t sample_parties(const struct device *device, struct live_device *sample)
+{
+    uint64_t pools = 0;
+    LIST_EACH (pool, &device->comm_pools) {
+        LIST_EACH (link, &comm_pool_of(pool)->parties) {
+            pools |= comm_pool_of(pool)->bit;
+            count_party(comm_pool_of(pool), party_of(link), sample);
+        }
+    }
+    return pools;
+}
+
+static void sample_communicators(const struct device *device, struct live_device *sample)
+{
+    const struct registry *registry = &device->registry;
     uint64_t attached = 0;
     sample->comm_count = sample->unlisted_comms = sample->unattached_bytes = 0;
     LIST_EACH (link, &registry->communicators) {
         attached |= communicator_of(link)->pools;
-        if (sample->comm_count < LIVE_MOST_COMMS)
-            sample->comms[sample->comm_count++] =
-                (struct live_comm){.handle = (uintptr_t)communicator_of(link)->comm};
-        else
-            sample->unlisted_comms++;
+        add_comm(sample, communicator_of(link)->comm, "");
     }
+    attached |= sample_parties(device, sample);
     LIST_EACH (each, &registry->regions) {
         const struct region *region = CONTAINER_OF(each, struct region, link);
         sample->unattached_bytes += region->pool & attached ? 0 : region->size;
@@ -186,7 +232,7 @@ void weir_live_sample(const struct device *device, struct live_device *sample)
 {
     sample->lost = device->lost[0] != '\0';
     sample_pools(device, sample);
-    sample_communicators(&device->registry, sample);
+    sample_communicators(device, sample);
 }
 
 void weir_live_sample_pinned(struct host_pool *pool, struct live_pinned *sample)

@@ -13,7 +13,8 @@
 /* Called without the lock. Gives up after a few milliseconds. */
 bool weir_live_try_lock(struct device *device);
 
-/* Fills in the pools, the communicators and what goes with them. */
+/* Fills in the pools, the communicators and what goes with them. It asks each outside party about each
+ * segment. */
 void weir_live_sample(const struct device *device, struct live_device *sample);
 
 struct host_pool;

@@ -43,7 +43,7 @@ static const struct field work_fields[] = {
     NUMBER(live_work, confirmed_at) TEXT(live_work, name) TEXT(live_work, state) {0}};
 static const struct field comm_fields[] = {
     NUMBER(live_comm, handle) NUMBER(live_comm, registered_bytes) NUMBER(live_comm, segments)
-    NUMBER(live_comm, window_bytes) {0}};
+    NUMBER(live_comm, window_bytes) TEXT(live_comm, name) {0}};
 static const struct field pool_fields[] = {LIVE_FIGURES(FIGURE) WEIR_COUNTERS(COUNTER) {0}};
 static const struct field no_fields[] = {{0}};
 /* clang-format on */
@@ -86,7 +86,7 @@ static void put_device(FILE *out, const struct live_device *device)
     for (weir_pool pool = 0; pool <= WEIR_POOL_ALL; pool++)
         put_section(out, weir_live_pool_name(pool), pool_fields, &device->pools[pool]);
     for (size_t i = 0; i < device->comm_count; i++)
-        put_section(out, "communicator", comm_fields, &device->comms[i]);
+        put_section(out, device->comms[i].name[0] ? "party" : "communicator", comm_fields, &device->comms[i]);
 }
 
 void weir_live_encode(const struct live_view *view, FILE *out)
@@ -122,7 +122,7 @@ static weir_status open_part(struct live_device *device, struct text name, struc
     for (weir_pool pool = 0; pool <= WEIR_POOL_ALL; pool++)
         if (weir_text_is(name, weir_live_pool_name(pool)))
             *section = (struct section){pool_fields, &device->pools[pool]};
-    if (!weir_text_is(name, "communicator"))
+    if (!weir_text_is(name, "communicator") && !weir_text_is(name, "party"))
         return WEIR_OK;
     if (device->comm_count == LIVE_MOST_COMMS)
         return DAMAGED("a device has more than %d communicators", LIVE_MOST_COMMS);
@@ -177,6 +177,11 @@ static bool pinned_adds_up(const struct live_pinned *pinned)
     return adds_up(pinned->live_bytes, pinned->held_bytes, 0, pinned->cached_bytes, pinned->locked_bytes);
 }
 
+static bool is_same(const struct live_comm *a, const struct live_comm *b)
+{
+    return strcmp(a->name, b->name) == 0 && (a->name[0] || a->handle == b->handle);
+}
+
 static weir_status check_device(const struct live_device *device)
 {
     if (device->ordinal > INT16_MAX)
@@ -186,7 +191,7 @@ static weir_status check_device(const struct live_device *device)
             return DAMAGED("the bytes of the pool \"%s\" do not add up", weir_live_pool_name(pool));
     for (size_t i = 0; i < device->comm_count; i++)
         for (size_t j = 0; j < i; j++)
-            if (device->comms[i].handle == device->comms[j].handle)
+            if (is_same(&device->comms[i], &device->comms[j]))
                 return DAMAGED("a communicator is listed twice");
     return WEIR_OK;
 }

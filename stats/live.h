@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 
+#include <weir/comm.h>
 #include <weir/stats.h>
 #include <weir/work.h>
 
@@ -65,10 +66,12 @@ struct live_pinned {
     LIVE_PINNED_COUNTERS(LIVE_COUNTER_MEMBER)
 };
 
+/* One of Weir's own has a handle, and an outside party a name. */
 struct live_comm {
     uint64_t handle;
     uint64_t registered_bytes, segments;
     uint64_t window_bytes; /* the part that is in symmetric windows */
+    char name[WEIR_PARTY_NAME_SIZE];
 };
 
 /* Times here are readings of weir_live_now, and 0 means never. */
@@ -88,7 +91,7 @@ struct live_device {
     uint64_t rough; /* there was too much to look at, so some cached bytes count as pending */
     uint64_t outside_bytes, outside_at;
     uint64_t probing_since;    /* a question to the driver is unanswered */
-    uint64_t unattached_bytes; /* of communication pools that have no communicator attached through Weir */
+    uint64_t unattached_bytes; /* of communication pools that have neither a communicator nor a party */
     uint64_t unlisted_comms;
     struct live_work oldest;
     struct live_pool pools[WEIR_POOL_ALL + 1];

@@ -59,6 +59,19 @@ weir_status weir_comm_detach(weir_comm_pool *pool, weir_comm comm);
  * also on a lost device. */
 weir_status weir_comm_aborted(weir_allocator *allocator, int device, weir_comm comm);
 
+#define WEIR_PARTY_NAME_SIZE 96
+
+/* Whether NCCL has accepted the segment that starts there, and still holds it. It runs on a thread of Weir's,
+ * at any time and under the device's lock, so it must neither wait nor call Weir. */
+typedef bool (*weir_holds_segment)(void *context, const void *segment);
+
+/* Says that an outside party, such as a framework's process group, registers the pool's segments itself, or
+ * with holds NULL that it has stopped. This changes only what weir stats shows: under name, the segments that
+ * holds vouches for. The name has 1 to WEIR_PARTY_NAME_SIZE - 1 bytes, and is one party in all of a device's
+ * pools. A later call for it replaces this one; after that, or the pool's end, holds is not called again. */
+weir_status weir_comm_note_party(weir_comm_pool *pool, const char *name, weir_holds_segment holds,
+                                 void *context);
+
 /* Adds a segment of at least size bytes, for blocks of any size, and gives its number unless segment is NULL.
  * In a symmetric pool it is a window, which needs NCCL 2.27: the call is then collective, waits for the other
  * ranks, and must not be inside a group or a capture. */

@@ -31,6 +31,7 @@ static weir_stream stream, side;
 static weir_sim_gate *gate;
 static weir_work work;
 static weir_comm comm;
+static weir_comm_pool *other_pool;
 static void *blocks[MOST_BLOCKS];
 static size_t block_count;
 
@@ -147,6 +148,46 @@ static void attach(const char *unused)
     MUST(weir_sim_comm_create(sim, &(int){0}, 1, &comm));
     MUST(weir_comm_attach(comm_pool(), comm));
     printf("%p", (void *)comm);
+}
+
+static bool holds_all_but(void *refused, const void *segment)
+{
+    return segment != refused;
+}
+
+static void add_party(const char *name)
+{
+    printf("%s", weir_comm_note_party(comm_pool(), name, holds_all_but, NULL) ? weir_last_error() : "");
+}
+
+/* The latest block starts a segment, which this party has been refused. */
+static void add_refused_party(const char *name)
+{
+    MUST(weir_comm_note_party(comm_pool(), name, holds_all_but, blocks[block_count - 1]));
+}
+
+static void stop_party(const char *name)
+{
+    MUST(weir_comm_note_party(comm_pool(), name, NULL, NULL));
+}
+
+static void add_pool_with_party(const char *name)
+{
+    MUST(weir_comm_pool_create(weir, 0, WEIR_COMM_REGISTERED, &other_pool));
+    MUST(weir_comm_reserve(other_pool, 32 * MIB, NULL));
+    MUST(weir_comm_note_party(other_pool, name, holds_all_but, NULL));
+}
+
+static void end_pool(const char *unused)
+{
+    (void)unused;
+    MUST(weir_comm_pool_destroy(other_pool));
+}
+
+static void trim_comm(const char *unused)
+{
+    (void)unused;
+    MUST(weir_comm_trim(comm_pool()));
 }
 
 static void stall(const char *unused)
@@ -349,6 +390,12 @@ static const struct {
              {"read-pinned", read_pinned_counters},
              {"scatter", scatter},
              {"attach", attach},
+             {"party", add_party},
+             {"party-refused", add_refused_party},
+             {"party-stop", stop_party},
+             {"pool-with-party", add_pool_with_party},
+             {"pool-end", end_pool},
+             {"trim-comm", trim_comm},
              {"stall", stall},
              {"begin", begin_work},
              {"work", run_work},

@@ -11,7 +11,8 @@ LIVE_SUITE(output);
 static struct child start_odd_job(void)
 {
     struct child job = start_job("a\nb" ODD);
-    tell(&job, "pin 8\nalloc-comm 8\nattach\nalloc-private 1\nalloc 1000\nstall\nwork " ODD);
+    tell(&job, "pin 8\nalloc-comm 8\nattach\nalloc-private 1\nalloc 1000\nstall\nwork " ODD "\nparty " ODD
+               "\nparty \1\nparty \\x01");
     return job;
 }
 

@@ -195,6 +195,7 @@ Test(pages, nonsense_behind_a_good_checksum_is_refused)
         {BYTES("[process]\0pid=1\0[device]\0[comm]\0live_bytes=1"), "do not add up"},
         {BYTES("[process]\0pid=1\0[pinned]\0live_bytes=1"), "pinned host pool do not add up"},
         {BYTES("[process]\0pid=1\0[device]\0[communicator]\0[communicator]"), "listed twice"},
+        {BYTES("[process]\0pid=1\0[device]\0[party]\0name=a\0[party]\0name=a\0handle=1"), "listed twice"},
     };
     struct live_page page = own_page();
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

@@ -36,6 +36,7 @@ def launch(build, folder, names, variables):
     environment = build.environment(
         GLOO_SOCKET_IFNAME="lo", CUBLAS_WORKSPACE_CONFIG=":4096:8", **LOOPBACK, **logging, **variables
     )
+    environment["WEIR_COMMAND"] = str(build.command)
     with (folder / "output").open("w") as output:
         command = [build.command, "run", *torchrun, *address, PROGRAMS / "rank.py", folder, *names]
         return subprocess.Popen(command, env=environment, stdout=output, stderr=output)
@@ -84,6 +85,13 @@ def test_results_are_natives_bit_for_bit(outcomes, name, mode):
 @pytest.mark.parametrize("name", POOL_SCENARIOS)
 def test_with_the_pool_on(outcomes, name):
     results(outcomes / "pool_on", name)
+
+
+@pytest.mark.torch
+def test_weir_stats_follows_the_groups_of_pools_on_the_simulator(build, tmp_path):
+    variables = {"WEIR_COMMAND": build.command, "WEIR_STATS_DIR": tmp_path / "pages", "WEIR_DISABLE": 0}
+    done = build.run(sys.executable, PROGRAMS / "shown_groups.py", GLOO_SOCKET_IFNAME="lo", **variables)
+    assert build.output(done).splitlines()[-1] == "done"
 
 
 @pytest.mark.torch

@@ -51,12 +51,24 @@ static void put_pool(FILE *out, const struct live_device *device, weir_pool id)
     fputc('}', out);
 }
 
+static void open_communicator(FILE *out, const struct live_comm *comm)
+{
+    if (comm->name[0]) {
+        fputs("{\"name\": ", out);
+        weir_write_json_string(out, comm->name);
+        put_null(out, "handle");
+    } else {
+        fprintf(out, "{\"name\": null, \"handle\": \"%#" PRIx64 "\"", comm->handle);
+    }
+}
+
 static void put_communicators(FILE *out, const struct live_device *device)
 {
     fputs(", \"communicators\": [", out);
     for (size_t i = 0; i < device->comm_count; i++) {
         const struct live_comm *comm = &device->comms[i];
-        fprintf(out, "%s{\"handle\": \"%#" PRIx64 "\"", i ? ", " : "", comm->handle);
+        fputs(i ? ", " : "", out);
+        open_communicator(out, comm);
         put_number(out, "registered_bytes", comm->registered_bytes);
         put_number(out, "window_bytes", comm->window_bytes);
         put_number(out, "segments", comm->segments);

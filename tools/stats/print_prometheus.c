@@ -126,10 +126,25 @@ static void put_free(struct walk *walk)
         end(begin(walk), weir_live_free_bytes(walk->device));
 }
 
+/* A name's backslashes are doubled, or one that spells out an escape would repeat another's series. */
+static void put_comm_labels(FILE *out, const struct live_comm *comm)
+{
+    char text[2 * sizeof comm->name] = "", *to = text;
+    for (const char *at = comm->name; *at; at++) {
+        if (*at == '\\')
+            *to++ = *at;
+        *to++ = *at;
+    }
+    if (!comm->name[0])
+        snprintf(text, sizeof text, "%#" PRIx64, comm->handle);
+    put_label(out, "communicator", text);
+    put_label(out, "by", comm->name[0] ? "party" : "weir");
+}
+
 static void put_comm_field(struct walk *walk)
 {
     for (size_t i = 0; i < walk->device->comm_count; i++) {
-        fprintf(begin(walk), ",communicator=\"%#" PRIx64 "\"", walk->device->comms[i].handle);
+        put_comm_labels(begin(walk), &walk->device->comms[i]);
         end(walk->out, field_of(walk, &walk->device->comms[i]));
     }
 }
@@ -221,11 +236,11 @@ static const struct family device_families[] = {
      DEVICE(pools[WEIR_POOL_ALL].peak_live_bytes)},
     {"device_peak_reserved_bytes", "Most reserved bytes in all pools at once", put_field,
      DEVICE(pools[WEIR_POOL_ALL].peak_reserved_bytes)},
-    {"registered_bytes", "Bytes that Weir has registered with a communicator", put_comm_field,
+    {"registered_bytes", "Bytes registered with a communicator, by Weir or an outside party", put_comm_field,
      offsetof(struct live_comm, registered_bytes)},
     {"window_bytes", "Registered bytes in symmetric windows", put_comm_field,
      offsetof(struct live_comm, window_bytes)},
-    {"unattached_comm_bytes", "Bytes of communication pools with no communicator attached through Weir",
+    {"unattached_comm_bytes", "Bytes of communication pools with neither a communicator nor an outside party",
      put_field, DEVICE(unattached_bytes)},
     {"oldest_work_age_seconds", "Age of the oldest work item that has not been seen to end", put_work_age, 0},
     {"oldest_work_confirmed", "Whether the device has just said that it is unfinished", put_work_confirmed,

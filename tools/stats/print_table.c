@@ -109,17 +109,28 @@ static void print_card(const struct survey *survey, const struct live_device *de
          SIZE(device->card_bytes), free_part, weir_plain_text(device->card).text);
 }
 
-static void print_communicators(const struct live_device *device, FILE *out)
+/* A name comes last, where a long one cannot push the figures off the line. */
+static void print_communicator(const struct live_comm *comm, FILE *out)
 {
-    for (const struct live_comm *comm = device->comms; comm < device->comms + device->comm_count; comm++)
+    const char *plural = comm->segments == 1 ? "" : "s";
+    if (comm->name[0])
+        note(out, "outside party: %s registered in %" PRIu64 " segment%s by \"%s\"",
+             SIZE(comm->registered_bytes), comm->segments, plural, weir_plain_text(comm->name).text);
+    else
         note(out, "communicator %#" PRIx64 ": %s registered in %" PRIu64 " segment%s%s%s", comm->handle,
-             SIZE(comm->registered_bytes), comm->segments, comm->segments == 1 ? "" : "s",
+             SIZE(comm->registered_bytes), comm->segments, plural,
              comm->window_bytes ? ", in symmetric windows " : "",
              comm->window_bytes ? SIZE(comm->window_bytes) : "");
+}
+
+static void print_communicators(const struct live_device *device, FILE *out)
+{
+    for (size_t i = 0; i < device->comm_count; i++)
+        print_communicator(&device->comms[i], out);
     if (device->unlisted_comms)
         note(out, "and %" PRIu64 " more communicators", device->unlisted_comms);
     if (device->unattached_bytes)
-        note(out, "%s of comm memory has no communicator attached through Weir; PyTorch registers its own",
+        note(out, "%s of comm memory has no communicator or process group attached",
              SIZE(device->unattached_bytes));
 }
 

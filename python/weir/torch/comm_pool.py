@@ -19,6 +19,7 @@ from weir._options import get_option
 from weir.torch import _build, _toolchain, install
 
 _REGISTERED_KIND = 0  # of weir_comm_kind
+_LONGEST_NAME = 95  # WEIR_PARTY_NAME_SIZE - 1
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_torch_comm_bind": (c_char_p, [c_int, c_uint64, c_uint64, c_void_p]),
@@ -78,6 +79,19 @@ def _nccl_backend(group: dist.ProcessGroup, device: torch.device) -> Any:
     return backend
 
 
+def _name_of(group: dist.ProcessGroup) -> bytes:
+    """PyTorch's name for it is unique, so that comes first and survives the cut."""
+    described = group.group_desc not in ("", "undefined")
+    name = f"{group.group_name} ({group.group_desc})" if described else str(group.group_name)
+    cut = name.replace("\0", "\\x00").encode()[:_LONGEST_NAME]
+    return cut.decode(errors="ignore").encode()
+
+
+def _nccl_registers() -> bool:
+    """With NCCL_LOCAL_REGISTER=0, NCCL reports success and registers nothing."""
+    return os.environ.get("NCCL_LOCAL_REGISTER") != "0"
+
+
 class CommPool:
     """One sequence of placements: the ranks that share it must make the same calls on it, allocations and
     frees included, in the same order. It lasts until `close`. With WEIR_DISABLE=1 it does nothing."""
@@ -86,6 +100,7 @@ class CommPool:
         self._handle = c_void_p()
         self._closed = self._scope_failed = False
         self._attached: WeakKeyDictionary[dist.ProcessGroup, None] = WeakKeyDictionary()
+        self._shown: set[bytes] = set()
         self.enabled = install()
         if not self.enabled:
             return
@@ -120,6 +135,8 @@ class CommPool:
         if (group := _resolve(group)) in self._attached:
             return
         backend = _nccl_backend(group, self._device)
+        if self._scope_failed:  # or a segment would count for an earlier group that refused it
+            self._register_stragglers()
         if self._registers:
             try:
                 backend.register_mem_pool(self._mem_pool)
@@ -130,6 +147,15 @@ class CommPool:
                 backend.register_mem_pool(self._mem_pool)
             self._note_registered()
         self._attached[group] = None
+        self._show_groups()
+
+    def _show_groups(self) -> None:
+        """Names the groups for `weir stats`, which asks the adapter which segments they hold."""
+        names = set(map(_name_of, self._groups())) if self._registers and _nccl_registers() else set()
+        holds = ctypes.cast(_adapter().weir_torch_comm_holds_segment, c_void_p)
+        for name in sorted(names ^ self._shown):
+            check(library().weir_comm_note_party(self._handle, name, holds if name in names else None, None))
+        self._shown = names
 
     def _note_registered(self) -> None:
         _check_adapter(_adapter().weir_torch_comm_note_registered(*self._mem_pool.id))
@@ -152,6 +178,7 @@ class CommPool:
             torch.cuda.synchronize(self._device)
             _nccl_backend(group, self._device).deregister_mem_pool(self._mem_pool)
         del self._attached[group]
+        self._show_groups()
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -179,6 +206,7 @@ class CommPool:
         if self.enabled and not self._closed:
             for group in self._groups():
                 self.detach(group)
+            self._show_groups()  # some may have been destroyed
             self._closed = True
             _end_closed_pools()
         self._closed = True
@@ -223,8 +251,7 @@ class CommPool:
         return _stats.of_comm_pool(self._handle) if self._usable() else _stats.zeros()
 
     def _registered_segments(self) -> list[range]:
-        # With NCCL_LOCAL_REGISTER=0, NCCL reports success and registers nothing.
-        if not self._usable() or not self._groups() or os.environ.get("NCCL_LOCAL_REGISTER") == "0":
+        if not self._usable() or not self._groups() or not _nccl_registers():
             return []
         return [
             range(segment["address"], segment["address"] + segment["total_size"])

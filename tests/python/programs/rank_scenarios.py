@@ -6,8 +6,10 @@ not, so placement that depended on the watchdog or on the collector would differ
 
 import contextlib
 import gc
+import json
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
 from unittest import mock
@@ -71,6 +73,15 @@ class Registrations:
         for pool, each in zip(pools, gauges, strict=True):
             assert pool.registered() == (each["handles"].current, each["reserved_bytes"].current, POOL_ON)
             assert (each["handles"].current > 0) == POOL_ON
+
+
+def shown_by_weir_stats():
+    """The registered bytes of each of this process's communicators, by name."""
+    command = [os.environ["WEIR_COMMAND"], "stats", str(os.getpid()), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    [process] = json.loads(done.stdout)["processes"]
+    return {each["name"]: each["registered_bytes"] for each in process["devices"][0]["communicators"]}
 
 
 def check_ranks_agree(pool):
@@ -429,6 +440,8 @@ def fill_the_card(views):
     assert model._has_rebuilt_buckets
     assert 0.97 * limit <= gauges["live_bytes"].peak <= gauges["reserved_bytes"].peak <= limit
     assert pool.registered().bytes >= 128 * MIB
+    shown = shown_by_weir_stats()
+    assert shown == {f"{dist.group.WORLD.group_name} (default_pg)": pool.registered().bytes}, shown
     check_ranks_agree(pool)
     del model, ballast
     drop_leftovers()

@@ -100,5 +100,11 @@ bool weir_torch_comm_is_registered(size_t segment)
 {
     return weir_torch::registrations().has(segment);
 }
+
+/* The same, as a weir_holds_segment. */
+bool weir_torch_comm_holds_segment(void * /*context*/, const void *segment)
+{
+    return weir_torch::registrations().has(reinterpret_cast<size_t>(segment));
+}
 }
 #pragma GCC visibility pop
