@@ -15,27 +15,21 @@
 #include <weir/weir.h>
 
 #include "api/allocator.h"
-#include "pools/host.h"
 #include "sim/sim_driver.h"
 #include "stats/live.h"
-
-#define MUST(call) must(call, #call)
-
-enum {
-    MOST_BLOCKS = 64
-};
+#include "tests/live/job.h"
 
 static weir_sim *sim;
-static weir_allocator *weir;
-static weir_stream stream, side;
+weir_allocator *weir;
+static weir_stream stream;
+weir_stream side;
 static weir_sim_gate *gate;
 static weir_work work;
 static weir_comm comm;
-static weir_comm_pool *other_pool;
-static void *blocks[MOST_BLOCKS];
-static size_t block_count;
+void *blocks[MOST_BLOCKS];
+size_t block_count;
 
-static void must(weir_status status, const char *call)
+void must(weir_status status, const char *call)
 {
     if (status == WEIR_OK)
         return;
@@ -43,7 +37,7 @@ static void must(weir_status status, const char *call)
     _exit(1);
 }
 
-static size_t number(const char *text)
+size_t number(const char *text)
 {
     return strtoull(text, NULL, 10);
 }
@@ -60,7 +54,7 @@ _Noreturn static void hang(void)
         pause();
 }
 
-static weir_comm_pool *comm_pool(void)
+weir_comm_pool *comm_pool(void)
 {
     weir_comm_pool *pool;
     MUST(weir_comm_pool_default(weir, 0, &pool));
@@ -94,42 +88,6 @@ static void free_block(const char *index)
     MUST(weir_free(weir, blocks[number(index)], stream));
 }
 
-static void pin(const char *mebibytes)
-{
-    MUST(weir_host_alloc(weir, number(mebibytes) * MIB, &blocks[block_count++]));
-}
-
-static void pin_too_much(const char *unused)
-{
-    (void)unused;
-    void *buffer;
-    printf("%s", weir_status_name(weir_host_alloc(weir, SIZE_MAX, &buffer)));
-}
-
-static void unpin(const char *index)
-{
-    MUST(weir_host_free_recorded(weir, blocks[number(index)]));
-}
-
-static void unpin_behind_work(const char *index)
-{
-    MUST(weir_host_free(weir, blocks[number(index)], 0, side));
-}
-
-static void trim_pinned(const char *unused)
-{
-    (void)unused;
-    MUST(weir_host_trim(weir));
-}
-
-static void keep_pinned_lock(const char *keep)
-{
-    if (number(keep))
-        host_lock(weir->host);
-    else
-        host_leave(weir->host, WEIR_OK);
-}
-
 /* Leaves that many small holes, each between live blocks. */
 static void scatter(const char *count)
 {
@@ -148,46 +106,6 @@ static void attach(const char *unused)
     MUST(weir_sim_comm_create(sim, &(int){0}, 1, &comm));
     MUST(weir_comm_attach(comm_pool(), comm));
     printf("%p", (void *)comm);
-}
-
-static bool holds_all_but(void *refused, const void *segment)
-{
-    return segment != refused;
-}
-
-static void add_party(const char *name)
-{
-    printf("%s", weir_comm_note_party(comm_pool(), name, holds_all_but, NULL) ? weir_last_error() : "");
-}
-
-/* The latest block starts a segment, which this party has been refused. */
-static void add_refused_party(const char *name)
-{
-    MUST(weir_comm_note_party(comm_pool(), name, holds_all_but, blocks[block_count - 1]));
-}
-
-static void stop_party(const char *name)
-{
-    MUST(weir_comm_note_party(comm_pool(), name, NULL, NULL));
-}
-
-static void add_pool_with_party(const char *name)
-{
-    MUST(weir_comm_pool_create(weir, 0, WEIR_COMM_REGISTERED, &other_pool));
-    MUST(weir_comm_reserve(other_pool, 32 * MIB, NULL));
-    MUST(weir_comm_note_party(other_pool, name, holds_all_but, NULL));
-}
-
-static void end_pool(const char *unused)
-{
-    (void)unused;
-    MUST(weir_comm_pool_destroy(other_pool));
-}
-
-static void trim_comm(const char *unused)
-{
-    (void)unused;
-    MUST(weir_comm_trim(comm_pool()));
 }
 
 static void stall(const char *unused)
@@ -255,19 +173,6 @@ static void read_stats(const char *pool)
            GAUGE(REQUESTED_BYTES, CURRENT), GAUGE(LIVE_BLOCKS, CURRENT));
     for (weir_counter id = 0; id < WEIR_COUNTER_COUNT; id++)
         printf(" %s %" PRIu64, weir_counter_name(id), weir_stats_counter(stats, id));
-    weir_stats_free(stats);
-}
-
-static void read_pinned_counters(const char *unused)
-{
-    (void)unused;
-    weir_stats *stats;
-    MUST(weir_host_stats_read(weir, &stats));
-#define COUNTER(id) weir_stats_counter(stats, WEIR_COUNTER_##id)
-    printf("\"lock_calls\": %" PRIu64 ", \"unlock_calls\": %" PRIu64 ", \"locking_ns\": %" PRIu64
-           ", \"waits\": %" PRIu64 ", \"wait_ns\": %" PRIu64 ",",
-           COUNTER(MAP_CALLS), COUNTER(UNMAP_CALLS), COUNTER(MAPPING_NS), COUNTER(HOST_WAITS),
-           COUNTER(HOST_WAIT_NS));
     weir_stats_free(stats);
 }
 
@@ -373,56 +278,44 @@ static void forbid_writing(const char *unused)
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
 }
 
-static const struct {
-    const char *name;
-    void (*run)(const char *argument);
-} steps[] = {{"alloc", allocate},
-             {"alloc-on-1", allocate_on_device_1},
-             {"alloc-comm", allocate_for_comm},
-             {"alloc-private", allocate_privately},
-             {"free", free_block},
-             {"pin", pin},
-             {"pin-too-much", pin_too_much},
-             {"unpin", unpin},
-             {"unpin-behind-work", unpin_behind_work},
-             {"trim-pinned", trim_pinned},
-             {"keep-pinned-lock", keep_pinned_lock},
-             {"read-pinned", read_pinned_counters},
-             {"scatter", scatter},
-             {"attach", attach},
-             {"party", add_party},
-             {"party-refused", add_refused_party},
-             {"party-stop", stop_party},
-             {"pool-with-party", add_pool_with_party},
-             {"pool-end", end_pool},
-             {"trim-comm", trim_comm},
-             {"stall", stall},
-             {"begin", begin_work},
-             {"work", run_work},
-             {"fail", fail_work},
-             {"finish", finish},
-             {"poll", poll_work},
-             {"ballast", set_ballast},
-             {"calls", count_calls},
-             {"read", read_stats},
-             {"hang-in-driver", hang_in_the_driver},
-             {"hang-in-waits", hang_in_waits},
-             {"hang-in-questions", hang_in_questions},
-             {"destroy", destroy},
-             {"allocators", add_allocators},
-             {"fork-tidy", fork_and_tidy_up},
-             {"fork-anew", fork_and_start_anew},
-             {"fork-linger", fork_and_linger},
-             {"take-descriptors", take_descriptors},
-             {"forbid-writing", forbid_writing}};
+static const struct step steps[] = {{"alloc", allocate},
+                                    {"alloc-on-1", allocate_on_device_1},
+                                    {"alloc-comm", allocate_for_comm},
+                                    {"alloc-private", allocate_privately},
+                                    {"free", free_block},
+                                    {"scatter", scatter},
+                                    {"attach", attach},
+                                    {"stall", stall},
+                                    {"begin", begin_work},
+                                    {"work", run_work},
+                                    {"fail", fail_work},
+                                    {"finish", finish},
+                                    {"poll", poll_work},
+                                    {"ballast", set_ballast},
+                                    {"calls", count_calls},
+                                    {"read", read_stats},
+                                    {"hang-in-driver", hang_in_the_driver},
+                                    {"hang-in-waits", hang_in_waits},
+                                    {"hang-in-questions", hang_in_questions},
+                                    {"destroy", destroy},
+                                    {"allocators", add_allocators},
+                                    {"fork-tidy", fork_and_tidy_up},
+                                    {"fork-anew", fork_and_start_anew},
+                                    {"fork-linger", fork_and_linger},
+                                    {"take-descriptors", take_descriptors},
+                                    {"forbid-writing", forbid_writing},
+                                    {0}};
 
 static void carry_out(char *line)
 {
+    const struct step *const tables[] = {steps, pool_steps};
     const char *name = strsep(&line, " ");
-    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
-        if (strcmp(name, steps[i].name) == 0) {
-            steps[i].run(line);
-            return;
+    for (size_t i = 0; i < 2; i++) {
+        for (const struct step *step = tables[i]; step->name; step++) {
+            if (strcmp(name, step->name) == 0) {
+                step->run(line);
+                return;
+            }
         }
     }
     must(WEIR_ERROR_INVALID_ARGUMENT, name);

@@ -144,8 +144,9 @@ static void put_comm_labels(FILE *out, const struct live_comm *comm)
 static void put_comm_field(struct walk *walk)
 {
     for (size_t i = 0; i < walk->device->comm_count; i++) {
-        put_comm_labels(begin(walk), &walk->device->comms[i]);
-        end(walk->out, field_of(walk, &walk->device->comms[i]));
+        const struct live_comm comm = walk->device->comms[i];
+        put_comm_labels(begin(walk), &comm);
+        end(walk->out, field_of(walk, &comm));
     }
 }
 
