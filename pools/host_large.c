@@ -1,5 +1,8 @@
 #include "pools/host_large.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "base/log.h"
 #include "pools/host_fences.h"
 #include "pools/host_segments.h"
@@ -173,14 +176,33 @@ static weir_status unlock_idle(struct host_pool *pool, const struct host_request
     return WEIR_OK;
 }
 
-/* context_fence:off says that there are captures which Weir cannot see. */
+/* context_fence:off says that there are captures which Weir cannot see. A side thread, such as a data
+ * loader's, learns nothing from a drain: the main thread may since have posted a receive or begun a capture.
+ */
+static bool may_unlock(const struct host_pool *pool)
+{
+    return pool->settings.context_fence && syscall(SYS_gettid) == getpid();
+}
+
+/* Once as much lies unused as is asked for, segments double, or rising sizes would strand one each. */
+static weir_status make_do(struct host_pool *pool, struct host_request *request)
+{
+    WEIR_TRY(weir_host_place_loosely(pool, request));
+    uint64_t unused = excess(committed(pool), host_gauge(pool, WEIR_SIZES_LARGE, WEIR_GAUGE_ACTIVE_BYTES));
+    if (!request->buffer && unused >= request->size && weir_host_segment_idle(pool, WEIR_SIZES_LARGE)) {
+        request->segment_size = (uint64_t)2 << log2_floor(request->size - 1);
+        request->kind = HOST_FOR_SEVERAL;
+    }
+    return WEIR_OK;
+}
+
 static weir_status give_back(struct host_pool *pool, struct host_request *request, bool regroup)
 {
     bool drained = false;
-    if (pool->settings.context_fence && weir_host_segment_idle(pool, WEIR_SIZES_LARGE))
+    if (may_unlock(pool) && weir_host_segment_idle(pool, WEIR_SIZES_LARGE))
         WEIR_TRY(drain(pool, request, &drained));
     if (!drained)
-        return weir_host_place_loosely(pool, request);
+        return make_do(pool, request);
     WEIR_TRY(unlock_idle(pool, request, regroup));
     if (regroup) {
         uint64_t room = round_down(excess(budget(pool), committed(pool)), HOST_PAGE);
@@ -228,7 +250,9 @@ weir_status weir_host_large_plan(struct host_pool *pool, struct host_request *re
     if (request->buffer || !overshoot(pool, request))
         return WEIR_OK;
     WEIR_TRY(weir_host_capturing(pool, &capturing));
-    return capturing ? weir_host_place_loosely(pool, request) : make_room(pool, request);
+    if (capturing || !may_unlock(pool))
+        WEIR_TRY(weir_host_place_loosely(pool, request));
+    return capturing || request->buffer ? WEIR_OK : make_room(pool, request);
 }
 
 void weir_host_large_note(struct host_pool *pool, const struct host_request *request)

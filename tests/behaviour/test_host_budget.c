@@ -333,3 +333,34 @@ BEHAVIOUR(host_budget, threads_allocate_free_and_trim_at_once)
     OK(weir_host_trim(weir));
     CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
 }
+
+static void pin_a_new_size(void *unused)
+{
+    (void)unused;
+    unpin(pin(2 * LARGE));
+}
+
+/* As a data loader's thread does, whose batch the receive's sender is waiting for. */
+SIM_BEHAVIOUR(host_budget, a_side_thread_is_not_held_by_a_receive_that_is_posted_while_it_allocates)
+{
+    start_host("wait_timeout:86400s");
+    unpin(pin(LARGE));
+    struct helper loader;
+    machine_gate *step = stall(plain_stream());
+    helper_start(&loader, pin_a_new_size, NULL);
+    while (!HOST_COUNTER(HOST_WAITS) && !loader.finished)
+        m->nap(m, 100);
+    stall(plain_stream());
+    resume(step);
+    helper_join(&loader);
+    CHECK_EQ(HOST_COUNTER(UNMAP_CALLS), 0);
+}
+
+/* As batches sorted by length do. */
+SIM_BEHAVIOUR(host_budget, where_nothing_may_be_unlocked_rising_sizes_lock_a_few_times_the_largest)
+{
+    start_host("context_fence:off");
+    for (size_t size = LARGE; size <= BIG; size += 2 * MIB)
+        unpin(pin(size));
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 4 * BIG);
+}
