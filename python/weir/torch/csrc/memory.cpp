@@ -8,6 +8,7 @@
 #include "history.h"
 #include "names.h"
 #include "routing.h"
+#include "strays.h"
 #include "uncached.h"
 
 #include <c10/core/impl/GPUTrace.h>
@@ -72,6 +73,10 @@ void *borrow_or_raise(weir_status status, const Request &request, const Pool *po
     MempoolId_t id = pool ? pool->id() : no_pool;
     if (void *pointer = id == no_pool ? borrow(request.device, request.size, request.stream) : nullptr)
         return pointer;
+    if (void *pointer = nullptr;
+        !pool && free_all_strays(request.device) &&
+        weir_alloc(heap, request.device, request.size, request.stream, &pointer) == WEIR_OK)
+        return pointer;
     raise_out_of_memory(request.device, request.size, request.stream, id, report);
 }
 
@@ -80,6 +85,7 @@ void *allocate_by_detour(const Request &request)
     if (void *pointer = allocate_if_uncached(request.size))
         return pointer;
     Call call(caching::RecordContext::STATE);
+    free_strays_on(request.device, request.stream);
     std::shared_ptr<Pool> pool = route(request.device, request.stream, request.retained);
     void *pointer = nullptr;
     weir_status status = pool ? pool->allocate(request.size, request.stream, &pointer)
@@ -146,9 +152,9 @@ weir_status give_back(void *pointer)
         (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
     if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
         profile_block(pointer, /*freeing=*/true);
-    if (C10_UNLIKELY(has_detours()))
-        return free_by_detour(pointer);
-    return weir_free_unjoined(heap, pointer);
+    weir_status status =
+        C10_UNLIKELY(has_detours()) ? free_by_detour(pointer) : weir_free_unjoined(heap, pointer);
+    return C10_UNLIKELY(status == WEIR_ERROR_INVALID_STATE) && keep_stray(pointer) ? WEIR_OK : status;
 }
 
 /* A deleter cannot throw. A lost device fails every free, and is reported once. */
@@ -231,6 +237,8 @@ void Allocator::recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream str
     if (!data.get() || data.get_deleter() != free_block || cuda_is_gone.load(std::memory_order_relaxed))
         return;
     bool retained = retain_if_own(stream);
+    if (C10_UNLIKELY(!retained))
+        note_recorded(stream.stream());
     if (C10_UNLIKELY(has_detours())) {
         if (is_uncached(data.get()))
             return;

@@ -70,14 +70,6 @@ private:
     std::lock_guard<std::mutex> lock_;
 };
 
-bool is_capturing(cudaStream_t stream)
-{
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    if (stream && cudaStreamIsCapturing(stream, &status) != cudaSuccess)
-        (void)cudaGetLastError();
-    return status != cudaStreamCaptureStatusNone;
-}
-
 Referenced &Router::find(MempoolId_t id) const
 {
     auto found = routes_.pools.find(id);
@@ -217,6 +209,14 @@ std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream, bool retain
             return scope->pool;
     }
     return all_legacy_ipc ? router.legacy_ipc_pool() : nullptr;
+}
+
+bool is_capturing(cudaStream_t stream)
+{
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (stream && cudaStreamIsCapturing(stream, &status) != cudaSuccess)
+        (void)cudaGetLastError();
+    return status != cudaStreamCaptureStatusNone;
 }
 
 void retain_while_capturing(DeviceIndex device, cudaStream_t stream)

@@ -20,6 +20,8 @@ void start_routing();
 /* NULL means the compute pool. retained says that the stream is for good. */
 std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream, bool retained);
 
+bool is_capturing(cudaStream_t stream);
+
 /* If stream is part of a capture, retains it until a scope ends after the capture has. */
 void retain_while_capturing(DeviceIndex device, cudaStream_t stream);
 

@@ -4,6 +4,7 @@
 #include "history.h"
 #include "options.h"
 #include "routing.h"
+#include "strays.h"
 
 #include <algorithm>
 #include <cmath>
@@ -208,6 +209,7 @@ void Allocator::emptyCache(MempoolId_t pool)
             continue;
         if (pool == no_pool) {
             with_usage(device, [](DeviceUsage &own) { own.emptyings++; });
+            free_all_strays(device);
             check(weir_trim(heap, device, WEIR_TRIM_WAIT));
         } else if (!owners_on(device, pool).empty() && weir_private_trim(heap, device) != WEIR_OK) {
             fprintf(stderr, "weir: could not empty a pool of PyTorch's: %s\n", weir_last_error());
