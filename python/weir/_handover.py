@@ -44,13 +44,18 @@ def _given(_: Any, tensor: Any) -> int:
     return _storage_of(tensor)
 
 
+def _given_by_interface(interface: Any, tensor: Any) -> int:
+    """A subclass that wraps other tensors has no address, and refuses to give its storage's."""
+    return _storage_of(tensor) if interface["data"][0] else 0
+
+
 def _wrap_torch(torch: Any) -> None:
     wrap(torch._C, "_to_dlpack", _given)
     wrap(torch._C, "_to_dlpack_versioned", _given)
     wrap(torch._C, "_from_dlpack", lambda tensor, _: _storage_of(tensor))
     torch.to_dlpack = torch.utils.dlpack.to_dlpack = torch._C._to_dlpack
     torch.Tensor.__cuda_array_interface__ = property(
-        _sharing(torch.Tensor.__cuda_array_interface__.fget, _given)
+        _sharing(torch.Tensor.__cuda_array_interface__.fget, _given_by_interface)
     )
 
 

@@ -68,6 +68,20 @@ def test_pytorchs_dlpack_functions_are_wrapped_only_in_company_and_still_work(bu
     assert build.output(build.run_python(code)) == f"{'cupy' in imports}" + " [0, 1, 2]" * 3
 
 
+@pytest.mark.torch
+def test_a_tensor_subclass_with_no_storage_keeps_its_array_interface(build):
+    code = """
+        import torch, weir.cupy
+        weir.cupy.install()
+        class Wrapper(torch.Tensor):
+            __torch_dispatch__ = classmethod(print)
+        with torch._subclasses.FakeTensorMode():
+            tensor = torch.Tensor._make_wrapper_subclass(Wrapper, (3,), device="cuda")
+        print(hasattr(torch.to_dlpack, "__wrapped__"), tensor.__cuda_array_interface__["data"])
+    """
+    assert build.output(build.plain_python(code)) == "True (0, False)"
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -75,6 +89,9 @@ def test_pytorchs_dlpack_functions_are_wrapped_only_in_company_and_still_work(bu
         "cupy_collects_cycles_and_then_raises_its_own_error",
         "cupys_capture_survives_other_streams_trading_memory",
         "without_the_context_fence_cupys_block_outlives_its_stream",
+        "cupys_block_in_a_cycle_outlives_the_cycles_finalisers",
+        "a_cupy_stream_stays_retained_when_a_wrapper_of_it_goes",
+        "numbas_built_in_target_is_served_too",
         "numbas_block_lives_as_long_as_its_views_and_goes_at_a_reset",
         "numba_raises_its_own_error_and_explains_legacy_ipc",
     ],

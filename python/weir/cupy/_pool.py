@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import cupy
+import numpy
 
 from weir._errors import CapturingError, OutOfMemoryError
 from weir._heap import LEGACY_STREAM, Heap, has_context_fence, heap, live_and_reserved, wants_legacy_memory
@@ -19,6 +20,14 @@ class _Block:
 
     def __del__(self) -> None:
         self._heap.free(self._pointer)
+
+
+def _owner(source: Heap, pointer: int) -> Any:
+    """The collector finalises a whole cycle, in any order, while other finalisers can still use or keep its
+    arrays. It cannot see into a NumPy array, so a block in one goes only with its last reference."""
+    box = numpy.empty((), object)
+    box[()] = _Block(source, pointer)
+    return box
 
 
 class Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
@@ -71,7 +80,7 @@ class Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
             pointer = self._allocate(device, size, stream)
         except CapturingError:
             return self._own.malloc(size)
-        memory = cupy.cuda.UnownedMemory(pointer, size, _Block(self._heap, pointer), device)
+        memory = cupy.cuda.UnownedMemory(pointer, size, _owner(self._heap, pointer), device)
         return cupy.cuda.MemoryPointer(memory, 0)
 
     def free_all_blocks(self, stream: Any = None) -> None:

@@ -31,6 +31,7 @@ class Streams:
     def __init__(self) -> None:
         self._heap = heap()
         self.retained: dict[int, int] = {}  # devices by handle
+        self._owners: set[int] = set()  # their objects' ids, since Stream.from_external makes others
         self._captures: dict[int, list[int]] = {}  # by handle, the device of each open bracket
         base = cupy.cuda.Stream.__base__
         _replace(cupy.cuda.Stream, "__init__", self._create)
@@ -43,12 +44,15 @@ class Streams:
         if stream.ptr > _LAST_SPECIAL_HANDLE:
             self._heap.retain(stream.device_id, stream.ptr)
             self.retained[stream.ptr] = stream.device_id
+            self._owners.add(id(stream))
 
     def _destroy(self, destroy: Any, stream: Any) -> None:
         """A stream that Weir cannot let go, as in a capture, is leaked."""
-        handle = getattr(stream, "ptr", None)
-        if handle not in self.retained or self._heap.release(self.retained.pop(handle), handle):
-            destroy(stream)
+        if id(stream) in self._owners:
+            self._owners.remove(id(stream))
+            if not self._heap.release(self.retained.pop(stream.ptr), stream.ptr):
+                return
+        destroy(stream)
 
     def _begin_capture(self, begin: Any, stream: Any, *arguments: Any, **keywords: Any) -> Any:
         device = stream.device_id if stream.device_id >= 0 else cupy.cuda.runtime.getDevice()

@@ -15,6 +15,12 @@ from weir._heap import has_context_fence, heap, live_and_reserved
 
 _CUDA_ERROR_OUT_OF_MEMORY = 2
 
+# The CUDA target that is built into Numba speaks ctypes, unless it is told to use NVIDIA's bindings.
+if getattr(driver, "USE_NV_BINDING", True):
+    _Result, _Pointer = driver.binding.CUresult, driver.binding.CUdeviceptr
+else:
+    _Result, _Pointer = int, ctypes.c_void_p
+
 
 class Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
     """Host and managed memory stay with Numba."""
@@ -23,7 +29,7 @@ class Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
         try:
             return heap().allocate(self.context.device.id, size, None)
         except OutOfMemoryError as report:
-            code = driver.binding.CUresult(_CUDA_ERROR_OUT_OF_MEMORY)
+            code = _Result(_CUDA_ERROR_OUT_OF_MEMORY)
             raise driver.CudaAPIError(code, f"CUDA_ERROR_OUT_OF_MEMORY. Weir: {report}") from None
 
     def memalloc(self, size: int) -> Any:
@@ -35,7 +41,7 @@ class Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
             free(pointer)
 
         memory = driver.AutoFreePointer(
-            weakref.proxy(self.context), ctypes.c_void_p(pointer), size, finalizer=finalize
+            weakref.proxy(self.context), _Pointer(pointer), size, finalizer=finalize
         )
         allocations[pointer] = memory  # the pointer that Numba gets, and its views, refer to this one weakly
         return memory.own()

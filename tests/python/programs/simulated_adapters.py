@@ -2,6 +2,7 @@
 replaced."""
 
 import ctypes
+import gc
 import sys
 import types
 
@@ -107,6 +108,33 @@ def without_the_context_fence_cupys_block_outlives_its_stream():
     assert gauge("live_bytes") == 0 and state.own == [100]
 
 
+def cupys_block_in_a_cycle_outlives_the_cycles_finalisers():
+    cupy, _ = prepare_cupy()
+    kept = []
+
+    class Recycler:
+        def __del__(self):
+            kept.append(self.memory)
+
+    cycle = Recycler()
+    cycle.memory, cycle.itself = cupy.cuda.alloc(MIB), cycle
+    del cycle
+    gc.collect()
+    assert len(kept) == 1 and gauge("live_bytes") == MIB
+    kept.clear()
+    assert gauge("live_bytes") == 0
+
+
+def a_cupy_stream_stays_retained_when_a_wrapper_of_it_goes():
+    weir.configure(context_fence="off")
+    cupy, state = prepare_cupy()
+    stream = cupy.cuda.Stream()
+    state.ptr = stream.ptr
+    cupy.cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, state.ptr)))
+    cupy.get_default_memory_pool().malloc(100)
+    assert state.destroyed == [state.ptr] and state.own == []
+
+
 def numba_manager():
     from numba.cuda.cudadrv import driver
 
@@ -138,6 +166,15 @@ def numba_raises_its_own_error_and_explains_legacy_ipc():
     error = raises(driver.CudaAPIError, manager.memalloc, 2048 * MIB)
     assert error.code == driver.binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY and "the card has" in str(error)
     assert "legacy_ipc:on" in str(raises(weir.WeirError, manager.get_ipc_handle, manager.memalloc(1)))
+
+
+def numbas_built_in_target_is_served_too():
+    sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != "NumbaCudaFinder"]
+    driver, manager = numba_manager()
+    assert sys.modules["numba.cuda"].implementation == "Built-in"
+    memory = manager.memalloc(3 * MIB)
+    assert memory.view(MIB).device_pointer_value == memory.device_pointer_value + MIB
+    assert raises(driver.CudaAPIError, manager.memalloc, 2048 * MIB).code == 2
 
 
 globals()[sys.argv[1]]()
