@@ -1,6 +1,9 @@
 """Weir in the place of CuPy's default pool, so that cuFFT's retries and users' calls reach it."""
 
+import contextlib
+import ctypes
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import cupy
@@ -10,6 +13,19 @@ from weir._errors import CapturingError, OutOfMemoryError
 from weir._heap import LEGACY_STREAM, Heap, has_context_fence, heap, live_and_reserved, wants_legacy_memory
 from weir._stats import stats
 from weir.cupy._streams import Streams
+
+_RELAXED = 2
+
+
+@contextlib.contextmanager
+def _relaxed_capture_mode() -> Iterator[None]:
+    """A warm-up no longer fills CuPy's own pool, and the stricter modes of capture forbid cudaMalloc."""
+    exchange, mode = ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode, ctypes.c_int(_RELAXED)
+    exchange(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        exchange(ctypes.byref(mode))
 
 
 class _Block:
@@ -79,7 +95,8 @@ class Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         try:
             pointer = self._allocate(device, size, stream)
         except CapturingError:
-            return self._own.malloc(size)
+            with _relaxed_capture_mode():
+                return self._own.malloc(size)
         memory = cupy.cuda.UnownedMemory(pointer, size, _owner(self._heap, pointer), device)
         return cupy.cuda.MemoryPointer(memory, 0)
 

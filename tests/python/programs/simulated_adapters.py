@@ -1,6 +1,7 @@
 """The real CuPy and Numba with their adapters over a simulated GPU. Only their own calls to CUDA are
 replaced."""
 
+import contextlib
 import ctypes
 import gc
 import sys
@@ -55,6 +56,7 @@ def prepare_cupy():
     base.begin_capture = lambda self: library.weir_sim_capture_begin(sim, ctypes.c_void_p(self.ptr))
     base.end_capture = lambda self: library.weir_sim_capture_end(sim, ctypes.c_void_p(self.ptr))
     assert weir.cupy.install() and weir.cupy.install()
+    weir.cupy._pool._relaxed_capture_mode = contextlib.nullcontext
     return cupy, state
 
 

@@ -211,6 +211,19 @@ def cupy_captures_a_graph_while_pytorch_allocates_and_frees():
     expect_all(values, 27)
 
 
+@scenario
+def cupy_allocates_in_a_capture_of_the_strictest_mode():
+    stream, values = cupy.cuda.Stream(non_blocking=True), cupy.ones(MIB, "i4")
+    values += values * 2
+    cupy.cuda.Device().synchronize()
+    with stream:
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        values += values * 2
+        graph = stream.end_capture()
+    graph.launch(stream)
+    expect_all(values, 9)
+
+
 def status_of_a_capture_by_the_driver():
     driver, stream, graph = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
     non_blocking, relaxed = 1, 2
