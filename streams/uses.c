@@ -182,17 +182,17 @@ static weir_status fence_free(struct streams *streams, const struct buffer *buff
 weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct stream *stream)
 {
     struct stream *heir = stream ? stream : buffer->stream;
-    struct fence fence, everywhere = {0};
+    struct fence fence, all_streams = {0};
     WEIR_TRY(stock_ensure(&uses->stock, 3));
     WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
     WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
     if (buffer->everywhere)
-        WEIR_TRY(weir_fence_everywhere_now(uses->streams, buffer->pool != 0, &everywhere));
+        WEIR_TRY(weir_fence_everywhere_now(uses->streams, buffer->pool != 0, &all_streams));
 
     struct stream *origin = buffer->stream;
     sort_out_uses(uses, buffer, heir);
     if (buffer->everywhere)
-        hold_behind(uses, buffer, NULL, everywhere);
+        hold_behind(uses, buffer, NULL, (struct fence){.everywhere = all_streams.everywhere});
     if (!buffer->pool && !buffer->bound)
         note_sent(origin, buffer->size, heir != origin || !list_empty(&buffer->uses));
     if (heir != origin)
