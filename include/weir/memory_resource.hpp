@@ -25,6 +25,7 @@ namespace weir
 class out_of_memory : public std::bad_alloc
 {
 public:
+    /* NOLINTNEXTLINE(bugprone-throw-keyword-missing): it is a member */
     explicit out_of_memory(const char *report) : report_(report) {}
 
     const char *what() const noexcept override { return report_.what(); }
