@@ -14,6 +14,9 @@ enum {
     MOST_REFUSALS = 4
 };
 
+/* Sparing the pool this much growth is worth a wait, even if it must still grow. */
+#define WORTH_A_WAIT (32 * MIB)
+
 struct request {
     struct device *device;
     struct stream *stream;
@@ -22,7 +25,8 @@ struct request {
     struct taken taken;
     bool awaitable; /* a hole that fits lies behind fences that are not stalled */
     uint64_t room;  /* for growth within the slack */
-    uint64_t wait_start;
+    uint64_t wait_start, timed_from;
+    uint64_t progress_at, outstanding; /* when the bytes that it waits for last fell, and to how many */
     unsigned refusals;
     bool waited, timed_out, card_full;
 };
@@ -194,15 +198,20 @@ static weir_status borrow(struct request *request)
     return WEIR_OK;
 }
 
-static bool waiting_may_suffice(const struct request *request)
+static bool waiting_may_help(const struct request *request)
 {
     const struct device *device = request->device;
-    uint64_t lacking = excess(missing_bytes(&device->plan), device->plan.pending_bytes + request->room);
-    lacking = min_u64(lacking, request->size);
+    uint64_t lacking = min_u64(excess(missing_bytes(&device->plan), request->room), WORTH_A_WAIT);
+    lacking = min_u64(excess(lacking, device->plan.pending_bytes), request->size);
     for (struct list *link = device->uses.held.next; link != &device->uses.held && lacking; link = link->next)
         if (!buffer_of(link)->bound && weir_buffer_awaitable(&device->uses, buffer_of(link)))
             lacking = excess(lacking, buffer_of(link)->size);
     return request->awaitable || !lacking;
+}
+
+static uint64_t outstanding_bytes(const struct device *device)
+{
+    return missing_bytes(&device->plan) + held_bytes(device);
 }
 
 static void begin_waiting(struct request *request)
@@ -211,7 +220,8 @@ static void begin_waiting(struct request *request)
     if (request->waited)
         return;
     request->waited = true;
-    request->wait_start = device->driver->now(device->driver);
+    request->outstanding = outstanding_bytes(device);
+    request->wait_start = request->timed_from = request->progress_at = device->driver->now(device->driver);
     counters_of(device)[WEIR_COUNTER_HOST_WAITS]++;
 }
 
@@ -225,14 +235,30 @@ static void end_waiting(struct request *request)
          .flags = (request->timed_out ? WAIT_TIMED_OUT : 0U) | (request->card_full ? WAIT_CARD_FULL : 0U));
 }
 
+/* A large block may need many fences, and the timeout is for each. Only a new low counts, so this ends. */
+static void note_progress(struct request *request)
+{
+    struct device *device = request->device;
+    uint64_t outstanding = outstanding_bytes(device);
+    if (outstanding >= request->outstanding)
+        return;
+    request->outstanding = outstanding;
+    request->progress_at = device->driver->now(device->driver);
+}
+
 static weir_status wait_briefly(struct request *request)
 {
     struct device *device = request->device;
     uint64_t timeout = device->options.wait_timeout;
     begin_waiting(request);
-    WEIR_TRY(weir_wait_for_change(device, request->wait_start, timeout, true, &request->timed_out));
+    note_progress(request);
+    WEIR_TRY(weir_wait_for_change(device, request->timed_from, timeout, true, &request->timed_out));
+    if (request->timed_out && request->progress_at > request->timed_from) {
+        request->timed_from = request->progress_at;
+        request->timed_out = false;
+    }
     if (request->timed_out) {
-        weir_fences_stall(&device->streams, request->wait_start + timeout / 2);
+        weir_fences_stall(&device->streams, request->timed_from + timeout / 2);
         counters_of(device)[WEIR_COUNTER_WAIT_TIMEOUTS]++;
     }
     return WEIR_OK;
@@ -291,7 +317,7 @@ static weir_status climb_once(struct request *request)
         return WEIR_OK;
     bool patient = request->device->options.wait_timeout && missing_bytes(&request->device->plan) &&
                    !request->timed_out && !request->card_full;
-    return patient && waiting_may_suffice(request) ? wait_briefly(request) : grow_or_wait(request);
+    return patient && waiting_may_help(request) ? wait_briefly(request) : grow_or_wait(request);
 }
 
 static weir_status climb(struct request *request)

@@ -3,7 +3,8 @@
  *   1. a hole that is safe on its stream;
  *   2. a new mapping: of new pages within the slack or the allowance for memory in flight, else of idle
  * pages;
- *   3. a bounded host wait, if fences that are not stalled hold enough; then growth beyond the slack;
+ *   3. a bounded host wait, if fences that are not stalled hold enough to matter; then growth beyond the
+ * slack;
  *   4. on a full card: the pressure callbacks, idle private segments, then a host wait for as long as fences
  * hold enough;
  *   5. out of memory.

@@ -92,6 +92,31 @@ BEHAVIOUR(ladder, there_is_no_wait_for_a_fence_that_would_not_suffice)
     CHECK_EQ(COUNTER(HOST_WAITS), 0);
 }
 
+BEHAVIOUR(ladder, a_fence_that_holds_most_of_a_block_is_waited_for_and_the_pool_grows_by_the_rest)
+{
+    start(FRUGAL ",wait_timeout:2s");
+    free_behind_delay(3 * BIG, new_stream());
+    take(4 * BIG, new_stream());
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 0);
+    CHECK_PEAK_FITS(4);
+}
+
+SIM_BEHAVIOUR(ladder, a_block_that_needs_many_fences_has_the_timeout_for_each)
+{
+    start(FRUGAL ",wait_timeout:40ms");
+    weir_stream side = plain_stream();
+    struct block blocks[6];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = take(BIG, side);
+    for (size_t i = 0; i < LENGTH(blocks); i++) {
+        m->delay(m, side, 25 * MS);
+        give_back(blocks[i], side);
+    }
+    take(LENGTH(blocks) * BIG, new_stream());
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 0);
+    CHECK_PEAK_FITS(LENGTH(blocks));
+}
+
 BEHAVIOUR(ladder, a_wait_that_times_out_ends_in_growth_and_inserts_no_stream_wait)
 {
     start(HASTY);
