@@ -3,6 +3,7 @@
 #include "alloc/pages.h"
 #include "pools/block.h"
 #include "pools/budget.h"
+#include "pools/in_flight.h"
 #include "pools/inspect.h"
 #include "pools/release.h"
 #include "pools/wait.h"
@@ -23,11 +24,13 @@ struct request {
     uint64_t size;
     enum zone zone;
     struct taken taken;
-    bool awaitable; /* a hole that fits lies behind fences that are not stalled */
-    uint64_t room;  /* for growth within the slack */
+    struct demand demand; /* as of the latest plan */
+    bool awaitable;       /* a hole that fits lies behind fences that are not stalled */
+    uint64_t room;        /* for growth within the slack */
     uint64_t wait_start, timed_from;
     uint64_t progress_at, outstanding; /* when the bytes that it waits for last fell, and to how many */
     unsigned refusals;
+    bool deferred; /* it could move pages, but had better wait */
     bool waited, timed_out, card_full;
 };
 
@@ -39,21 +42,6 @@ static uint64_t *counters_of(struct device *device)
 static uint64_t compute_bytes(const struct device *device, weir_gauge gauge)
 {
     return stats_current(&device->stats[WEIR_POOL_COMPUTE], gauge);
-}
-
-static uint64_t held_bytes(const struct device *device)
-{
-    return compute_bytes(device, WEIR_GAUGE_ACTIVE_BYTES) - compute_bytes(device, WEIR_GAUGE_LIVE_BYTES);
-}
-
-static uint64_t unused_bytes(const struct device *device)
-{
-    return compute_bytes(device, WEIR_GAUGE_RESERVED_BYTES) - compute_bytes(device, WEIR_GAUGE_LIVE_BYTES);
-}
-
-static uint64_t live_after(const struct request *request)
-{
-    return compute_bytes(request->device, WEIR_GAUGE_LIVE_BYTES) + request->size;
 }
 
 /* Whatever lets the lock go, or shelves a block, may use these up. */
@@ -88,23 +76,14 @@ static weir_status reuse(struct request *request)
     return WEIR_OK;
 }
 
-/* A stream that feeds others loses its overlap with them if it waits for the buffers that it has just sent.
- * That is so only while the pool has little else to wait for. */
-static uint64_t allowance_for(const struct request *request)
-{
-    const struct device *device = request->device;
-    uint64_t buffers = device->options.in_flight, buffer = min_u64(request->size, request->stream->sent_size);
-    if (request->size > 2 * buffer || unused_bytes(device) > (2 * buffers + 1) * buffer)
-        return 0;
-    uint64_t in_flight = held_bytes(device) + weir_holes_foreign_bytes(&device->heap, request->stream);
-    return min_u64(buffers * buffer, in_flight);
-}
-
 static weir_status measure_room(struct request *request)
 {
     struct device *device = request->device;
-    uint64_t target = weir_slack_target(&device->slack, &device->options, request->zone, live_after(request),
-                                        allowance_for(request));
+    request->demand =
+        (struct demand){.size = request->size,
+                        .live = compute_bytes(device, WEIR_GAUGE_LIVE_BYTES) + request->size,
+                        .allowance = weir_in_flight_allowance(device, request->stream, request->size)};
+    uint64_t target = weir_slack_target(&device->slack, &device->options, &request->demand);
     uint64_t room = excess(target, compute_bytes(device, WEIR_GAUGE_RESERVED_BYTES));
     request->room = round_down(room, device->heap.granule);
     if (request->room) {
@@ -119,14 +98,21 @@ static uint64_t missing_bytes(const struct plan *plan)
     return excess(plan->site.shortfall, plan->idle_bytes);
 }
 
+static void note_moves(struct request *request, uint64_t pages)
+{
+    struct device *device = request->device;
+    uint64_t bytes = device->plan.idle_bytes;
+    counters_of(device)[WEIR_COUNTER_SLACK_WIDENINGS] +=
+        weir_slack_note_move(&device->slack, &device->options, &request->demand, pages, bytes);
+}
+
 /* Carries out the device's plan, with new pages for what is missing; whole ones, if the slack has room. */
 static weir_status carry_out(struct request *request)
 {
     struct device *device = request->device;
     struct plan *plan = &device->plan;
     uint64_t granule = device->heap.granule;
-    uint64_t wanted =
-        weir_slack_page_size(&device->slack, &device->options, request->size, live_after(request));
+    uint64_t wanted = weir_slack_page_size(&device->slack, &device->options, &request->demand);
     uint64_t page_size = max_u64(round_down(wanted, granule), granule);
     uint64_t fresh = missing_bytes(plan), moves = plan->count;
     uint64_t whole = (fresh + page_size - 1) / page_size * page_size;
@@ -139,8 +125,7 @@ static weir_status carry_out(struct request *request)
     if (status == WEIR_ERROR_OUT_OF_MEMORY)
         weir_budget_doubt(device);
     if (status == WEIR_OK && moves)
-        counters_of(device)[WEIR_COUNTER_SLACK_WIDENINGS] += weir_slack_note_moves(
-            &device->slack, &device->options, request->size, live_after(request), moves, plan->idle_bytes);
+        note_moves(request, moves);
     return status;
 }
 
@@ -167,12 +152,28 @@ static weir_status make_best_plan(struct request *request)
     return missing_bytes(plan) <= missing ? WEIR_OK : make_plan(request, true);
 }
 
+static bool may_wait(const struct request *request)
+{
+    return request->device->options.wait_timeout && !request->timed_out && !request->card_full;
+}
+
+/* A move would take the host's time only to let it run further ahead. */
+static bool had_better_wait(const struct request *request)
+{
+    const struct device *device = request->device;
+    return device->plan.count && request->zone == ZONE_LARGE && may_wait(request) && !device->slack.stalled &&
+           weir_in_flight_surplus(device, request->size);
+}
+
 /* If it takes nothing, it leaves a plan that has all the idle pages. */
 static weir_status remap(struct request *request)
 {
     const struct plan *plan = &request->device->plan;
     WEIR_TRY(measure_room(request));
     WEIR_TRY(make_best_plan(request));
+    request->deferred = had_better_wait(request);
+    if (request->deferred)
+        return WEIR_OK;
     while (missing_bytes(plan) <= request->room) {
         weir_status status = carry_out(request);
         if (status != WEIR_ERROR_OUT_OF_MEMORY)
@@ -260,6 +261,7 @@ static weir_status wait_briefly(struct request *request)
     if (request->timed_out) {
         weir_fences_stall(&device->streams, request->timed_from + timeout / 2);
         counters_of(device)[WEIR_COUNTER_WAIT_TIMEOUTS]++;
+        device->slack.stalled |= request->deferred;
     }
     return WEIR_OK;
 }
@@ -315,35 +317,36 @@ static weir_status climb_once(struct request *request)
         WEIR_TRY(borrow(request));
     if (request->taken.span)
         return WEIR_OK;
-    bool patient = request->device->options.wait_timeout && missing_bytes(&request->device->plan) &&
-                   !request->timed_out && !request->card_full;
+    if (request->deferred)
+        return wait_briefly(request);
+    bool patient = may_wait(request) && missing_bytes(&request->device->plan);
     return patient && waiting_may_help(request) ? wait_briefly(request) : grow_or_wait(request);
 }
 
-static weir_status climb(struct request *request)
+static weir_status climb(struct device *device, uint64_t size, struct stream *stream, struct taken *taken)
 {
+    struct request request = {.device = device, .stream = stream, .size = size, .zone = zone_for(size)};
     weir_status status = WEIR_OK;
-    while (status == WEIR_OK && !request->taken.span)
-        status = climb_once(request);
-    if (request->waited)
-        end_waiting(request);
+    while (status == WEIR_OK && !request.taken.span)
+        status = climb_once(&request);
+    if (request.waited)
+        end_waiting(&request);
+    *taken = request.taken;
     return status;
 }
 
 weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stream *stream,
                                weir_address *address)
 {
-    struct request request = {.device = device, .stream = stream, .size = round_up(size, WEIR_ALIGNMENT)};
-    request.zone = zone_for(request.size);
+    uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
     if (!list_empty(&device->uses.released))
         WEIR_TRY(weir_collect(device));
     WEIR_TRY(prepare(device));
-    request.taken = weir_holes_take_fit(&device->heap, stream, request.zone, request.size);
-    if (!request.taken.span)
-        WEIR_TRY(climb(&request));
+    struct taken taken = weir_holes_take_fit(&device->heap, stream, zone_for(rounded), rounded);
+    if (!taken.span)
+        WEIR_TRY(climb(device, rounded, stream, &taken));
     *address =
-        weir_block_start(device, (struct home){.span = request.taken.span}, size, stream, request.taken.fence)
-            ->address;
+        weir_block_start(device, (struct home){.span = taken.span}, size, stream, taken.fence)->address;
     slack_note_allocation(&device->slack, compute_bytes(device, WEIR_GAUGE_LIVE_BYTES));
     return WEIR_OK;
 }

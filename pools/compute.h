@@ -2,11 +2,11 @@
  *
  *   1. a hole that is safe on its stream;
  *   2. a new mapping: of new pages within the slack or the allowance for memory in flight, else of idle
- * pages;
+ *      pages. It waits instead if more buffers are in flight than overlap needs;
  *   3. a bounded host wait, if fences that are not stalled hold enough to matter; then growth beyond the
- * slack;
+ *      slack;
  *   4. on a full card: the pressure callbacks, idle private segments, then a host wait for as long as fences
- * hold enough;
+ *      hold enough;
  *   5. out of memory.
  *
  * It never makes a stream wait. */

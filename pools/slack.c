@@ -5,24 +5,30 @@
 /* Lets small blocks have a small new page, rather than wait or take a large idle one. */
 #define SMALL_MARGIN (8 * MIB)
 
-/* A page is at most this part of its block, and this part of the peak plus PAGE_BASE. */
+/* A page is this part of the peak plus PAGE_BASE, or this part of the allowance. */
 enum {
-    PAGES_A_BLOCK = 4,
-    PAGES_A_POOL = 2048
+    PAGES_A_POOL = 3072,
+    PAGES_AN_ALLOWANCE = 32
 };
-#define PAGE_BASE (8 * GIB)
+#define PAGE_BASE (16 * GIB)
 
-/* How often a move recurs before it counts as part of a cycle, and of one that the least widening did not
+/* How often a move recurs before it counts as part of a cycle, and of one that the first widening did not
  * end. */
 enum {
     CYCLE_MOVES = 8,
     LONG_CYCLE_MOVES = 40
 };
-
-/* Fractions of the peak. The first two come on top of another MARGIN; the last is for one move an allocation.
- */
-#define LEAST_WIDENING 0.004
+#define CYCLE_WIDENING 0.004
 #define LONG_CYCLE_WIDENING 0.014
+
+/* A creep is judged over this many rises of the peak. */
+enum {
+    CREEP_RISES = 16
+};
+
+/* Fractions of the peak. The first comes on top of another MARGIN; the second is for one move an allocation.
+ */
+#define CREEP_WIDENING 0.015
 #define WIDENING_A_MOVE 0.1
 
 static uint64_t fraction_of(uint64_t bytes, double fraction)
@@ -30,53 +36,82 @@ static uint64_t fraction_of(uint64_t bytes, double fraction)
     return (uint64_t)((double)bytes * fraction);
 }
 
-uint64_t weir_slack_target(const struct slack *slack, const struct weir_options *options, enum zone zone,
-                           uint64_t live, uint64_t allowance)
+static uint64_t creep_widening(uint64_t peak)
 {
-    uint64_t peak = max_u64(slack->peak, live);
-    uint64_t widened = min_u64(slack->widened, fraction_of(peak, options->max_slack));
+    return fraction_of(peak, CREEP_WIDENING) + MARGIN;
+}
+
+uint64_t weir_slack_target(const struct slack *slack, const struct weir_options *options,
+                           const struct demand *demand)
+{
+    uint64_t peak = max_u64(slack->peak, demand->live);
+    uint64_t widened = max_u64(slack->widened, slack->creep.seen ? creep_widening(peak) : 0);
+    widened = min_u64(widened, fraction_of(peak, options->max_slack));
     uint64_t spare =
-        fraction_of(peak, options->slack) + MARGIN + widened + (zone == ZONE_SMALL ? SMALL_MARGIN : 0);
-    return peak + max_u64(spare, allowance);
+        fraction_of(peak, options->slack) + MARGIN + widened + (is_small(demand->size) ? SMALL_MARGIN : 0);
+    return peak + max_u64(spare, demand->allowance);
 }
 
-uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_options *options, uint64_t size,
-                              uint64_t live)
+uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_options *options,
+                              const struct demand *demand)
 {
-    uint64_t for_pool = (max_u64(slack->peak, live) + PAGE_BASE) / PAGES_A_POOL;
-    return min_u64(min_u64(size / PAGES_A_BLOCK, for_pool), options->max_page);
+    uint64_t for_pool = (max_u64(slack->peak, demand->live) + PAGE_BASE) / PAGES_A_POOL;
+    uint64_t page = max_u64(for_pool, demand->allowance / PAGES_AN_ALLOWANCE);
+    return min_u64(min_u64(page, demand->size), options->max_page);
 }
 
-static uint64_t widening(const struct slack *slack, double fraction)
+static uint64_t widening_for_storm(struct slack *slack, uint64_t pages, uint64_t bytes)
 {
-    return fraction_of(slack->peak, fraction) + MARGIN;
-}
-
-static uint64_t widening_for_turn(struct slack *slack, uint64_t pages, uint64_t bytes)
-{
-    slack->turn.pages += pages;
-    slack->turn.bytes += bytes;
-    if (slack->turn.bytes < slack->peak)
+    struct pool_turn *turn = &slack->turn;
+    turn->pages += pages;
+    turn->bytes += bytes;
+    turn->squares += (double)bytes * (double)bytes;
+    if (turn->bytes < slack->peak)
         return 0;
-    double rate = (double)slack->turn.pages / (double)(slack->turn.allocations + 1);
-    slack->turn.allocations = slack->turn.pages = slack->turn.bytes = 0;
-    return max_u64(widening(slack, LEAST_WIDENING), fraction_of(slack->peak, rate * rate * WIDENING_A_MOVE));
+    double rate = (double)turn->pages / (double)(turn->allocations + 1);
+    double typical_move = turn->squares / (double)turn->bytes;
+    uint64_t wanted = fraction_of(slack->peak, rate * rate * WIDENING_A_MOVE);
+    *turn = (struct pool_turn){0};
+    return (double)wanted >= typical_move ? wanted : 0;
 }
 
-static uint64_t widening_for_cycle(struct slack *slack, uint64_t size, uint64_t live)
+static uint64_t widening_for_creep(struct slack *slack, uint64_t bytes)
 {
-    struct situation *seen = &slack->situations[mix_bits(size + mix_bits(live)) % SLACK_SITUATIONS];
-    if (seen->size != size || seen->live != live)
-        *seen = (struct situation){size, live, 0};
-    if (++seen->moves < CYCLE_MOVES)
+    if (!slack->creep.start)
+        slack->creep.start = slack->peak;
+    slack->creep.rises += slack->peak > slack->creep.latest;
+    slack->creep.latest = slack->peak;
+    slack->creep.bytes += bytes;
+    if (slack->creep.rises < CREEP_RISES)
         return 0;
-    return widening(slack, seen->moves < LONG_CYCLE_MOVES ? LEAST_WIDENING : LONG_CYCLE_WIDENING);
+    slack->creep.seen |= slack->creep.bytes > slack->peak - slack->creep.start;
+    slack->creep.start = slack->peak;
+    slack->creep.rises = slack->creep.bytes = 0;
+    return slack->creep.seen ? creep_widening(slack->peak) : 0;
 }
 
-bool weir_slack_note_moves(struct slack *slack, const struct weir_options *options, uint64_t size,
-                           uint64_t live, uint64_t pages, uint64_t bytes)
+static size_t place_of(const struct demand *demand)
 {
-    uint64_t wanted = max_u64(widening_for_turn(slack, pages, bytes), widening_for_cycle(slack, size, live));
+    return mix_bits(demand->size + mix_bits(demand->live)) % SLACK_SITUATIONS;
+}
+
+static uint64_t widening_for_cycle(struct slack *slack, const struct demand *demand)
+{
+    struct situation *seen = &slack->situations[place_of(demand)];
+    if (seen->size != demand->size || seen->live != demand->live)
+        *seen = (struct situation){demand->size, demand->live, 0};
+    uint64_t for_buffers = seen->moves++ ? 2 * demand->allowance : 0;
+    if (seen->moves < CYCLE_MOVES)
+        return for_buffers;
+    double fraction = seen->moves < LONG_CYCLE_MOVES ? CYCLE_WIDENING : LONG_CYCLE_WIDENING;
+    return max_u64(for_buffers, fraction_of(slack->peak, fraction) + MARGIN);
+}
+
+bool weir_slack_note_move(struct slack *slack, const struct weir_options *options,
+                          const struct demand *demand, uint64_t pages, uint64_t bytes)
+{
+    uint64_t wanted = max_u64(widening_for_storm(slack, pages, bytes), widening_for_creep(slack, bytes));
+    wanted = max_u64(wanted, widening_for_cycle(slack, demand));
     wanted = min_u64(wanted, fraction_of(slack->peak, options->max_slack));
     if (wanted <= slack->widened)
         return false;

@@ -2,14 +2,18 @@
  *
  * Pages. A mapping call costs the same whatever its size, while every hole strands about a page at its ends.
  * So pages grow with the pool, which keeps a few dozen of them within about one percent of it, and never
- * exceed a quarter of the block that they are made for.
+ * exceed the block that they are made for. They are larger where an allowance leaves room for that anyway.
  *
- * Slack. The pool may reserve a fraction over its peak of live bytes, plus a margin. Once it has moved as
- * many bytes as that peak, which is a turn, the moves are not a passing phase: the slack widens by a little,
- * or in proportion to the square of the pages moved for each allocation in that turn, if that is more. A move
- * for the same size at the same live bytes as before shows a job with fixed shapes, which a little more slack
- * lets settle for good. So that too widens the slack once it has recurred often, and further if it still goes
- * on. */
+ * Slack. The pool may reserve a fraction over its peak of live bytes, plus a margin. It widens only where
+ * that is likely to end the moves:
+ *
+ *   a storm   Once it has moved as many bytes as its peak, which is a turn, it widens in proportion to the
+ *             square of the pages moved for each allocation, if that would hold a typical move.
+ *   a creep   The peak rises often, and more is moved than it rises by: each block outgrows the hole that
+ *             the last one left. The pool will need the memory soon in any case.
+ *   a cycle   A stream that feeds others moves pages for the same size at the same live bytes as before. Its
+ *             buffers need room to lie apart, and the slack widens to twice its allowance. Any move that
+ *             recurs often widens it a little, which lets a job with fixed shapes settle. */
 #ifndef WEIR_POOLS_SLACK_H
 #define WEIR_POOLS_SLACK_H
 
@@ -17,18 +21,32 @@
 #include "base/options.h"
 
 enum {
-    SLACK_SITUATIONS = 64
+    SLACK_SITUATIONS = 256
 };
 
 struct slack {
     uint64_t peak;    /* of live bytes, since the latest trim */
     uint64_t widened; /* bytes */
-    struct {
+    struct pool_turn {
         uint64_t allocations, pages, bytes;
+        double squares; /* of each move's bytes */
     } turn;
+    struct {
+        uint64_t start, latest; /* the peak when this count began, and at the latest move */
+        uint64_t rises, bytes;
+        bool seen; /* from then on the widening follows the peak */
+    } creep;
+    bool stalled; /* a wait in place of a move has timed out, so there are no more of those */
     struct situation {
         uint64_t size, live, moves;
-    } situations[SLACK_SITUATIONS]; /* a direct-mapped cache */
+    } situations[SLACK_SITUATIONS]; /* in which pages moved; a direct-mapped cache */
+};
+
+/* A request that no hole fits. */
+struct demand {
+    uint64_t size;
+    uint64_t live;      /* with it */
+    uint64_t allowance; /* for memory in flight */
 };
 
 static inline void slack_note_allocation(struct slack *slack, uint64_t live)
@@ -37,17 +55,16 @@ static inline void slack_note_allocation(struct slack *slack, uint64_t live)
     slack->turn.allocations++;
 }
 
-/* The most that the pool should reserve for a request in zone that takes live bytes to live, given an
- * allowance of bytes for memory in flight. */
-uint64_t weir_slack_target(const struct slack *slack, const struct weir_options *options, enum zone zone,
-                           uint64_t live, uint64_t allowance);
+/* The most that the pool should reserve. */
+uint64_t weir_slack_target(const struct slack *slack, const struct weir_options *options,
+                           const struct demand *demand);
 
-/* The size of new pages for a block of size bytes that takes live bytes to live, before rounding. */
-uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_options *options, uint64_t size,
-                              uint64_t live);
+/* The size of new pages, before rounding. */
+uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_options *options,
+                              const struct demand *demand);
 
-/* Notes that such a block moved pages, and says whether that widened the slack. */
-bool weir_slack_note_moves(struct slack *slack, const struct weir_options *options, uint64_t size,
-                           uint64_t live, uint64_t pages, uint64_t bytes);
+/* Notes that pages moved, and says whether that widened the slack. */
+bool weir_slack_note_move(struct slack *slack, const struct weir_options *options,
+                          const struct demand *demand, uint64_t pages, uint64_t bytes);
 
 #endif

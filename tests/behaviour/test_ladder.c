@@ -240,6 +240,70 @@ BEHAVIOUR(ladder, a_slow_side_stream_costs_a_few_buffers_however_far_ahead_the_h
     feed_a_slow_side_stream(50);
 }
 
+/* Gathers buffers of several sizes on one stream for another, with the host far ahead of both. */
+static void prefetch_step(weir_stream link, weir_stream compute)
+{
+    for (size_t i = 0; i < 24; i++) {
+        struct block weights = take((192 + 16 * (i * 5 % 9)) * MIB, link);
+        m->delay(m, link, 2 * MS);
+        join(compute, link);
+        OK(weir_record_stream(weir, weights.pointer, compute));
+        struct block product = take(weights.size, compute);
+        m->delay(m, compute, 4 * MS);
+        verify(weights, compute);
+        give_back(take(BIG / 2, compute), compute);
+        give_back(product, compute);
+        OK(weir_free_unjoined(weir, weights.pointer));
+    }
+}
+
+LONG_SIM_BEHAVIOUR(ladder, a_stream_that_feeds_another_waits_for_old_buffers_and_stops_moving_pages)
+{
+    start(NULL);
+    weir_stream link = retained_stream();
+    weir_stream compute = retained_stream();
+    take(GIB, compute);
+    for (int step = 0; step < 20; step++) {
+        if (step == 10)
+            OK(weir_reset_totals(weir, 0));
+        prefetch_step(link, compute);
+    }
+    CHECK_EQ(COUNTER(MAP_CALLS), 0);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 0);
+    CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + 4 * BIG);
+}
+
+/* Leaves three buffers behind a gate, and idle pages that would make a block of their size. */
+static void stall_buffers_beside_idle_pages(weir_stream compute)
+{
+    weir_stream receiver = new_stream();
+    struct block buffers[3], kept[4];
+    for (size_t i = 0; i < LENGTH(buffers); i++)
+        buffers[i] = take(BIG, compute);
+    make_holes(kept, LENGTH(kept), BIG / 2, compute);
+    stall(receiver);
+    for (size_t i = 0; i < LENGTH(buffers); i++) {
+        OK(weir_record_stream(weir, buffers[i].pointer, receiver));
+        give_back(buffers[i], compute);
+    }
+}
+
+SIM_BEHAVIOUR(ladder, a_wait_in_place_of_a_move_times_out_only_once)
+{
+    start(HASTY);
+    weir_stream compute = new_stream();
+    stall_buffers_beside_idle_pages(compute);
+    take(BIG, compute);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
+    OK(weir_configure(weir, "wait_timeout:0"));
+    stall_buffers_beside_idle_pages(compute);
+    OK(weir_configure(weir, HASTY));
+    uint64_t moves = COUNTER(PAGE_MOVES);
+    take(BIG, compute);
+    CHECK_GE(COUNTER(PAGE_MOVES), moves + 1);
+    CHECK_EQ(COUNTER(HOST_WAITS), 1);
+}
+
 static void take_one(void *stream)
 {
     give_back(take(BIG, stream), stream);

@@ -67,7 +67,7 @@ Test(snapshots, the_smallest_card_is_the_one_that_the_fullest_device_needs)
         " 0, device)");
     cr_assert_eq(member(replay("--smallest --json"), "smallest_capacity_bytes"), 2 * GIB);
     cr_assert_eq(member(replay("--smallest --device 0 --json"), "smallest_capacity_bytes"), GIB);
-    cr_assert_eq(member(replay("--json"), "peak_reserved_bytes"), 3 * GIB);
+    expect_within(member(replay("--json"), "peak_reserved_bytes"), 3 * GIB, 16 * MIB);
 }
 
 Test(snapshots, the_idle_memory_of_a_graph_is_no_saving)

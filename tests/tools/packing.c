@@ -42,7 +42,7 @@ Test(packing, large_blocks_take_over_the_memory_of_freed_small_ones)
 Test(packing, a_growing_cache_causes_no_storm_of_mapping_calls)
 {
     const struct outcome *outcome = replay_output_of("python3 synthetic.py kv_concat");
-    cr_assert_leq(member(outcome, "map_calls"), 15000, "%s", outcome->out);
+    cr_assert_leq(member(outcome, "map_calls"), 5000, "%s", outcome->out);
 }
 
 Test(packing, a_job_with_fixed_shapes_settles_at_no_mapping_calls)
