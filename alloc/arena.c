@@ -29,7 +29,7 @@ weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
     struct arena *arena = malloc(sizeof *arena);
     if (!arena)
         return WEIR_FAIL_HOST_MEMORY();
-    uint64_t usual = heap->card_bytes * (zone == ZONE_LARGE ? LARGE_ARENA_CARDS : 1);
+    uint64_t usual = zone == ZONE_VIEW ? 0 : heap->card_bytes * (zone == ZONE_LARGE ? LARGE_ARENA_CARDS : 1);
     *arena = (struct arena){.size = round_up(max_u64(usual, size), heap->granule), .zone = zone};
     weir_status status = reserve(heap, arena);
     if (status == WEIR_ERROR_OUT_OF_MEMORY) { /* of addresses, as under a ulimit */
@@ -45,6 +45,23 @@ weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
     list_init(&arena->first->stamps);
     list_append(&heap->arenas, &arena->link);
     weir_arena_vacate(heap, arena->first);
+    return WEIR_OK;
+}
+
+weir_status weir_arenas_tidy(struct heap *heap)
+{
+    LIST_EACH_SAFE (link, &heap->dissolved) {
+        struct arena *arena = CONTAINER_OF(link, struct arena, view.link);
+        if (arena->first->state != SPAN_GAP || arena->first->right)
+            continue;
+        WEIR_TRY(heap->driver->unreserve(heap->driver, heap->device, arena->address, arena->size));
+        list_remove(link);
+        list_remove(&arena->link);
+        list_remove(&arena->first->link);
+        stock_give(&heap->spans, arena->first);
+        free(arena->pages);
+        free(arena);
+    }
     return WEIR_OK;
 }
 
@@ -79,6 +96,12 @@ void weir_arena_vacate(struct heap *heap, struct span *span)
 struct page *weir_arena_page(const struct heap *heap, const struct arena *arena, weir_address address)
 {
     return arena->pages[granule_of(heap, arena, address)];
+}
+
+struct page *weir_arena_next_page(const struct heap *heap, const struct arena *arena, const struct page *page)
+{
+    weir_address at = page ? page->address + page->size : arena->address;
+    return at < arena->address + arena->size ? weir_arena_page(heap, arena, at) : NULL;
 }
 
 void weir_arena_set_page(const struct heap *heap, struct arena *arena, weir_address address, uint64_t size,

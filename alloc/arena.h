@@ -1,11 +1,15 @@
-/* Addresses. Arenas are reserved on demand, several times the card's size each, and kept. */
+/* Addresses. Arenas are reserved on demand, several times the card's size each, and kept. A view's is
+ * only as large as it needs. */
 #ifndef WEIR_ALLOC_ARENA_H
 #define WEIR_ALLOC_ARENA_H
 
 #include "alloc/heap.h"
 
-/* Reserves an arena with a gap of at least size bytes. */
+/* Reserves an arena with a gap of at least size bytes, which is then the last of the heap's. */
 weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size);
+
+/* Gives back the arenas of dissolved views that have nothing left in them. */
+weir_status weir_arenas_tidy(struct heap *heap);
 
 /* Makes a part of a gap a used span. Needs two prepared cuts. */
 struct span *weir_arena_claim(struct heap *heap, struct span *gap, weir_address address, uint64_t size);
@@ -14,6 +18,10 @@ struct span *weir_arena_claim(struct heap *heap, struct span *gap, weir_address 
 void weir_arena_vacate(struct heap *heap, struct span *span);
 
 struct page *weir_arena_page(const struct heap *heap, const struct arena *arena, weir_address address);
+
+/* Walks the pages that are current from the arena's start up to the first address with none. */
+struct page *weir_arena_next_page(const struct heap *heap, const struct arena *arena,
+                                  const struct page *page);
 
 /* Makes page, or NULL, the current one over a range. */
 void weir_arena_set_page(const struct heap *heap, struct arena *arena, weir_address address, uint64_t size,

@@ -48,6 +48,9 @@ static weir_status check_mapped(const struct heap *heap, const struct span *span
         const struct page *page = weir_arena_page(heap, span->arena, at);
         REQUIRE(page && page->address <= at && at < page->address + page->size, at);
         REQUIRE(page->zone == span->arena->zone, at);
+        REQUIRE(!page->home ||
+                    (page->zone == ZONE_VIEW && page->home->state == SPAN_STALE && page->home->page == page),
+                at);
         if (page->address == at)
             count_page(page, census);
         at = page->address + page->size;
@@ -115,7 +118,7 @@ static weir_status check_lists(const struct heap *heap, const struct census *cen
     for (int zone = 0; zone < ZONE_COUNT; zone++)
         gaps += list_length(&heap->gaps[zone]);
     REQUIRE(holes == census->spans[SPAN_HOLE] && gaps == census->spans[SPAN_GAP], 0);
-    REQUIRE(list_length(&heap->stale) == census->spans[SPAN_STALE], 0);
+    REQUIRE(list_length(&heap->stale) + list_length(&heap->kept) == census->spans[SPAN_STALE], 0);
     return WEIR_OK;
 }
 

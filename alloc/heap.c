@@ -18,6 +18,9 @@ void weir_heap_init(struct heap *heap, struct streams *streams, const struct wei
     list_init(&heap->common.holes);
     list_init(&heap->arenas);
     list_init(&heap->stale);
+    list_init(&heap->kept);
+    list_init(&heap->views);
+    list_init(&heap->dissolved);
     list_init(&heap->leaving);
     for (int zone = 0; zone < ZONE_COUNT; zone++)
         list_init(&heap->gaps[zone]);
@@ -47,6 +50,8 @@ weir_status weir_heap_destroy(struct heap *heap)
 {
     weir_driver *driver = heap->driver;
     weir_status status = WEIR_OK;
+    if (!list_empty(&heap->kept))
+        list_splice(&heap->stale, heap->kept.next, heap->kept.prev);
     LIST_EACH (link, &heap->stale)
         weir_keep_failure(&status,
                           driver->unmap(driver, heap->device, span_of(link)->address, span_of(link)->size));

@@ -3,6 +3,7 @@
  *   span.h    the descriptors          holes.h   the free set, and who may use which part of it
  *   bins.h    holes by size            arena.h   addresses: gaps, and the map from address to page
  *   plan.h    what a new mapping needs pages.h   the driver calls: create, map, move, release
+ *   views.h   moves that recur
  *
  * The device's lock guards the whole heap. */
 #ifndef WEIR_ALLOC_HEAP_H
@@ -26,10 +27,13 @@ struct heap {
     weir_stats *stats;
     uint64_t granule, card_bytes, largest_page;
     uint64_t parked_bytes; /* of the addresses made up for a recording */
+    bool view_freed;       /* a view's block may have been freed since the views were last returned */
     struct stock spans, stamps, pages;
     struct shelf common; /* holes that any stream may use */
     struct list arenas, gaps[ZONE_COUNT];
-    struct list stale;   /* old mappings, oldest first */
+    struct list stale;            /* old mappings, oldest first */
+    struct list kept;             /* old mappings that a view will use again */
+    struct list views, dissolved; /* least recently used first; and those that wait to be empty */
     struct list leaving; /* pages with no current address, to be released once they have no old one */
 };
 

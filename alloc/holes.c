@@ -44,6 +44,8 @@ void weir_holes_add(struct heap *heap, struct span *span)
 
 void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
 {
+    if (span->arena->zone == ZONE_VIEW)
+        heap->view_freed = true;
     if (!fence_passed(heap->streams, owner, fence)) {
         span->owner = owner;
         weir_span_stamp(heap, span, span->address, span_end(span), fence);

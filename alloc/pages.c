@@ -18,9 +18,9 @@ static void tell(struct heap *heap, enum event_kind kind, const struct page *pag
          .flags = flags | (page->told >= PARKING ? MAP_NO_ADDRESS : 0));
 }
 
-static void tell_place(struct heap *heap, struct page *page, weir_address address)
+static void tell_place(struct heap *heap, struct page *page, weir_address address, uint32_t flags)
 {
-    uint32_t flags = page->told ? MAP_MOVE : 0;
+    flags |= page->told ? MAP_MOVE : 0;
     if (page->told)
         tell(heap, EVENT_UNMAP, page, flags);
     page->told = address;
@@ -33,7 +33,7 @@ static void park_leaving(struct heap *heap)
     LIST_EACH (link, &heap->leaving) {
         if (page_of(link)->told >= PARKING)
             continue;
-        tell_place(heap, page_of(link), PARKING + heap->parked_bytes);
+        tell_place(heap, page_of(link), PARKING + heap->parked_bytes, 0);
         heap->parked_bytes += page_of(link)->size;
     }
 }
@@ -190,13 +190,14 @@ static void shelve_offcuts(struct heap *heap, struct cutter *cutter)
     }
 }
 
-static void settle(struct heap *heap, struct page *page, struct arena *arena, weir_address address)
+static void settle(struct heap *heap, struct page *page, struct arena *arena, weir_address address,
+                   uint32_t flags)
 {
     list_remove(&page->link);
     weir_stats_reassign(heap->stats, sizes_of_zone(page->zone), sizes_of_zone(arena->zone), page->size);
     page->address = address;
     page->zone = arena->zone;
-    tell_place(heap, page, address);
+    tell_place(heap, page, address, flags);
     weir_arena_set_page(heap, arena, address, page->size, page);
 }
 
@@ -227,7 +228,7 @@ static struct taken commit(struct heap *heap, const struct plan *plan)
         if (!fence_empty(fence))
             weir_span_stamp(heap, span, at, at + planned->page->size, fence);
         heap->stats->counters[WEIR_COUNTER_PAGE_MOVES] += planned->hole != NULL;
-        settle(heap, planned->page, span->arena, at);
+        settle(heap, planned->page, span->arena, at, 0);
         at += planned->page->size;
     }
     span->owner = plan->stream;
@@ -276,10 +277,51 @@ weir_status weir_pages_release(struct heap *heap, struct plan *plan)
     for (size_t i = 0; i < plan->count; i++)
         cut_out(heap, &cutter, &plan->pages[i]);
     shelve_offcuts(heap, &cutter);
-    plan->carried_out = true;
+    plan->carried_out = plan->released = true;
     weir_status status = weir_pages_tidy(heap);
     park_leaving(heap);
     return status;
+}
+
+void weir_pages_keep(struct heap *heap, struct span *span, struct page *page)
+{
+    make_stale(heap, span, page, NULL, (struct fence){0});
+    list_splice(&heap->kept, &span->link, &span->link);
+}
+
+weir_status weir_pages_lift(struct heap *heap, struct plan *plan)
+{
+    struct cutter cutter = {0};
+    WEIR_TRY(prepare(heap, plan));
+    list_init(&cutter.offcuts);
+    for (size_t i = 0; i < plan->count; i++) {
+        cut_out(heap, &cutter, &plan->pages[i]);
+        struct span *home = plan->pages[i].page->home = span_of(heap->stale.prev);
+        list_splice(&heap->kept, &home->link, &home->link);
+    }
+    shelve_offcuts(heap, &cutter);
+    plan->carried_out = true;
+    return WEIR_OK;
+}
+
+static void end_stale(struct span *span)
+{
+    span->page->stale_mappings--;
+    stream_unref(span->owner);
+    span->owner = NULL;
+    span->fence = (struct fence){0};
+    list_remove(&span->link);
+}
+
+void weir_pages_revive(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
+{
+    end_stale(span);
+    span->state = SPAN_USED;
+    if (!fence_empty(fence)) {
+        span->owner = owner;
+        weir_span_stamp(heap, span, span->address, span_end(span), fence);
+    }
+    settle(heap, span->page, span->arena, span->address, MAP_KEPT);
 }
 
 static weir_status unmap_stale(struct heap *heap)
@@ -290,14 +332,10 @@ static weir_status unmap_stale(struct heap *heap)
             continue;
         WEIR_TRY(heap->driver->unmap(heap->driver, heap->device, span->address, span->size));
         heap->stats->counters[WEIR_COUNTER_UNMAP_CALLS]++;
-        span->page->stale_mappings--;
-        stream_unref(span->owner);
-        span->owner = NULL;
-        span->fence = (struct fence){0};
-        list_remove(link);
+        end_stale(span);
         weir_arena_vacate(heap, span);
     }
-    return WEIR_OK;
+    return weir_arenas_tidy(heap);
 }
 
 static weir_status release_leaving(struct heap *heap)
@@ -317,7 +355,7 @@ static weir_status release_leaving(struct heap *heap)
 
 weir_status weir_pages_tidy(struct heap *heap)
 {
-    if (list_empty(&heap->stale) && list_empty(&heap->leaving))
+    if (list_empty(&heap->stale) && list_empty(&heap->leaving) && list_empty(&heap->dissolved))
         return WEIR_OK;
     uint64_t start = heap->driver->now(heap->driver);
     weir_status status = unmap_stale(heap);

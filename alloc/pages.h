@@ -21,6 +21,18 @@ weir_status weir_pages_release(struct heap *heap, struct plan *plan);
 /* Unmaps the stale mappings whose fences have passed, and releases the leaving pages that have none left. */
 weir_status weir_pages_tidy(struct heap *heap);
 
+/* The rest is for views. */
+
+/* Makes a used span a kept mapping of page, which no work has used. */
+void weir_pages_keep(struct heap *heap, struct span *span, struct page *page);
+
+/* Takes the plan's pages out of their holes. Each one's home is then the mapping that it had, which is kept,
+ * and it must be revived somewhere. This prepares the records for that, and for taking a block. */
+weir_status weir_pages_lift(struct heap *heap, struct plan *plan);
+
+/* Makes a kept mapping its page's current one: a used span, stamped with a fence of owner. */
+void weir_pages_revive(struct heap *heap, struct span *span, struct stream *owner, struct fence fence);
+
 /* Tells every page to a recording that is starting. */
 void weir_pages_tell(struct heap *heap);
 

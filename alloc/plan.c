@@ -25,7 +25,8 @@ weir_status weir_plan_add(struct plan *plan, struct page *page, struct span *hol
         plan->pages = pages;
         plan->capacity = capacity;
     }
-    plan->pages[plan->count++] = (struct planned_page){page, hole, *page};
+    page->place = plan->count;
+    plan->pages[plan->count++] = (struct planned_page){.page = page, .hole = hole, .before = *page};
     return WEIR_OK;
 }
 

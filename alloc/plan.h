@@ -15,6 +15,7 @@ struct planned_page {
     struct page *page;
     struct span *hole;  /* NULL for a new page */
     struct page before; /* as it was when it was planned */
+    bool chosen;        /* for a view */
 };
 
 /* Part or all of a gap, and the holes beside it that the block will take in. */
@@ -31,7 +32,7 @@ struct plan {
     bool cramped;           /* another site might reach more idle pages */
     uint64_t idle_bytes;    /* of the pages chosen so far */
     uint64_t pending_bytes; /* of other streams' idle pages, behind fences that are not stalled */
-    bool carried_out;
+    bool carried_out, released;
     struct planned_page *pages;
     size_t count, capacity;
 };

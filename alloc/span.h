@@ -11,6 +11,7 @@
 enum zone {
     ZONE_SMALL,
     ZONE_LARGE,
+    ZONE_VIEW, /* no request is placed here; see views.h */
     ZONE_COUNT
 };
 
@@ -29,6 +30,13 @@ struct page {
     uint64_t size;
     size_t stale_mappings;
     enum zone zone;
+    struct span *home; /* the kept mapping that it goes back to, while a view has it */
+    size_t place;      /* in the plan, if it is there */
+};
+
+struct view {
+    struct list link; /* in the heap's views, or its dissolved ones */
+    uint64_t size;    /* of its block */
 };
 
 struct arena {
@@ -38,6 +46,7 @@ struct arena {
     enum zone zone;
     struct span *first;
     struct page **pages; /* the page currently mapped at each granule */
+    struct view view;    /* in ZONE_VIEW */
 };
 
 /* A part of a hole that only its owner may use until the fence passes. */
@@ -56,7 +65,7 @@ struct span {
     bool returning; /* see outlook.h */
     unsigned bin;
     struct span *bin_prev, *bin_next;
-    struct list link;     /* in a shelf's holes, a zone's gaps or the heap's stale mappings */
+    struct list link;     /* in a shelf's holes, a zone's gaps or the heap's stale or kept mappings */
     struct list stamps;   /* in address order */
     struct stream *owner; /* of the fences; NULL if there are none */
     struct fence fence;   /* covers every stamp, or a stale mapping's work */

@@ -1,10 +1,12 @@
 #include "pools/compute.h"
 
 #include "alloc/pages.h"
+#include "alloc/views.h"
 #include "pools/block.h"
 #include "pools/budget.h"
 #include "pools/in_flight.h"
 #include "pools/inspect.h"
+#include "pools/loans.h"
 #include "pools/release.h"
 #include "pools/wait.h"
 
@@ -61,6 +63,7 @@ static weir_status catch_up(struct device *device, struct stream *stream)
     WEIR_TRY(weir_reclaim(device));
     WEIR_TRY(weir_uses_hand_over(&device->uses, stream));
     WEIR_TRY(weir_collect(device));
+    WEIR_TRY(weir_loans_return(device));
     return prepare(device);
 }
 
@@ -104,6 +107,7 @@ static void note_moves(struct request *request, uint64_t pages)
     uint64_t bytes = device->plan.idle_bytes;
     counters_of(device)[WEIR_COUNTER_SLACK_WIDENINGS] +=
         weir_slack_note_move(&device->slack, &device->options, &request->demand, pages, bytes);
+    weir_loans_note_moves(device, bytes);
 }
 
 /* Carries out the device's plan, with new pages for what is missing; whole ones, if the slack has room. */
@@ -165,6 +169,18 @@ static bool had_better_wait(const struct request *request)
            weir_in_flight_surplus(device, request->size);
 }
 
+/* In place of the plan's moves. If it takes nothing, it leaves the same plan. */
+static weir_status try_view(struct request *request)
+{
+    struct device *device = request->device;
+    bool calm = !request->waited && held_bytes(device) <= request->size / 4;
+    bool may_make = calm && weir_slack_has_seen(&device->slack, &request->demand);
+    if (!weir_loans_possible(device, may_make))
+        return WEIR_OK;
+    WEIR_TRY(weir_loans_take(device, request->size, may_make, &request->taken));
+    return request->taken.span ? WEIR_OK : make_best_plan(request);
+}
+
 /* If it takes nothing, it leaves a plan that has all the idle pages. */
 static weir_status remap(struct request *request)
 {
@@ -174,7 +190,9 @@ static weir_status remap(struct request *request)
     request->deferred = had_better_wait(request);
     if (request->deferred)
         return WEIR_OK;
-    while (missing_bytes(plan) <= request->room) {
+    if (plan->count && request->zone == ZONE_LARGE && missing_bytes(plan) <= request->room)
+        WEIR_TRY(try_view(request));
+    while (!request->taken.span && missing_bytes(plan) <= request->room) {
         weir_status status = carry_out(request);
         if (status != WEIR_ERROR_OUT_OF_MEMORY)
             return status;
@@ -192,7 +210,7 @@ static weir_status borrow(struct request *request)
 {
     struct heap *heap = &request->device->heap;
     WEIR_TRY(prepare(request->device));
-    for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
+    for (enum zone zone = 0; zone < ZONE_VIEW && !request->taken.span; zone++)
         if (zone != request->zone)
             request->taken =
                 weir_holes_take_any(heap, request->stream, zone, request->size, &request->awaitable);
@@ -275,6 +293,7 @@ static weir_status relieve(struct request *request)
 {
     request->card_full = true;
     counters_of(request->device)[WEIR_COUNTER_FULL_CARD]++;
+    weir_views_limit(&request->device->heap, 0, 0); /* their mappings stand in the way of moves */
     weir_budget_relieve(request->device, request->size);
     return device_usable(request->device);
 }
@@ -341,6 +360,8 @@ weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stre
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
     if (!list_empty(&device->uses.released))
         WEIR_TRY(weir_collect(device));
+    if (device->heap.view_freed) /* at once, or the layout would differ from one step to the next */
+        WEIR_TRY(weir_loans_return(device));
     WEIR_TRY(prepare(device));
     struct taken taken = weir_holes_take_fit(&device->heap, stream, zone_for(rounded), rounded);
     if (!taken.span)

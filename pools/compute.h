@@ -2,7 +2,8 @@
  *
  *   1. a hole that is safe on its stream;
  *   2. a new mapping: of new pages within the slack or the allowance for memory in flight, else of idle
- *      pages. It waits instead if more buffers are in flight than overlap needs;
+ *      pages. It waits instead if more buffers are in flight than overlap needs, and a move that recurs is
+ *      made in a view;
  *   3. a bounded host wait, if fences that are not stalled hold enough to matter; then growth beyond the
  *      slack;
  *   4. on a full card: the pressure callbacks, idle private segments, then a host wait for as long as fences

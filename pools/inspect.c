@@ -78,12 +78,8 @@ void weir_notify_private_segment(weir_change change, const struct private_segmen
     notify(segment->pool->device, change, private_segment(segment));
 }
 
-void weir_notify_pages(struct device *device)
+static void notify_unmapped(const struct device *device, const struct plan *plan)
 {
-    const struct plan *plan = &device->plan;
-    uint64_t mapped = 0;
-    if (!device->observer.call || !plan->carried_out)
-        return;
     for (size_t i = 0, next; i < plan->count; i = next) {
         const struct page *first = &plan->pages[i].before;
         uint64_t size = first->size;
@@ -93,12 +89,30 @@ void weir_notify_pages(struct device *device)
             size += plan->pages[next].before.size;
         if (plan->pages[i].hole)
             notify(device, WEIR_PAGES_UNMAPPED, compute_range(device, first->zone, first->address, size));
-        mapped += size;
     }
-    if (plan->site.gap) {
-        const struct page *first = plan->pages[0].page;
-        notify(device, WEIR_PAGES_MAPPED, compute_range(device, first->zone, first->address, mapped));
+}
+
+static void notify_mapped(const struct device *device, const struct plan *plan)
+{
+    for (size_t i = 0, next; i < plan->count; i = next) {
+        const struct page *first = plan->pages[i].page;
+        uint64_t size = first->size;
+        for (next = i + 1; next < plan->count && plan->pages[next].page->zone == first->zone &&
+                           plan->pages[next].page->address == first->address + size;
+             next++)
+            size += plan->pages[next].page->size;
+        notify(device, WEIR_PAGES_MAPPED, compute_range(device, first->zone, first->address, size));
     }
+}
+
+void weir_notify_pages(struct device *device)
+{
+    const struct plan *plan = &device->plan;
+    if (!device->observer.call || !plan->carried_out)
+        return;
+    notify_unmapped(device, plan);
+    if (!plan->released)
+        notify_mapped(device, plan);
 }
 
 static weir_status add_step(struct walk *walk, weir_extent_kind kind, weir_extent extent)

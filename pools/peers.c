@@ -1,4 +1,5 @@
 #include "pools/peers.h"
+#include "alloc/views.h"
 
 #include <stdlib.h>
 
@@ -58,6 +59,7 @@ weir_status weir_peer_admit(struct device *device, int peer)
         return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "device %d cannot be a peer: only the first %d can", peer,
                          WEIR_MOST_PEERS);
     WEIR_TRY(device->driver->peer_allow(device->driver, device->ordinal, peer));
+    weir_views_limit(&device->heap, 0, 0); /* kept mappings are not open to the peer */
     LIST_EACH (link, &device->heap.arenas)
         WEIR_TRY(grant_arena(device, arena_of(link)));
     WEIR_TRY(grant_private_segments(device));

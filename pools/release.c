@@ -1,6 +1,7 @@
 #include "pools/release.h"
 
 #include "alloc/pages.h"
+#include "alloc/views.h"
 #include "pools/block.h"
 #include "pools/budget.h"
 #include "pools/inspect.h"
@@ -48,6 +49,7 @@ static weir_status await_compute_pool(struct device *device, struct stream *stre
 
 weir_status weir_compute_release(struct device *device, uint64_t bytes)
 {
+    weir_views_limit(&device->heap, 0, 0);
     WEIR_TRY(weir_fences_mark(&device->streams, NULL));
     WEIR_TRY(weir_reclaim(device));
     weir_plan_reset(&device->plan, NULL);

@@ -12,15 +12,6 @@ enum {
 };
 #define PAGE_BASE (16 * GIB)
 
-/* How often a move recurs before it counts as part of a cycle, and of one that the first widening did not
- * end. */
-enum {
-    CYCLE_MOVES = 8,
-    LONG_CYCLE_MOVES = 40
-};
-#define CYCLE_WIDENING 0.004
-#define LONG_CYCLE_WIDENING 0.014
-
 /* A creep is judged over this many rises of the peak. */
 enum {
     CREEP_RISES = 16
@@ -95,16 +86,17 @@ static size_t place_of(const struct demand *demand)
     return mix_bits(demand->size + mix_bits(demand->live)) % SLACK_SITUATIONS;
 }
 
+bool weir_slack_has_seen(const struct slack *slack, const struct demand *demand)
+{
+    const struct situation *seen = &slack->situations[place_of(demand)];
+    return seen->size == demand->size && seen->live == demand->live;
+}
+
 static uint64_t widening_for_cycle(struct slack *slack, const struct demand *demand)
 {
-    struct situation *seen = &slack->situations[place_of(demand)];
-    if (seen->size != demand->size || seen->live != demand->live)
-        *seen = (struct situation){demand->size, demand->live, 0};
-    uint64_t for_buffers = seen->moves++ ? 2 * demand->allowance : 0;
-    if (seen->moves < CYCLE_MOVES)
-        return for_buffers;
-    double fraction = seen->moves < LONG_CYCLE_MOVES ? CYCLE_WIDENING : LONG_CYCLE_WIDENING;
-    return max_u64(for_buffers, fraction_of(slack->peak, fraction) + MARGIN);
+    bool again = weir_slack_has_seen(slack, demand);
+    slack->situations[place_of(demand)] = (struct situation){demand->size, demand->live};
+    return again ? 2 * demand->allowance : 0;
 }
 
 bool weir_slack_note_move(struct slack *slack, const struct weir_options *options,

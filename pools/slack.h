@@ -12,8 +12,7 @@
  *   a creep   The peak rises often, and more is moved than it rises by: each block outgrows the hole that
  *             the last one left. The pool will need the memory soon in any case.
  *   a cycle   A stream that feeds others moves pages for the same size at the same live bytes as before. Its
- *             buffers need room to lie apart, and the slack widens to twice its allowance. Any move that
- *             recurs often widens it a little, which lets a job with fixed shapes settle. */
+ *             buffers need room to lie apart, and the slack widens to twice its allowance. */
 #ifndef WEIR_POOLS_SLACK_H
 #define WEIR_POOLS_SLACK_H
 
@@ -36,9 +35,13 @@ struct slack {
         uint64_t rises, bytes;
         bool seen; /* from then on the widening follows the peak */
     } creep;
+    struct {
+        uint64_t debt;
+        bool refused;
+    } loans;      /* see loans.h */
     bool stalled; /* a wait in place of a move has timed out, so there are no more of those */
     struct situation {
-        uint64_t size, live, moves;
+        uint64_t size, live;
     } situations[SLACK_SITUATIONS]; /* in which pages moved; a direct-mapped cache */
 };
 
@@ -62,6 +65,9 @@ uint64_t weir_slack_target(const struct slack *slack, const struct weir_options 
 /* The size of new pages, before rounding. */
 uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_options *options,
                               const struct demand *demand);
+
+/* Whether pages have moved for the same size at the same live bytes. */
+bool weir_slack_has_seen(const struct slack *slack, const struct demand *demand);
 
 /* Notes that pages moved, and says whether that widened the slack. */
 bool weir_slack_note_move(struct slack *slack, const struct weir_options *options,

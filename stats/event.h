@@ -104,6 +104,7 @@ enum {
     BLOCK_RESTORED = 8, /* by weir_private_alloc_at */
     MAP_MOVE = 2,
     MAP_NO_ADDRESS = 4, /* a page that a failed driver call left unmapped; its id is made up */
+    MAP_KEPT = 8,       /* a move to a mapping that had been kept, with no driver call */
     STREAM_LEGACY = 2,
     WAIT_TIMED_OUT = 2,
     WAIT_CARD_FULL = 4,

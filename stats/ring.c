@@ -76,7 +76,7 @@ static void put_earlier(void *context, struct event event)
     if (event.kind == EVENT_WORK)
         event.extra += start_of(ring) - event.time;
     if (event.kind == EVENT_MAP)
-        event.flags &= ~(uint32_t)MAP_MOVE;
+        event.flags &= ~(uint32_t)(MAP_MOVE | MAP_KEPT);
     event_make_earlier(&event);
     weir_file_put(&ring->file, &event);
 }

@@ -74,6 +74,23 @@ static void move_pages(void)
     CHECK_GE(COUNTER(PAGE_MOVES), 1);
 }
 
+/* The same move recurs, so it is made in a view. */
+static void repeat_a_move(void)
+{
+    weir_stream stream = new_stream();
+    struct block row[8];
+    OK(weir_configure(weir, "slack:0%"));
+    for (int step = 0; step < 5; step++) {
+        for (size_t i = 0; i < LENGTH(row); i++)
+            row[i] = insist_on(20 * MIB, stream);
+        for (size_t i = 0; i < LENGTH(row); i += 2)
+            insist_on_freeing(row[i], stream);
+        insist_on_freeing(insist_on(70 * MIB, stream), stream);
+        for (size_t i = 1; i < LENGTH(row); i += 2)
+            insist_on_freeing(row[i], stream);
+    }
+}
+
 static void read_late(struct block block, weir_stream reader, weir_stream writer)
 {
     join(reader, writer);
@@ -214,6 +231,8 @@ static void fail_each_with_memory(const char *call)
     fail_each(call, WEIR_ERROR_CUDA, move_pages);
     fail_each(call, WEIR_ERROR_OUT_OF_MEMORY, grow);
     fail_each(call, WEIR_ERROR_OUT_OF_MEMORY, move_pages);
+    fail_each(call, WEIR_ERROR_CUDA, repeat_a_move);
+    fail_each(call, WEIR_ERROR_OUT_OF_MEMORY, repeat_a_move);
 }
 
 static void fail_each_with_events(const char *call)

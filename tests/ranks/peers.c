@@ -43,6 +43,27 @@ Test(peers, access_covers_free_pages_among_gaps_and_pages_that_move)
     pair_finish();
 }
 
+Test(peers, access_covers_a_block_whose_move_has_recurred)
+{
+    void *row[8];
+    for (uint32_t step = 0; step < 10; step++) {
+        for (size_t i = 0; i < LENGTH(row); i++)
+            row[i] = filled_block(FROM_COMPUTE, 128 * MIB, 1);
+        for (size_t i = 0; i < LENGTH(row); i += 2)
+            OK(weir_free(owner, row[i], near));
+        if (step == 8)
+            OK(weir_enable_peer_access(owner, 0, 1));
+        void *last = filled_block(FROM_COMPUTE, 385 * MIB, step);
+        weir_stream reader = step < 8 ? near : far;
+        OK(weir_sim_expect(sim, reader, last, 385 * MIB, step));
+        OK(weir_sim_stream_synchronize(sim, reader));
+        OK(weir_free(owner, last, near));
+        for (size_t i = 1; i < LENGTH(row); i += 2)
+            OK(weir_free(owner, row[i], near));
+    }
+    pair_finish();
+}
+
 Test(peers, access_covers_imports)
 {
     weir_ticket ticket;

@@ -121,6 +121,27 @@ Test(fidelity, nearly_all_random_programs_make_the_same_choices)
     cr_assert_geq(same, count - count / 6);
 }
 
+static void repeat_a_move(void)
+{
+    weir_stream stream = retained_stream();
+    void *row[8];
+    for (int step = 0; step < 200; step++) {
+        for (size_t i = 0; i < 8; i++)
+            row[i] = allocate(128 * MIB, stream);
+        for (size_t i = 0; i < 8; i += 2)
+            OK(weir_free_unjoined(allocator, row[i]));
+        OK(weir_free_unjoined(allocator, allocate(385 * MIB, stream)));
+        for (size_t i = 1; i < 8; i += 2)
+            OK(weir_free_unjoined(allocator, row[i]));
+    }
+}
+
+Test(fidelity, moves_to_kept_mappings_are_recorded_and_are_no_storm)
+{
+    cr_assert_lt(expect_same_figures(repeat_a_move, (struct setting){0}).page_moves, 1000);
+    expect_in(shell("weir report '%s'", trace_path())->out, "No findings.");
+}
+
 static void use_two_devices(void)
 {
     void *pointer;

@@ -138,7 +138,7 @@ static void remap(struct tally *tally, const struct event *event)
     pool->reserved += size;
     all->reserved += size;
     summary->peak_reserved = max_u64(summary->peak_reserved, all->reserved);
-    if (event->flags & MAP_MOVE) {
+    if ((event->flags & (MAP_MOVE | MAP_KEPT)) == MAP_MOVE) {
         summary->moves.count = ++tally->odometer.moves;
         summary->moves.bytes += size;
     }
