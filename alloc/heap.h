@@ -27,6 +27,7 @@ struct heap {
     weir_stats *stats;
     uint64_t granule, card_bytes, largest_page;
     uint64_t parked_bytes; /* of the addresses made up for a recording */
+    uint64_t freed_bytes;  /* since the latest trim */
     bool view_freed;       /* a view's block may have been freed since the views were last returned */
     struct stock spans, stamps, pages;
     struct shelf common; /* holes that any stream may use */

@@ -44,6 +44,7 @@ void weir_holes_add(struct heap *heap, struct span *span)
 
 void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
 {
+    heap->freed_bytes += span->size;
     if (span->arena->zone == ZONE_VIEW)
         heap->view_freed = true;
     if (!fence_passed(heap->streams, owner, fence)) {

@@ -85,7 +85,8 @@ static weir_status measure_room(struct request *request)
     request->demand =
         (struct demand){.size = request->size,
                         .live = compute_bytes(device, WEIR_GAUGE_LIVE_BYTES) + request->size,
-                        .allowance = weir_in_flight_allowance(device, request->stream, request->size)};
+                        .allowance = weir_in_flight_allowance(device, request->stream, request->size),
+                        .freed = device->heap.freed_bytes};
     uint64_t target = weir_slack_target(&device->slack, &device->options, &request->demand);
     uint64_t room = excess(target, compute_bytes(device, WEIR_GAUGE_RESERVED_BYTES));
     request->room = round_down(room, device->heap.granule);

@@ -12,6 +12,12 @@ enum {
 };
 #define PAGE_BASE (16 * GIB)
 
+/* A pool is loading if it has this much live, and has freed at most this part of it. */
+#define LOADING_BYTES (4 * GIB)
+enum {
+    LOADING_PARTS = 64
+};
+
 /* A creep is judged over this many rises of the peak. */
 enum {
     CREEP_RISES = 16
@@ -46,6 +52,9 @@ uint64_t weir_slack_target(const struct slack *slack, const struct weir_options 
 uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_options *options,
                               const struct demand *demand)
 {
+    if (demand->live >= LOADING_BYTES && demand->freed <= demand->live / LOADING_PARTS &&
+        !is_small(demand->size))
+        return options->max_page;
     uint64_t for_pool = (max_u64(slack->peak, demand->live) + PAGE_BASE) / PAGES_A_POOL;
     uint64_t page = max_u64(for_pool, demand->allowance / PAGES_AN_ALLOWANCE);
     return min_u64(min_u64(page, demand->size), options->max_page);

@@ -3,6 +3,8 @@
  * Pages. A mapping call costs the same whatever its size, while every hole strands about a page at its ends.
  * So pages grow with the pool, which keeps a few dozen of them within about one percent of it, and never
  * exceed the block that they are made for. They are larger where an allowance leaves room for that anyway.
+ * A large pool that has hardly freed anything is loading weights or caches, which leave no holes, and takes
+ * the largest.
  *
  * Slack. The pool may reserve a fraction over its peak of live bytes, plus a margin. It widens only where
  * that is likely to end the moves:
@@ -50,6 +52,7 @@ struct demand {
     uint64_t size;
     uint64_t live;      /* with it */
     uint64_t allowance; /* for memory in flight */
+    uint64_t freed;     /* by the pool, since the latest trim */
 };
 
 static inline void slack_note_allocation(struct slack *slack, uint64_t live)

@@ -73,3 +73,10 @@ Test(packing, a_job_with_fixed_shapes_makes_no_mapping_call_after_ten_steps)
 
 FIXED(resnet50)
 FIXED(fsdp1)
+
+Test(packing, growing_to_40_gib_takes_at_most_a_call_for_each_20_mib)
+{
+    const struct outcome *outcome = replay_output_of("seq 640 | awk '{ print \"a\", $1, 64 * 1048576 }'");
+    expect_calls(outcome, 40 * GIB / (20 * MIB));
+    expect_waste(outcome, 5, 64 * MIB);
+}
