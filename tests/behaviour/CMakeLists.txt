@@ -1,7 +1,7 @@
 # One set of behaviours, built once for the simulator and once for the real driver.
 set(behaviours
-    actor.c actor_blocks.c actor_private.c actor_streams.c check.c fixture.c mirror.c private_steps.c steps.c
-    survey.c test_any_stream.c
+    actor.c actor_blocks.c actor_private.c actor_routine.c actor_streams.c check.c fixture.c mirror.c
+    private_steps.c steps.c survey.c test_any_stream.c
     host_steps.c test_host.c test_host_budget.c
     test_bad_comm_input.c test_bad_input.c test_bad_private_input.c test_capture.c
     test_captured_work.c test_comm_pool.c test_counters.c test_failed_work.c test_full_card.c test_graphs.c

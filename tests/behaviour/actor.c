@@ -47,6 +47,16 @@ static const struct action *pick_action(struct dice *dice)
     return action;
 }
 
+static const struct action *next_action(struct actor *actor)
+{
+    static const struct action routine = ACTION(follow_routine, 0);
+    if (!actor->program->routine)
+        return pick_action(&actor->dice);
+    if (!actor->sites[0].disturbed || !one_in(&actor->dice, actor->sites[0].focus ? 2 : 8))
+        return &routine;
+    return pick_action(&actor->dice);
+}
+
 static void prepare_site(struct actor *actor, int device, bool legacy)
 {
     struct site *site = &actor->sites[device];
@@ -114,7 +124,7 @@ static void take_steps(void *argument)
     for (; actor->step < actor->program->steps; actor->step++) {
         if (actor->step >= actor->gate_opens_at)
             open_gate(actor);
-        const struct action *action = pick_action(&actor->dice);
+        const struct action *action = next_action(actor);
         actor->site = &actor->sites[roll(&actor->dice, (size_t)actor->program->devices)];
         actor->doing = action->name;
         action->take(actor);

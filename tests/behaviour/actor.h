@@ -39,12 +39,13 @@ struct program {
     size_t max_page;
     size_t largest; /* blocks are under 2 to this power */
     bool context_fence;
+    bool routine; /* most steps follow a routine, whose moves recur */
     weir_comm_pool *pools[MAX_DEVICES][POOLS];
     atomic_bool may_be_stopped[MAX_DEVICES]; /* work has failed since a lone actor last reset every pool */
     weir_comm comm;                          /* attached to all but the last pool of device 0, or NULL */
     pthread_rwlock_t gate_lock; /* shared by closed gates, exclusive for an unbounded wait; only ever tried */
     struct mailbox mailboxes[MAX_DEVICES];
-    _Atomic uint64_t cross_stream_reuses, stopped_allocations, private_blocks, graphs;
+    _Atomic uint64_t cross_stream_reuses, stopped_allocations, private_blocks, graphs, view_reuses;
 };
 
 struct lane {
@@ -91,6 +92,9 @@ struct site {
     struct grave graves[GRAVES];
     size_t burials;
     machine_event *scratch;
+    size_t routine_steps, routine_lane;
+    bool disturbed;        /* random steps come between those of the routine */
+    struct holding *focus; /* picked more often than the others, or NULL */
 };
 
 struct actor {
@@ -129,6 +133,7 @@ void act_synchronize(struct actor *actor);
 void act_trim(struct actor *actor);
 void act_replace_private_pool(struct actor *actor);
 void act_run_graph(struct actor *actor);
+void act_follow_routine(struct actor *actor);
 
 /* What the steps share. */
 void actor_order(struct actor *actor, size_t waiter, size_t other);
@@ -136,6 +141,7 @@ void actor_dawdle(struct actor *actor, size_t lane);
 void actor_pay_debts(struct actor *actor, size_t lane);
 void actor_enqueue_job(struct actor *actor, struct job *job);
 void actor_make_private_pool(struct actor *actor, struct site *site, size_t index);
+void actor_allocate(struct actor *actor, struct holding *holding, weir_pool pool, size_t size, size_t lane);
 void actor_free_holding(struct actor *actor, struct holding *holding);
 struct holding *actor_pick_holding(struct actor *actor); /* NULL if the slot it picks is empty */
 

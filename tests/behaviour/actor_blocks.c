@@ -3,7 +3,9 @@
 
 struct holding *actor_pick_holding(struct actor *actor)
 {
-    struct holding *holding = &actor->site->holdings[roll(&actor->dice, HOLDINGS)];
+    struct holding *holding = actor->site->focus;
+    if (!holding || one_in(&actor->dice, 4))
+        holding = &actor->site->holdings[roll(&actor->dice, HOLDINGS)];
     return holding->block.pointer ? holding : NULL;
 }
 
@@ -89,14 +91,8 @@ static weir_status allocate_in(struct actor *actor, weir_pool pool, size_t size,
     return weir_alloc(weir, actor->site->device, size, stream, pointer);
 }
 
-void act_allocate(struct actor *actor)
+void actor_allocate(struct actor *actor, struct holding *holding, weir_pool pool, size_t size, size_t lane)
 {
-    struct holding *holding = &actor->site->holdings[roll(&actor->dice, HOLDINGS)];
-    if (holding->block.pointer)
-        actor_free_holding(actor, holding);
-    weir_pool pool = pick_kind_of_pool(actor);
-    size_t size = pick_size(actor, pool);
-    size_t lane = actor_pick_lane(actor);
     weir_stream stream = actor_stream(actor, lane);
     actor_pay_debts(actor, lane);
     void *pointer = NULL;
@@ -116,6 +112,16 @@ void act_allocate(struct actor *actor)
         (struct holding){.block = paint(pointer, size, stream), .pool = pool, .at_home = true, .owner = lane};
     count_reuse(actor, holding->block, stream);
     actor->program->private_blocks += pool == WEIR_POOL_PRIVATE;
+}
+
+void act_allocate(struct actor *actor)
+{
+    struct holding *holding = &actor->site->holdings[roll(&actor->dice, HOLDINGS)];
+    if (holding->block.pointer)
+        actor_free_holding(actor, holding);
+    weir_pool pool = pick_kind_of_pool(actor);
+    size_t size = pick_size(actor, pool);
+    actor_allocate(actor, holding, pool, size, actor_pick_lane(actor));
 }
 
 void act_free(struct actor *actor)

@@ -22,7 +22,7 @@ static const bool on_gpu = false;
 
 struct coverage {
     uint64_t page_moves, host_waits, timeouts, full_card, stream_waits, cross_stream_reuses,
-        stopped_allocations, private_blocks, graphs;
+        stopped_allocations, private_blocks, graphs, view_reuses;
 };
 
 static void describe_options(struct program *program, struct dice *dice, bool ask_for_context_fence,
@@ -57,7 +57,7 @@ static void make_pools(struct program *program)
 static void start_program(struct program *program)
 {
     struct dice dice = dice_from(program->seed * 16);
-    program->devices = one_in(&dice, 3) && !on_gpu ? MAX_DEVICES : 1;
+    program->devices = one_in(&dice, 3) && !on_gpu && !program->routine ? MAX_DEVICES : 1;
     program->largest = 27 + roll(&dice, 3);
     program->limit = one_in(&dice, 3) ? (size_t)(program->actors + 1) << program->largest : 0;
     program->context_fence = !one_in(&dice, 3);
@@ -114,9 +114,10 @@ static void check_device_empties(struct program *program, int device)
         CHECK_LE(m->sim ? weir_sim_peak_bytes(m->sim, device) : PEAK(RESERVED_BYTES), program->limit);
 }
 
-static void run_program(uint64_t seed, int steps, bool threaded, struct coverage *coverage)
+static void run_program(uint64_t seed, int steps, bool threaded, bool routine, struct coverage *coverage)
 {
-    struct program program = {.seed = seed, .steps = steps, .actors = threaded ? 2 + (int)(seed % 2) : 1};
+    struct program program = {
+        .seed = seed, .steps = steps, .routine = routine, .actors = threaded ? 2 + (int)(seed % 2) : 1};
     struct actor actors[MAX_ACTORS];
     struct helper threads[MAX_ACTORS];
     start_program(&program);
@@ -135,6 +136,7 @@ static void run_program(uint64_t seed, int steps, bool threaded, struct coverage
     coverage->stopped_allocations += program.stopped_allocations;
     coverage->private_blocks += program.private_blocks;
     coverage->graphs += program.graphs;
+    coverage->view_reuses += program.view_reuses;
     for (size_t i = 0; i < POOLS - 1 && program.comm; i++)
         OK(weir_comm_detach(program.pools[0][i], program.comm));
     finish();
@@ -155,7 +157,7 @@ static bool read_range(const char *variable, uint64_t *first, uint64_t *last)
     return true;
 }
 
-static void run_programs(bool threaded, uint64_t last)
+static void run_programs(bool threaded, bool routine, uint64_t last)
 {
     uint64_t first = 1;
     uint64_t steps = on_gpu ? 500 : 1000;
@@ -163,14 +165,18 @@ static void run_programs(bool threaded, uint64_t last)
     chosen |= read_range("WEIR_TEST_STEPS", &steps, &steps);
     struct coverage coverage = {0};
     for (uint64_t seed = first; seed <= last; seed++)
-        run_program(seed, (int)steps, threaded, &coverage);
-    cr_log_info("%" PRIu64 " page moves, %" PRIu64 " host waits, %" PRIu64 " reuses across streams",
-                coverage.page_moves, coverage.host_waits, coverage.cross_stream_reuses);
+        run_program(seed, (int)steps, threaded, routine, &coverage);
+    cr_log_info("%" PRIu64 " page moves, %" PRIu64 " host waits, %" PRIu64 " reuses across streams, %" PRIu64
+                " of views",
+                coverage.page_moves, coverage.host_waits, coverage.cross_stream_reuses, coverage.view_reuses);
     if (chosen)
         return;
     CHECK_GE(coverage.page_moves, 100);
     CHECK_GE(coverage.host_waits, 10);
     CHECK_GE(coverage.cross_stream_reuses, 20);
+    CHECK(threaded || !routine || coverage.view_reuses >= 100);
+    if (routine)
+        return;
     CHECK_GE(coverage.timeouts, 1);
     CHECK_GE(coverage.full_card, 1);
     CHECK_GE(coverage.stream_waits, 1);
@@ -181,10 +187,20 @@ static void run_programs(bool threaded, uint64_t last)
 
 LONG_BEHAVIOUR(random_programs, on_one_thread_they_neither_race_nor_leak)
 {
-    run_programs(false, on_gpu ? 10 : 100);
+    run_programs(false, false, on_gpu ? 10 : 100);
 }
 
 LONG_BEHAVIOUR(random_programs, on_several_threads_they_neither_race_nor_leak)
 {
-    run_programs(true, on_gpu ? 6 : 40);
+    run_programs(true, false, on_gpu ? 6 : 40);
+}
+
+LONG_SIM_BEHAVIOUR(random_programs, with_moves_that_recur_they_neither_race_nor_leak)
+{
+    run_programs(false, true, 40);
+}
+
+LONG_SIM_BEHAVIOUR(random_programs, with_moves_that_recur_on_several_threads_they_neither_race_nor_leak)
+{
+    run_programs(true, true, 8);
 }
