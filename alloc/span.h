@@ -11,7 +11,7 @@
 enum zone {
     ZONE_SMALL,
     ZONE_LARGE,
-    ZONE_VIEW, /* no request is placed here; see views.h */
+    ZONE_VIEW, /* no request is placed here until the view is dissolved; see views.h */
     ZONE_COUNT
 };
 

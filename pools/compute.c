@@ -206,13 +206,16 @@ static weir_status remap(struct request *request)
     return WEIR_OK;
 }
 
-/* A hole of another zone may pin a page for long, but that is better than waiting or growing. */
+/* A hole of another zone may pin a page for long, but that is better than waiting or growing. A full card
+ * takes even the rest of a view's last page, which can then no longer go home. */
 static weir_status borrow(struct request *request)
 {
     struct heap *heap = &request->device->heap;
     WEIR_TRY(prepare(request->device));
-    for (enum zone zone = 0; zone < ZONE_VIEW && !request->taken.span; zone++)
-        if (zone != request->zone)
+    if (request->card_full)
+        weir_views_limit(heap, 0, 0);
+    for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
+        if (zone != request->zone && (zone != ZONE_VIEW || request->card_full))
             request->taken =
                 weir_holes_take_any(heap, request->stream, zone, request->size, &request->awaitable);
     return WEIR_OK;

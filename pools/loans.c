@@ -34,6 +34,8 @@ weir_status weir_loans_take(struct device *device, uint64_t size, bool may_make,
         if (!may_make || plan->idle_bytes < size)
             return WEIR_OK;
         debt = device->slack.loans.debt + size;
+        /* This one may displace another, whose mappings can go only once their fences are marked. */
+        WEIR_TRY(weir_fences_mark(&device->streams, plan->stream));
         weir_status status = weir_view_make(heap, plan, size, &view);
         if (status != WEIR_OK) /* a move may need less */
             return status == WEIR_ERROR_OUT_OF_MEMORY ? WEIR_OK : status;

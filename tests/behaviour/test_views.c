@@ -30,12 +30,18 @@ static struct block fragment_and_take(struct block kept[static 4], weir_stream s
     return take(LAST_SIZE, stream);
 }
 
-static void step(weir_stream stream)
+static void step_with(size_t last_size, weir_stream stream)
 {
     struct block kept[4];
-    give_back(fragment_and_take(kept, stream), stream);
+    fragment(kept, stream);
+    give_back(take(last_size, stream), stream);
     for (size_t i = 0; i < LENGTH(kept); i++)
         give_back(kept[i], stream);
+}
+
+static void step(weir_stream stream)
+{
+    step_with(LAST_SIZE, stream);
 }
 
 /* Until a step has pages change their address with no mapping call. */
@@ -124,6 +130,38 @@ BEHAVIOUR(views, they_keep_nothing_from_a_block_that_needs_the_whole_pool)
     weir_stream stream = start_warm("limit:1056MiB");
     give_back(take(4 * BIG, stream), stream);
     warm_up(stream);
+}
+
+BEHAVIOUR(views, a_full_card_uses_the_rest_of_their_last_page)
+{
+    weir_stream stream = start_warm("limit:1056MiB");
+    struct block kept[4];
+    fragment_and_take(kept, stream);
+    void *pointer;
+    weir_status status;
+    while ((status = weir_alloc(weir, 0, MIB + KIB, stream, &pointer)) == WEIR_OK)
+        paint(pointer, MIB + KIB, stream);
+    CHECK_EQ(status, WEIR_ERROR_OUT_OF_MEMORY);
+    const struct survey *survey = walk(0, NULL);
+    for (size_t i = 0; i < survey->count; i++)
+        if (survey->seen[i].kind == WEIR_EXTENT_FREE)
+            CHECK_LE(survey->seen[i].extent.size, MIB + KIB - 1);
+    check_walk_against_mirror(0);
+}
+
+/* One view is used often enough to pay for the others, which take turns and are too many to keep. Twice the
+ * peak holds five; the heap has an arena, and a dissolved view or two may wait for a fence. */
+SIM_BEHAVIOUR(views, their_addresses_stay_bounded_while_new_ones_displace_old_ones)
+{
+    weir_stream stream = start_warm(FRUGAL);
+    for (size_t round = 0; round < 48; round++) {
+        for (int i = 0; i < 6; i++)
+            step(stream);
+        step_with(LAST_SIZE + (1 + round % 6) * KIB, stream);
+        settle();
+    }
+    CHECK_LE(weir_sim_calls(m->sim, "cuMemAddressReserve") - weir_sim_calls(m->sim, "cuMemAddressFree"), 8);
+    CHECK_GE(weir_sim_calls(m->sim, "cuMemAddressReserve"), 24);
 }
 
 /* Now and then its last use is late, or on the other stream. */
