@@ -91,6 +91,12 @@ static void repeat_a_move(void)
     }
 }
 
+static void repeat_a_move_and_trim(void)
+{
+    repeat_a_move();
+    WITH_RETRY(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+}
+
 static void read_late(struct block block, weir_stream reader, weir_stream writer)
 {
     join(reader, writer);
@@ -261,6 +267,13 @@ SIM_BEHAVIOUR(faults, any_set_access_may_fail)
 SIM_BEHAVIOUR(faults, any_address_reservation_may_fail)
 {
     fail_each_with_memory("cuMemAddressReserve");
+}
+
+LONG_SIM_BEHAVIOUR(faults, any_call_that_undoes_a_view_may_fail)
+{
+    static const char *const calls[] = {"cuMemUnmap", "cuMemAddressFree", "cuMemRelease"};
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        fail_each(calls[i], WEIR_ERROR_CUDA, repeat_a_move_and_trim);
 }
 
 SIM_BEHAVIOUR(faults, any_event_creation_may_fail)

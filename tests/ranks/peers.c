@@ -64,6 +64,34 @@ Test(peers, access_covers_a_block_whose_move_has_recurred)
     pair_finish();
 }
 
+Test(peers, a_block_whose_move_has_recurred_can_be_imported_and_read_by_a_peer)
+{
+    OK(weir_enable_peer_access(owner, 0, 1));
+    uint64_t calls = 0;
+    for (uint32_t step = 0; step < 8; step++) {
+        void *row[8], *imported;
+        weir_ticket ticket;
+        weir_import *import;
+        calls = owner_counter(WEIR_COUNTER_MAP_CALLS);
+        for (size_t i = 0; i < LENGTH(row); i++)
+            row[i] = filled_block(FROM_COMPUTE, 128 * MIB, 99);
+        for (size_t i = 0; i < LENGTH(row); i += 2)
+            OK(weir_free(owner, row[i], near));
+        void *last = filled_block(FROM_COMPUTE, 385 * MIB, step);
+        OK(weir_export(owner, last, &ticket));
+        OK(weir_import_open(guest, 0, &ticket, &import, &imported));
+        OK(weir_sim_expect(sim, near, imported, 385 * MIB, step));
+        OK(weir_sim_expect(sim, far, last, 385 * MIB, step));
+        OK(weir_sim_synchronize(sim));
+        OK(weir_import_close(import));
+        OK(weir_free(owner, last, near));
+        for (size_t i = 1; i < LENGTH(row); i += 2)
+            OK(weir_free(owner, row[i], near));
+    }
+    cr_assert_eq(owner_counter(WEIR_COUNTER_MAP_CALLS), calls);
+    pair_finish();
+}
+
 Test(peers, access_covers_imports)
 {
     weir_ticket ticket;
