@@ -258,12 +258,14 @@ static void end_waiting(struct request *request)
          .flags = (request->timed_out ? WAIT_TIMED_OUT : 0U) | (request->card_full ? WAIT_CARD_FULL : 0U));
 }
 
-/* A large block may need many fences, and the timeout is for each. Only a new low counts, so this ends. */
+/* A large block may need many fences, and the timeout is for each. Only a new low counts, so this ends;
+ * and only one that is lower by the smallest page, or a trickle of tiny blocks would prolong a wait in vain.
+ */
 static void note_progress(struct request *request)
 {
     struct device *device = request->device;
     uint64_t outstanding = outstanding_bytes(device);
-    if (outstanding >= request->outstanding)
+    if (outstanding + device->heap.granule > request->outstanding)
         return;
     request->outstanding = outstanding;
     request->progress_at = device->driver->now(device->driver);

@@ -117,6 +117,25 @@ SIM_BEHAVIOUR(ladder, a_block_that_needs_many_fences_has_the_timeout_for_each)
     CHECK_PEAK_FITS(LENGTH(blocks));
 }
 
+SIM_BEHAVIOUR(ladder, a_trickle_of_tiny_blocks_does_not_prolong_the_wait_for_a_stalled_one)
+{
+    start(FRUGAL ",wait_timeout:40ms");
+    weir_stream compute = new_stream();
+    weir_stream side = new_stream();
+    struct block tiny[100];
+    for (size_t i = 0; i < LENGTH(tiny); i++)
+        tiny[i] = take(KIB, compute);
+    free_behind_gate(BIG, new_stream());
+    for (size_t i = 0; i < LENGTH(tiny); i++) {
+        m->delay(m, side, 25 * MS);
+        OK(weir_record_stream(weir, tiny[i].pointer, side));
+        give_back(tiny[i], compute);
+    }
+    take(BIG, compute);
+    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
+    CHECK_LE(COUNTER(HOST_WAIT_NS), 80 * MS);
+}
+
 BEHAVIOUR(ladder, a_wait_that_times_out_ends_in_growth_and_inserts_no_stream_wait)
 {
     start(HASTY);
