@@ -22,6 +22,19 @@ static weir_sizes counted_as(const struct segment *segment)
     return segment->made_for == CLASS_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
 }
 
+/* The driver may need a little more than the segment, or another process may have taken the room. */
+static weir_status obtain(struct device *device, uint64_t size, weir_address *address)
+{
+    weir_driver *driver = device->driver;
+    weir_status status = driver->segment_alloc(driver, device->ordinal, size, address);
+    if (status != WEIR_ERROR_OUT_OF_MEMORY)
+        return status;
+    uint64_t reserved = device_total(device, WEIR_GAUGE_RESERVED_BYTES);
+    WEIR_TRY(weir_compute_release(device, UINT64_MAX));
+    bool released = device_total(device, WEIR_GAUGE_RESERVED_BYTES) < reserved;
+    return released ? driver->segment_alloc(driver, device->ordinal, size, address) : status;
+}
+
 weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_class made_for,
                                 struct segment **added)
 {
@@ -31,7 +44,7 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
     struct segment *segment = malloc(sizeof *segment);
     if (!segment)
         return WEIR_FAIL_HOST_MEMORY();
-    weir_status status = device->driver->segment_alloc(device->driver, device->ordinal, size, &address);
+    weir_status status = obtain(device, size, &address);
     if (status != WEIR_OK) {
         free(segment);
         if (status == WEIR_ERROR_OUT_OF_MEMORY)

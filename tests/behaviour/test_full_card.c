@@ -226,6 +226,18 @@ BEHAVIOUR(full_card, compute_pages_are_released_to_make_room_for_a_segment)
     segment_displaces_compute_pages();
 }
 
+SIM_BEHAVIOUR(full_card, a_segment_refused_despite_the_room_is_asked_for_again_with_all_idle_pages_gone)
+{
+    start(NULL);
+    weir_stream stream = new_stream();
+    give_back(take(BIG, stream), stream);
+    settle();
+    OK(weir_sim_fail(m->sim, "ncclMemAlloc", 0, 1, WEIR_ERROR_OUT_OF_MEMORY));
+    give_back(take_comm(BIG, stream), stream);
+    CHECK_EQ(GAUGE(RESERVED_BYTES), 0);
+    CHECK_EQ(COMM_COUNTER(OUT_OF_MEMORY), 0);
+}
+
 BEHAVIOUR(full_card, idle_segments_go_only_by_their_trim_and_the_report_says_so)
 {
     start("limit:1GiB");
