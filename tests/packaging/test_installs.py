@@ -24,8 +24,8 @@ def test_the_command_has_the_headers_version(run, install, version):
 
 
 def test_the_command_replays_a_trace(run, install, tmp_path):
-    (tmp_path / "trace").write_text(f"a 0 {6 << 20}\nf 0\na 1 {6 << 20}\n")
-    assert "peak reserved  6.00 MiB" in run(install.command, "replay", tmp_path / "trace")
+    (tmp_path / "trace").write_text(f"a 0 {8 << 20}\nf 0\na 1 {8 << 20}\n")
+    assert "peak reserved  8.00 MiB" in run(install.command, "replay", tmp_path / "trace")
 
 
 def test_the_launcher_gives_any_python_the_installed_package_and_library(run, install):
