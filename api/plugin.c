@@ -83,19 +83,17 @@ static weir_status chosen_or_default(weir_allocator **allocator)
     return *allocator ? WEIR_OK : weir_default(allocator);
 }
 
-static weir_status free_unjoined(weir_allocator *allocator, void *pointer)
+static weir_status free_unjoined(weir_allocator **allocator, void *pointer)
 {
-    WEIR_TRY(chosen_or_default(&allocator));
-    return weir_free_unjoined(allocator, pointer);
+    WEIR_TRY(chosen_or_default(allocator));
+    return weir_free_unjoined(*allocator, pointer);
 }
 
 void weir_torch_free(void *pointer, size_t size, int device, weir_stream stream)
 {
-    weir_allocator *allocator;
+    weir_allocator *allocator = NULL;
     (void)size;
-    weir_status status = weir_default(&allocator);
-    if (status == WEIR_OK)
-        status = weir_free_unjoined(allocator, pointer);
+    weir_status status = free_unjoined(&allocator, pointer);
     if (status == WEIR_OK && block_retains_stream(allocator, pointer, device))
         status = weir_release_stream(allocator, device, stream);
     warn(status, __func__);
@@ -123,6 +121,7 @@ void *weir_cupy_malloc(void *allocator, size_t size, int device)
 
 void weir_cupy_free(void *allocator, void *pointer, int device)
 {
+    weir_allocator *chosen = allocator;
     (void)device;
-    warn(free_unjoined(allocator, pointer), __func__);
+    warn(free_unjoined(&chosen, pointer), __func__);
 }

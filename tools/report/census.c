@@ -44,12 +44,6 @@ weir_status weir_groups_add(struct groups *groups, struct group_key key, uint64_
     return WEIR_OK;
 }
 
-const struct group *weir_groups_find(const struct groups *groups, struct group_key key)
-{
-    uint32_t slot = groups->slots ? *slot_of(groups, key) : 0;
-    return slot ? group_at(groups, slot - 1) : NULL;
-}
-
 void weir_groups_clear(struct groups *groups)
 {
     vector_clear(&groups->all);

@@ -57,7 +57,6 @@ struct groups {
 };
 
 weir_status weir_groups_add(struct groups *groups, struct group_key key, uint64_t bytes);
-const struct group *weir_groups_find(const struct groups *groups, struct group_key key);
 void weir_groups_clear(struct groups *groups);
 
 /* Gives the count of the largest groups with at least that many blocks, up to MOST_SHARES. */
