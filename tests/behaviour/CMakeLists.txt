@@ -1,8 +1,13 @@
+# The fixture and the random actors need no Criterion, and serve tests/soak and tests/stress too.
+add_library(weir_fixture STATIC
+            actor.c actor_blocks.c actor_private.c actor_program.c actor_routine.c actor_streams.c
+            check.c fixture.c host_steps.c mirror.c private_steps.c steps.c survey.c)
+target_include_directories(weir_fixture PUBLIC .)
+target_link_libraries(weir_fixture PUBLIC weir_machine weir_static Threads::Threads)
+
 # One set of behaviours, built once for the simulator and once for the real driver.
 set(behaviours
-    actor.c actor_blocks.c actor_private.c actor_routine.c actor_streams.c check.c fixture.c mirror.c
-    private_steps.c steps.c survey.c test_any_stream.c
-    host_steps.c test_host.c test_host_budget.c
+    test_any_stream.c test_host.c test_host_budget.c
     test_bad_comm_input.c test_bad_input.c test_bad_private_input.c test_capture.c
     test_captured_work.c test_comm_pool.c test_counters.c test_failed_work.c test_full_card.c test_graphs.c
     test_heap.c test_inspect.c test_ladder.c test_needless_waits.c test_options.c test_private.c
@@ -11,11 +16,11 @@ set(behaviours
     test_views.c)
 
 weir_add_test(behaviour_sim ${behaviours} run_on_simulator.c test_faults.c test_ranks.c)
-target_link_libraries(behaviour_sim PRIVATE weir_machine)
+target_link_libraries(behaviour_sim PRIVATE weir_fixture)
 set_tests_properties(behaviour_sim PROPERTIES TIMEOUT 900)
 
 weir_add_test(behaviour_gpu ${behaviours} run_on_gpu.c)
-target_link_libraries(behaviour_gpu PRIVATE weir_machine)
+target_link_libraries(behaviour_gpu PRIVATE weir_fixture)
 target_compile_definitions(behaviour_gpu PRIVATE BEHAVIOUR_ON_GPU)
 set_tests_properties(behaviour_gpu PROPERTIES LABELS gpu RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 300)
 set_tests_properties(behaviour_sim behaviour_gpu PROPERTIES ENVIRONMENT ${jemalloc_tunable})

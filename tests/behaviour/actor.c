@@ -2,59 +2,66 @@
 #include "actor.h"
 #include "survey.h"
 
-#define STEPS_BETWEEN_WALKS 16
+#define CHECKS_BETWEEN_WALKS 16
 
 struct action {
     const char *name;
     void (*take)(struct actor *);
-    size_t weight;
+    size_t weight, weight_under_stress;
 };
 
-#define ACTION(name, weight)                                                                                 \
+#define ACTION(name, weight, weight_under_stress)                                                            \
     {                                                                                                        \
-#name, act_##name, weight                                                                            \
+#name, act_##name, weight, weight_under_stress                                                       \
     }
 
 static const struct action actions[] = {
-    ACTION(allocate, 60),
-    ACTION(free, 20),
-    ACTION(free_unjoined, 16),
-    ACTION(free_under_any_stream, 6),
-    ACTION(rewrite, 6),
-    ACTION(change_owner, 10),
-    ACTION(record_stream, 10),
-    ACTION(swap_with_another_actor, 4),
-    ACTION(advance_job, 24),
-    ACTION(reset, 4),
-    ACTION(delay, 10),
-    ACTION(close_gate, 3),
-    ACTION(toggle_retention, 3),
-    ACTION(replace_stream, 3),
-    ACTION(synchronize, 2),
-    ACTION(trim, 1),
-    ACTION(replace_private_pool, 2),
-    ACTION(run_graph, 4),
+    ACTION(allocate, 60, 120),
+    ACTION(free, 20, 16),
+    ACTION(free_unjoined, 16, 24),
+    ACTION(free_under_any_stream, 6, 6),
+    ACTION(rewrite, 6, 12),
+    ACTION(change_owner, 10, 20),
+    ACTION(record_stream, 10, 20),
+    ACTION(hand_off, 3, 8),
+    ACTION(swap_with_another_actor, 4, 8),
+    ACTION(advance_job, 24, 48),
+    ACTION(reset, 4, 8),
+    ACTION(delay, 10, 10),
+    ACTION(close_gate, 3, 0),
+    ACTION(toggle_retention, 3, 3),
+    ACTION(replace_stream, 3, 0),
+    ACTION(synchronize, 2, 1),
+    ACTION(trim, 1, 1),
+    ACTION(replace_private_pool, 2, 4),
+    ACTION(run_graph, 4, 0),
 };
 
-static const struct action *pick_action(struct dice *dice)
+static size_t weight_of(const struct action *action, enum style style)
 {
+    return style == STYLE_STRESS ? action->weight_under_stress : action->weight;
+}
+
+static const struct action *pick_action(struct actor *actor)
+{
+    enum style style = actor->program->style;
     size_t total = 0;
     for (size_t i = 0; i < LENGTH(actions); i++)
-        total += actions[i].weight;
+        total += weight_of(&actions[i], style);
     const struct action *action = actions;
-    for (size_t ticket = roll(dice, total); ticket >= action->weight; action++)
-        ticket -= action->weight;
+    for (size_t ticket = roll(&actor->dice, total); ticket >= weight_of(action, style); action++)
+        ticket -= weight_of(action, style);
     return action;
 }
 
 static const struct action *next_action(struct actor *actor)
 {
-    static const struct action routine = ACTION(follow_routine, 0);
-    if (!actor->program->routine)
-        return pick_action(&actor->dice);
+    static const struct action routine = ACTION(follow_routine, 0, 0);
+    if (actor->program->style != STYLE_ROUTINE)
+        return pick_action(actor);
     if (!actor->sites[0].disturbed || !one_in(&actor->dice, actor->sites[0].focus ? 2 : 8))
         return &routine;
-    return pick_action(&actor->dice);
+    return pick_action(actor);
 }
 
 static void prepare_site(struct actor *actor, int device, bool legacy)
@@ -93,10 +100,15 @@ static void open_gate(struct actor *actor)
 
 static void check_step(struct actor *actor)
 {
-    OK(weir_check(weir, actor->site->device));
-    if (m->fault(m))
+    int interval = actor->program->steps_between_checks;
+    if (actor->step % interval == 0)
+        OK(weir_check(weir, actor->site->device));
+    if (actor->program->unguarded && m->saw_wrong_word(m))
+        actor->program->stop = true;
+    if (!actor->program->unguarded && m->fault(m))
         fail_at(PLACE("the machine"), "%s", m->fault(m));
-    if (actor->program->actors == 1 && actor->step % STEPS_BETWEEN_WALKS == 0) {
+    if (actor->program->mirrored && actor->program->actors == 1 &&
+        actor->step % (interval * CHECKS_BETWEEN_WALKS) == 0) {
         check_walk_against_gauges(actor->site->device);
         check_walk_against_mirror(actor->site->device);
     }
@@ -121,7 +133,7 @@ static void clear_site(struct actor *actor)
 static void take_steps(void *argument)
 {
     struct actor *actor = argument;
-    for (; actor->step < actor->program->steps; actor->step++) {
+    for (; actor->step < actor->program->steps && !actor->program->stop; actor->step++) {
         if (actor->step >= actor->gate_opens_at)
             open_gate(actor);
         const struct action *action = next_action(actor);
@@ -143,6 +155,9 @@ void actor_run(void *argument)
     char failure[FAILURE_SIZE];
     bool passed = attempt(take_steps, actor, NULL, failure);
     open_gate(actor);
-    if (!passed)
-        fail_at(PLACE(actor->doing), "step %d: %s", actor->step, failure);
+    actor->program->steps_taken += (uint64_t)actor->step;
+    if (passed)
+        return;
+    actor->program->stop = true;
+    fail_at(PLACE(actor->doing), "step %d: %s", actor->step, failure);
 }

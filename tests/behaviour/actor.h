@@ -14,6 +14,7 @@
 #include "dice.h"
 #include "fixture.h"
 
+#define MAX_ACTORS 8
 #define MAX_DEVICES 2
 #define POOLS 3         /* communication pools, for each device */
 #define PRIVATE_POOLS 2 /* for each actor and device */
@@ -28,24 +29,7 @@ struct mailbox {
     struct block block;
     weir_pool pool;
     machine_event *posted;
-};
-
-struct program {
-    uint64_t seed;
-    int steps;
-    int actors;
-    int devices;
-    size_t limit; /* 0 unless it is tight */
-    size_t max_page;
-    size_t largest; /* blocks are under 2 to this power */
-    bool context_fence;
-    bool routine; /* most steps follow a routine, whose moves recur */
-    weir_comm_pool *pools[MAX_DEVICES][POOLS];
-    atomic_bool may_be_stopped[MAX_DEVICES]; /* work has failed since a lone actor last reset every pool */
-    weir_comm comm;                          /* attached to all but the last pool of device 0, or NULL */
-    pthread_rwlock_t gate_lock; /* shared by closed gates, exclusive for an unbounded wait; only ever tried */
-    struct mailbox mailboxes[MAX_DEVICES];
-    _Atomic uint64_t cross_stream_reuses, stopped_allocations, private_blocks, graphs, view_reuses;
+    weir_stream drain; /* frees the last block */
 };
 
 struct lane {
@@ -108,10 +92,47 @@ struct actor {
     int gate_opens_at;
 };
 
+/* Which steps the actors take. */
+enum style {
+    STYLE_MIXED,
+    STYLE_ROUTINE, /* most steps follow a routine, whose moves recur */
+    STYLE_STRESS   /* for a real card that is full, where the driver could make no stream or graph */
+};
+
+struct program {
+    uint64_t seed;
+    enum style style;
+    int steps;
+    int steps_between_checks;
+    atomic_bool stop; /* ends the steps early */
+    int actors;
+    int devices;
+    bool mirrored;
+    bool unguarded; /* wrong on purpose: act_hand_off leaves out its guard, until a word is wrong */
+    size_t limit;   /* the memory that the actors have, if that is tight; otherwise 0 */
+    size_t max_page;
+    size_t largest; /* blocks are under 2 to this power */
+    bool context_fence;
+    weir_comm_pool *pools[MAX_DEVICES][POOLS];
+    atomic_bool may_be_stopped[MAX_DEVICES]; /* work has failed since a lone actor last reset every pool */
+    weir_comm comm;                          /* attached to all but the last pool of device 0, or NULL */
+    pthread_rwlock_t gate_lock; /* shared by closed gates, exclusive for an unbounded wait; only ever tried */
+    struct actor cast[MAX_ACTORS];
+    struct mailbox mailboxes[MAX_DEVICES];
+    _Atomic uint64_t cross_stream_reuses, stopped_allocations, private_blocks, graphs, view_reuses,
+        steps_taken;
+};
+
+/* A program's life, on the fixture's machine. program_play returns once the actors have ended and freed their
+ * blocks, and calls meanwhile, unless it is NULL. At the close every pool must give everything back. */
+void program_open(struct program *program);
+void program_play(struct program *program, void (*meanwhile)(struct program *program));
+void program_close(struct program *program);
+
 /* Only the first actor uses the legacy stream. */
 void actor_prepare(struct actor *actor, struct program *program, int number);
 
-/* Takes every step, checking the heap and the machine after each, and then frees everything. */
+/* Takes every step, checking the heap and the machine, and then frees everything. */
 void actor_run(void *argument);
 
 /* The steps, in the other actor_*.c files. Each does nothing if it finds nothing suitable. */
@@ -122,6 +143,7 @@ void act_rewrite(struct actor *actor);
 void act_change_owner(struct actor *actor);
 void act_free_under_any_stream(struct actor *actor);
 void act_record_stream(struct actor *actor);
+void act_hand_off(struct actor *actor);
 void act_swap_with_another_actor(struct actor *actor);
 void act_advance_job(struct actor *actor);
 void act_reset(struct actor *actor);

@@ -55,7 +55,7 @@ static void check_really_full(const struct actor *actor, size_t size)
 {
     const struct program *program = actor->program;
     CHECK(program->limit != 0);
-    if (program->actors > 1)
+    if (program->actors > 1 || program->style == STYLE_STRESS)
         return;
     uint64_t needed = size + site_gauge(actor, WEIR_POOL_COMPUTE, WEIR_GAUGE_ACTIVE_BYTES) +
                       site_gauge(actor, WEIR_POOL_COMM, WEIR_GAUGE_RESERVED_BYTES) +
@@ -194,6 +194,27 @@ void act_record_stream(struct actor *actor)
     OK(weir_record_stream(weir, holding->block.pointer, actor_stream(actor, lane)));
     holding->lent = true;
     holding->recorded |= 1U << lane;
+}
+
+/* Frees a block that a slow stream has yet to read, and at once fills one of the same size. Unguarded, it
+ * then lets the reader end, so that the harm is a wrong word and never a read of memory that has been
+ * unmapped. */
+void act_hand_off(struct actor *actor)
+{
+    struct holding *holding = actor_pick_holding(actor);
+    size_t reader = actor_pick_lane(actor);
+    if (!holding || holding->pool != WEIR_POOL_COMPUTE || holding->lent)
+        return;
+    struct holding old = *holding;
+    actor_order(actor, reader, old.owner);
+    m->delay(m, actor_stream(actor, reader), roll_size(&actor->dice, 18, 21));
+    verify(old.block, actor_stream(actor, reader));
+    if (!actor->program->unguarded)
+        OK(weir_record_stream(weir, old.block.pointer, actor_stream(actor, reader)));
+    actor_free_holding(actor, holding);
+    actor_allocate(actor, holding, WEIR_POOL_COMPUTE, old.block.size, old.owner);
+    if (actor->program->unguarded)
+        m->stream_synchronize(m, actor_stream(actor, reader));
 }
 
 /* Takes whatever block is in the mailbox, and leaves this one there. */

@@ -10,8 +10,6 @@
 
 SUITE(random_programs);
 
-#define MAX_ACTORS 3
-
 #ifdef BEHAVIOUR_ON_GPU
 static const bool on_gpu = true;
 #else
@@ -41,23 +39,10 @@ static void describe_options(struct program *program, struct dice *dice, bool as
              ask_for_context_fence ? "on" : "off");
 }
 
-static void make_pools(struct program *program)
-{
-    for (int device = 0; device < program->devices; device++) {
-        program->pools[device][0] = pool_of(weir, device);
-        for (size_t i = 1; i < POOLS; i++)
-            OK(weir_comm_pool_create(weir, device, WEIR_COMM_REGISTERED, &program->pools[device][i]));
-    }
-    if (program->actors == 1 && !on_gpu)
-        program->comm = lone_comm();
-    for (size_t i = 0; i < POOLS - 1 && program->comm; i++)
-        OK(weir_comm_attach(program->pools[0][i], program->comm));
-}
-
 static void start_program(struct program *program)
 {
     struct dice dice = dice_from(program->seed * 16);
-    program->devices = one_in(&dice, 3) && !on_gpu && !program->routine ? MAX_DEVICES : 1;
+    program->devices = one_in(&dice, 3) && !on_gpu && program->style == STYLE_MIXED ? MAX_DEVICES : 1;
     program->largest = 27 + roll(&dice, 3);
     program->limit = one_in(&dice, 3) ? (size_t)(program->actors + 1) << program->largest : 0;
     program->context_fence = !one_in(&dice, 3);
@@ -69,12 +54,7 @@ static void start_program(struct program *program)
         conf);
 
     mirror_start();
-    make_pools(program);
-    pthread_rwlock_init(&program->gate_lock, NULL);
-    for (int device = 0; device < program->devices; device++) {
-        pthread_mutex_init(&program->mailboxes[device].lock, NULL);
-        program->mailboxes[device].posted = m->event_create(m, device);
-    }
+    program_open(program);
 }
 
 static void add_coverage(struct coverage *coverage, int device)
@@ -86,59 +66,24 @@ static void add_coverage(struct coverage *coverage, int device)
     coverage->stream_waits += read_counter(weir, device, WEIR_POOL_COMM, WEIR_COUNTER_STREAM_WAITS);
 }
 
-static uint64_t gauge_of(int device, weir_pool pool, weir_gauge gauge, weir_reading reading)
-{
-    return read_gauge(weir, device, pool, gauge, WEIR_SIZES_ALL, reading);
-}
-
-/* With every block freed, every pool must be able to give everything back. */
-static void check_device_empties(struct program *program, int device)
-{
-    struct mailbox *mailbox = &program->mailboxes[device];
-    check_walk_against_gauges(device);
-    check_walk_against_mirror(device);
-    give_back(mailbox->block, stream_on(device, false));
-    for (size_t i = 0; i < POOLS; i++)
-        OK(weir_comm_reset(program->pools[device][i]));
-    for (size_t i = 0; i < POOLS; i++)
-        OK(weir_comm_trim(program->pools[device][i]));
-    OK(weir_trim(weir, device, WEIR_TRIM_WAIT));
-    CHECK_EQ(gauge_of(device, WEIR_POOL_COMM, WEIR_GAUGE_RESERVED_BYTES, WEIR_CURRENT), 0);
-    CHECK_EQ(gauge_of(device, WEIR_POOL_COMM, WEIR_GAUGE_LIVE_BLOCKS, WEIR_CURRENT), 0);
-    CHECK_EQ(gauge_of(device, WEIR_POOL_COMPUTE, WEIR_GAUGE_ACTIVE_BLOCKS, WEIR_CURRENT), 0);
-    CHECK_EQ(gauge_of(device, WEIR_POOL_COMPUTE, WEIR_GAUGE_RESERVED_BYTES, WEIR_CURRENT), 0);
-    CHECK_EQ(read_counter(weir, device, WEIR_POOL_COMPUTE, WEIR_COUNTER_STREAM_WAITS), 0);
-    CHECK_EQ(gauge_of(device, WEIR_POOL_PRIVATE, WEIR_GAUGE_RESERVED_BYTES, WEIR_CURRENT), 0);
-    check_walk_against_mirror(device);
-    if (program->limit)
-        CHECK_LE(m->sim ? weir_sim_peak_bytes(m->sim, device) : PEAK(RESERVED_BYTES), program->limit);
-}
-
 static void run_program(uint64_t seed, int steps, bool threaded, bool routine, struct coverage *coverage)
 {
-    struct program program = {
-        .seed = seed, .steps = steps, .routine = routine, .actors = threaded ? 2 + (int)(seed % 2) : 1};
-    struct actor actors[MAX_ACTORS];
-    struct helper threads[MAX_ACTORS];
+    struct program program = {.seed = seed,
+                              .steps = steps,
+                              .style = routine ? STYLE_ROUTINE : STYLE_MIXED,
+                              .steps_between_checks = 1,
+                              .mirrored = true,
+                              .actors = threaded ? 2 + (int)(seed % 2) : 1};
     start_program(&program);
-    for (int i = 0; i < program.actors; i++)
-        actor_prepare(&actors[i], &program, i);
-    for (int i = 0; i < program.actors; i++)
-        helper_start(&threads[i], actor_run, &actors[i]);
-    for (int i = 0; i < program.actors; i++)
-        helper_join(&threads[i]);
-    settle();
-    for (int device = 0; device < program.devices; device++) {
+    program_play(&program, NULL);
+    for (int device = 0; device < program.devices; device++)
         add_coverage(coverage, device);
-        check_device_empties(&program, device);
-    }
     coverage->cross_stream_reuses += program.cross_stream_reuses;
     coverage->stopped_allocations += program.stopped_allocations;
     coverage->private_blocks += program.private_blocks;
     coverage->graphs += program.graphs;
     coverage->view_reuses += program.view_reuses;
-    for (size_t i = 0; i < POOLS - 1 && program.comm; i++)
-        OK(weir_comm_detach(program.pools[0][i], program.comm));
+    program_close(&program);
     finish();
 }
 

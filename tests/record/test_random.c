@@ -28,6 +28,8 @@ static void start_program(uint64_t seed, int actors, bool tight, const char *opt
     char conf[256];
     program = (struct program){.seed = seed,
                                .steps = STEPS,
+                               .steps_between_checks = 1,
+                               .mirrored = true,
                                .actors = actors,
                                .devices = seed % 3 ? 1 : 2,
                                .largest = 27,
@@ -39,33 +41,16 @@ static void start_program(uint64_t seed, int actors, bool tight, const char *opt
     start_simulated((weir_sim_config){.seed = seed, .devices = program.devices},
                     option ? with_folder(option, conf) : conf);
     mirror_start();
-    pthread_rwlock_init(&program.gate_lock, NULL);
-    for (int device = 0; device < program.devices; device++) {
-        program.pools[device][0] = pool_of(weir, device);
-        for (size_t i = 1; i < POOLS; i++)
-            OK(weir_comm_pool_create(weir, device, WEIR_COMM_REGISTERED, &program.pools[device][i]));
-        pthread_mutex_init(&program.mailboxes[device].lock, NULL);
-        program.mailboxes[device].posted = m->event_create(m, device);
-    }
-    program.comm = actors == 1 ? lone_comm() : NULL;
-    for (size_t i = 0; i < POOLS - 1 && program.comm; i++)
-        OK(weir_comm_attach(program.pools[0][i], program.comm));
+    program_open(&program);
 }
 
 static void run_program(void (*look)(void))
 {
-    struct actor actors[MOST_ACTORS];
-    struct helper threads[MOST_ACTORS];
     steps = 0;
     after_step = look;
     machines_fault = m->fault;
     m->fault = look_after_step;
-    for (int i = 0; i < program.actors; i++)
-        actor_prepare(&actors[i], &program, i);
-    for (int i = 0; i < program.actors; i++)
-        helper_start(&threads[i], actor_run, &actors[i]);
-    for (int i = 0; i < program.actors; i++)
-        helper_join(&threads[i]);
+    program_play(&program, NULL);
     m->fault = machines_fault;
     CHECK_GE(steps, STEPS);
 }
