@@ -26,11 +26,12 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmi
 
 find_package(Threads REQUIRED)
 include(cmake/CudaHeaders.cmake)
+include(cmake/Sanitizers.cmake)
 
 # Each layer adds its sources to weir_objects, and may use only the layers before it.
 add_library(weir_objects OBJECT)
 target_include_directories(weir_objects PRIVATE include .)
-target_compile_options(weir_objects PRIVATE -fno-semantic-interposition)
+target_compile_options(weir_objects PRIVATE -fno-semantic-interposition ${coverage_flags})
 foreach(layer base stats device sim streams alloc nccl_reg pools api)
   add_subdirectory(${layer})
 endforeach()

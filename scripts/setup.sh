@@ -47,6 +47,8 @@ has_what_package_gives() {
     gcc) command -v "${CC:-cc}" ;;
     g++) command -v "${CXX:-c++}" ;;
     libc6-dev) has_header stdio.h ;;
+    libclang-rt-14-dev) compgen -G "$(clang-14 --print-runtime-dir)/libclang_rt.tsan*" ;;
+    llvm-14) command -v llvm-symbolizer-14 ;;
     libcriterion-dev) [[ -d $deps/criterion ]] || has_header criterion/criterion.h ;;
     libjemalloc2) [[ -d $deps/jemalloc || $(system_jemalloc) ]] ;;
     python3-venv) python3 -c 'import ensurepip' ;;
@@ -132,4 +134,21 @@ prepare_build() {
 # Builds the named targets, or all.
 build_targets() {
     cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
+}
+
+# Takes a value of WEIR_SANITIZE, and moves the build to a folder of its own, beside the usual one.
+prepare_instrumented_build() {
+    need_packages clang-14 libclang-rt-14-dev llvm-14 libcriterion-dev python3
+    build=$build-$1
+    prepare_build -DCMAKE_C_COMPILER=clang-14 -DWEIR_SANITIZE="$1"
+}
+
+# Runs a command. The sanitizers of Clang 14 crash at start where the kernel randomises more than 28 bits of an address.
+with_fixed_addresses() {
+    if setarch --addr-no-randomize true 2>/dev/null; then
+        setarch --addr-no-randomize "$@"
+    else
+        say "Address randomisation cannot be turned off here. If programs crash at start, set vm.mmap_rnd_bits to 28"
+        "$@"
+    fi
 }

@@ -21,6 +21,9 @@ function(weir_add_test name)
   # Unlike a RUNPATH, an RPATH also finds the libraries that a bundled Criterion needs.
   target_link_options(${name} PRIVATE LINKER:--disable-new-dtags)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  if(WEIR_SANITIZE STREQUAL "thread")
+    target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/sanitizers/criterion_arena.c)
+  endif()
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
@@ -30,3 +33,7 @@ set(jemalloc_tunable GLIBC_TUNABLES=glibc.rtld.optional_static_tls=8192)
 foreach(suite base device sim behaviour stress host record live ranks tools replay trace nccl report)
   add_subdirectory(${suite})
 endforeach()
+
+if(WEIR_SANITIZE)
+  set_target_properties(behaviour_gpu PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

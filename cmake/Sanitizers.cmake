@@ -1,0 +1,25 @@
+# The instrumented builds of scripts/sanitize and scripts/fuzz. They need Clang: with GCC, UBSan beside ASan ignores
+# log_path, and there is no libFuzzer.
+set(WEIR_SANITIZE "" CACHE STRING "address (with UBSan and line coverage), thread or fuzzer")
+if(NOT WEIR_SANITIZE)
+  return()
+endif()
+if(NOT CMAKE_C_COMPILER_ID STREQUAL "Clang")
+  message(FATAL_ERROR "WEIR_SANITIZE needs Clang, and the compiler is ${CMAKE_C_COMPILER_ID}")
+endif()
+
+if(WEIR_SANITIZE STREQUAL "address")
+  set(instruments -fsanitize=address,undefined)
+  set(coverage_flags -fprofile-instr-generate -fcoverage-mapping -fprofile-update=atomic)
+  add_link_options(-fprofile-instr-generate)
+elseif(WEIR_SANITIZE STREQUAL "thread")
+  set(instruments -fsanitize=thread)
+elseif(WEIR_SANITIZE STREQUAL "fuzzer")
+  set(instruments -fsanitize=address,undefined,fuzzer-no-link)
+else()
+  message(FATAL_ERROR "WEIR_SANITIZE is ${WEIR_SANITIZE}, and must be address, thread or fuzzer")
+endif()
+
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O1 -gline-tables-only")
+add_compile_options(${instruments} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+add_link_options(${instruments})
