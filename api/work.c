@@ -23,7 +23,8 @@ static weir_status check_info(const weir_work_info *info)
     return WEIR_OK;
 }
 
-static weir_status refuse_stranger(weir_allocator *allocator, const void *pointer, int ordinal)
+__attribute__((cold)) static weir_status refuse_stranger(weir_allocator *allocator, const void *pointer,
+                                                         int ordinal)
 {
     struct device *device;
     struct block *block;
@@ -47,21 +48,26 @@ weir_status weir_work_begin(weir_allocator *allocator, const weir_work_info *inf
     return stranger ? refuse_stranger(allocator, stranger, info->device) : status;
 }
 
-/* Takes no lock. */
-static weir_status find_slot(weir_allocator *allocator, weir_work handle, struct device **device,
-                             struct work **slot)
+__attribute__((cold)) static weir_status refuse_handle(const weir_allocator *allocator, weir_work handle)
 {
     WEIR_TRY(weir_allocator_refuse_fork(allocator));
-    bool started = weir_allocator_peek(allocator, handle_device(handle), device) == WEIR_OK && *device;
-    *slot = started ? weir_slots_find(&(*device)->works.slots, handle) : NULL;
-    if (!*slot)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "work %#" PRIx64 " did not come from weir_work_begin",
-                         handle.id);
-    return WEIR_OK;
+    return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "work %#" PRIx64 " did not come from weir_work_begin",
+                     handle.id);
 }
 
-static weir_status enter_slot(weir_allocator *allocator, weir_work handle, struct device **device,
-                              struct work **slot)
+/* Takes no lock. */
+static inline weir_status find_slot(weir_allocator *allocator, weir_work handle, struct device **device,
+                                    struct work **slot)
+{
+    int ordinal = handle_device(handle);
+    bool known = ordinal < allocator->device_count && !weir_allocator_forked(allocator);
+    *device = known ? allocator->devices[ordinal] : NULL;
+    *slot = *device ? slots_find(&(*device)->works.slots, handle) : NULL;
+    return *slot ? WEIR_OK : refuse_handle(allocator, handle);
+}
+
+static inline weir_status enter_slot(weir_allocator *allocator, weir_work handle, struct device **device,
+                                     struct work **slot)
 {
     WEIR_TRY(find_slot(allocator, handle, device, slot));
     return device_enter(*device);

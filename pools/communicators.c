@@ -26,12 +26,10 @@ static weir_status refuse_new_failure(struct device *device, weir_comm comm, uin
     return WEIR_OK;
 }
 
-weir_status weir_comm_await(struct device *device, weir_comm comm, enum weir_comm_state *state)
+__attribute__((noinline)) static weir_status await_busy(struct device *device, weir_comm comm,
+                                                        enum weir_comm_state *state)
 {
     weir_driver *driver = device->driver;
-    WEIR_TRY(driver->comm_state(driver, comm, state));
-    if (*state != COMM_BUSY)
-        return WEIR_OK;
     uint64_t start = driver->now(driver), failed_before = atomic_load(&device->works.failed_pools);
     do {
         if (driver->now(driver) - start >= device->options.comm_timeout)
@@ -42,6 +40,12 @@ weir_status weir_comm_await(struct device *device, weir_comm comm, enum weir_com
         WEIR_TRY(driver->comm_state(driver, comm, state));
     } while (*state == COMM_BUSY);
     return WEIR_OK;
+}
+
+weir_status weir_comm_await(struct device *device, weir_comm comm, enum weir_comm_state *state)
+{
+    WEIR_TRY(device->driver->comm_state(device->driver, comm, state));
+    return *state == COMM_BUSY ? await_busy(device, comm, state) : WEIR_OK;
 }
 
 weir_status weir_comm_await_ready(struct device *device, weir_comm comm)
@@ -55,14 +59,18 @@ weir_status weir_comm_await_ready(struct device *device, weir_comm comm)
     return WEIR_OK;
 }
 
-weir_status weir_comm_catch_up(struct device *device, weir_comm comm, struct communicator **communicator)
+__attribute__((noinline)) static weir_status catch_up(struct device *device, weir_comm comm,
+                                                      struct communicator **communicator)
 {
-    WEIR_TRY(weir_comm_find(device, comm, communicator));
-    if ((*communicator)->current)
-        return WEIR_OK;
     WEIR_TRY(weir_comm_await_ready(device, comm));
     WEIR_TRY(weir_comm_find(device, comm, communicator));
     return weir_communicator_catch_up(&device->registry, *communicator);
+}
+
+weir_status weir_comm_catch_up(struct device *device, weir_comm comm, struct communicator **communicator)
+{
+    WEIR_TRY(weir_comm_find(device, comm, communicator));
+    return (*communicator)->current ? WEIR_OK : catch_up(device, comm, communicator);
 }
 
 /* Undoes the registrations of region or, if that is NULL, those of comm in the pool. */

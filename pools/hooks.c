@@ -7,9 +7,15 @@
 #include "pools/communicators.h"
 #include "streams/work_events.h"
 
+/* Any more of an item's buffers are looked up twice. */
+enum {
+    SURVEYED_BLOCKS = 8
+};
+
 struct survey {
     uint64_t bytes, pools;
     bool movable; /* some buffer is the compute pool's */
+    struct block *blocks[SURVEYED_BLOCKS];
 };
 
 static struct block *block_at(const struct device *device, const void *pointer)
@@ -21,13 +27,16 @@ static struct block *block_at(const struct device *device, const void *pointer)
 static const void *survey_buffers(const struct device *device, const weir_work_info *info,
                                   struct survey *survey)
 {
-    *survey = (struct survey){0};
+    survey->bytes = survey->pools = 0;
+    survey->movable = false;
     for (size_t i = 0; i < info->buffer_count; i++) {
         if (!info->buffers[i])
             continue;
-        const struct block *block = block_at(device, info->buffers[i]);
+        struct block *block = block_at(device, info->buffers[i]);
         if (!block)
             return info->buffers[i];
+        if (i < SURVEYED_BLOCKS)
+            survey->blocks[i] = block;
         survey->bytes += block->requested;
         survey->pools |= block->buffer.pool;
         survey->movable |= !block->buffer.pool;
@@ -35,7 +44,7 @@ static const void *survey_buffers(const struct device *device, const weir_work_i
     return NULL;
 }
 
-static weir_status refuse_graph_registration(void)
+__attribute__((cold)) static weir_status refuse_graph_registration(void)
 {
     const char *setting = getenv("NCCL_GRAPH_REGISTER");
     if (setting && strcmp(setting, "0") == 0)
@@ -47,12 +56,12 @@ static weir_status refuse_graph_registration(void)
 }
 
 static void add_buffers(struct device *device, struct work *work, const weir_work_info *info,
-                        uint64_t attached)
+                        const struct survey *survey, uint64_t attached)
 {
     for (size_t i = 0; i < info->buffer_count; i++) {
         if (!info->buffers[i])
             continue;
-        struct block *block = block_at(device, info->buffers[i]);
+        struct block *block = i < SURVEYED_BLOCKS ? survey->blocks[i] : block_at(device, info->buffers[i]);
         weir_work_add_buffer(&device->works, work, &block->buffer);
         TELL(device_tape(device), EVENT_WORK_BUFFER, .id = work_sequence(work), .value = block->address);
         if (!block->piece)
@@ -88,7 +97,7 @@ weir_status weir_hook_begin(struct device *device, const weir_work_info *info, w
                             pools ? pools : DEFAULT_POOL_BIT, &work));
     if (tape_running(device_tape(device)))
         weir_tell_work(&device->works, work, communicator ? communicator->number : 0, 0);
-    add_buffers(device, work, info, attached);
+    add_buffers(device, work, info, &survey, attached);
     *handle = weir_slot_handle(work, device->ordinal);
     return WEIR_OK;
 }
@@ -100,20 +109,22 @@ static weir_status await_launch(struct device *device, struct work *work, weir_w
     if (!work->comm || entry_failed(&work->entry))
         return WEIR_OK;
     weir_status status = weir_comm_await(device, work->comm, &state);
-    if (status == WEIR_OK && state != COMM_READY)
+    if (status == WEIR_OK && state == COMM_READY)
+        return WEIR_OK;
+    if (status == WEIR_OK)
         weir_work_fail(&device->works, work, handle_generation(handle),
                        state == COMM_REMOTE_FAILED ? WEIR_FAILURE_REMOTE : WEIR_FAILURE_NCCL);
     /* Failed work holds its buffers until the abort, which outlasts any kernel launched after this fence. */
-    bool given_up = weir_work_active(work, handle) && entry_failed(&work->entry);
+    bool given_up = work_active(work, handle) && entry_failed(&work->entry);
     return given_up && status != WEIR_ERROR_DEVICE_LOST ? WEIR_OK : status;
 }
 
 weir_status weir_hook_enqueued(struct device *device, struct work *slot, weir_work handle)
 {
-    struct work *work = weir_work_active(slot, handle);
+    struct work *work = work_active(slot, handle);
     if (work && !work_fenced(work))
         WEIR_TRY(await_launch(device, work, handle));
-    work = weir_work_active(slot, handle);
+    work = work_active(slot, handle);
     if (!work)
         return WEIR_OK;
     if (work_fenced(work))
@@ -129,7 +140,7 @@ weir_status weir_hook_enqueued(struct device *device, struct work *slot, weir_wo
 
 weir_status weir_hook_waited(struct device *device, struct work *slot, weir_work handle, weir_stream waiter)
 {
-    struct work *work = weir_work_active(slot, handle);
+    struct work *work = work_active(slot, handle);
     struct stream *stream;
     if (!work || work_captured(work))
         return WEIR_OK;
@@ -137,12 +148,12 @@ weir_status weir_hook_waited(struct device *device, struct work *slot, weir_work
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "weir_work_waited comes after weir_work_enqueued");
     WEIR_TRY(
         weir_device_working_stream(device, waiter, &stream)); /* a captured wait would order nothing now */
-    return weir_work_active(slot, handle) ? weir_work_discharge(&device->works, work, stream) : WEIR_OK;
+    return work_active(slot, handle) ? weir_work_discharge(&device->works, work, stream) : WEIR_OK;
 }
 
 weir_status weir_hook_retired(struct device *device, struct work *slot, weir_work handle, weir_stream after)
 {
-    struct work *work = weir_work_active(slot, handle);
+    struct work *work = work_active(slot, handle);
     struct stream *stream;
     if (!work)
         return WEIR_OK;

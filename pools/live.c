@@ -258,9 +258,9 @@ void weir_live_sample_pinned(struct host_pool *pool, struct live_pinned *sample)
 /* Captured and untracked work has no end that Weir could see. A failure outweighs a completion. */
 static bool is_unfinished(const struct entry *entry)
 {
-    uint64_t state = atomic_load(&entry->state);
-    return state && !(state & (ENTRY_ENDED | ENTRY_UNTRACKED | ENTRY_CAPTURED)) &&
-           (!(state & ENTRY_COMPLETED) || failure_in(state) != WEIR_FAILURE_NONE);
+    return entry_generation(entry) &&
+           !(atomic_load(&entry->flags) & (ENTRY_ENDED | ENTRY_UNTRACKED | ENTRY_CAPTURED)) &&
+           !entry_completed(entry);
 }
 
 static weir_event event_of(const struct work *work)

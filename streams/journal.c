@@ -15,10 +15,12 @@ static void publish(_Atomic uint64_t *word, uint64_t value)
 static size_t fitting_length(const char *name)
 {
     size_t length = strnlen(name, WEIR_WORK_NAME_SIZE - 1);
-    while (length && ((unsigned char)name[length] & 0xc0) == 0x80)
+    while (((unsigned char)name[length] & 0xc0) == 0x80 && length)
         length--;
     return length;
 }
+
+_Static_assert(ENTRY_NAME_WORDS == 4, "a name is published word by word");
 
 void weir_entry_open(struct entry *entry, const struct entry_facts *facts)
 {
@@ -27,13 +29,16 @@ void weir_entry_open(struct entry *entry, const struct entry_facts *facts)
     if (facts->name)
         memcpy(name, facts->name, fitting_length(facts->name));
     publish(&entry->state, 0);
+    publish(&entry->flags, 0);
     publish(&entry->sequence, facts->sequence);
     publish(&entry->bytes, facts->bytes);
     publish(&entry->began, facts->began);
     publish(&entry->duration, 0);
     publish(&entry->pools, facts->pools);
-    for (int i = 0; i < ENTRY_NAME_WORDS; i++)
-        publish(&entry->name[i], name[i]);
+    publish(&entry->name[0], name[0]);
+    publish(&entry->name[1], name[1]);
+    publish(&entry->name[2], name[2]);
+    publish(&entry->name[3], name[3]);
     publish(&entry->state, (uint64_t)(generation ? generation : 1) << ENTRY_GENERATION_SHIFT);
 }
 
@@ -65,34 +70,36 @@ bool weir_entry_fail(struct entry *entry, uint32_t generation, weir_work_failure
     return false;
 }
 
-static weir_work_state public_state(uint64_t state)
+static weir_work_state public_state(uint64_t state, uint64_t flags)
 {
     if (failure_in(state) != WEIR_FAILURE_NONE)
         return WEIR_WORK_FAILED;
-    if (state & ENTRY_ENDED)
+    if (flags & ENTRY_ENDED)
         return WEIR_WORK_COMPLETED;
-    if (state & ENTRY_CAPTURED)
-        return state & ENTRY_ENQUEUED ? WEIR_WORK_ENQUEUED : WEIR_WORK_CAPTURED;
+    if (flags & ENTRY_CAPTURED)
+        return flags & ENTRY_ENQUEUED ? WEIR_WORK_ENQUEUED : WEIR_WORK_CAPTURED;
     if (state & ENTRY_COMPLETED)
         return WEIR_WORK_COMPLETED;
-    if (state & ENTRY_UNTRACKED)
+    if (flags & ENTRY_UNTRACKED)
         return WEIR_WORK_UNTRACKED;
-    return state & ENTRY_ENQUEUED ? WEIR_WORK_ENQUEUED : WEIR_WORK_BEGUN;
+    return flags & ENTRY_ENQUEUED ? WEIR_WORK_ENQUEUED : WEIR_WORK_BEGUN;
 }
 
+/* The state is read after the flags, so that an end never hides the failure that came before it. */
 bool weir_entry_read(const struct entry *entry, uint64_t now, weir_work_record *record)
 {
-    uint64_t name[ENTRY_NAME_WORDS], state = atomic_load(&entry->state);
+    uint64_t name[ENTRY_NAME_WORDS], before = atomic_load(&entry->state), flags = atomic_load(&entry->flags);
     *record = (weir_work_record){.sequence = atomic_load(&entry->sequence),
                                  .bytes = atomic_load(&entry->bytes),
-                                 .state = public_state(state),
-                                 .failure = failure_in(state),
                                  .age_ns = excess(now, atomic_load(&entry->began)),
                                  .duration_ns = atomic_load(&entry->duration)};
     for (int i = 0; i < ENTRY_NAME_WORDS; i++)
         name[i] = atomic_load(&entry->name[i]);
     memcpy(record->name, name, sizeof record->name);
-    return state && is_of(state, entry_generation(entry));
+    uint64_t state = atomic_load(&entry->state);
+    record->state = public_state(state, flags);
+    record->failure = failure_in(state);
+    return before && is_of(state, (uint32_t)(before >> ENTRY_GENERATION_SHIFT));
 }
 
 const char *weir_failure_text(weir_work_failure failure)

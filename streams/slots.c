@@ -10,7 +10,7 @@ static uint32_t length_of(unsigned row)
     return SLOT_FIRST_ROW * (1U << row);
 }
 
-static uint32_t first_slot_of(unsigned row)
+static uint32_t slots_before(unsigned row)
 {
     return length_of(row) - SLOT_FIRST_ROW;
 }
@@ -35,12 +35,12 @@ weir_status weir_slots_grow(struct slots *slots)
                          "about %" PRIu32
                          " work items are unfinished: each needs weir_work_enqueued, and a send or "
                          "receive on a communication pool needs weir_work_waited",
-                         first_slot_of(SLOT_ROWS));
+                         slots_before(SLOT_ROWS));
     struct work *row = calloc(length_of(index), sizeof *row);
     if (!row)
         return WEIR_FAIL_HOST_MEMORY();
     for (uint32_t i = 0; i < length_of(index); i++) {
-        row[i].slot = first_slot_of(index) + i;
+        row[i].slot = length_of(index) + i;
         list_init(&row[i].uses);
         list_init(&row[i].in_stream);
         list_insert_after(&slots->spare, &row[i].link); /* ahead of those that hold a record */
@@ -50,10 +50,10 @@ weir_status weir_slots_grow(struct slots *slots)
     return WEIR_OK;
 }
 
-struct work *weir_slots_take(struct slots *slots)
+struct work *weir_slots_take(struct slots *slots, struct list *list)
 {
     struct work *work = work_of(slots->spare.next);
-    list_remove(&work->link);
+    list_splice(list, &work->link, &work->link);
     slots->spare_count--;
     return work;
 }
@@ -70,18 +70,11 @@ weir_work weir_slot_handle(const struct work *work, int device)
                        entry_generation(&work->entry)};
 }
 
-struct work *weir_slots_find(const struct slots *slots, weir_work handle)
+__attribute__((cold)) bool weir_slot_has_held(const struct work *slot, uint32_t generation)
 {
-    uint32_t slot = (uint32_t)(handle.id >> WORK_GENERATION_BITS) & ((1U << WORK_SLOT_BITS) - 1);
-    unsigned index = log2_floor(slot / SLOT_FIRST_ROW + 1);
-    struct work *row = index < SLOT_ROWS ? slots->rows[index] : NULL;
-    if (!row || !handle_generation(handle))
-        return NULL;
-    struct work *work = &row[slot - first_slot_of(index)];
-    uint32_t generation = entry_generation(&work->entry);
-    bool never_used = !atomic_load(&work->entry.sequence);
-    bool from_the_future = generation && (int32_t)(handle_generation(handle) - generation) > 0;
-    return never_used || from_the_future ? NULL : work;
+    uint32_t present = entry_generation(&slot->entry); /* 0 while the entry is rewritten */
+    bool from_the_future = present && (int32_t)(generation - present) > 0;
+    return atomic_load(&slot->entry.sequence) && !from_the_future;
 }
 
 static int by_sequence(const void *a, const void *b)
@@ -99,7 +92,7 @@ weir_status weir_slots_visit(const struct slots *slots, uint64_t now, weir_work_
         rows++;
     if (!rows)
         return WEIR_OK;
-    weir_work_record *records = calloc(first_slot_of(rows), sizeof *records);
+    weir_work_record *records = calloc(slots_before(rows), sizeof *records);
     if (!records)
         return WEIR_FAIL_HOST_MEMORY();
     for (unsigned row = 0; row < rows; row++)

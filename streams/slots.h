@@ -15,13 +15,16 @@ enum {
     WORK_GENERATION_BITS = 32
 };
 
-/* Slots come in rows, and row n holds SLOT_FIRST_ROW << n of them. */
+/* Slots come in rows. Row n holds SLOT_FIRST_ROW << n of them, numbered from that same figure, so the top bit
+ * of a slot's number gives its row. */
 enum {
     SLOT_FIRST_ROW = 256,
     SLOT_ROWS = 12,
     SLOT_HISTORY = 128,
     WORK_WAITERS = 4
 };
+
+_Static_assert(SLOT_FIRST_ROW << SLOT_ROWS == 1 << WORK_SLOT_BITS, "every slot's number has a row");
 
 struct work {
     struct entry entry;
@@ -73,14 +76,29 @@ void weir_slots_init(struct slots *slots);
 void weir_slots_destroy(struct slots *slots);
 weir_status weir_slots_grow(struct slots *slots);
 
-/* The result is in no list. */
-struct work *weir_slots_take(struct slots *slots);
+/* Both move the slot: from the spare ones to list, and back. */
+struct work *weir_slots_take(struct slots *slots, struct list *list);
 void weir_slots_give(struct slots *slots, struct work *work);
 
 weir_work weir_slot_handle(const struct work *work, int device);
 
+/* Whether the slot has ever held the generation, which is not its present one. */
+bool weir_slot_has_held(const struct work *slot, uint32_t generation);
+
 /* The slot that a handle names, whatever it holds now; NULL for a handle that was never given out. */
-struct work *weir_slots_find(const struct slots *slots, weir_work handle);
+static inline struct work *slots_find(const struct slots *slots, weir_work handle)
+{
+    uint32_t number = (uint32_t)(handle.id >> WORK_GENERATION_BITS) & ((1U << WORK_SLOT_BITS) - 1);
+    uint32_t generation = handle_generation(handle);
+    if (number < SLOT_FIRST_ROW || !generation)
+        return NULL;
+    unsigned top = log2_floor(number);
+    struct work *row = slots->rows[top - log2_floor(SLOT_FIRST_ROW)];
+    if (!row)
+        return NULL;
+    struct work *slot = &row[number - (1U << top)];
+    return entry_generation(&slot->entry) == generation || weir_slot_has_held(slot, generation) ? slot : NULL;
+}
 
 weir_status weir_slots_visit(const struct slots *slots, uint64_t now, weir_work_visitor visitor,
                              void *context);

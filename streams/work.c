@@ -22,14 +22,17 @@ void weir_works_destroy(struct works *works)
     weir_slots_destroy(&works->slots);
 }
 
+__attribute__((noinline)) static weir_status recover_slots(struct works *works)
+{
+    WEIR_TRY(weir_fences_poll(works->uses->streams));
+    weir_works_retire(works);
+    return slots_scarce(&works->slots) ? weir_slots_grow(&works->slots) : WEIR_OK;
+}
+
 static weir_status prepare(struct works *works, size_t buffers, bool timed)
 {
-    if (slots_scarce(&works->slots) || (timed && list_empty(&works->timers.spare))) {
-        WEIR_TRY(weir_fences_poll(works->uses->streams));
-        weir_works_retire(works);
-    }
-    if (slots_scarce(&works->slots))
-        WEIR_TRY(weir_slots_grow(&works->slots));
+    if (slots_scarce(&works->slots) || (timed && list_empty(&works->timers.spare)))
+        WEIR_TRY(recover_slots(works));
     return stock_ensure(&works->uses->stock, buffers);
 }
 
@@ -43,13 +46,12 @@ weir_status weir_work_open(struct works *works, const weir_work_info *info, stru
     if (timed)
         WEIR_TRY(weir_timer_start(&works->timers, stream, &timer));
 
-    struct work *work = *opened = weir_slots_take(&works->slots);
+    struct work *work = *opened = weir_slots_take(&works->slots, &works->active);
     weir_entry_open(&work->entry,
                     &(struct entry_facts){++works->sequence, bytes, clock->driver->now(clock->driver), pools,
                                           info->name});
     if (!stream)
         entry_flag(&work->entry, ENTRY_CAPTURED);
-    list_append(&works->active, &work->link);
     work->active = true;
     work->on_current_stream = info->flags & WEIR_WORK_ON_CURRENT_STREAM;
     work->point_to_point = info->kind == WEIR_WORK_POINT_TO_POINT;
@@ -69,21 +71,22 @@ void weir_work_add_buffer(struct works *works, struct work *work, struct buffer 
     list_append(&work->uses, &weir_use_add(works->uses, buffer, work->stream, work)->in_source);
 }
 
-struct work *weir_work_active(struct work *slot, weir_work handle)
+/* A graph may be launched again after one launch has completed. */
+static inline bool said_completed(const struct work *work)
 {
-    return slot->active && entry_generation(&slot->entry) == handle_generation(handle) ? slot : NULL;
+    return entry_completed(&work->entry) && !work_captured(work);
 }
 
-/* A graph may be launched again after one launch has completed, and a failure outweighs a completion. */
-static bool said_completed(const struct work *work)
+/* The work has been fenced. */
+static inline bool has_ended(const struct works *works, const struct work *work)
 {
-    return entry_has(&work->entry, ENTRY_COMPLETED) && !work_captured(work) && !entry_failed(&work->entry);
+    return said_completed(work) || entry_has(&work->entry, ENTRY_ENDED) ||
+           tick_passed(works->uses->streams, work->stream, work->fence.tick);
 }
 
 bool weir_work_ended(const struct works *works, const struct work *work)
 {
-    return work_fenced(work) && (entry_has(&work->entry, ENTRY_ENDED) || said_completed(work) ||
-                                 fence_passed(works->uses->streams, work->stream, work->fence));
+    return work_fenced(work) && has_ended(works, work);
 }
 
 bool weir_work_suspect(const struct work *work)
@@ -164,16 +167,20 @@ static void end_uses_on(struct works *works, struct work *work, const struct str
     }
 }
 
-static void put_in_flight(struct works *works, struct work *work, struct fence fence)
+static inline void put_in_flight(struct works *works, struct work *work, struct fence fence)
 {
+    bool some_freed = false;
     work->fence = fence;
-    LIST_EACH (link, &work->uses)
+    LIST_EACH (link, &work->uses) {
         use_in_work(link)->fence = fence;
+        some_freed |= use_in_work(link)->buffer->freed;
+    }
     list_append(&work->stream->works, &work->in_stream);
     entry_flag(&work->entry, ENTRY_ENQUEUED);
     if (tape_running(works_tape(works)))
         weir_tell_work_fenced(works, work);
-    end_uses_on(works, work, work->stream, fence);
+    if (some_freed)
+        end_uses_on(works, work, work->stream, fence);
 }
 
 weir_status weir_work_fence(struct works *works, struct work *work)
@@ -200,7 +207,7 @@ weir_status weir_work_fence_captured(struct works *works, struct work *work, str
 }
 
 /* The work has ended. It stays active for as long as it must still hold a buffer. */
-static void retire(struct works *works, struct work *work)
+static inline void retire(struct works *works, struct work *work)
 {
     if (work->timer)
         atomic_store(&work->entry.duration, weir_timer_finish(&works->timers, work->timer));
@@ -212,7 +219,7 @@ static void retire(struct works *works, struct work *work)
     if (weir_work_suspect(work))
         return;
     LIST_EACH_SAFE (link, &work->uses)
-        if (!weir_work_blocks(work, use_in_work(link)->buffer))
+        if (!(work->unwaited & use_in_work(link)->buffer->pool))
             weir_use_end(works->uses, use_in_work(link));
     if (list_empty(&work->uses))
         let_go(works, work);
@@ -227,7 +234,8 @@ static void retire_if_ended(struct works *works, struct work *work)
 weir_status weir_work_discharge(struct works *works, struct work *work, struct stream *waiter)
 {
     struct fence fence = {0};
-    if (!weir_work_ended(works, work) && holds_freed_buffer(work, waiter))
+    bool ended = has_ended(works, work);
+    if (!ended && holds_freed_buffer(work, waiter))
         WEIR_TRY(weir_fence_exactly(works->uses->streams, waiter, &fence));
 
     TELL(works_tape(works), EVENT_WORK_WAITED, .id = work_sequence(work), .stream = stream_number(waiter));
@@ -236,7 +244,8 @@ weir_status weir_work_discharge(struct works *works, struct work *work, struct s
         end_uses_on(works, work, waiter, fence);
     if (work->waiter_count < WORK_WAITERS && !was_waited_for_by(work, waiter))
         work->waiters[work->waiter_count++] = waiter->id;
-    retire_if_ended(works, work);
+    if (ended)
+        retire(works, work);
     return WEIR_OK;
 }
 
@@ -261,7 +270,7 @@ void weir_works_retire(struct works *works)
     LIST_EACH (stream_link, &works->uses->streams->all) {
         LIST_EACH_SAFE (link, &stream_of(stream_link)->works) {
             struct work *work = CONTAINER_OF(link, struct work, in_stream);
-            if (!weir_work_ended(works, work))
+            if (!has_ended(works, work))
                 break;
             retire(works, work);
         }

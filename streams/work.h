@@ -31,11 +31,14 @@ weir_status weir_work_open(struct works *works, const weir_work_info *info, stru
 void weir_work_add_buffer(struct works *works, struct work *work, struct buffer *buffer);
 
 /* NULL if the handle's item has been let go. */
-struct work *weir_work_active(struct work *slot, weir_work handle);
+static inline struct work *work_active(struct work *slot, weir_work handle)
+{
+    return slot->active && entry_generation(&slot->entry) == handle_generation(handle) ? slot : NULL;
+}
 
 static inline bool work_fenced(const struct work *work)
 {
-    return !fence_empty(work->fence);
+    return work->fence.tick != 0;
 }
 
 static inline uint64_t work_sequence(const struct work *work)

@@ -107,7 +107,7 @@ void weir_tell_missed_work_ends(void *context)
     for (unsigned row = 0; row < SLOT_ROWS && works->slots.rows[row]; row++) {
         for (size_t i = 0; i < (size_t)SLOT_FIRST_ROW << row; i++) {
             struct work *slot = &works->slots.rows[row][i];
-            if (entry_has(&slot->entry, ENTRY_COMPLETED) || entry_failed(&slot->entry))
+            if (entry_completed(&slot->entry) || entry_failed(&slot->entry))
                 weir_try_telling_work_end(works, slot);
         }
     }
