@@ -14,13 +14,16 @@
 
 struct census {
     uint64_t spans[SPAN_USED + 1], bytes[SPAN_USED + 1];
-    uint64_t pages, page_bytes, stale_mappings;
+    uint64_t pages, page_bytes, stale_mappings, even_holes;
 };
 
 static weir_status check_hole(const struct span *hole)
 {
     weir_address end = hole->address;
-    REQUIRE(!hole->owner == list_empty(&hole->stamps), hole->address);
+    if (hole->even)
+        REQUIRE(hole->owner && !fence_empty(hole->fence) && list_empty(&hole->stamps), hole->address);
+    else
+        REQUIRE(!hole->owner == list_empty(&hole->stamps), hole->address);
     LIST_EACH (link, &hole->stamps) {
         const struct stamp *stamp = stamp_of(link);
         REQUIRE(end <= stamp->start && stamp->start < stamp->end && stamp->end <= span_end(hole),
@@ -81,7 +84,8 @@ static weir_status check_arena(const struct heap *heap, const struct arena *aren
         if (span->state == SPAN_HOLE)
             WEIR_TRY(check_hole(span));
         else
-            REQUIRE(list_empty(&span->stamps), at);
+            REQUIRE(list_empty(&span->stamps) && !span->even, at);
+        census->even_holes += span->even;
         census->spans[span->state]++;
         census->bytes[span->state] += span->size;
         at = span_end(span);
@@ -99,6 +103,7 @@ static weir_status check_shelf(const struct shelf *shelf, const struct stream *o
             REQUIRE(hole->state == SPAN_HOLE && hole->owner == owner && hole->arena->zone == zone,
                     hole->address);
             REQUIRE(weir_bins_first(bins, hole->size) == bins->heads[hole->bin], hole->address);
+            REQUIRE(*hole->bin_place == hole, hole->address);
             count++;
             bytes += hole->size;
         }
@@ -128,6 +133,7 @@ weir_status weir_heap_check(const struct heap *heap, uint64_t *used_bytes)
     LIST_EACH (link, &heap->arenas)
         WEIR_TRY(check_arena(heap, arena_of(link), &census));
     WEIR_TRY(check_lists(heap, &census));
+    REQUIRE(census.even_holes == heap->even_holes && heap->even_holes <= heap->stamps.spare_count, 0);
     REQUIRE(census.page_bytes == census.bytes[SPAN_HOLE] + census.bytes[SPAN_USED], 0);
     LIST_EACH (link, &heap->leaving)
         count_page(page_of(link), &census);

@@ -4,7 +4,8 @@
 
 #include "alloc/arena.h"
 
-void weir_heap_init(struct heap *heap, struct streams *streams, const struct weir_device_info *info)
+void weir_heap_init(struct heap *heap, struct streams *streams, const struct weir_device_info *info,
+                    size_t room)
 {
     *heap = (struct heap){.streams = streams,
                           .driver = streams->clock.driver,
@@ -12,7 +13,7 @@ void weir_heap_init(struct heap *heap, struct streams *streams, const struct wei
                           .stats = streams->clock.stats,
                           .granule = info->granularity,
                           .card_bytes = info->total_bytes,
-                          .spans = STOCK_OF(struct span),
+                          .spans = {.record_size = round_up(sizeof(struct span) + room, CACHE_LINE)},
                           .stamps = STOCK_OF(struct stamp),
                           .pages = STOCK_OF(struct page)};
     list_init(&heap->common.holes);

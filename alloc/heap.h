@@ -30,6 +30,7 @@ struct heap {
     uint64_t freed_bytes;  /* since the latest trim */
     bool view_freed;       /* a view's block may have been freed since the views were last returned */
     struct stock spans, stamps, pages;
+    size_t even_holes;   /* each has a claim on a stamp in the stock */
     struct shelf common; /* holes that any stream may use */
     struct list arenas, gaps[ZONE_COUNT];
     struct list stale;            /* old mappings, oldest first */
@@ -38,16 +39,28 @@ struct heap {
     struct list leaving; /* pages with no current address, to be released once they have no old one */
 };
 
-void weir_heap_init(struct heap *heap, struct streams *streams, const struct weir_device_info *info);
+/* room is the size of a block's record. */
+void weir_heap_init(struct heap *heap, struct streams *streams, const struct weir_device_info *info,
+                    size_t room);
 
 /* Unmaps and releases everything, whatever may still be using it. Goes on past a failure, and returns it. */
 weir_status weir_heap_destroy(struct heap *heap);
+
+static inline weir_status heap_prepare_stamps(struct heap *heap, size_t count)
+{
+    return stock_ensure(&heap->stamps, heap->even_holes + count);
+}
+
+static inline bool heap_is_prepared(const struct heap *heap, size_t cuts)
+{
+    return heap->spans.spare_count >= cuts && heap->stamps.spare_count >= heap->even_holes + cuts;
+}
 
 /* Makes sure of the records for this many cuts or stamps. */
 static inline weir_status heap_prepare(struct heap *heap, size_t cuts)
 {
     WEIR_TRY(stock_ensure(&heap->spans, cuts));
-    return stock_ensure(&heap->stamps, cuts);
+    return heap_prepare_stamps(heap, cuts);
 }
 
 /* Gives a stream a shelf, if it has none. */

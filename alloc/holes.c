@@ -12,6 +12,11 @@ void weir_holes_withdraw(struct heap *heap, struct span *hole)
     list_remove(&hole->link);
     shelf->bytes -= hole->size;
     hole->state = SPAN_USED;
+    if (hole->even) {
+        hole->even = false;
+        heap->even_holes--;
+        weir_span_stamp(heap, hole, hole->address, span_end(hole), hole->fence);
+    }
 }
 
 static bool can_merge(const struct span *span, const struct span *neighbour)
@@ -20,7 +25,26 @@ static bool can_merge(const struct span *span, const struct span *neighbour)
            (!span->owner || !neighbour->owner || span->owner == neighbour->owner);
 }
 
-void weir_holes_add(struct heap *heap, struct span *span)
+static void shelve(struct shelf *shelf, struct span *span)
+{
+    weir_bins_add(&shelf->bins[span->arena->zone], span);
+    list_append(&shelf->holes, &span->link);
+    span->state = SPAN_HOLE;
+}
+
+static void even_out(struct heap *heap, struct span *span)
+{
+    struct stamp *stamp = stamp_of(span->stamps.next);
+    if (stamp->start != span->address || stamp->end != span_end(span))
+        return;
+    span->even = true;
+    span->fence = stamp->fence;
+    heap->even_holes++;
+    list_init(&span->stamps);
+    stock_give(&heap->stamps, stamp);
+}
+
+SLOW_PATH void weir_holes_add(struct heap *heap, struct span *span)
 {
     if (list_empty(&span->stamps)) {
         span->owner = NULL;
@@ -35,23 +59,80 @@ void weir_holes_add(struct heap *heap, struct span *span)
         weir_holes_withdraw(heap, span->right);
         weir_span_absorb_right(heap, span);
     }
-    struct shelf *shelf = shelf_of(heap, span);
-    weir_bins_add(&shelf->bins[span->arena->zone], span);
-    list_append(&shelf->holes, &span->link);
-    shelf->bytes += span->size;
-    span->state = SPAN_HOLE;
+    if (span->owner)
+        even_out(heap, span);
+    shelf_of(heap, span)->bytes += span->size;
+    shelve(shelf_of(heap, span), span);
 }
 
-void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
+static bool is_even_with(const struct span *hole, const struct stream *owner, struct fence fence)
 {
-    heap->freed_bytes += span->size;
-    if (span->arena->zone == ZONE_VIEW)
-        heap->view_freed = true;
+    return hole->even & (hole->owner == owner) & fence_equal(hole->fence, fence);
+}
+
+static void join_right(struct heap *heap, struct span *span)
+{
+    struct span *upper = span->right;
+    span->size += upper->size;
+    span->right = upper->right;
+    span->right->left = span;
+    stock_give(&heap->spans, upper);
+}
+
+static void dissolve_even(struct heap *heap, struct bins *bins, struct span *hole)
+{
+    weir_bins_remove(bins, hole);
+    list_remove(&hole->link);
+    heap->even_holes--;
+}
+
+/* Frees a span that has two neighbours, and another beyond a hole to its right, with no stamp. */
+static bool free_evenly(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
+{
+    struct span *left = span->left, *right = span->right;
+    if (UNLIKELY(!left || !right || !right->right))
+        return false;
+    bool joins_left = left->state == SPAN_HOLE, joins_right = right->state == SPAN_HOLE;
+    if (UNLIKELY((joins_left & !is_even_with(left, owner, fence)) |
+                 (joins_right & !is_even_with(right, owner, fence))))
+        return false;
+    struct bins *bins = &owner->shelf->bins[span->arena->zone];
+    owner->shelf->bytes += span->size;
+    if (joins_right) {
+        dissolve_even(heap, bins, right);
+        join_right(heap, span);
+    }
+    if (joins_left) {
+        weir_bins_remove(bins, left);
+        join_right(heap, left);
+        weir_bins_add(bins, left);
+        return true;
+    }
+    span->owner = owner;
+    span->fence = fence;
+    span->even = true;
+    heap->even_holes++;
+    shelve(owner->shelf, span);
+    return true;
+}
+
+SLOW_PATH static void free_stamped(struct heap *heap, struct span *span, struct stream *owner,
+                                   struct fence fence)
+{
     if (!fence_passed(heap->streams, owner, fence)) {
         span->owner = owner;
         weir_span_stamp(heap, span, span->address, span_end(span), fence);
     }
     weir_holes_add(heap, span);
+}
+
+void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
+{
+    heap->freed_bytes += span->size;
+    if (UNLIKELY(span->arena->zone == ZONE_VIEW))
+        heap->view_freed = true;
+    if (UNLIKELY(fence_passed(heap->streams, owner, fence) || !free_evenly(heap, span, owner, fence)))
+        free_stamped(heap, span, owner, fence);
 }
 
 struct taken weir_holes_cut(struct heap *heap, struct span *span, weir_address address, uint64_t size)
@@ -65,7 +146,7 @@ struct taken weir_holes_cut(struct heap *heap, struct span *span, weir_address a
     return (struct taken){span, weir_span_unstamp(heap, span)};
 }
 
-static struct taken take(struct heap *heap, struct span *hole, weir_address address, uint64_t size)
+SLOW_PATH static struct taken take(struct heap *heap, struct span *hole, weir_address address, uint64_t size)
 {
     weir_holes_withdraw(heap, hole);
     return weir_holes_cut(heap, hole, address, size);
@@ -76,16 +157,57 @@ static bool is_used(const struct span *span)
     return span && span->state == SPAN_USED;
 }
 
+/* Gives the bottom of a hole a span of its own. The hole keeps its record. */
+static struct span *cut_bottom(struct heap *heap, struct span *hole, uint64_t size)
+{
+    struct span *span = stock_take(&heap->spans);
+    span->address = hole->address;
+    span->size = size;
+    span->left = hole->left;
+    span->right = hole;
+    span->arena = hole->arena;
+    span->returning = false;
+    list_init(&span->stamps);
+    hole->left = hole->left->right = span;
+    hole->address += size;
+    hole->size -= size;
+    return span;
+}
+
+static struct taken take_evenly(struct heap *heap, struct span *hole, uint64_t size)
+{
+    struct shelf *shelf = hole->owner->shelf;
+    struct bins *bins = &shelf->bins[hole->arena->zone];
+    struct taken taken = {hole, fence_passed(heap->streams, hole->owner, hole->fence) ? (struct fence){0}
+                                                                                      : hole->fence};
+    shelf->bytes -= size;
+    if (hole->size == size) {
+        dissolve_even(heap, bins, hole);
+    } else {
+        weir_bins_remove(bins, hole);
+        taken.span = cut_bottom(heap, hole, size);
+        weir_bins_add(bins, hole);
+    }
+    taken.span->owner = NULL;
+    taken.span->state = SPAN_USED;
+    taken.span->even = false;
+    taken.span->fence = (struct fence){0};
+    list_init(&taken.span->link);
+    return taken;
+}
+
 struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size)
 {
     struct span *hole = weir_bins_fit(&stream->shelf->bins[zone], size);
     struct span *common = weir_bins_fit(&heap->common.bins[zone], size);
-    if (common && (!hole || common->size < hole->size))
+    if (UNLIKELY(common) && (!hole || common->size < hole->size))
         hole = common;
     if (!hole)
         return (struct taken){0};
     /* Leaving the rest beside a gap, not beside a block, strands less of a page. */
-    bool at_top = is_used(hole->right) && !is_used(hole->left);
+    bool at_top = UNLIKELY(!is_used(hole->left)) && is_used(hole->right);
+    if (LIKELY(hole->even && !at_top && hole->left))
+        return take_evenly(heap, hole, size);
     return take(heap, hole, at_top ? span_end(hole) - size : hole->address, size);
 }
 
@@ -95,14 +217,12 @@ static weir_address find_stretch(const struct heap *heap, const struct span *hol
                                  bool awaiting)
 {
     weir_address start = hole->address;
-    LIST_EACH (link, &hole->stamps) {
-        const struct stamp *stamp = stamp_of(link);
-        if (stamp->start - start >= size)
-            break;
+    struct stamp whole;
+    for (const struct stamp *stamp = span_first_stamp(hole, &whole); stamp && stamp->start - start < size;
+         stamp = span_next_stamp(hole, stamp))
         if (!fence_passed(heap->streams, hole->owner, stamp->fence) &&
             (!awaiting || fence_stalled(heap->streams, hole->owner, stamp->fence)))
             start = stamp->end;
-    }
     return span_end(hole) - start >= size ? start : 0;
 }
 

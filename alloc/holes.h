@@ -3,7 +3,10 @@
  * A hole is on the common shelf, or on the shelf of the one stream that may use all of it at once. Stamps say
  * which parts other streams must wait for, and behind which fence, so merging never hides old memory behind a
  * new fence. Neighbours merge unless they have different owners; a sweep makes holes common once their fences
- * pass. Freeing, and taking from one's own or the common shelf, cost constant time, amortised over stamps. */
+ * pass. Freeing, and taking from one's own or the common shelf, cost constant time, amortised over stamps.
+ *
+ * Most holes are even: all of one lies behind the same fence. Such a hole has no stamp until it is withdrawn,
+ * and is cut and merged with its like in place. */
 #ifndef WEIR_ALLOC_HOLES_H
 #define WEIR_ALLOC_HOLES_H
 

@@ -84,16 +84,16 @@ enum availability {
 
 /* *cursor walks the hole's stamps as the pages rise. */
 static enum availability availability_of(const struct heap *heap, const struct span *hole,
-                                         const struct page *page, struct list **cursor)
+                                         const struct page *page, const struct stamp **cursor)
 {
     enum availability worst = PAGE_IDLE;
-    while (*cursor != &hole->stamps && stamp_of(*cursor)->end <= page->address)
-        *cursor = (*cursor)->next;
-    for (struct list *link = *cursor;
-         link != &hole->stamps && stamp_of(link)->start < page->address + page->size; link = link->next) {
-        if (fence_passed(heap->streams, hole->owner, stamp_of(link)->fence))
+    while (*cursor && (*cursor)->end <= page->address)
+        *cursor = span_next_stamp(hole, *cursor);
+    for (const struct stamp *stamp = *cursor; stamp && stamp->start < page->address + page->size;
+         stamp = span_next_stamp(hole, stamp)) {
+        if (fence_passed(heap->streams, hole->owner, stamp->fence))
             continue;
-        if (fence_stalled(heap->streams, hole->owner, stamp_of(link)->fence))
+        if (fence_stalled(heap->streams, hole->owner, stamp->fence))
             return PAGE_STALLED;
         worst = PAGE_PENDING;
     }
@@ -102,7 +102,8 @@ static enum availability availability_of(const struct heap *heap, const struct s
 
 static weir_status gather_from(const struct heap *heap, struct plan *plan, struct span *hole, uint64_t wanted)
 {
-    struct list *cursor = hole->stamps.next;
+    struct stamp whole;
+    const struct stamp *cursor = span_first_stamp(hole, &whole);
     for (weir_address at = hole->address; at < span_end(hole) && plan->idle_bytes < wanted;) {
         struct page *page = weir_arena_page(heap, hole->arena, at);
         at = page->address + page->size;

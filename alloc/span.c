@@ -43,8 +43,7 @@ struct span *weir_span_split(struct heap *heap, struct span *span, weir_address 
 
 static bool continues(const struct stamp *lower, weir_address start, struct fence fence)
 {
-    return lower->end == start && lower->fence.tick == fence.tick &&
-           lower->fence.everywhere == fence.everywhere;
+    return lower->end == start && fence_equal(lower->fence, fence);
 }
 
 static void drop_stamp(struct heap *heap, struct stamp *stamp)

@@ -56,22 +56,36 @@ struct stamp {
     struct fence fence;
 };
 
+/* In the heap, a span is followed by room for its block's record. */
 struct span {
     weir_address address;
     uint64_t size;
     struct span *left, *right; /* neighbours by address, within the arena */
-    struct arena *arena;
-    enum span_state state;
-    bool returning; /* see outlook.h */
-    unsigned bin;
-    struct span *bin_prev, *bin_next;
-    struct list link;     /* in a shelf's holes, a zone's gaps or the heap's stale or kept mappings */
-    struct list stamps;   /* in address order */
+    struct span *bin_next, **bin_place;
     struct stream *owner; /* of the fences; NULL if there are none */
-    struct fence fence;   /* covers every stamp, or a stale mapping's work */
-    void *user;           /* of a used span */
-    struct page *page;    /* of a stale mapping */
+    enum span_state state;
+    uint16_t bin;
+    bool even;      /* a hole on a shelf, all of it behind its fence, which then stands for its one stamp */
+    bool returning; /* see outlook.h */
+    struct fence fence; /* covers every stamp, or a stale mapping's work */
+    struct list link;   /* in a shelf's holes, a zone's gaps or the heap's stale or kept mappings */
+    struct list stamps; /* in address order */
+    struct arena *arena;
+    union {
+        struct page *page; /* of a stale mapping */
+        void *user;        /* outside the heap */
+    };
 };
+
+static inline void *span_room(const struct span *span)
+{
+    return (void *)(span + 1);
+}
+
+static inline struct span *span_of_room(void *room)
+{
+    return (struct span *)room - 1;
+}
 
 static inline weir_address span_end(const struct span *span)
 {
@@ -88,6 +102,20 @@ static inline struct stamp *stamp_of(struct list *link)
     return CONTAINER_OF(link, struct stamp, link);
 }
 
+/* These two walk the stamps of a hole on a shelf, to NULL. That of an even one is made up in *whole. */
+static inline const struct stamp *span_first_stamp(const struct span *hole, struct stamp *whole)
+{
+    if (!hole->even)
+        return list_empty(&hole->stamps) ? NULL : stamp_of(hole->stamps.next);
+    *whole = (struct stamp){.start = hole->address, .end = span_end(hole), .fence = hole->fence};
+    return whole;
+}
+
+static inline const struct stamp *span_next_stamp(const struct span *hole, const struct stamp *stamp)
+{
+    return hole->even || stamp->link.next == &hole->stamps ? NULL : stamp_of(stamp->link.next);
+}
+
 static inline struct page *page_of(struct list *link)
 {
     return CONTAINER_OF(link, struct page, link);
@@ -100,7 +128,7 @@ static inline struct arena *arena_of(struct list *link)
 
 static inline enum zone zone_for(uint64_t size)
 {
-    return is_small(size) ? ZONE_SMALL : ZONE_LARGE;
+    return ZONE_SMALL + !is_small(size);
 }
 
 static inline weir_sizes sizes_of_zone(enum zone zone)

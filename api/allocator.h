@@ -16,8 +16,9 @@ struct weir_allocator {
     weir_driver *driver;
     bool simulated;
     struct device *_Atomic *devices;
-    atomic_int device_count; /* 0 until the driver has started; publishes the two fields above */
-    atomic_uint generation;  /* the process's count of forks at that time */
+    atomic_int device_count;     /* 0 until the driver has started; publishes the two fields above */
+    struct device *_Atomic sole; /* while just one device has started */
+    atomic_uint generation;      /* the process's count of forks at that time */
     struct pressure_callback *_Atomic callbacks;
     struct host_pool *_Atomic host;    /* see host.h */
     atomic_bool host_ready;            /* it exists, and a device has started */
@@ -42,6 +43,11 @@ void weir_allocator_share_settings(weir_allocator *allocator);
 
 /* Gives a device if it has started, and otherwise NULL. Takes no lock and starts nothing. */
 weir_status weir_allocator_peek(weir_allocator *allocator, int ordinal, struct device **device);
+
+/* The same for fast paths: NULL also where that would fail. The second gives the device that the thread is
+ * likeliest to free on. */
+struct device *weir_allocator_started(weir_allocator *allocator, int ordinal);
+struct device *weir_allocator_likely(weir_allocator *allocator);
 
 /* Starts a device if need be, and locks it. Fails if it is lost. */
 weir_status weir_allocator_enter(weir_allocator *allocator, int ordinal, struct device **device);

@@ -83,6 +83,28 @@ weir_status weir_allocator_peek(weir_allocator *allocator, int ordinal, struct d
     return WEIR_OK;
 }
 
+struct device *weir_allocator_started(weir_allocator *allocator, int ordinal)
+{
+    bool exists = (unsigned)ordinal < (unsigned)allocator->device_count;
+    return LIKELY(exists && allocator->generation == forks) ? allocator->devices[ordinal] : NULL;
+}
+
+struct device *weir_allocator_likely(weir_allocator *allocator)
+{
+    struct device *sole = allocator->sole;
+    return LIKELY(sole && allocator->generation == forks) ? sole
+                                                          : weir_allocator_started(allocator, likely_device);
+}
+
+static void publish(weir_allocator *allocator, struct device *device)
+{
+    bool first = true;
+    for (int i = 0; i < allocator->device_count; i++)
+        first = first && !allocator->devices[i];
+    allocator->sole = first ? device : NULL;
+    allocator->devices[device->ordinal] = device;
+}
+
 static weir_status start_device(weir_allocator *allocator, int ordinal, struct device **device)
 {
     WEIR_TRY(start_driver(allocator));
@@ -97,7 +119,7 @@ static weir_status start_device(weir_allocator *allocator, int ordinal, struct d
         weir_keep_failure(&status, weir_device_close(*device));
         return status;
     }
-    allocator->devices[ordinal] = *device;
+    publish(allocator, *device);
     weir_live_add_device(allocator, *device);
     return WEIR_OK;
 }
@@ -124,7 +146,7 @@ weir_status weir_allocator_enter_block(weir_allocator *allocator, const void *po
         if (!*device)
             continue;
         device_lock(*device);
-        *block = weir_table_get(&(*device)->blocks, (uintptr_t)pointer);
+        *block = device_block(*device, (uintptr_t)pointer);
         if (*block) {
             likely_device = (*device)->ordinal;
             return WEIR_OK;

@@ -29,7 +29,7 @@ static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
 static weir_status export_pages(struct device *device, const struct request *request, struct reply *reply,
                                 struct descriptors *pages)
 {
-    const struct block *block = weir_table_get(&device->blocks, request->claim.address);
+    const struct block *block = device_block(device, request->claim.address);
     if (!block || !block->share_key || block->share_key != request->claim.key)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process has freed the block");
     struct weir_mapping all, page;

@@ -6,7 +6,13 @@
 #include "pools/budget.h"
 #include "pools/compute.h"
 #include "pools/events.h"
+#include "pools/plain.h"
 #include "pools/release.h"
+
+static void *pointer_to(weir_address address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the driver gives integers */
+}
 
 /* pool is NULL for the compute pool. */
 static weir_status take(struct device *device, weir_comm_pool *pool, size_t size, struct stream *stream,
@@ -22,7 +28,9 @@ static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size
                                weir_address *address)
 {
     struct stream *stream;
-    WEIR_TRY(weir_device_working_stream(device, handle, &stream));
+    WEIR_TRY(weir_device_stream(device, handle, &stream));
+    if (pool || !stream_is_retained_legacy(stream))
+        WEIR_TRY(weir_device_refuse_capture(device, stream));
     stream_ref(stream);
     weir_status status = take(device, pool, size, stream, address);
     if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(device)))
@@ -31,23 +39,38 @@ static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size
     return status;
 }
 
-static weir_status allocate(weir_allocator *allocator, int ordinal, weir_comm_pool *pool, size_t size,
-                            weir_stream stream, void **pointer)
+SLOW_PATH static weir_status allocate(weir_allocator *allocator, int ordinal, weir_comm_pool *pool,
+                                      size_t size, weir_stream stream, void **pointer)
 {
     struct device *device;
     weir_address address = 0;
     WEIR_TRY(weir_allocator_enter(allocator, ordinal, &device));
     weir_status status =
         size ? allocate_on(device, device->options.comm_pool ? pool : NULL, size, stream, &address) : WEIR_OK;
-    *pointer = (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the driver gives integers */
+    *pointer = pointer_to(address);
     return allocation_leave(allocator, device, status);
 }
 
-weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream, void **pointer)
+static bool allocate_plainly(struct device *device, size_t size, weir_stream stream, void **pointer)
+{
+    weir_address address = 0;
+    if (UNLIKELY(!device))
+        return false;
+    device_lock(device);
+    bool done = weir_plain_alloc(device, size, stream, &address);
+    device_unlock(device);
+    *pointer = pointer_to(address);
+    return done;
+}
+
+FAST_PATH weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,
+                                 void **pointer)
 {
     REQUIRE_ARGUMENT(pointer);
     *pointer = NULL;
     REQUIRE_ARGUMENT(allocator);
+    if (LIKELY(allocate_plainly(weir_allocator_started(allocator, device), size, stream, pointer)))
+        return WEIR_OK;
     return allocate(allocator, device, NULL, size, stream, pointer);
 }
 
@@ -71,7 +94,7 @@ weir_status weir_comm_alloc(weir_comm_pool *pool, size_t size, weir_stream strea
     return allocate(pool->allocator, pool->device->ordinal, pool, size, stream, pointer);
 }
 
-static weir_status free_block(weir_allocator *allocator, void *pointer, const weir_stream *stream)
+SLOW_PATH static weir_status free_block(weir_allocator *allocator, void *pointer, const weir_stream *stream)
 {
     struct device *device;
     struct block *block;
@@ -81,16 +104,29 @@ static weir_status free_block(weir_allocator *allocator, void *pointer, const we
     return device_leave(device, weir_block_free(device, block, stream));
 }
 
-weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream)
+static weir_status free_plainly_first(weir_allocator *allocator, void *pointer, const weir_stream *stream)
 {
-    REQUIRE_ARGUMENT(allocator);
-    return free_block(allocator, pointer, &stream);
+    struct device *device = weir_allocator_likely(allocator);
+    if (LIKELY(device)) {
+        device_lock(device);
+        bool done = weir_plain_free(device, (uintptr_t)pointer, stream);
+        device_unlock(device);
+        if (LIKELY(done))
+            return WEIR_OK;
+    }
+    return free_block(allocator, pointer, stream);
 }
 
-weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer)
+FAST_PATH weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream)
 {
     REQUIRE_ARGUMENT(allocator);
-    return free_block(allocator, pointer, NULL);
+    return free_plainly_first(allocator, pointer, &stream);
+}
+
+FAST_PATH weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer)
+{
+    REQUIRE_ARGUMENT(allocator);
+    return free_plainly_first(allocator, pointer, NULL);
 }
 
 static weir_status record_stream(struct device *device, struct block *block, weir_stream handle)

@@ -7,7 +7,7 @@
 #define WEIR_ERROR_TEXT_SIZE 1024
 
 /* Sets the thread's error text. The arguments may include weir_last_error(). */
-__attribute__((format(printf, 1, 2), cold)) void weir_set_error(const char *format, ...);
+__attribute__((format(printf, 1, 2), cold, noinline)) void weir_set_error(const char *format, ...);
 
 /* Sets the thread's error text and yields status. */
 #define WEIR_FAIL(status, ...) (weir_set_error(__VA_ARGS__), (status))

@@ -2,24 +2,30 @@
 
 #include <stdlib.h>
 
-#include "base/bytes.h"
 #include "base/error.h"
 
+/* A slab adds this part to the stock, within these bounds. */
 enum {
-    SLAB_RECORDS = 64
+    SLAB_PART = 4,
+    FEWEST_RECORDS = 64
 };
+#define LARGEST_SLAB (8 * HUGE_PAGE)
 
-weir_status weir_stock_refill(struct stock *stock, size_t count)
+SLOW_PATH weir_status weir_stock_refill(struct stock *stock, size_t count)
 {
-    /* A slab's first record links it to the other slabs. */
-    size_t records = max_u64(count, SLAB_RECORDS);
-    struct stock_link *slab = calloc(records + 1, stock->record_size);
+    size_t usual = min_u64(stock->count / SLAB_PART, LARGEST_SLAB / stock->record_size);
+    size_t records = max_u64(count - stock->spare_count, max_u64(usual, FEWEST_RECORDS));
+    size_t size = CACHE_LINE + records * stock->record_size;
+    struct stock_link *slab = malloc(size);
     if (!slab)
         return WEIR_FAIL_HOST_MEMORY();
+    prefer_huge_pages(slab, size);
     slab->next = stock->slabs;
     stock->slabs = slab;
+    stock->count += records;
+    char *first = (char *)slab + CACHE_LINE - (uintptr_t)slab % CACHE_LINE;
     for (size_t i = records; i > 0; i--)
-        stock_give(stock, (char *)slab + i * stock->record_size);
+        stock_give(stock, first + (i - 1) * stock->record_size);
     return WEIR_OK;
 }
 
@@ -31,5 +37,5 @@ void weir_stock_destroy(struct stock *stock)
         free(slab);
     }
     stock->spare = NULL;
-    stock->spare_count = 0;
+    stock->spare_count = stock->count = 0;
 }

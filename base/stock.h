@@ -7,12 +7,14 @@
 #include <weir/status.h>
 #include <weir/types.h>
 
+#include "base/hints.h"
+
 struct stock_link {
     struct stock_link *next;
 };
 
 struct stock {
-    size_t record_size, spare_count;
+    size_t record_size, spare_count, count;
     struct stock_link *spare, *slabs;
 };
 
@@ -23,7 +25,7 @@ void weir_stock_destroy(struct stock *stock);
 
 static inline weir_status stock_ensure(struct stock *stock, size_t count)
 {
-    return stock->spare_count >= count ? WEIR_OK : weir_stock_refill(stock, count);
+    return LIKELY(stock->spare_count >= count) ? WEIR_OK : weir_stock_refill(stock, count);
 }
 
 /* The record's contents are undefined. */

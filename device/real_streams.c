@@ -3,14 +3,13 @@
  * An event, or a stream other than the two special ones, names its own context, so the calls that work hooks
  * make on them first go straight to CUDA. Any answer but the usual one is asked for again in a visit, which
  * also serves a thread that has no context. */
+#include "base/hints.h"
 #include "device/real.h"
 
 static CUstream handle_of(weir_stream stream)
 {
     return stream ? stream : CU_STREAM_LEGACY;
 }
-
-#define SLOW_PATH __attribute__((noinline))
 
 static bool is_ordinary(weir_stream stream)
 {

@@ -16,14 +16,13 @@ static weir_stats *stats_of(struct device *device, const struct block *block)
 
 weir_status weir_block_prepare(struct device *device)
 {
-    WEIR_TRY(weir_table_make_room(&device->blocks));
+    WEIR_TRY(index_make_room(&device->blocks));
     return stock_ensure(&device->block_stock, 1);
 }
 
 static void move_in(struct block *block, struct home home)
 {
     if (home.span) {
-        home.span->user = block;
         block->address = home.span->address;
         block->buffer.size = home.span->size;
     } else if (home.piece) {
@@ -39,75 +38,123 @@ static void move_in(struct block *block, struct home home)
     }
 }
 
-struct block *weir_block_start(struct device *device, struct home home, uint64_t requested,
-                               struct stream *stream, struct fence fence)
+static void count_start(weir_stats *stats, weir_sizes sizes, uint64_t requested, uint64_t size)
 {
-    struct block *block = stock_take(&device->block_stock);
-    *block = (struct block){.buffer = {.stream = stream_ref(stream), .fence = fence},
-                            .requested = requested,
-                            .labels = weir_thread_labels(),
-                            .span = home.span,
-                            .piece = home.piece,
-                            .part = home.part};
+    stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+    stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
+    stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
+    stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+    stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
+}
+
+static void count_end(weir_stats *stats, weir_sizes sizes, uint64_t requested, uint64_t size)
+{
+    stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+    stats_lower(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
+    stats_lower(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
+}
+
+static void count_return(weir_stats *stats, weir_sizes sizes, uint64_t size)
+{
+    stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+    stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
+}
+
+/* Field by field: the compiler zeroes a whole record with a string instruction, which is slow to start. */
+static void clear(struct block *block)
+{
+    struct buffer *buffer = &block->buffer;
+    list_init(&buffer->uses);
+    list_init(&buffer->link);
+    buffer->pool = 0;
+    buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
+    block->held = false;
+    block->share_key = 0;
+}
+
+struct block *weir_block_open(struct device *device, struct home home, uint64_t requested,
+                              struct stream *stream, struct fence fence)
+{
+    struct labels labels = weir_thread_labels();
+    struct block *block = home.span ? span_room(home.span) : stock_take(&device->block_stock);
+    clear(block);
+    block->span = home.span;
+    block->piece = home.piece;
+    block->part = home.part;
+    block->buffer.stream = stream_ref(stream);
+    block->buffer.fence = fence;
+    block->requested = requested;
+    block->labels = labels;
     move_in(block, home);
     uint64_t size = block->buffer.size;
     weir_sizes sizes = block_sizes(block);
-    list_init(&block->buffer.uses);
-    list_init(&block->buffer.link);
-    weir_table_put(&device->blocks, block->address, block);
+    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total)
+        count_start(stats, sizes, requested, size);
+    index_add(&device->blocks, &block->entry);
+    return block;
+}
 
-    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
-        stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
-        stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
-        stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
-        stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
-        stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
-    }
+struct block *weir_block_start(struct device *device, struct home home, uint64_t requested,
+                               struct stream *stream, struct fence fence)
+{
+    struct block *block = weir_block_open(device, home, requested, stream, fence);
     notify_block(device, WEIR_BLOCK_ALLOCATED, block);
     if (tape_running(device_tape(device)))
         weir_tell_allocation(device, block, home.flags);
     return block;
 }
 
+void weir_block_close(struct device *device, struct index_entry **place)
+{
+    const struct block *block = block_in_index(*place);
+    uint64_t size = block->buffer.size, requested = block->requested;
+    index_remove(&device->blocks, place);
+    device->frees++;
+    stream_unref(block->buffer.stream);
+    for (weir_stats *stats = &device->stats[WEIR_POOL_COMPUTE]; stats; stats = stats->total) {
+        count_end(stats, sizes_of(size), requested, size);
+        count_return(stats, sizes_of(size), size);
+    }
+}
+
 void weir_block_end(struct device *device, struct block *block)
 {
-    uint64_t size = block->buffer.size;
-    weir_sizes sizes = block_sizes(block);
-    weir_table_remove(&device->blocks, block->address);
+    index_remove(&device->blocks, index_find(&device->blocks, block->address));
     device->frees++;
     block->buffer.freed = true;
     notify_block(device, WEIR_BLOCK_FREED, block);
-    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
-        stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
-        stats_lower(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, block->requested);
-        stats_lower(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
-    }
+    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total)
+        count_end(stats, block_sizes(block), block->requested, block->buffer.size);
 }
 
 void weir_block_discard(struct device *device, struct block *block)
 {
-    uint64_t size = block->buffer.size;
-    weir_sizes sizes = block_sizes(block);
-    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total) {
-        stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
-        stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
-    }
+    for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total)
+        count_return(stats, block_sizes(block), block->buffer.size);
     notify_block(device, WEIR_BLOCK_RETURNED, block);
     if (block->held)
         TELL(device_tape(device), EVENT_RETURN, .id = block->address);
     stream_unref(block->buffer.stream);
     list_remove(&block->buffer.link);
-    stock_give(&device->block_stock, block);
+    if (!block->span)
+        stock_give(&device->block_stock, block);
+}
+
+struct block *weir_block_next(const struct device *device, const struct block *block)
+{
+    struct index_entry *entry = weir_index_next(&device->blocks, block ? &block->entry : NULL);
+    return entry ? block_in_index(entry) : NULL;
 }
 
 void weir_block_shelve(struct device *device, struct block *block)
 {
-    struct block was = *block;
+    struct part *part = block->part;
+    struct fence fence = block->buffer.fence;
     weir_block_discard(device, block); /* first, since the observer is told where it lay */
-    if (was.part)
-        weir_part_free(was.part, was.buffer.fence);
+    if (part)
+        weir_part_free(part, fence);
     else
-        weir_holes_free(&device->heap, was.span, was.buffer.stream, was.buffer.fence);
+        weir_holes_free(&device->heap, block->span, block->buffer.stream, fence);
 }
 
 void weir_block_use_everywhere(struct device *device, struct block *block)
@@ -157,7 +204,7 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
     if (!handle && is_anywhere(device, block->buffer.stream))
         weir_block_use_everywhere(device, block);
     block->buffer.joined = handle && block->part;
-    WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
+    WEIR_TRY(heap_prepare_stamps(&device->heap, 1));
     if (device->relays.count)
         WEIR_TRY(weir_peers_catch_up(device, block));
     WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, block->part ? NULL : stream));
@@ -199,14 +246,12 @@ bool weir_device_owns(const struct device *device, weir_address address)
 
 struct block *weir_block_around(const struct device *device, weir_address address)
 {
-    struct block *block = weir_table_get(&device->blocks, address);
+    struct block *block = device_block(device, address);
     if (block || !weir_device_owns(device, address))
         return block;
-    for (size_t i = 0; i < device->blocks.capacity; i++) {
-        block = device->blocks.slots[i].value;
-        if (block && address - block->address < block->buffer.size)
+    while ((block = weir_block_next(device, block)))
+        if (address - block->address < block->buffer.size)
             return block;
-    }
     return NULL;
 }
 

@@ -6,13 +6,16 @@
 #include "pools/private.h"
 
 struct block {
+    union {
+        struct index_entry entry;
+        weir_address address; /* the entry's key */
+    };
+    struct span *span; /* in the compute pool, where the record lies in the span's room */
     struct buffer buffer;
-    weir_address address;
     uint64_t requested;
     struct labels labels;
     bool held;           /* its free did not return it */
     uint64_t share_key;  /* 0 until it is exported */
-    struct span *span;   /* in the compute pool */
     struct piece *piece; /* in a communication pool */
     struct part *part;   /* in a private pool */
 };
@@ -28,6 +31,18 @@ struct home {
 static inline struct block *block_of(struct buffer *buffer)
 {
     return CONTAINER_OF(buffer, struct block, buffer);
+}
+
+static inline struct block *block_in_index(struct index_entry *entry)
+{
+    return CONTAINER_OF(entry, struct block, entry);
+}
+
+/* The live block that starts at address, or NULL. */
+static inline struct block *device_block(const struct device *device, weir_address address)
+{
+    struct index_entry **place = index_find(&device->blocks, address);
+    return place ? block_in_index(*place) : NULL;
 }
 
 static inline weir_comm_pool *block_pool(const struct block *block)
@@ -52,6 +67,15 @@ weir_status weir_block_prepare(struct device *device);
 /* Starts a block. fence covers the memory's earlier life. */
 struct block *weir_block_start(struct device *device, struct home home, uint64_t requested,
                                struct stream *stream, struct fence fence);
+
+/* These two tell neither the observer nor a recording. The second takes the block's place in the index, and
+ * is weir_block_end and weir_block_discard in one, for the compute pool. */
+struct block *weir_block_open(struct device *device, struct home home, uint64_t requested,
+                              struct stream *stream, struct fence fence);
+void weir_block_close(struct device *device, struct index_entry **place);
+
+/* Walks the live blocks, starting with NULL and ending with it. */
+struct block *weir_block_next(const struct device *device, const struct block *block);
 
 /* Ends a live block's life, and then a freed block's record. */
 void weir_block_end(struct device *device, struct block *block);

@@ -49,7 +49,7 @@ static uint64_t compute_bytes(const struct device *device, weir_gauge gauge)
 /* Whatever lets the lock go, or shelves a block, may use these up. */
 static weir_status prepare(struct device *device)
 {
-    WEIR_TRY(weir_block_prepare(device));
+    WEIR_TRY(index_make_room(&device->blocks));
     return heap_prepare(&device->heap, TAKE_CUTS);
 }
 

@@ -24,7 +24,6 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     struct device *device = calloc(1, sizeof *device);
     if (!device)
         return WEIR_FAIL_HOST_MEMORY();
-    pthread_mutex_init(&device->lock, NULL);
     device->driver = driver;
     device->ordinal = ordinal;
     device->has_context_fence = info.has_context_fence;
@@ -36,7 +35,7 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
                       info.has_context_fence && options->context_fence);
     weir_uses_init(&device->uses, &device->streams);
     weir_works_init(&device->works, &device->uses);
-    weir_heap_init(&device->heap, &device->streams, &info);
+    weir_heap_init(&device->heap, &device->streams, &info, sizeof(struct block));
     weir_registry_init(&device->registry, driver, ordinal);
     list_init(&device->comm_pools);
     list_init(&device->private_pools);
@@ -77,9 +76,8 @@ weir_status weir_device_close(struct device *device)
     weir_works_destroy(&device->works);
     weir_uses_destroy(&device->uses);
     weir_streams_destroy(&device->streams);
-    weir_table_destroy(&device->blocks);
+    weir_index_destroy(&device->blocks);
     weir_stock_destroy(&device->block_stock);
-    pthread_mutex_destroy(&device->lock);
     free(device);
     return status;
 }
@@ -110,12 +108,17 @@ weir_status weir_device_stream(struct device *device, weir_stream handle, struct
     return (*stream)->shelf ? WEIR_OK : weir_heap_admit(*stream);
 }
 
+weir_status weir_device_refuse_capture(struct device *device, struct stream *stream)
+{
+    /* Any other was found by asking the driver for its id, which is refused during a capture. */
+    bool unasked = stream->retains || stream->legacy;
+    return unasked ? weir_stream_refuse_capture(&device->streams, stream) : WEIR_OK;
+}
+
 weir_status weir_device_working_stream(struct device *device, weir_stream handle, struct stream **stream)
 {
     WEIR_TRY(weir_device_stream(device, handle, stream));
-    /* Any other was found by asking the driver for its id, which is refused during a capture. */
-    bool unasked = (*stream)->retains || (*stream)->legacy;
-    return unasked ? weir_stream_refuse_capture(&device->streams, *stream) : WEIR_OK;
+    return weir_device_refuse_capture(device, *stream);
 }
 
 weir_status weir_device_note(struct device *device, weir_status status)
@@ -138,12 +141,9 @@ static weir_status expect_bytes(const char *what, uint64_t found, uint64_t count
 static weir_status check_live_blocks(const struct device *device, uint64_t *bytes)
 {
     *bytes = 0;
-    for (size_t i = 0; i < device->blocks.capacity; i++) {
-        const struct block *block = device->blocks.slots[i].value;
-        if (!block)
-            continue;
+    for (const struct block *block = NULL; (block = weir_block_next(device, block));) {
         const struct span *span = block->span;
-        if (block->buffer.freed || weir_table_get(&device->blocks, block->address) != block ||
+        if (block->buffer.freed || device_block(device, block->address) != block ||
             (span && (span->state != SPAN_USED || span->address != block->address ||
                       span->size != block->buffer.size)))
             return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,

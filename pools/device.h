@@ -12,6 +12,8 @@
 #include <weir/memory.h>
 
 #include "alloc/plan.h"
+#include "base/index.h"
+#include "base/lock.h"
 #include "base/options.h"
 #include "pools/comm.h"
 #include "pools/slack.h"
@@ -42,7 +44,7 @@ struct told {
 };
 
 struct device {
-    pthread_mutex_t lock;
+    struct lock lock;
     weir_driver *driver;
     int ordinal;
     bool has_context_fence; /* whatever the option says */
@@ -58,9 +60,9 @@ struct device {
     struct works works;
     size_t stream_limit; /* unused stream records are forgotten when there are this many */
 
-    struct table blocks; /* the live ones, by address */
-    struct stock block_stock;
-    uint64_t frees; /* lets a waiter notice one */
+    struct index blocks;      /* the live ones, by address */
+    struct stock block_stock; /* for the pools other than the compute pool */
+    uint64_t frees;           /* lets a waiter notice one */
 
     uint64_t ceiling;      /* what the pools could have reserved in all, when the driver was last asked */
     unsigned ceiling_uses; /* before it is asked again */
@@ -80,12 +82,12 @@ struct device {
 
 static inline void device_lock(struct device *device)
 {
-    pthread_mutex_lock(&device->lock);
+    lock_take(&device->lock);
 }
 
 static inline void device_unlock(struct device *device)
 {
-    pthread_mutex_unlock(&device->lock);
+    lock_leave(&device->lock);
 }
 
 static inline struct tape *device_tape(struct device *device)
@@ -125,6 +127,9 @@ weir_status weir_device_stream(struct device *device, weir_stream handle, struct
 
 /* The same, for a stream that the call works on: WEIR_ERROR_CAPTURING if it is capturing. */
 weir_status weir_device_working_stream(struct device *device, weir_stream handle, struct stream **stream);
+
+/* Its second half, for a stream that has just been found. */
+weir_status weir_device_refuse_capture(struct device *device, struct stream *stream);
 
 /* Passes status through, and remembers a sticky error. */
 weir_status weir_device_note(struct device *device, weir_status status);

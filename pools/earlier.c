@@ -12,7 +12,7 @@ static void visit_compute_blocks(struct device *device, block_visitor *visit)
     LIST_EACH (link, &device->heap.arenas)
         for (const struct span *span = arena_of(link)->first; span; span = span->right)
             if (span->state == SPAN_USED)
-                visit(device, span->user);
+                visit(device, span_room(span));
 }
 
 static void visit_comm_blocks(weir_comm_pool *pool, block_visitor *visit)

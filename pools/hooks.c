@@ -20,7 +20,7 @@ struct survey {
 
 static struct block *block_at(const struct device *device, const void *pointer)
 {
-    return weir_table_get(&device->blocks, (uintptr_t)pointer);
+    return device_block(device, (uintptr_t)pointer);
 }
 
 /* Returns the first buffer that is not a live block of this device, or NULL. */

@@ -160,7 +160,7 @@ static weir_status walk_arena(const struct device *device, const struct arena *a
         }
         walk->steps[segment].extent.size += span->size;
         WEIR_TRY(add_tile(walk, compute_range(device, arena->zone, span->address, span->size),
-                          span->state == SPAN_USED ? span->user : NULL));
+                          span->state == SPAN_USED ? span_room(span) : NULL));
     }
     return WEIR_OK;
 }

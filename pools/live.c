@@ -11,10 +11,20 @@ enum {
     MOST_STEPS = 2048 /* for each pool, and for the work items */
 };
 
-static bool try_lock(pthread_mutex_t *lock)
+static bool try_device(void *device)
+{
+    return lock_try(&((struct device *)device)->lock);
+}
+
+static bool try_host(void *pool)
+{
+    return pthread_mutex_trylock(&((struct host_pool *)pool)->lock) == 0;
+}
+
+static bool keep_trying(bool (*try_lock)(void *), void *owner)
 {
     for (int i = 0; i < LOCK_TRIES; i++) {
-        if (pthread_mutex_trylock(lock) == 0)
+        if (try_lock(owner))
             return true;
         weir_live_sleep(LOCK_PAUSE_NS);
     }
@@ -23,7 +33,7 @@ static bool try_lock(pthread_mutex_t *lock)
 
 bool weir_live_try_lock(struct device *device)
 {
-    return try_lock(&device->lock);
+    return keep_trying(try_device, device);
 }
 
 /* A look through one pool's free memory. */
@@ -48,13 +58,15 @@ static void look_at_hole(struct look *look, const struct span *hole)
 {
     weir_address from = hole->address;
     if (!fence_passed(look->streams, hole->owner, hole->fence)) {
-        LIST_EACH (link, &hole->stamps) {
+        struct stamp whole;
+        for (const struct stamp *stamp = span_first_stamp(hole, &whole); stamp;
+             stamp = span_next_stamp(hole, stamp)) {
             if (!step(look))
                 return;
-            if (fence_passed(look->streams, hole->owner, stamp_of(link)->fence))
+            if (fence_passed(look->streams, hole->owner, stamp->fence))
                 continue;
-            look->cached += stamp_of(link)->start - from;
-            from = stamp_of(link)->end;
+            look->cached += stamp->start - from;
+            from = stamp->end;
         }
     }
     look->cached += span_end(hole) - from;
@@ -238,7 +250,7 @@ void weir_live_sample(const struct device *device, struct live_device *sample)
 void weir_live_sample_pinned(struct host_pool *pool, struct live_pinned *sample)
 {
     struct live_pool figures;
-    if (!try_lock(&pool->lock))
+    if (!keep_trying(try_host, pool))
         return;
     copy_gauges(&pool->stats, UINT64_MAX, &figures); /* what is not active can be reused at once */
 #define COPY_COUNTER(id, name, help) sample->name = pool->stats.counters[WEIR_COUNTER_##id];

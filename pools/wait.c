@@ -14,7 +14,7 @@ weir_status weir_poll(struct device *device)
 weir_status weir_collect(struct device *device)
 {
     LIST_EACH_SAFE (link, &device->uses.released) {
-        WEIR_TRY(stock_ensure(&device->heap.stamps, 1));
+        WEIR_TRY(heap_prepare_stamps(&device->heap, 1));
         weir_block_shelve(device, block_of(buffer_of(link)));
     }
     return WEIR_OK;

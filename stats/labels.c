@@ -25,7 +25,7 @@ static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
 static struct table by_text, by_number;
 static _Atomic weir_label latest;
 static size_t unasked;
-static _Thread_local struct labels current;
+static _Thread_local struct labels current; /* dear to reach from a shared library */
 
 static void take_lock(void)
 {
@@ -145,5 +145,5 @@ weir_label weir_set_site(weir_label site)
 
 struct labels weir_thread_labels(void)
 {
-    return current;
+    return atomic_load_explicit(&latest, memory_order_relaxed) ? current : (struct labels){0};
 }

@@ -4,7 +4,7 @@
 
 #include <weir/stats.h>
 
-#include "base/bytes.h"
+#include "base/hints.h"
 
 /* Sums of falls are derived, so that a free touches one word. */
 struct gauge {
@@ -26,14 +26,15 @@ static inline bool is_small(uint64_t block_size)
 
 static inline weir_sizes sizes_of(uint64_t block_size)
 {
-    return is_small(block_size) ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+    return WEIR_SIZES_SMALL + !is_small(block_size);
 }
 
 static inline void gauge_raise(struct gauge *gauge, uint64_t amount)
 {
     gauge->current += amount;
     gauge->added += amount;
-    gauge->peak = max_u64(gauge->peak, gauge->current);
+    if (UNLIKELY(gauge->current > gauge->peak))
+        gauge->peak = gauge->current;
 }
 
 static inline void stats_raise(weir_stats *stats, weir_gauge gauge, weir_sizes sizes, uint64_t amount)

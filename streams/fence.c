@@ -9,18 +9,30 @@ enum {
     SHARED_FREES = 65536
 };
 
-static bool mark_is_due(struct streams *streams, struct timeline *line, uint64_t size)
+bool weir_fence_needs_mark(const struct streams *streams, const struct timeline *line, uint64_t size)
 {
-    if (!streams->shared_frees)
-        return false;
-    streams->shared_frees--;
-    line->unmarked_bytes += size;
-    return line->unmarked_bytes >= SHARED_MARK_BYTES;
+    return streams->shared_frees && line->unmarked_bytes + size >= SHARED_MARK_BYTES;
+}
+
+uint64_t weir_fence_unmarked(struct streams *streams, struct timeline *line, uint64_t size)
+{
+    if (streams->shared_frees) {
+        streams->shared_frees--;
+        line->unmarked_bytes += size;
+    }
+    return timeline_fence(&streams->clock, line);
 }
 
 static weir_status mark_stream(struct streams *streams, struct stream *stream, bool exact)
 {
     return weir_timeline_mark(&streams->clock, &stream->line, stream->handle, exact);
+}
+
+static weir_status fence_and_mark(struct streams *streams, struct stream *stream, bool exact,
+                                  struct fence *fence)
+{
+    *fence = (struct fence){.tick = streams->clock.tick};
+    return mark_stream(streams, stream, exact);
 }
 
 static weir_status pass_if_idle(struct streams *streams, struct stream *stream)
@@ -92,11 +104,11 @@ static weir_status mark_everything(struct streams *streams, const struct stream 
 weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size,
                             struct fence *fence)
 {
-    *fence = (struct fence){.tick = streams->clock.tick};
-    if (!stream->retains || mark_is_due(streams, &stream->line, size))
-        return mark_stream(streams, stream, false);
-    timeline_fence(&streams->clock, &stream->line);
-    return WEIR_OK;
+    if (!stream->retains)
+        return fence_and_mark(streams, stream, false, fence);
+    bool due = weir_fence_needs_mark(streams, &stream->line, size);
+    *fence = (struct fence){.tick = weir_fence_unmarked(streams, &stream->line, size)};
+    return due ? mark_stream(streams, stream, false) : WEIR_OK;
 }
 
 weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *stream, uint64_t size,
@@ -107,19 +119,18 @@ weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *s
                          "without a context fence (context_fence:off, or a driver before CUDA 12.5) a fence "
                          "over all streams needs the block's stream %p to be retained",
                          (void *)stream->handle);
-    *fence = (struct fence){.everywhere = timeline_fence(&streams->clock, &streams->everything)};
-    return mark_is_due(streams, &streams->everything, size) ? mark_everything(streams, stream) : WEIR_OK;
+    bool due = weir_fence_needs_mark(streams, &streams->everything, size);
+    *fence = (struct fence){.everywhere = weir_fence_unmarked(streams, &streams->everything, size)};
+    return due ? mark_everything(streams, stream) : WEIR_OK;
 }
 
 weir_status weir_fence_exactly(struct streams *streams, struct stream *stream, struct fence *fence)
 {
-    *fence = (struct fence){.tick = streams->clock.tick};
-    return mark_stream(streams, stream, true);
+    return fence_and_mark(streams, stream, true, fence);
 }
 
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence)
 {
-
     *fence = (struct fence){.tick = streams->clock.tick};
     weir_status status = weir_stream_check(streams, stream);
     if (status == WEIR_ERROR_CAPTURING && stream->retains && !exact) {

@@ -25,6 +25,11 @@ static inline bool fence_empty(struct fence fence)
     return !fence.tick && !fence.everywhere;
 }
 
+static inline bool fence_equal(struct fence a, struct fence b)
+{
+    return !((a.tick ^ b.tick) | (a.everywhere ^ b.everywhere));
+}
+
 /* Here and below, stream may be NULL if tick is 0. */
 static inline bool tick_passed(const struct streams *streams, const struct stream *stream, uint64_t tick)
 {
@@ -49,6 +54,11 @@ static inline struct fence fence_join(struct fence a, struct fence b)
 {
     return (struct fence){max_u64(a.tick, b.tick), max_u64(a.everywhere, b.everywhere)};
 }
+
+/* The two halves of fencing a free on a retained stream's timeline, or on that of all streams: whether a mark
+ * must follow, and the tick. */
+bool weir_fence_needs_mark(const struct streams *streams, const struct timeline *line, uint64_t size);
+uint64_t weir_fence_unmarked(struct streams *streams, struct timeline *line, uint64_t size);
 
 /* Fences the free of size bytes on a stream that the caller has named and that is not capturing. */
 weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size,

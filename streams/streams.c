@@ -97,13 +97,14 @@ static weir_status identify(struct streams *streams, struct stream *stream)
 static void drop_retention(struct streams *streams, struct stream *stream)
 {
     weir_table_remove(&streams->retained, (uintptr_t)stream->handle);
+    streams->latest = NULL;
     stream->retains = 0;
     weir_tell_retains(streams, stream);
 }
 
 weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream)
 {
-    *stream = weir_table_get(&streams->retained, (uintptr_t)handle);
+    *stream = streams_retained(streams, handle);
     if (*stream && (*stream)->nameless)
         WEIR_TRY(weir_stream_capturing(streams, *stream, &(bool){false}));
     if (*stream && (*stream)->foreign) /* the retention was void; looking the stream up says why */
@@ -173,7 +174,8 @@ weir_status weir_stream_release(struct streams *streams, struct stream *stream)
             WEIR_TRY(weir_stream_refuse_capture(streams, stream));
             WEIR_TRY(weir_timeline_mark(&streams->clock, &stream->line, stream->handle, false));
         }
-        weir_table_remove(&streams->retained, (uintptr_t)stream->handle);
+        drop_retention(streams, stream);
+        return WEIR_OK;
     }
     stream->retains--;
     weir_tell_retains(streams, stream);

@@ -35,6 +35,7 @@ struct streams {
     struct list all;
     struct table by_id;
     struct table retained; /* by handle */
+    struct stream *latest; /* to be found there, or NULL */
 };
 
 static inline struct stream *stream_of(struct list *link)
@@ -59,6 +60,36 @@ static inline void stream_unref(struct stream *stream)
 {
     if (stream)
         stream->references--;
+}
+
+/* A stream's sent_size fades over about this many smaller blocks, or times its bytes in blocks that stay. */
+enum {
+    SENT_SIZE_MEMORY = 4
+};
+
+static inline void stream_note_sent(struct stream *stream, uint64_t size)
+{
+    stream->sent_size = max_u64(size, stream->sent_size - stream->sent_size / SENT_SIZE_MEMORY);
+}
+
+static inline void stream_note_kept(struct stream *stream, uint64_t size)
+{
+    stream->sent_size = excess(stream->sent_size, size / SENT_SIZE_MEMORY);
+}
+
+/* The legacy stream is barred while a blocking stream captures, but is never captured itself. If it is
+ * retained, an allocation puts its marks off, and so need not ask. */
+static inline bool stream_is_retained_legacy(const struct stream *stream)
+{
+    return stream->legacy && stream->retains;
+}
+
+/* The stream that was retained under this handle, or NULL. */
+static inline struct stream *streams_retained(struct streams *streams, weir_stream handle)
+{
+    if (UNLIKELY(!streams->latest || streams->latest->handle != handle))
+        streams->latest = weir_table_get(&streams->retained, (uintptr_t)handle);
+    return streams->latest;
 }
 
 void weir_streams_init(struct streams *streams, weir_driver *driver, int device, weir_stats *stats,

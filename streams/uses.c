@@ -8,11 +8,6 @@ enum {
     HAND_OVER_SEARCH = 64
 };
 
-/* A stream's sent_size fades over about this many smaller blocks, or times its bytes in blocks that stay. */
-enum {
-    SENT_SIZE_MEMORY = 4
-};
-
 void weir_uses_init(struct uses *uses, struct streams *streams)
 {
     *uses = (struct uses){.streams = streams, .stock = STOCK_OF(struct use)};
@@ -157,8 +152,10 @@ static void change_stream(struct uses *uses, struct buffer *buffer, struct strea
 
 static void note_sent(struct stream *origin, uint64_t size, bool sent)
 {
-    origin->sent_size = sent ? max_u64(size, origin->sent_size - origin->sent_size / SENT_SIZE_MEMORY)
-                             : excess(origin->sent_size, size / SENT_SIZE_MEMORY);
+    if (sent)
+        stream_note_sent(origin, size);
+    else
+        stream_note_kept(origin, size);
 }
 
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,

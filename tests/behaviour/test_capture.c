@@ -60,6 +60,24 @@ BEHAVIOUR(capture, the_legacy_stream_is_left_alone_while_a_blocking_stream_captu
     CHECK(m->capture_end(m, capturing));
 }
 
+BEHAVIOUR(capture, the_retained_legacy_stream_allocates_while_a_blocking_stream_captures)
+{
+    start(HASTY);
+    weir_stream capturing = stream_on(0, true);
+    weir_stream other = new_stream();
+    OK(weir_retain_stream(weir, 0, NULL));
+    give_back(take(BIG, other), other);
+    give_back(take(MIB, NULL), NULL);
+    m->capture_begin(m, capturing);
+    void *from_a_hole, *from_new_pages;
+    OK(weir_alloc(weir, 0, MIB, NULL, &from_a_hole));
+    OK(weir_alloc(weir, 0, 2 * BIG, NULL, &from_new_pages));
+    CHECK_EQ(weir_free(weir, from_a_hole, NULL), WEIR_ERROR_CAPTURING);
+    OK(weir_free_unjoined(weir, from_a_hole));
+    OK(weir_free_unjoined(weir, from_new_pages));
+    CHECK(m->capture_end(m, capturing));
+}
+
 static void pass_on_an_unjoined_block_during(weir_stream capturing)
 {
     weir_stream home = retained_stream();

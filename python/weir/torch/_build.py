@@ -19,7 +19,7 @@ from weir.torch import _toolchain
 from weir.torch._toolchain import Torch
 
 SOURCES = PACKAGE / "torch/csrc"
-_FLAGS = ["-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-pthread"]
+_FLAGS = ["-O2", "-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-pthread"]
 _LINK_FLAGS = ["-shared", "-Wl,-z,defs,-z,nodelete"]
 _MOST_UNITS = 8  # bounds the compilers' memory
 

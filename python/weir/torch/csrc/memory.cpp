@@ -27,6 +27,7 @@ constexpr size_t exbibyte = size_t{1} << 60;
 struct DeviceFlags {
     std::atomic<bool> has_context;
     std::atomic<bool> retained[own_stream_ids];
+    std::atomic<cudaStream_t> handles[own_stream_ids]; /* of those, since PyTorch's lookup is dearer */
 };
 
 DeviceFlags device_flags[C10_COMPILE_TIME_MAX_GPUS];
@@ -50,7 +51,7 @@ void ensure_context(DeviceIndex device)
 }
 
 /* Tells the profiler of a block that has just been allocated, or is about to be freed. */
-void profile_block(void *pointer, bool freeing)
+[[gnu::noinline]] void profile_block(void *pointer, bool freeing)
 {
     std::optional<Placement> placement = describe(pointer);
     if (!placement)
@@ -65,7 +66,7 @@ void profile_block(void *pointer, bool freeing)
 }
 
 /* After a failure in pool, or with none in the compute pool. Only ordinary allocations may borrow. */
-void *borrow_or_raise(weir_status status, const Request &request, const Pool *pool)
+[[gnu::noinline]] void *borrow_or_raise(weir_status status, const Request &request, const Pool *pool)
 {
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         raise_error(status);
@@ -108,7 +109,7 @@ void *allocate_directly(const Request &request)
     return C10_LIKELY(status == WEIR_OK) ? pointer : borrow_or_raise(status, request, nullptr);
 }
 
-void *allocate_with_care(const Request &request)
+[[gnu::noinline]] void *allocate_with_care(const Request &request)
 {
     if (!(detours.load(std::memory_order_relaxed) & naming_detour))
         return allocate_by_detour(request);
@@ -133,10 +134,13 @@ void *allocate_on_current_stream(DeviceIndex device, size_t size)
         return nullptr;
     ensure_context(device);
     c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
-    return serve({device, size, stream.stream(), retain_if_own(stream)});
+    if (C10_UNLIKELY(!retain_if_own(stream)))
+        return serve({device, size, stream.stream(), /*retained=*/false});
+    cudaStream_t handle = device_flags[device].handles[stream.id()].load(std::memory_order_relaxed);
+    return serve({device, size, handle, /*retained=*/true});
 }
 
-weir_status free_by_detour(void *pointer)
+[[gnu::noinline]] weir_status free_by_detour(void *pointer)
 {
     if (free_if_uncached(pointer))
         return WEIR_OK;
@@ -158,7 +162,7 @@ weir_status give_back(void *pointer)
 }
 
 /* A deleter cannot throw. A lost device fails every free, and is reported once. */
-void report_failed_free(weir_status status)
+[[gnu::noinline]] void report_failed_free(weir_status status)
 {
     static std::atomic<bool> device_lost{false};
     if (status != WEIR_ERROR_DEVICE_LOST || !device_lost.exchange(true))
@@ -175,19 +179,20 @@ bool retain_if_own(c10::cuda::CUDAStream stream)
     std::atomic<bool> &retained = device_flags[stream.device_index()].retained[id];
     if (C10_UNLIKELY(!retained.load(std::memory_order_acquire))) {
         check(weir_retain_stream(heap, stream.device_index(), stream.stream()));
+        device_flags[stream.device_index()].handles[id].store(stream.stream(), std::memory_order_relaxed);
         retained.store(true, std::memory_order_release);
     }
     return true;
 }
 
-void free_block(void *pointer)
+[[gnu::flatten]] void free_block(void *pointer)
 {
     weir_status status = give_back(pointer);
     if (C10_UNLIKELY(status != WEIR_OK))
         report_failed_free(status);
 }
 
-void raise_error(weir_status status)
+[[gnu::noinline]] void raise_error(weir_status status)
 {
     /* Training frameworks recognise the error by these first words. */
     if (status == WEIR_ERROR_OUT_OF_MEMORY)
@@ -195,11 +200,11 @@ void raise_error(weir_status status)
     C10_THROW_ERROR(Error, c10::str("Weir: ", weir_last_error(), " (", weir_status_name(status), ")"));
 }
 
-c10::DataPtr Allocator::allocate(size_t size)
+[[gnu::flatten]] c10::DataPtr Allocator::allocate(size_t size)
 {
     TORCH_CHECK_WITH(OutOfMemoryError, size < exbibyte,
                      "CUDA out of memory. Tried to allocate more than 1EB memory.");
-    DeviceIndex device = c10::cuda::current_device();
+    DeviceIndex device = devices() == 1 ? DeviceIndex{0} : c10::cuda::current_device();
     void *pointer = allocate_on_current_stream(device, size);
     return {pointer, pointer, free_block, c10::Device(c10::kCUDA, device)};
 }

@@ -1,0 +1,50 @@
+/* A lock that is usually held for tens of nanoseconds, and now and then for milliseconds.
+ *
+ * Taking it is one atomic exchange and leaving it a plain store, where a mutex needs two atomic operations.
+ * A waiter spins briefly and then sleeps. Sleepers go before newcomers, and since the store that frees the
+ * lock may miss one, they also wake by themselves.
+ *
+ * Handing the lock over moves what it guards between the cores' caches, which costs more than the work done
+ * under it. So a thread that does nothing but collide with others stands back for up to a millisecond, and
+ * such threads come to take long turns. A zeroed lock is free. */
+#ifndef WEIR_BASE_LOCK_H
+#define WEIR_BASE_LOCK_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/hints.h"
+
+struct lock {
+    atomic_uint held, sleepers;
+};
+
+void weir_lock_wait(struct lock *lock);
+void weir_lock_wake(struct lock *lock);
+
+static inline bool lock_try(struct lock *lock)
+{
+    return !atomic_exchange_explicit(&lock->held, 1, memory_order_acquire);
+}
+
+static inline bool lock_has_sleepers(const struct lock *lock)
+{
+    return atomic_load_explicit(&lock->sleepers, memory_order_relaxed) != 0;
+}
+
+static inline void lock_take(struct lock *lock)
+{
+    if (UNLIKELY(lock_has_sleepers(lock) || !lock_try(lock)))
+        weir_lock_wait(lock);
+}
+
+/* Once it is free, the lock may be destroyed, so it is not read again. */
+static inline void lock_leave(struct lock *lock)
+{
+    bool wanted = lock_has_sleepers(lock);
+    atomic_store_explicit(&lock->held, 0, memory_order_release);
+    if (UNLIKELY(wanted))
+        weir_lock_wake(lock);
+}
+
+#endif
