@@ -1,2 +1,2 @@
-weir_add_test(test_base containers.c options.c text.c)
+weir_add_test(test_base containers.c lock.c options.c text.c)
 target_compile_definitions(test_base PRIVATE OPTIONS_PAGE="${PROJECT_SOURCE_DIR}/docs/options.md")

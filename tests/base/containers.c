@@ -1,7 +1,9 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include <criterion/criterion.h>
 
+#include "base/index.h"
 #include "base/list.h"
 #include "base/table.h"
 
@@ -61,4 +63,37 @@ Test(list, keeps_order_through_splices_and_removals)
     LIST_EACH_SAFE (link, &to)
         list_remove(link);
     cr_assert(list_empty(&to) && list_empty(&digits[2].link));
+}
+
+Test(index, finds_and_walks_what_was_added_and_not_removed)
+{
+    enum {
+        KEYS = 2000
+    };
+    static struct index_entry entries[KEYS];
+    static bool present[KEYS];
+    struct index index = {0};
+    size_t count = 0;
+    unsigned seed = 1;
+    cr_assert_null(weir_index_next(&index, NULL));
+    for (int step = 0; step < 100000; step++) {
+        size_t at = (size_t)rand_r(&seed) % KEYS;
+        struct index_entry **place = index_find(&index, at << 21);
+        cr_assert_eq(place ? *place : NULL, present[at] ? &entries[at] : NULL);
+        if (place) {
+            index_remove(&index, place);
+        } else {
+            entries[at].key = at << 21;
+            cr_assert_eq(index_make_room(&index), WEIR_OK);
+            index_add(&index, &entries[at]);
+        }
+        present[at] = !present[at];
+    }
+    for (const struct index_entry *entry = NULL; (entry = weir_index_next(&index, entry)); count++) {
+        cr_assert(present[entry - entries]);
+        present[entry - entries] = false;
+    }
+    cr_assert_null(memchr(present, true, sizeof present));
+    cr_assert_eq(index.count, count);
+    weir_index_destroy(&index);
 }

@@ -1,0 +1,65 @@
+#include <errno.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <criterion/criterion.h>
+
+#include "base/lock.h"
+
+enum {
+    THREADS = 4,
+    TURNS = 200000,
+    TURNS_A_SLEEP = 20000
+};
+
+static struct lock lock;
+static volatile size_t counted;
+
+static void *count(void *errno_changed)
+{
+    for (size_t turn = 0; turn < TURNS; turn++) {
+        errno = EDOM;
+        lock_take(&lock);
+        *(bool *)errno_changed |= errno != EDOM;
+        size_t before = counted;
+        if (turn % TURNS_A_SLEEP == 0)
+            usleep(1000);
+        counted = before + 1;
+        lock_leave(&lock);
+    }
+    return NULL;
+}
+
+Test(lock, excludes_through_short_and_long_holds_and_keeps_errno, .timeout = 120)
+{
+    pthread_t threads[THREADS];
+    bool errno_changed = false;
+    for (size_t i = 0; i < THREADS; i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, count, &errno_changed), 0);
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    cr_assert_eq(counted, (size_t)THREADS * TURNS);
+    cr_assert(!errno_changed && !lock_has_sleepers(&lock) && lock_try(&lock) && !lock_try(&lock));
+}
+
+static void *count_once(void *unused)
+{
+    lock_take(&lock);
+    counted++;
+    lock_leave(&lock);
+    return unused;
+}
+
+Test(lock, a_sleeper_that_is_cancelled_still_takes_its_turn, .timeout = 120)
+{
+    pthread_t sleeper;
+    lock_take(&lock);
+    cr_assert_eq(pthread_create(&sleeper, NULL, count_once, NULL), 0);
+    while (!lock_has_sleepers(&lock))
+        usleep(100);
+    pthread_cancel(sleeper);
+    usleep(2000);
+    lock_leave(&lock);
+    pthread_join(sleeper, NULL);
+    cr_assert(counted == 1 && !lock_has_sleepers(&lock));
+}
