@@ -6,6 +6,7 @@
 #include "pools/budget.h"
 #include "pools/comm_memory.h"
 #include "pools/communicators.h"
+#include "pools/consolidation.h"
 #include "pools/events.h"
 
 static weir_status enter(const weir_comm_pool *pool)
@@ -122,6 +123,13 @@ static weir_status reserve(weir_comm_pool *pool, size_t size, uint64_t *number)
     return weir_comm_pool_reserve(pool, size, number);
 }
 
+static weir_status leave_reserving(weir_comm_pool *pool, weir_status status, size_t size)
+{
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(pool->device)))
+        weir_tell_out_of_memory(pool->device, weir_comm_pool_number(pool), NULL, size);
+    return allocation_leave(pool->allocator, pool->device, status);
+}
+
 weir_status weir_comm_reserve(weir_comm_pool *pool, size_t size, uint64_t *segment)
 {
     uint64_t number = 0;
@@ -129,10 +137,7 @@ weir_status weir_comm_reserve(weir_comm_pool *pool, size_t size, uint64_t *segme
     if (!size)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "a segment's size cannot be 0");
     WEIR_TRY(enter(pool));
-    weir_status status = reserve(pool, size, &number);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(pool->device)))
-        weir_tell_out_of_memory(pool->device, weir_comm_pool_number(pool), NULL, size);
-    WEIR_TRY(allocation_leave(pool->allocator, pool->device, status));
+    WEIR_TRY(leave_reserving(pool, reserve(pool, size, &number), size));
     if (segment)
         *segment = number;
     return WEIR_OK;
@@ -152,6 +157,18 @@ weir_status weir_comm_trim(weir_comm_pool *pool)
     WEIR_TRY(enter(pool));
     return device_leave(pool->device,
                         pool->device->options.comm_pool ? weir_comm_pool_release(pool, NULL) : WEIR_OK);
+}
+
+weir_status weir_comm_consolidate(weir_comm_pool *pool)
+{
+    REQUIRE_ARGUMENT(pool);
+    if (pool->kind == WEIR_COMM_SYMMETRIC)
+        return WEIR_FAIL(
+            WEIR_ERROR_INVALID_ARGUMENT,
+            "a symmetric pool has only the windows of weir_comm_reserve, so it cannot be consolidated");
+    WEIR_TRY(enter(pool));
+    weir_status status = pool->device->options.comm_pool ? weir_comm_pool_consolidate(pool) : WEIR_OK;
+    return leave_reserving(pool, status, pool->consolidation.size);
 }
 
 weir_status weir_comm_reset(weir_comm_pool *pool)

@@ -4,3 +4,4 @@ target_sources(weir_objects PRIVATE anywhere.c block.c budget.c comm.c comm_memo
 target_sources(weir_objects PRIVATE live.c)
 target_sources(weir_objects PRIVATE host.c host_fences.c host_growth.c host_inspect.c host_jemalloc.c
                host_large.c host_segments.c)
+target_sources(weir_objects PRIVATE consolidation.c rehearsal.c)

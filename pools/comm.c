@@ -9,11 +9,8 @@
 #include "pools/comm_memory.h"
 #include "pools/events.h"
 
-/* The pool aims to reserve no more than its peak, this part of that, and this margin. */
-enum {
-    BOUND_PART = 20
-};
-#define BOUND_MARGIN (32 * MIB)
+/* A block that keeps growing gets a segment of twice its size, but no more than this beyond it. */
+#define MOST_HEADROOM (4096 * MIB)
 
 weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **opened)
 {
@@ -25,7 +22,11 @@ weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir
                          "device %d already has %d communication pools, which is the most", device->ordinal,
                          COMM_POOL_LIMIT);
     weir_comm_pool *pool = calloc(1, sizeof *pool);
-    if (!pool || weir_ledger_init(&pool->ledger, device->options.comm_history) != WEIR_OK) {
+    if (!pool)
+        return WEIR_FAIL_HOST_MEMORY();
+    if (weir_ledger_init(&pool->ledger, device->options.comm_history) != WEIR_OK ||
+        weir_script_init(&pool->script) != WEIR_OK) {
+        weir_ledger_destroy(&pool->ledger);
         free(pool);
         return WEIR_FAIL_HOST_MEMORY();
     }
@@ -60,6 +61,7 @@ weir_status weir_comm_pool_close(weir_comm_pool *pool)
         free(party_of(link));
     weir_segments_destroy(&pool->segments);
     weir_ledger_destroy(&pool->ledger);
+    weir_script_destroy(&pool->script);
     list_remove(&pool->link);
     free(pool);
     return status;
@@ -107,6 +109,7 @@ static weir_status settle(weir_comm_pool *pool, struct block *block)
     weir_buffer_end_uses(&pool->device->uses, buffer);
     struct piece *piece = block->piece;
     weir_block_discard(pool->device, block);
+    weir_script_note_free(&pool->script, piece);
     weir_piece_free(segments, piece, pool->frees);
     return WEIR_OK;
 }
@@ -159,6 +162,10 @@ static weir_status await_run(weir_comm_pool *pool, struct place place, struct st
 static weir_status prepare(weir_comm_pool *pool)
 {
     WEIR_TRY(weir_comm_pool_usable(pool));
+    if (pool->consolidation.unfinished)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                         "a consolidation of this pool has not finished, so other ranks may place the block "
+                         "elsewhere; call weir_comm_consolidate again, or weir_comm_trim on every rank");
     WEIR_TRY(weir_block_prepare(pool->device));
     return stock_ensure(&pool->segments.pieces, 1);
 }
@@ -174,12 +181,15 @@ static weir_status refuse_growth(weir_comm_pool *pool, uint64_t size)
                      BYTES_TEXT(stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES)));
 }
 
-/* What a new segment may have beyond a block of size bytes: what the pool's bound leaves. */
-static uint64_t spare_bytes(const weir_comm_pool *pool, uint64_t size)
+/* A new segment may have what the pool's bound leaves. Once that is nothing, a segment for each size of a
+ * growing block would add up to the square of their number. */
+static uint64_t segment_size_for(const weir_comm_pool *pool, uint64_t size, uint64_t granule)
 {
     uint64_t peak = max_u64(pool->peak, stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES) + size);
-    uint64_t bound = peak + peak / BOUND_PART + BOUND_MARGIN;
-    return excess(bound, stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES) + size);
+    uint64_t spare = excess(comm_bound(peak), stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES) + size);
+    if (!spare && weir_segments_outgrown(&pool->segments, size))
+        return round_up(size + min_u64(size, MOST_HEADROOM), granule);
+    return weir_segment_size_for(size, granule, spare);
 }
 
 static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct place *place)
@@ -190,7 +200,7 @@ static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct place *p
         return refuse_growth(pool, size);
     WEIR_TRY(
         pool->device->driver->segment_granularity(pool->device->driver, pool->device->ordinal, &granule));
-    uint64_t bytes = weir_segment_size_for(size, granule, spare_bytes(pool, size));
+    uint64_t bytes = segment_size_for(pool, size, granule);
     WEIR_TRY(weir_comm_pool_make_room(pool, bytes));
     WEIR_TRY(prepare(pool)); /* the lock may have been let go */
     WEIR_TRY(weir_comm_pool_grow(pool, bytes, weir_segments_classify(&pool->segments, size), &segment));
@@ -205,12 +215,14 @@ weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct str
     struct fence fence;
     WEIR_TRY(prepare(pool));
     WEIR_TRY(weir_comm_pool_settle(pool));
-    struct place place = weir_segments_find(&pool->segments, rounded);
+    enum block_class class = weir_segments_classify(&pool->segments, rounded);
+    struct place place = weir_segments_find(&pool->segments, rounded, class);
     if (!place.first)
         WEIR_TRY(grow_for(pool, rounded, &place));
     WEIR_TRY(await_run(pool, place, stream, &fence));
 
     struct piece *piece = weir_piece_take(&pool->segments, place);
+    weir_script_note_take(&pool->script, piece, class);
     weir_ledger_note_block(&pool->ledger, piece->segment->number, piece->offset, size);
     *address = weir_block_start(pool->device, (struct home){.piece = piece}, size, stream, fence)->address;
     TELL(device_tape(pool->device), EVENT_PLACE, .id = *address, .pool = weir_comm_pool_number(pool),
@@ -226,7 +238,7 @@ void weir_comm_pool_reset(weir_comm_pool *pool)
     weir_works_reset_pool(&pool->device->works, pool->bit);
     weir_ledger_restart(&pool->ledger);
     pool->segments.latest = NULL;
-    pool->peak = 0;
+    comm_pool_forget_past(pool);
 }
 
 static struct party *find_party(const weir_comm_pool *pool, const char *name)

@@ -3,6 +3,7 @@
  *
  *   ledger.h         the digest and the recent placements, which ranks compare
  *   comm_memory.h    segments and windows, coming and going
+ *   consolidation.h  replacing idle segments with one, whose size rehearsal.h tries out
  *   communicators.h  attaching, detaching and waiting for communicators */
 #ifndef WEIR_POOLS_COMM_H
 #define WEIR_POOLS_COMM_H
@@ -10,7 +11,7 @@
 #include <weir/comm.h>
 
 #include "pools/ledger.h"
-#include "pools/segments.h"
+#include "pools/rehearsal.h"
 
 enum {
     COMM_POOL_LIMIT = 64
@@ -27,6 +28,11 @@ struct party {
     char name[WEIR_PARTY_NAME_SIZE];
 };
 
+struct consolidation {
+    uint64_t peak, size; /* that it makes room for, and of its segment */
+    bool unfinished;     /* it failed on this rank, and the next call takes it up */
+};
+
 struct weir_comm_pool {
     struct list link;
     weir_allocator *allocator;
@@ -37,14 +43,29 @@ struct weir_comm_pool {
     weir_stats stats;
     struct segments segments;
     struct ledger ledger;
+    struct script script;
     struct list freed; /* blocks that have yet to become free pieces */
     struct list parties;
     uint64_t allocations, frees;
-    uint64_t peak;  /* of active bytes; the gauge's can be reset by one rank alone */
-    bool reshaping; /* a call that reserves or releases segments has let the lock go */
+    uint64_t peak;                      /* of active bytes; the gauge's can be reset by one rank alone */
+    struct consolidation consolidation; /* the latest */
+    bool reshaping;                     /* a call that reserves or releases segments has let the lock go */
 };
 
 #define DEFAULT_POOL_BIT ((uint64_t)1)
+
+/* The most that a pool with this peak aims to reserve. */
+static inline uint64_t comm_bound(uint64_t peak)
+{
+    return peak + peak / 20 + 32 * MIB;
+}
+
+static inline void comm_pool_forget_past(weir_comm_pool *pool)
+{
+    pool->peak = 0;
+    pool->script.first = pool->script.end;
+    pool->consolidation = (struct consolidation){0};
+}
 
 static inline weir_comm_pool *comm_pool_of(struct list *link)
 {

@@ -221,7 +221,7 @@ static weir_status release_segment(weir_comm_pool *pool, struct segment *segment
         weir_ledger_restart(&pool->ledger);
     else
         weir_ledger_note_segment(&pool->ledger, number, 0);
-    pool->peak = 0;
+    comm_pool_forget_past(pool);
     return WEIR_OK;
 }
 
@@ -260,6 +260,8 @@ weir_status weir_comm_pool_release(weir_comm_pool *pool, const uint64_t *number)
         if (!released)
             segment->leaving = false;
     }
+    if (status == WEIR_OK && !number && pool->consolidation.unfinished) /* as ranks do that finished it */
+        comm_pool_forget_past(pool);
     pool->reshaping = false;
     return status;
 }

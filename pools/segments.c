@@ -15,6 +15,11 @@ enum {
     SHARD_PART = 4
 };
 
+/* A block has outgrown a segment that it exceeds by less than this part. */
+enum {
+    OUTGROWN_PART = 4
+};
+
 /* Every so many frees in a segment that has many pieces, neighbours merge that are older than so many of the
  * pool's frees. A segment with few keeps them, as the layout of a repeated step. */
 enum {
@@ -115,7 +120,29 @@ uint64_t weir_segments_idle_bytes(const struct segments *segments)
     return bytes;
 }
 
-/* Lower is better, field by field. */
+static bool takes(const struct segment *segment, enum block_class class)
+{
+    return segment->made_for == class || (class == CLASS_LARGE && segment->made_for != CLASS_SMALL);
+}
+
+bool weir_segments_outgrown(const struct segments *segments, uint64_t size)
+{
+    enum block_class class = weir_segments_classify(segments, size);
+    uint64_t seen = 0;
+    LIST_EACH (link, &segments->all) {
+        const struct segment *segment = segment_of(link);
+        uint64_t bytes = segment->region.size;
+        if (!takes(segment, class) || bytes + bytes / OUTGROWN_PART <= size || !weir_segment_idle(segment))
+            continue;
+        if (seen && seen != bytes)
+            return true;
+        seen = bytes;
+    }
+    return false;
+}
+
+/* Lower is better, field by field. A misfit in a reserved segment has the segment's size and its own offset
+ * in the last two. */
 struct merit {
     bool misfit;
     uint64_t run_size, age;
@@ -142,6 +169,8 @@ static void consider_place(struct search *search, struct piece *first, uint64_t 
         piece = piece_of(piece->link.next);
         merit.age = max_u64(merit.age, piece->age);
     }
+    if (merit.misfit && first->segment->made_for == CLASS_ANY)
+        merit = (struct merit){true, first->segment->region.size, offset};
     if (better(merit, search->merit)) {
         search->best = (struct place){first, offset, search->size};
         search->merit = merit;
@@ -193,16 +222,14 @@ static void consider_segment(struct search *search, const struct segment *segmen
         consider_run(search, first, segment->region.size);
 }
 
-struct place weir_segments_find(const struct segments *segments, uint64_t size)
+struct place weir_segments_find(const struct segments *segments, uint64_t size, enum block_class class)
 {
-    struct search search = {
-        size, weir_segments_classify(segments, size), {0}, {true, UINT64_MAX, UINT64_MAX}};
+    struct search search = {size, class, {0}, {true, UINT64_MAX, UINT64_MAX}};
     LIST_EACH (link, &segments->all) {
         const struct segment *segment = segment_of(link);
         if (segment->closed || segment->leaving)
             continue;
-        if (segment->made_for == search.class ||
-            (search.class == CLASS_LARGE && segment->made_for != CLASS_SMALL))
+        if (takes(segment, search.class))
             consider_segment(&search, segment);
         else if (segment->made_for == CLASS_ANY)
             consider_top(&search, segment);

@@ -5,8 +5,9 @@
  * free neighbours stay apart. A request prefers, in turn: the place of an earlier block of its size, so that
  * a repeated step repeats its layout; the shortest run of free pieces, since a segment cannot be resized and
  * a large one must stay free for large blocks; the place whose newest piece is oldest. Any other place is in
- * unused memory or at either end of a run, so that runs stay whole. The search is linear in the number of
- * pieces, which are few.
+ * unused memory or at either end of a run, so that runs stay whole. In a reserved segment, which blocks of
+ * every size share, it is the lowest that fits instead. The search is linear in the number of pieces, which
+ * are few.
  *
  * Two kinds of block would pin a large segment, so they get segments of their own, or the top of a reserved
  * one: small blocks, and shards, which follow an unused block many times their size, as the output of a
@@ -52,6 +53,7 @@ struct piece {
     bool free;
     struct block *block; /* unless it is free */
     uint64_t age;        /* the number of the free; 0 if it has never been used */
+    uint64_t cue;        /* that took it; see rehearsal.h */
     struct list hazards;
 };
 
@@ -89,6 +91,9 @@ enum block_class weir_segments_classify(const struct segments *segments, uint64_
 /* The size of a new segment for a block of size bytes, with up to about spare more. */
 uint64_t weir_segment_size_for(uint64_t size, uint64_t granule, uint64_t spare);
 
+/* Whether a block that has no room just misses idle segments of two sizes, as one that keeps growing does. */
+bool weir_segments_outgrown(const struct segments *segments, uint64_t size);
+
 /* Numbers a segment whose region is set, and gives it one free piece. The stock of pieces has been ensured.
  */
 void weir_segment_add(struct segments *segments, struct segment *segment);
@@ -103,7 +108,7 @@ struct place {
 };
 
 /* first is NULL if there is no room. */
-struct place weir_segments_find(const struct segments *segments, uint64_t size);
+struct place weir_segments_find(const struct segments *segments, uint64_t size, enum block_class class);
 
 /* Makes a place one piece that is not free. Needs one piece in stock. */
 struct piece *weir_piece_take(struct segments *segments, struct place place);

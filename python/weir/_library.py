@@ -28,6 +28,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_alloc_any_stream": (c_int, [c_void_p, c_int, c_size_t, POINTER(c_void_p)]),
     "weir_captures_begin": (c_int, [c_void_p, c_int]),
     "weir_captures_end": (c_int, [c_void_p, c_int]),
+    "weir_comm_consolidate": (c_int, [c_void_p]),
     "weir_comm_digest": (c_int, [c_void_p, POINTER(c_uint64)]),
     "weir_comm_note_party": (c_int, [c_void_p, c_char_p, c_void_p, c_void_p]),
     "weir_comm_pool_create": (c_int, [c_void_p, c_int, c_int, POINTER(c_void_p)]),

@@ -34,6 +34,7 @@ BEHAVIOUR(bad_comm_input, a_null_allocator_or_pool_is_refused)
     BAD_ARGUMENT(weir_work_dump(NULL, STDERR_FILENO), "allocator");
     BAD_ARGUMENT(weir_comm_reserve(NULL, MIB, NULL), "pool");
     BAD_ARGUMENT(weir_comm_release(NULL, 0), "pool");
+    BAD_ARGUMENT(weir_comm_consolidate(NULL), "pool");
     BAD_ARGUMENT(weir_comm_verify(NULL, 2, fail_to_gather, NULL), "pool");
     BAD_ARGUMENT(weir_comm_stats_read(NULL, &stats), "pool");
 }

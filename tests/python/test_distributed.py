@@ -107,7 +107,7 @@ def test_with_weir_disabled_the_calls_do_nothing_and_need_no_gpu(build):
             inputs = torch.ones(2)
         for _ in range(2):
             model(inputs).backward()
-        pool.trim(), pool.verify(), pool.detach()
+        pool.trim(), pool.consolidate(), pool.verify(), pool.detach()
         print(pool.enabled, pool.digest(), *pool.registered(), pool.is_registered(inputs))
         print(pool.stats().gauges["reserved_bytes"].peak, model.module.weight.grad.tolist())
         pool.close()

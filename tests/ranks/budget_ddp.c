@@ -141,6 +141,8 @@ static void train(const struct sizes *first, const struct sizes *later, struct j
 static void run_family(struct job job)
 {
     static const size_t caps[] = {2, 5, 10, 40, 50, 100, 200, 500};
+    struct tally tally = {.yardstick =
+                              job.first == ONE_A_PARAMETER && !job.trims ? THE_PEAKS_OF_EACH_SIZE : THE_PEAK};
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         uint64_t dice = seed;
         struct sizes model = {0};
@@ -151,13 +153,13 @@ static void run_family(struct job job)
         if (job.first != NO_REBUILD)
             first = job.first == ONE_BUCKET ? bucket(&model, SIZE_MAX, SIZE_MAX) : bucket(&model, 0, 0);
         struct sizes later = bucket(&model, MIB, cap * MIB);
-        ledger_open(seed);
+        ledger_open(seed, "seed %" PRIu64 ", a %s of %zu tensors in %zu buckets, cap %zu MiB", seed,
+                    seed % 3 ? "transformer" : "convnet", model.count, later.count, cap);
         train(&first, &later, job);
-        ledger_close(job.first == ONE_A_PARAMETER && !job.trims ? THE_PEAKS_OF_EACH_SIZE : THE_PEAK,
-                     "seed %" PRIu64 ", a %s of %zu tensors in %zu buckets, cap %zu MiB", seed,
-                     seed % 3 ? "transformer" : "convnet", model.count, later.count, cap);
+        ledger_tally_peak(&tally);
+        ledger_close();
     }
-    ledger_judge();
+    ledger_judge(&tally, "on demand");
 }
 
 Test(budget_ddp, buckets_that_are_never_rebuilt)

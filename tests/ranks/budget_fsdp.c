@@ -93,7 +93,19 @@ static void step(struct job *job)
         buffer_free(&job->shards[unit]);
 }
 
-static void run_job(struct family family, const struct model *model, uint64_t seed)
+/* The last step must find the pool warm. */
+static void train(struct job *job)
+{
+    uint64_t segments = 0;
+    for (int i = 0; i < STEPS; i++) {
+        segments = weir_sim_calls(sim, "ncclMemAlloc");
+        step(job);
+    }
+    CHECK(weir_sim_calls(sim, "ncclMemAlloc") == segments, "the pool still grows in step %d", STEPS);
+}
+
+static void run_job(struct family family, const struct model *model, uint64_t seed, struct tally *on_demand,
+                    struct tally *consolidated)
 {
     static const size_t worlds[] = {8, 16, 64, 512};
     static const size_t vocabularies[] = {32000, 50257, 128256};
@@ -112,19 +124,28 @@ static void run_job(struct family family, const struct model *model, uint64_t se
             add_unit(&job, attention);
         add_unit(&job, family.alternating ? feed_forward : attention + feed_forward);
     }
-    ledger_open(seed);
-    for (int i = 0; i < STEPS; i++)
-        step(&job);
-    ledger_close(family.lean ? THE_PEAK : THE_PEAKS_OF_EACH_SIZE,
-                 "seed %" PRIu64 ", %s on %zu ranks, prefetch %zu, a root of %zu x %zu words", seed,
-                 model->name, job.world, job.prefetch, tables, vocabulary);
+    ledger_open(seed, "seed %" PRIu64 ", %s on %zu ranks, prefetch %zu, a root of %zu x %zu words", seed,
+                model->name, job.world, job.prefetch, tables, vocabulary);
+    train(&job);
+    ledger_tally_peak(on_demand);
+    size_t before = weir_sim_used_bytes(sim, 0);
+    OK(weir_comm_consolidate(ranks->pool));
+    CHECK(weir_sim_used_bytes(sim, 0) <= before, "the consolidation has made the pool larger");
+    uint64_t segments = weir_sim_calls(sim, "ncclMemAlloc");
+    train(&job);
+    CHECK(weir_sim_calls(sim, "ncclMemAlloc") == segments, "the pool has grown since its consolidation");
+    ledger_tally_now(consolidated);
+    ledger_close();
 }
 
 static void run_family(struct family family)
 {
+    struct tally on_demand = {.yardstick = family.lean ? THE_PEAK : THE_PEAKS_OF_EACH_SIZE};
+    struct tally consolidated = {.yardstick = family.alternating ? THE_PEAKS_OF_EACH_SIZE : THE_PEAK};
     for (uint64_t seed = 0; seed < SEEDS_A_MODEL * LENGTH(models); seed++)
-        run_job(family, &models[seed / SEEDS_A_MODEL], seed);
-    ledger_judge();
+        run_job(family, &models[seed / SEEDS_A_MODEL], seed, &on_demand, &consolidated);
+    ledger_judge(&on_demand, "on demand");
+    ledger_judge(&consolidated, "consolidated");
 }
 
 Test(budget_fsdp, equal_layers_alone_with_bf16_gradients)

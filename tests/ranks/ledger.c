@@ -14,17 +14,38 @@ static struct by_size {
     size_t size, held, peak;
 } sizes[MOST_SIZES];
 
-static struct {
-    int jobs, over;
-    double worst;
-    char verdict[384];
-} tally;
+static char job[256];
 
-void ledger_open(uint64_t seed)
+/* A pool cannot know that a job goes on, so it must keep to the bound at every step. That caps the segments
+ * that it can have made, and a buffer larger than those needs one more. So no pool that keeps its segments
+ * can reserve less than least_reserved. */
+static size_t largest_segment, least_reserved;
+
+static size_t larger(size_t a, size_t b)
 {
+    return a > b ? a : b;
+}
+
+static size_t bound_on(size_t bytes)
+{
+    return bytes + bytes / 20 + 32 * MIB;
+}
+
+void ledger_open(uint64_t seed, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(job, sizeof job, format, arguments);
+    va_end(arguments);
     world_start((struct world){.ranks = 1, .seed = seed, .device_bytes = 1024 * GIB});
-    held = peak = 0;
+    held = peak = largest_segment = least_reserved = 0;
     memset(sizes, 0, sizeof sizes);
+}
+
+void ledger_close(void)
+{
+    cr_assert_eq(held, 0, "the ledger is wrong: %s", job);
+    world_finish();
 }
 
 static struct by_size *entry_for(size_t size)
@@ -41,8 +62,11 @@ static void hold(size_t size)
     struct by_size *entry = entry_for(size);
     held += size;
     entry->held += size;
-    peak = held > peak ? held : peak;
-    entry->peak = entry->held > entry->peak ? entry->held : entry->peak;
+    if (size > largest_segment)
+        least_reserved = larger(least_reserved, peak + size);
+    largest_segment = larger(largest_segment, larger(size, bound_on(larger(held, peak)) - peak));
+    peak = larger(held, peak);
+    entry->peak = larger(entry->held, entry->peak);
 }
 
 static void let_go(size_t size)
@@ -56,7 +80,7 @@ static size_t sum_of_peaks(void)
     size_t sum = 0, largest = 0;
     for (size_t i = 0; i < MOST_SIZES; i++) {
         sum += sizes[i].peak;
-        largest = sizes[i].size > largest ? sizes[i].size : largest;
+        largest = larger(sizes[i].size, largest);
     }
     return sum + largest;
 }
@@ -100,33 +124,41 @@ void buffer_wait(struct buffer *buffer)
         let_go(buffer->size);
 }
 
-void ledger_close(enum yardstick yardstick, const char *format, ...)
+static void add_job(struct tally *tally, size_t reserved)
 {
-    char job[256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(job, sizeof job, format, arguments);
-    va_end(arguments);
-    size_t reserved = weir_sim_peak_bytes(sim, 0);
-    size_t base = yardstick == THE_PEAK ? peak : sum_of_peaks();
-    size_t bound = base + base / 20 + 32 * MIB;
-    double ratio = (double)reserved / (double)bound;
-    char verdict[sizeof tally.verdict];
-    snprintf(verdict, sizeof verdict, "reserved %zu MiB, peak %zu MiB, bound %zu MiB (%.2f of it): %s",
-             reserved / MIB, peak / MIB, bound / MIB, ratio, job);
-    cr_log_info("%s", verdict);
-    cr_assert(!held && reserved >= peak, "the ledger is wrong: %s", verdict);
-    tally.jobs++;
-    tally.over += reserved > bound;
-    if (ratio > tally.worst) {
-        tally.worst = ratio;
-        memcpy(tally.verdict, verdict, sizeof verdict);
-    }
-    world_finish();
+    size_t bound = bound_on(tally->yardstick == THE_PEAK ? peak : sum_of_peaks());
+    double ratio = (double)reserved / (double)bound_on(peak), on_yardstick = (double)reserved / (double)bound;
+    cr_assert_geq(reserved, peak, "the ledger is wrong: %s", job);
+    tally->jobs++;
+    tally->over += reserved > bound_on(peak);
+    tally->over_yardstick += reserved > bound;
+    tally->worst = ratio > tally->worst ? ratio : tally->worst;
+    if (on_yardstick <= tally->worst_on_yardstick)
+        return;
+    tally->worst_on_yardstick = on_yardstick;
+    snprintf(tally->verdict, sizeof tally->verdict, "reserved %zu MiB, peak %zu MiB, bound %zu MiB: %s",
+             reserved / MIB, peak / MIB, bound / MIB, job);
 }
 
-void ledger_judge(void)
+void ledger_tally_peak(struct tally *tally)
 {
-    cr_assert(tally.jobs && !tally.over, "%d of %d jobs are over the bound; the worst %s", tally.over,
-              tally.jobs, tally.verdict);
+    size_t reserved = weir_sim_peak_bytes(sim, 0);
+    add_job(tally, reserved);
+    tally->forced += reserved > bound_on(peak) && least_reserved > bound_on(peak);
+}
+
+void ledger_tally_now(struct tally *tally)
+{
+    add_job(tally, weir_sim_used_bytes(sim, 0));
+}
+
+void ledger_judge(const struct tally *tally, const char *when)
+{
+    cr_log_info(
+        "%s, %s: %d of %d jobs are over the bound on the peak, %d of them unavoidably; at worst %.2f of it",
+        criterion_current_test->name, when, tally->over, tally->jobs, tally->forced, tally->worst);
+    cr_assert(tally->jobs && !tally->over_yardstick,
+              "%s, %d of %d jobs are over the bound on %s; the worst %s", when, tally->over_yardstick,
+              tally->jobs, tally->yardstick == THE_PEAK ? "the peak" : "the peaks of each size",
+              tally->verdict);
 }

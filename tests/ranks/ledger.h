@@ -15,7 +15,9 @@ struct buffer {
     struct pending pending;
 };
 
-void ledger_open(uint64_t seed);
+/* The text names the job. */
+__attribute__((format(printf, 2, 3))) void ledger_open(uint64_t seed, const char *format, ...);
+void ledger_close(void);
 
 struct buffer buffer_new(size_t size);
 void buffer_free(struct buffer *buffer);
@@ -32,11 +34,22 @@ enum yardstick {
     THE_PEAKS_OF_EACH_SIZE
 };
 
-/* Holds the most bytes ever reserved against 1.05 x the yardstick + 32 MiB. The text names the job, and
- * --verbose shows it. */
-__attribute__((format(printf, 2, 3))) void ledger_close(enum yardstick yardstick, const char *format, ...);
+/* What a family of jobs has reserved. It starts zeroed but for its yardstick. */
+struct tally {
+    enum yardstick yardstick;
+    int jobs, over_yardstick;
+    int over,
+        forced; /* jobs over the bound on THE_PEAK, and those among them that no pool could keep to it */
+    double worst, worst_on_yardstick;
+    char verdict[384];
+};
 
-/* Asserts that every job kept to that bound, or names the worst. */
-void ledger_judge(void);
+/* Holds the most bytes ever reserved, or those reserved now, against 1.05 x the yardstick + 32 MiB. */
+void ledger_tally_peak(struct tally *tally);
+void ledger_tally_now(struct tally *tally);
+
+/* Asserts that every job kept to that bound, or names the worst. --verbose shows the figures for THE_PEAK,
+ * whatever the yardstick. */
+void ledger_judge(const struct tally *tally, const char *when);
 
 #endif

@@ -130,6 +130,12 @@ void collectives(void)
     OK(weir_comm_release(symmetric, window));
     OK(weir_comm_detach(symmetric, comm));
     OK(weir_comm_pool_destroy(symmetric));
+    for (size_t size = 400 * MIB; size <= 600 * MIB; size += 200 * MIB) {
+        void *outsize;
+        OK(weir_comm_alloc(registered, size, main, &outsize));
+        OK(weir_free(allocator, outsize, main));
+    }
+    OK(weir_comm_consolidate(registered));
     for (int step = 0; step < 3; step++)
         reduce_buckets(registered, comm, main, side);
 

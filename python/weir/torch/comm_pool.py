@@ -200,6 +200,14 @@ class CommPool:
         if self._usable():
             check(library().weir_comm_trim(self._handle))
 
+    def consolidate(self) -> None:
+        """Replaces the idle segments with one that fits the peak so far, if that frees memory. All ranks call
+        it at the same point, after a first whole step."""
+        if self._usable():
+            self._scope_failed = True  # outside an allocation, NCCL's refusal of the segment raises nothing
+            check(library().weir_comm_consolidate(self._handle))
+            self._register_stragglers()
+
     def close(self) -> None:
         """Detaches every group and trims. Tensors that are still alive stay valid, and keep their segments
         until a pool is next made or closed after they have gone."""

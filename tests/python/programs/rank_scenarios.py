@@ -317,6 +317,24 @@ def ranks_that_diverge_are_all_told():
 
 
 @pool_scenario
+def a_consolidated_pool_is_one_registered_segment():
+    log, pool = Registrations(), comm.CommPool()
+    pool.attach()
+    for size in (100 * MIB, 200 * MIB):
+        with pool.scope():
+            torch.empty(size, dtype=torch.uint8, device=DEVICE)
+    pool.consolidate()
+    assert pool.registered() == (1, 242 * MIB, 1)
+    with pool.scope():
+        values = ranks_values(MIB)
+    assert any(values.data_ptr() in span and len(span) == 242 * MIB for _, span in log.new())
+    dist.all_reduce(values)
+    assert values[0].item() == 3
+    pool.verify()
+    pool.close()
+
+
+@pool_scenario
 def misuse_names_its_cause():
     pool = comm.CommPool()
     with pytest.raises(weir.InvalidStateError, match="not attached"):

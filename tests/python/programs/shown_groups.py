@@ -61,7 +61,24 @@ def what_nccl_has_not_accepted_is_not_shown():
     assert shown_by_weir_stats() == {WORLD: 0}
 
 
+def a_consolidated_segment_is_shown_and_its_refusal_raised():
+    adapter.weir_torch_comm_holds_segment = HOLDS(lambda _context, _segment: True)
+    pool, block = comm_pool.CommPool(0), ctypes.c_void_p()
+    pool.attach(dist.new_group(group_desc="wide"))
+    for size in (100 * MIB, 200 * MIB):
+        check(library().weir_comm_alloc(pool._handle, ctypes.c_size_t(size), None, ctypes.byref(block)))
+        check(library().weir_free(allocator, block, None))
+    assert shown_by_weir_stats()["3 (wide)"] == 300 * MIB
+    backend.register_mem_pool.side_effect = dist.DistBackendError("refused")
+    with pytest.raises(dist.DistBackendError):
+        pool.consolidate()
+    backend.register_mem_pool.side_effect = None
+    pool.consolidate()
+    assert shown_by_weir_stats()["3 (wide)"] == 242 * MIB
+
+
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 groups_come_and_go()
 what_nccl_has_not_accepted_is_not_shown()
+a_consolidated_segment_is_shown_and_its_refusal_raised()
 print("done")
