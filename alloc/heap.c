@@ -42,7 +42,8 @@ static void destroy_arena(struct heap *heap, struct arena *arena, weir_status *s
             weir_keep_failure(status, driver->release(driver, heap->device, page->handle));
         }
     }
-    weir_keep_failure(status, driver->unreserve(driver, heap->device, arena->address, arena->size));
+    if (*status == WEIR_OK) /* or else it may still have a mapping */
+        *status = driver->unreserve(driver, heap->device, arena->address, arena->size);
     free(arena->pages);
     free(arena);
 }

@@ -61,6 +61,8 @@ weir_status weir_device_close(struct device *device)
     if (status == WEIR_OK)
         status = weir_wait_for_all_fences(device);
     device_unlock(device);
+    if (status != WEIR_OK && !weir_wait_for_device(device->driver, device->ordinal, &status))
+        return status;
 
     weir_keep_failure(&status, weir_imports_destroy(device));
     weir_keep_failure(&status, weir_peers_destroy(device));

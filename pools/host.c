@@ -6,6 +6,7 @@
 #include "pools/host_fences.h"
 #include "pools/host_large.h"
 #include "pools/host_segments.h"
+#include "pools/wait.h"
 
 #define LEAST_SMALL_SEGMENT (2 * MIB)
 #define MOST_SMALL_SEGMENT (32 * MIB)
@@ -252,25 +253,31 @@ weir_status weir_host_pool_open(weir_driver *driver, struct device *_Atomic *dev
     return WEIR_OK;
 }
 
-static weir_status close_segment(struct host_pool *pool, struct host_segment *segment)
+static weir_status close_segment(struct host_pool *pool, struct host_segment *segment, bool in_use)
 {
     LIST_EACH_SAFE (link, &segment->buffers)
         weir_host_vacate(pool, host_tenant_of(link));
-    weir_status status = weir_host_segment_remove(pool, segment);
-    if (status != WEIR_OK) { /* it is the last in the list again */
-        struct host_segment *kept = host_segment_of(pool->segments.prev);
-        list_remove(&kept->link);
-        free(kept);
-    }
+    weir_status status = in_use ? WEIR_OK : weir_host_segment_remove(pool, segment);
+    if (in_use || status != WEIR_OK)
+        weir_host_segment_abandon(pool, segment);
     return status;
+}
+
+static bool await_devices(struct host_pool *pool, weir_status *status)
+{
+    for (int i = 0; i < pool->device_count; i++)
+        if (pool->devices[i] && !weir_wait_for_device(pool->driver, i, status))
+            return false;
+    return true;
 }
 
 weir_status weir_host_pool_close(struct host_pool *pool)
 {
     host_lock(pool);
     weir_status status = await_earlier_frees(pool);
+    bool in_use = status != WEIR_OK && !await_devices(pool, &status);
     LIST_EACH_SAFE (link, &pool->segments)
-        weir_keep_failure(&status, close_segment(pool, host_segment_of(link)));
+        weir_keep_failure(&status, close_segment(pool, host_segment_of(link), in_use));
     weir_host_fences_destroy(pool);
     weir_host_large_reset(pool);
     weir_table_destroy(&pool->buffers);

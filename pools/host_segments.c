@@ -236,7 +236,7 @@ weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *r
     return WEIR_OK;
 }
 
-weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment *segment)
+static void withdraw(struct host_pool *pool, struct host_segment *segment)
 {
     list_remove(&segment->link);
     if (segment->arena)
@@ -246,6 +246,17 @@ weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment
         stock_give(&pool->span_stock, segment->first);
         segment->first = NULL;
     }
+}
+
+void weir_host_segment_abandon(struct host_pool *pool, struct host_segment *segment)
+{
+    withdraw(pool, segment);
+    free(segment);
+}
+
+weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment *segment)
+{
+    withdraw(pool, segment);
     weir_status status = call_driver(pool, segment);
     if (status == WEIR_OK)
         free(segment);

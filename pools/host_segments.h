@@ -45,6 +45,9 @@ weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *r
 /* Unlocks a segment that has no buffer. The call may wait for the devices, and break a capture. */
 weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment *segment);
 
+/* Forgets an idle segment, and leaves its memory locked. */
+void weir_host_segment_abandon(struct host_pool *pool, struct host_segment *segment);
+
 /* The segment of those sizes that has been without a buffer for longest, or NULL. */
 struct host_segment *weir_host_segment_idle(const struct host_pool *pool, weir_sizes sizes);
 

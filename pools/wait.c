@@ -76,3 +76,14 @@ weir_status weir_wait_for_all_fences(struct device *device)
         WEIR_TRY(weir_pause_and_poll(device, start, false));
     }
 }
+
+bool weir_wait_for_device(weir_driver *driver, int ordinal, weir_status *status)
+{
+    weir_status waited = driver->synchronize(driver, ordinal);
+    bool ended = waited == WEIR_OK || waited == WEIR_ERROR_DEVICE_LOST;
+    if (!ended)
+        *status = WEIR_FAIL(waited, "%s; memory that may be in use is left allocated", weir_last_error());
+    else if (*status != WEIR_ERROR_DEVICE_LOST)
+        *status = waited;
+    return ended;
+}

@@ -26,4 +26,8 @@ weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t
 /* Waits for the fences taken so far, but for those that a capture keeps from being marked. */
 weir_status weir_wait_for_all_fences(struct device *device);
 
+/* For an end that could not follow its fences: waits for the whole device, with no lock, and says whether its
+ * work has ended. If so *status becomes WEIR_OK, unless a device is lost, which runs nothing more. */
+bool weir_wait_for_device(weir_driver *driver, int ordinal, weir_status *status);
+
 #endif
