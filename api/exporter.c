@@ -121,17 +121,22 @@ static void watch_forks(void)
     pthread_atfork(lock_exporters, unlock_exporters, close_in_child);
 }
 
+static weir_status start_thread(struct exporter *exporter)
+{
+    exporter->stop = eventfd(0, EFD_CLOEXEC);
+    if (exporter->stop < 0)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "cannot serve importers: %m");
+    return weir_thread_start(&exporter->thread, "weir-exporter", run, exporter);
+}
+
 static weir_status launch(struct exporter *exporter)
 {
     WEIR_TRY(weir_channel_listen(&exporter->name, &exporter->listener));
     list_append(&exporters, &exporter->link);
-    exporter->stop = eventfd(0, EFD_CLOEXEC);
-    if (exporter->stop >= 0 &&
-        weir_thread_start(&exporter->thread, "weir-exporter", run, exporter) == WEIR_OK)
-        return WEIR_OK;
-    close_sockets(exporter);
-    return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
-                     "cannot start the thread that serves importers: too many open files or threads");
+    weir_status status = start_thread(exporter);
+    if (status != WEIR_OK)
+        close_sockets(exporter);
+    return status;
 }
 
 static weir_status create_exporter(weir_allocator *allocator)

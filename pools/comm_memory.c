@@ -1,6 +1,7 @@
 #include "pools/comm_memory.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "pools/budget.h"
@@ -138,6 +139,17 @@ static weir_status find_window_comm(weir_comm_pool *pool, weir_comm *comm)
     return WEIR_OK;
 }
 
+/* Passes on status and its cause, which say more than a second failure would. */
+static weir_status drop_failed_window(weir_comm_pool *pool, struct segment *segment, weir_status status)
+{
+    struct device *device = pool->device;
+    char cause[WEIR_ERROR_TEXT_SIZE];
+    snprintf(cause, sizeof cause, "%s", weir_last_error());
+    weir_device_note(device, status);
+    bool dropped = weir_device_note(device, drop(pool, segment)) == WEIR_OK;
+    return WEIR_FAIL(status, "%s%s", cause, dropped ? "" : "; its segment stays until weir_comm_trim");
+}
+
 static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct segment **segment)
 {
     weir_comm comm;
@@ -150,7 +162,7 @@ static weir_status reserve_window(weir_comm_pool *pool, uint64_t size, struct se
     weir_status status = make_window(pool, &(*segment)->region, comm);
     (*segment)->closed = status != WEIR_OK;
     if (status != WEIR_OK && !weir_registration_of_region(&(*segment)->region))
-        weir_keep_failure(&status, drop(pool, *segment));
+        return drop_failed_window(pool, *segment, status);
     return status;
 }
 

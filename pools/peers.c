@@ -93,46 +93,39 @@ static weir_status destroy_relay(struct device *device, struct relay *relay)
 {
     weir_driver *driver = device->driver;
     weir_status status = relay->event ? driver->event_destroy(driver, relay->peer, relay->event) : WEIR_OK;
-    if (relay->stream)
-        weir_keep_failure(&status, driver->stream_destroy(driver, device->ordinal, relay->stream));
+    weir_keep_failure(&status, driver->stream_destroy(driver, device->ordinal, relay->stream));
     free(relay);
     return status;
 }
 
-static weir_status equip_relay(struct device *device, struct relay *relay)
+static weir_status add_relay(struct device *device, int peer, weir_stream source, struct relay **added)
 {
-    weir_driver *driver = device->driver;
-    weir_event event;
-    weir_stream stream;
-    WEIR_TRY(check_source(driver, relay->peer, relay->source));
+    WEIR_TRY(check_source(device->driver, peer, source));
     WEIR_TRY(weir_table_make_room(&device->relays));
-    WEIR_TRY(driver->event_create(driver, relay->peer, &event));
-    relay->event = event;
-    WEIR_TRY(driver->stream_create(driver, device->ordinal, &stream));
-    relay->stream = stream;
-    weir_table_put(&device->relays, (uintptr_t)stream, relay);
-    return WEIR_OK;
-}
-
-static weir_status add_relay(struct device *device, int peer, weir_stream source, struct relay **relay)
-{
-    *relay = malloc(sizeof **relay);
-    if (!*relay)
+    struct relay *relay = *added = malloc(sizeof *relay);
+    if (!relay)
         return WEIR_FAIL_HOST_MEMORY();
-    **relay = (struct relay){.peer = peer, .source = source};
-    weir_status status = equip_relay(device, *relay);
+    *relay = (struct relay){.peer = peer, .source = source};
+    weir_status status = device->driver->stream_create(device->driver, device->ordinal, &relay->stream);
     if (status == WEIR_OK)
-        return WEIR_OK;
-    weir_status undone = destroy_relay(device, *relay);
-    return undone == WEIR_OK ? status : undone;
+        weir_table_put(&device->relays, (uintptr_t)relay->stream, relay);
+    else
+        free(relay);
+    return status;
 }
 
+/* A relay that gets no event is kept, so that no failure has anything to undo. */
 weir_status weir_peer_relay(struct device *device, int peer, weir_stream *stream)
 {
     WEIR_TRY(device_usable(device));
     struct relay *relay = find_relay(device, peer, *stream);
     if (!relay)
         WEIR_TRY(add_relay(device, peer, *stream, &relay));
+    if (!relay->event) {
+        weir_event event;
+        WEIR_TRY(device->driver->event_create(device->driver, peer, &event));
+        relay->event = event;
+    }
     *stream = relay->stream;
     return WEIR_OK;
 }

@@ -25,17 +25,6 @@ weir_status weir_block_pages(struct device *device, const struct block *block, s
     return WEIR_OK;
 }
 
-weir_status weir_import_create(struct device *device, weir_import **import)
-{
-    WEIR_TRY(weir_table_make_room(&device->imports));
-    *import = calloc(1, sizeof **import);
-    if (!*import)
-        return WEIR_FAIL_HOST_MEMORY();
-    (*import)->device = device;
-    weir_table_put(&device->imports, (uintptr_t)*import, *import);
-    return WEIR_OK;
-}
-
 weir_status weir_import_legacy(weir_import *import, const weir_ticket *ticket)
 {
     weir_driver *driver = import->device->driver;
@@ -71,22 +60,28 @@ static weir_status make_room_for_page(weir_import *import)
     return WEIR_OK;
 }
 
+static weir_status release_handle(weir_import *import)
+{
+    weir_driver *driver = import->device->driver;
+    if (import->has_handle)
+        WEIR_TRY(driver->release(driver, import->device->ordinal, import->handle));
+    import->has_handle = false;
+    return WEIR_OK;
+}
+
 weir_status weir_import_map(weir_import *import, int descriptor, uint64_t size)
 {
     weir_driver *driver = import->device->driver;
     int ordinal = import->device->ordinal;
-    weir_handle handle;
     if (!size || size > import->size - import->mapped)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process sent pages that do not add up");
     WEIR_TRY(make_room_for_page(import));
-    WEIR_TRY(driver->handle_import(driver, ordinal, descriptor, &handle));
-    weir_status status = driver->map(driver, ordinal, import->address + import->mapped, size, handle);
-    if (status == WEIR_OK) {
-        import->page_sizes[import->page_count++] = size;
-        import->mapped += size;
-    }
-    weir_keep_failure(&status, driver->release(driver, ordinal, handle));
-    return status;
+    WEIR_TRY(driver->handle_import(driver, ordinal, descriptor, &import->handle));
+    import->has_handle = true;
+    WEIR_TRY(driver->map(driver, ordinal, import->address + import->mapped, size, import->handle));
+    import->page_sizes[import->page_count++] = size;
+    import->mapped += size;
+    return release_handle(import);
 }
 
 weir_status weir_import_finish(weir_import *import)
@@ -108,6 +103,7 @@ static weir_status unmap_all(weir_import *import)
         return WEIR_OK;
     if (import->legacy)
         return driver->legacy_close(driver, ordinal, import->address);
+    WEIR_TRY(release_handle(import));
     for (; import->page_count; import->page_count--) {
         uint64_t size = import->page_sizes[import->page_count - 1];
         WEIR_TRY(driver->unmap(driver, ordinal, import->address + import->mapped - size, size));
@@ -130,10 +126,33 @@ static weir_status undo(weir_import *import)
     return WEIR_OK;
 }
 
+/* They keep their exporters' memory alive. Undoing one may move another into its slot. */
+static weir_status undo_abandoned(struct device *device)
+{
+    for (size_t i = 0; i < device->imports.capacity; i++)
+        for (weir_import *import; (import = device->imports.slots[i].value) && import->abandoned;)
+            WEIR_TRY(undo(import));
+    return WEIR_OK;
+}
+
+weir_status weir_import_create(struct device *device, weir_import **import)
+{
+    if (undo_abandoned(device) == WEIR_ERROR_DEVICE_LOST) /* a lesser failure need not stop this one */
+        return WEIR_ERROR_DEVICE_LOST;
+    WEIR_TRY(weir_table_make_room(&device->imports));
+    *import = calloc(1, sizeof **import);
+    if (!*import)
+        return WEIR_FAIL_HOST_MEMORY();
+    (*import)->device = device;
+    weir_table_put(&device->imports, (uintptr_t)*import, *import);
+    return WEIR_OK;
+}
+
 void weir_import_abandon(weir_import *import)
 {
     char cause[WEIR_ERROR_TEXT_SIZE];
     snprintf(cause, sizeof cause, "%s", weir_last_error());
+    import->abandoned = true;
     if (undo(import) != WEIR_OK)
         weir_set_error("%s", cause);
 }

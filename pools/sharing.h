@@ -16,6 +16,8 @@ struct weir_import {
     struct device *device;
     bool legacy;
     bool usable; /* it is all mapped and accessible */
+    bool abandoned, has_handle;
+    weir_handle handle; /* of the latest page, until the driver takes it back */
     weir_address address;
     uint64_t size, offset, mapped;
     size_t page_count, page_capacity;
@@ -37,7 +39,7 @@ weir_status weir_import_map(weir_import *import, int descriptor, uint64_t size);
 weir_status weir_import_finish(weir_import *import);
 
 /* Undoes an import that was never used, and keeps the thread's error text. What cannot be undone is left for
- * the device's closing. */
+ * the device's next import, or its closing. */
 void weir_import_abandon(weir_import *import);
 
 /* Waits for the device, with the lock let go, and then undoes the import. */
