@@ -109,3 +109,9 @@ weir_status weir_sim_fail(weir_sim *sim, const char *name, uint64_t skip, uint64
     sim->calls.failure = status;
     return WEIR_OK;
 }
+
+bool weir_sim_device_lost(weir_sim *sim, int device)
+{
+    SIM_LOCK(sim);
+    return sim->devices[device].lost;
+}

@@ -67,4 +67,7 @@ weir_status weir_sim_admit(weir_sim *sim, enum sim_call call, int device);
 struct sim_device;
 weir_status weir_sim_count_call(weir_sim *sim, enum sim_call call, struct sim_device *device);
 
+/* Whether a planned sticky error has hit the device. It takes the lock. */
+bool weir_sim_device_lost(weir_sim *sim, int device);
+
 #endif

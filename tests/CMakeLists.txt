@@ -30,7 +30,7 @@ endfunction()
 # Debian's jemalloc loads only in a process that starts with this.
 set(jemalloc_tunable GLIBC_TUNABLES=glibc.rtld.optional_static_tls=8192)
 
-foreach(suite base device sim behaviour stress host record live ranks tools replay trace nccl report)
+foreach(suite base device sim behaviour faults stress host record live ranks tools replay trace nccl report)
   add_subdirectory(${suite})
 endforeach()
 
