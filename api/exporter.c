@@ -6,12 +6,14 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/last_thread.h"
 #include "base/ticker.h"
 #include "pools/sharing.h"
 
 enum {
     REQUEST_SECONDS = 10,
-    RETRY_MILLISECONDS = 10
+    RETRY_MILLISECONDS = 10,
+    IDLE_MILLISECONDS = 1000
 };
 
 struct exporter {
@@ -73,21 +75,29 @@ static void serve(weir_allocator *allocator, int channel)
     weir_descriptors_close(&pages);
 }
 
+static void serve_next(const struct exporter *exporter)
+{
+    int channel;
+    if (weir_channel_accept(exporter->listener, &channel) == WEIR_OK) {
+        serve(exporter->allocator, channel);
+        close(channel);
+    } else { /* out of descriptors, the listener stays readable */
+        poll(&(struct pollfd){.fd = exporter->stop, .events = POLLIN}, 1, RETRY_MILLISECONDS);
+    }
+}
+
 static void *run(void *argument)
 {
     const struct exporter *exporter = argument;
     struct pollfd watched[] = {{.fd = exporter->stop, .events = POLLIN},
                                {.fd = exporter->listener, .events = POLLIN}};
-    pthread_setname_np(pthread_self(), "weir-export");
-    while (poll(watched, 2, -1) <= 0 || !watched[0].revents) {
-        int channel;
-        if (weir_channel_accept(exporter->listener, &channel) == WEIR_OK) {
-            serve(exporter->allocator, channel);
-            close(channel);
-        } else { /* out of descriptors, the listener stays readable */
-            poll(watched, 1, RETRY_MILLISECONDS);
-        }
+    weir_own_thread_begins();
+    for (int ready; (ready = poll(watched, 2, IDLE_MILLISECONDS)) <= 0 || !watched[0].revents;) {
+        if (ready)
+            serve_next(exporter);
+        weir_exit_if_only_own_threads();
     }
+    weir_own_thread_ends();
     return NULL;
 }
 

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/error.h"
+#include "base/last_thread.h"
 
 #define SECOND ((uint64_t)1000000000)
 
@@ -51,8 +52,12 @@ static bool sleep_once(struct ticker *ticker)
 static void *run_ticker(void *context)
 {
     struct ticker *ticker = context;
-    while (sleep_once(ticker))
+    weir_own_thread_begins();
+    while (sleep_once(ticker)) {
         ticker->tick(ticker->context);
+        weir_exit_if_only_own_threads();
+    }
+    weir_own_thread_ends();
     return NULL;
 }
 

@@ -1,4 +1,5 @@
-/* Weir's own threads. They block every signal, so that the program's handlers never run on one. */
+/* Weir's own threads. They block every signal, so that the program's handlers never run on one, and
+ * do not keep the process alive (last_thread.h). */
 #ifndef WEIR_BASE_TICKER_H
 #define WEIR_BASE_TICKER_H
 

@@ -1,4 +1,5 @@
 /* Recordings of processes that exit, fork, are killed or run out of room; and how a process knows itself. */
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -72,6 +73,18 @@ Test(processes, exit_closes_the_recording)
 Test(processes, exit_does_not_wait_for_a_thread_that_holds_the_devices_lock)
 {
     expect_whole_recording("hang");
+}
+
+Test(processes, after_pthread_exit_in_main_a_job_ends_with_its_own_last_thread)
+{
+    struct job job = launch("thread-exit");
+    if (poll(&(struct pollfd){.fd = job.pipe}, 1, 60000) == 0) /* Weir's threads block every other signal */
+        kill(job.pid, SIGKILL);
+    struct reader *reader = await(&job);
+    cr_assert_eq(job.status, 0, "%s", job.output);
+    cr_assert_eq(count_like(reader, LIKE(EVENT_ALLOCATE)), 11);
+    cr_assert(reader->devices[0].ended && !reader->cut_short);
+    reader_close(reader);
 }
 
 Test(processes, a_forked_child_writes_nothing)
