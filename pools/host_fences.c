@@ -1,5 +1,7 @@
 #include "pools/host_fences.h"
 
+#include "pools/captures.h"
+
 struct host_lane {
     struct list link;
     struct device *device;
@@ -247,15 +249,6 @@ weir_status weir_host_pause_for(struct host_pool *pool, struct host_request *req
     return status;
 }
 
-static weir_status find_capture(struct streams *streams, bool *capturing)
-{
-    *capturing = streams->captures != 0;
-    for (struct list *link = streams->all.next; link != &streams->all && !*capturing; link = link->next)
-        if (stream_of(link)->retains && !stream_of(link)->foreign)
-            WEIR_TRY(weir_stream_capturing(streams, stream_of(link), capturing));
-    return WEIR_OK;
-}
-
 weir_status weir_host_capturing(struct host_pool *pool, bool *capturing)
 {
     *capturing = false;
@@ -264,7 +257,7 @@ weir_status weir_host_capturing(struct host_pool *pool, bool *capturing)
         if (!device)
             continue;
         device_lock(device);
-        WEIR_TRY(leave(device, find_capture(&device->streams, capturing)));
+        WEIR_TRY(leave(device, device_may_be_capturing(device, capturing)));
     }
     return WEIR_OK;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "pools/captures.h"
 #include "pools/events.h"
 #include "pools/inspect.h"
 #include "pools/release.h"
@@ -222,9 +223,11 @@ uint64_t weir_private_idle_bytes(const struct device *device)
 }
 
 /* The first segment that can leave now; or, with now clear, later, behind a fence that has been marked. */
-static struct private_segment *find_leaver(const struct device *device, bool now)
+static struct private_segment *find_leaver(const struct device *device, bool now, bool capturing)
 {
     LIST_EACH (pool, &device->private_pools) {
+        if (capturing && private_pool_of(pool)->info.allocate)
+            continue;
         LIST_EACH (link, &private_pool_of(pool)->segments) {
             /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a segment leaves its list before it is freed */
             struct private_segment *segment = private_segment_of(link);
@@ -258,18 +261,21 @@ static weir_status remove_segment(struct private_segment *segment)
 weir_status weir_private_give_back(struct device *device, bool wait, bool *any)
 {
     uint64_t start = device->driver->now(device->driver);
+    bool capturing = false;
     *any = false;
-    if (weir_private_idle_bytes(device))
+    if (weir_private_idle_bytes(device)) {
+        WEIR_TRY(device_may_be_capturing(device, &capturing));
         WEIR_TRY(weir_fences_mark(&device->streams, NULL));
+    }
     uint64_t tick = device->streams.clock.tick;
     WEIR_TRY(weir_poll(device));
     for (bool pending = wait;;) {
         WEIR_TRY(weir_collect(device));
-        for (struct private_segment *segment; (segment = find_leaver(device, true)); *any = true)
+        for (struct private_segment *segment; (segment = find_leaver(device, true, capturing)); *any = true)
             WEIR_TRY(remove_segment(segment));
         if (pending)
             WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
-        if (!pending || !find_leaver(device, false))
+        if (!pending || !find_leaver(device, false, capturing))
             return WEIR_OK;
         WEIR_TRY(weir_pause_and_poll(device, start, false));
     }

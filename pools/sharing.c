@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "alloc/arena.h"
+#include "pools/captures.h"
 
 weir_status weir_block_page(struct device *device, const struct block *block, weir_address address,
                             struct weir_mapping *page)
@@ -160,7 +161,9 @@ void weir_import_abandon(weir_import *import)
 weir_status weir_import_end(weir_import *import)
 {
     struct device *device = import->device;
-    if (device->streams.captures)
+    bool capturing;
+    WEIR_TRY(device_may_be_capturing(device, &capturing));
+    if (capturing)
         return WEIR_FAIL(WEIR_ERROR_CAPTURING,
                          "an import cannot be closed during a capture, which waiting would invalidate");
     device_unlock(device);

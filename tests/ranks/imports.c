@@ -160,6 +160,18 @@ Test(imports, an_import_that_fails_at_any_call_leaves_nothing)
     pair_finish();
 }
 
+Test(imports, closing_leaves_the_capture_of_a_retained_stream_valid)
+{
+    struct view view = view_of(filled_block(FROM_COMPUTE, GIB, 1));
+    OK(weir_retain_stream(guest, 0, other));
+    OK(weir_sim_capture_begin(sim, other));
+    GIVES(weir_import_close(view.import), WEIR_ERROR_CAPTURING);
+    OK(weir_sim_capture_end(sim, other));
+    OK(weir_import_close(view.import));
+    OK(weir_release_stream(guest, 0, other));
+    pair_finish();
+}
+
 Test(imports, closing_can_be_repeated_after_a_capture_or_a_failure)
 {
     struct view view = view_of(filled_block(FROM_COMPUTE, GIB, 1));
