@@ -302,6 +302,11 @@ weir_status weir_sim_comm_destroy(weir_sim *sim, weir_comm comm)
     SIM_ENTER(sim);
     struct sim_comm *found;
     WEIR_TRY(weir_sim_find_comm(sim, comm, &found));
+    if (found->graph_nodes)
+        return SIM_REFUSE(
+            sim, WEIR_SIM_DEADLOCK, WEIR_ERROR_INVALID_STATE,
+            "ncclCommDestroy on rank %d waits for a graph that uses the communicator to be destroyed",
+            found->rank);
     end_comm(sim, found, false);
     return WEIR_OK;
 }

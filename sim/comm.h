@@ -26,6 +26,7 @@ struct sim_comm {
     int rank;
     uint64_t collectives, windows; /* called so far */
     struct list registrations;
+    size_t graph_nodes; /* its calls in graphs and captures that still exist */
 
     struct list queued;     /* calls that have not reached their streams */
     struct list group_link; /* in the open group that holds those */

@@ -77,6 +77,9 @@ static weir_status launch_captured(weir_sim *sim, struct sim_stream *stream, con
 static void release_captured(weir_sim *sim, const void *arguments)
 {
     const struct captured *captured = arguments;
+    struct sim_comm *comm = weir_table_get(&sim->comms, (uintptr_t)captured->batch->comm);
+    if (comm)
+        comm->graph_nodes--;
     for (size_t i = 0; i < 2 * captured->batch->count; i++) {
         struct sim_registration *entry = weir_table_get(&sim->registrations, captured->registrations[i]);
         if (entry)
@@ -95,7 +98,7 @@ static uint64_t pin(weir_sim *sim, const struct sim_comm *comm, struct sim_span 
 }
 
 /* Takes batch over. */
-static weir_status capture(weir_sim *sim, const struct sim_comm *comm, struct sim_stream *stream,
+static weir_status capture(weir_sim *sim, struct sim_comm *comm, struct sim_stream *stream,
                            struct batch *batch)
 {
     static const struct sim_node_kind kind = {launch_captured, release_captured};
@@ -106,6 +109,7 @@ static weir_status capture(weir_sim *sim, const struct sim_comm *comm, struct si
         return WEIR_FAIL_HOST_MEMORY();
     }
     captured->batch = batch;
+    comm->graph_nodes++;
     for (size_t i = 0; i < batch->count; i++) {
         captured->registrations[2 * i] = pin(sim, comm, batch->requests[i].from);
         captured->registrations[2 * i + 1] = pin(sim, comm, batch->requests[i].to);

@@ -134,7 +134,7 @@ static weir_status comm_deregister(weir_driver *driver, int device, weir_comm ha
     SIM_ENTER_CALL(sim, SIM_COMM_DEREGISTER, device);
     struct sim_comm *comm;
     WEIR_TRY(weir_sim_find_comm_on(sim, device, handle, &comm));
-    return weir_sim_deregister(sim, "ncclCommDeregister", comm, registration, false);
+    return registration ? weir_sim_deregister(sim, "ncclCommDeregister", comm, registration, false) : WEIR_OK;
 }
 
 void weir_sim_registrations_install(weir_driver *driver)

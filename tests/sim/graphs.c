@@ -76,8 +76,11 @@ Test(graphs, a_captured_collective_runs_at_each_launch_and_keeps_its_registratio
     OK(weir_sim_synchronize(sim));
     COUNTED(3, 3, 0);
     MISUSE(DRIVE(comm_deregister, 0, comms[0], registrations[0]));
+    REFUSED(weir_sim_comm_destroy(sim, comms[0]), WEIR_ERROR_INVALID_STATE, WEIR_SIM_DEADLOCK);
     OK(weir_sim_graph_destroy(sim, graphs[0]));
     OK(DRIVE(comm_deregister, 0, comms[0], registrations[0]));
+    OK(DRIVE(comm_deregister, 0, comms[0], NULL));
+    OK(weir_sim_comm_destroy(sim, comms[0]));
     OK(weir_sim_comm_abort(sim, comms[1]));
     MISUSE(weir_sim_graph_launch(sim, graphs[1], streams[1]));
 }
