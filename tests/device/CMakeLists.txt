@@ -12,7 +12,7 @@ set_target_properties(fake_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
 weir_add_fake(fake_partial_nccl fake_nccl.c fake_cuda)
 target_compile_definitions(fake_partial_nccl PRIVATE FAKE_WITHOUT_ALLOCATOR)
 
-weir_add_test(test_device calls.c communicators.c fixture.c loading.c nccl.c plugin.c sharing.c streams.c)
+weir_add_test(test_device calls.c communicators.c fixture.c headers.c loading.c nccl.c plugin.c sharing.c streams.c)
 target_link_libraries(test_device PRIVATE fake_cuda ${CMAKE_DL_LIBS})
 add_dependencies(test_device fake_nccl fake_partial_nccl)
 target_compile_definitions(test_device PRIVATE FAKE_CUDA="$<TARGET_FILE:fake_cuda>" FAKE_NCCL="$<TARGET_FILE:fake_nccl>"
