@@ -1,90 +1,81 @@
-#include <inttypes.h>
-
-#include "tools/escape.h"
+#include "tools/json.h"
 #include "tools/replay/print.h"
 
-static const char *truth(bool value)
+static void put_replayed(struct json *json, const struct figures *figures)
 {
-    return value ? "true" : "false";
+#define PUT_REPLAYED(name) put_number(json, #name, figures->replayed.name);
+    REPLAYED_FIGURES(PUT_REPLAYED)
 }
 
-static void print_member(const char *name, uint64_t value)
-{
-    printf(", \"%s\": %" PRIu64, name, value);
-}
-
-static void print_replayed(const struct figures *figures)
-{
-#define PRINT_REPLAYED(name) print_member(#name, figures->replayed.name);
-    REPLAYED_FIGURES(PRINT_REPLAYED)
-}
-
-static void print_recorded(const struct results *results, const struct figures *figures)
+static void put_recorded(struct json *json, const struct results *results, const struct figures *figures)
 {
     if (results->facts->kind == TRACE_TEXT)
         return;
-    printf(", \"recorded\": {\"allocator\": \"%s\"",
-           results->facts->kind == TRACE_SNAPSHOT ? "pytorch" : "weir");
-#define PRINT_RECORDED(name) print_member(#name, figures->recorded.name);
-    RECORDED_FIGURES(PRINT_RECORDED)
-    putchar('}');
+    begin(json, "recorded", '{');
+    put_text(json, "allocator", results->facts->kind == TRACE_SNAPSHOT ? "pytorch" : "weir");
+#define PUT_RECORDED(name) put_number(json, #name, figures->recorded.name);
+    RECORDED_FIGURES(PUT_RECORDED)
+    end(json, '}');
 }
 
-static void print_devices(const struct results *results, const struct answer *answer)
+static void put_devices(struct json *json, const struct results *results, const struct answer *answer)
 {
-    fputs(", \"devices\": [", stdout);
+    begin(json, "devices", '[');
     for (size_t i = 0; i < answer->device_count; i++) {
         const struct figures *figures = &answer->devices[i].figures;
-        printf("%s{\"device\": %" PRIu32, i ? ", " : "", answer->devices[i].ordinal);
-        print_member("capacity_bytes", figures->capacity);
-        print_replayed(figures);
-        print_recorded(results, figures);
-        putchar('}');
+        begin(json, NULL, '{');
+        put_number(json, "device", answer->devices[i].ordinal);
+        put_number(json, "capacity_bytes", figures->capacity);
+        put_replayed(json, figures);
+        put_recorded(json, results, figures);
+        end(json, '}');
     }
-    putchar(']');
+    end(json, ']');
 }
 
-static void print_answer(const struct results *results, const struct answer *answer)
+static void put_answer(struct json *json, const struct results *results, const struct answer *answer)
 {
-    print_member("capacity_bytes", answer->total.capacity);
-    printf(", \"out_of_memory\": %s", truth(answer->out_of_memory));
-    print_replayed(&answer->total);
-    print_member("skipped_frees", answer->skipped_frees);
-    print_member("events", answer->events);
-    print_member("limit_bytes", answer->total.limit);
+    put_number(json, "capacity_bytes", answer->total.capacity);
+    put_bool(json, "out_of_memory", answer->out_of_memory);
+    put_replayed(json, &answer->total);
+    put_number(json, "skipped_frees", answer->skipped_frees);
+    put_number(json, "events", answer->events);
+    put_number(json, "limit_bytes", answer->total.limit);
     if (answer->out_of_memory) {
-        fputs(", \"failure\": ", stdout);
-        weir_write_json_string(stdout, answer->failure);
+        put_text(json, "failure", answer->failure);
     } else if (results->smallest) {
-        print_member("smallest_capacity_bytes", answer->smallest.fits);
-        print_member("too_small_bytes", answer->smallest.too_small);
-        print_member("passes", answer->smallest.passes);
+        put_number(json, "smallest_capacity_bytes", answer->smallest.fits);
+        put_number(json, "too_small_bytes", answer->smallest.too_small);
+        put_number(json, "passes", answer->smallest.passes);
     }
-    print_recorded(results, &answer->total);
-    print_devices(results, answer);
+    put_recorded(json, results, &answer->total);
+    put_devices(json, results, answer);
 }
 
-static void print_variants(const struct results *results)
+static void put_variants(struct json *json, const struct results *results)
 {
-    fputs(", \"variants\": [", stdout);
+    begin(json, "variants", '[');
     for (size_t i = 1; i < results->count; i++) {
-        printf("%s{\"conf\": ", i > 1 ? ", " : "");
-        weir_write_json_string(stdout, results->variants[i]);
-        print_answer(results, &results->answers[i]);
-        putchar('}');
+        begin(json, NULL, '{');
+        put_text(json, "conf", results->variants[i]);
+        put_answer(json, results, &results->answers[i]);
+        end(json, '}');
     }
-    putchar(']');
+    end(json, ']');
 }
 
 void weir_replay_print_json(const struct results *results)
 {
     static const char *const kinds[] = {
         [TRACE_TEXT] = "text", [TRACE_RECORDING] = "recording", [TRACE_SNAPSHOT] = "snapshot"};
-    fputs("{\"simulated\": true", stdout);
-    print_answer(results, &results->answers[0]);
-    printf(", \"trace\": \"%s\", \"cut_short\": %s", kinds[results->facts->kind],
-           truth(results->facts->cut_short));
+    struct json json = {.out = stdout};
+    begin(&json, NULL, '{');
+    put_bool(&json, "simulated", true);
+    put_answer(&json, results, &results->answers[0]);
+    put_text(&json, "trace", kinds[results->facts->kind]);
+    put_bool(&json, "cut_short", results->facts->cut_short);
     if (results->count > 1)
-        print_variants(results);
-    puts("}");
+        put_variants(&json, results);
+    end(&json, '}');
+    putchar('\n');
 }
