@@ -1,5 +1,6 @@
 /* What an allocation tries when the card, or the limit option, has no room. */
 #include "behaviour.h"
+#include "private_steps.h"
 
 SUITE(full_card);
 
@@ -250,15 +251,28 @@ BEHAVIOUR(full_card, idle_segments_go_only_by_their_trim_and_the_report_says_so)
     give_back(take(3 * BIG, stream), stream);
 }
 
-SIM_BEHAVIOUR(full_card, the_report_gives_the_request_the_live_bytes_and_those_outside_weir)
+/* The figures add up: 342 free + 444 outside + 118 compute + 80 communication + 40 private. */
+SIM_BEHAVIOUR(full_card, the_report_accounts_for_every_byte_of_the_card)
 {
-    start_simulated((weir_sim_config){.device_bytes = GIB}, NULL);
+    start_simulated((weir_sim_config){.device_bytes = GIB}, FRUGAL ",max_page:2MiB");
     weir_stream stream = new_stream();
     m->set_ballast(m, 0, 444 * MIB);
-    take(222 * MIB, stream);
-    refuse(555 * MIB, stream, "555");
-    CHECK_MENTIONS(weir_last_error(), "222");
-    CHECK_MENTIONS(weir_last_error(), "444");
+    struct block held = take(18 * MIB, stream);
+    take(99 * MIB + 512 * KIB, stream);
+    take_comm(80 * MIB, stream);
+    take_private(private_pool(0), 40 * MIB, stream);
+    weir_work open = BEGIN(held, .stream = new_stream());
+    give_back(held, stream);
+    refuse(555 * MIB, stream, "asking the compute pool for 555.00 MiB");
+    CHECK_MENTIONS(weir_last_error(), "the card has 1.00 GiB: 342.00 MiB free, 444.00 MiB outside Weir");
+    CHECK_MENTIONS(weir_last_error(), "118.00 MiB (99.50 MiB live, 18.00 MiB held by work in flight, 512.00 "
+                                      "KiB unused) in the compute pool");
+    CHECK_MENTIONS(
+        weir_last_error(),
+        "80.00 MiB (80.00 MiB live, 0 B held by work in flight, 0 B unused) in the communication pool");
+    CHECK_MENTIONS(weir_last_error(),
+                   "40.00 MiB (40.00 MiB live, 0 B held by work in flight, 0 B unused) in private pools");
+    OK(weir_work_enqueued(weir, open));
 }
 
 SIM_BEHAVIOUR(full_card, the_last_byte_of_the_card_can_be_had)

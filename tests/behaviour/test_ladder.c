@@ -239,7 +239,8 @@ BEHAVIOUR(ladder, a_block_made_of_two_streams_frees_is_safe_from_both)
     CHECK_PEAK_FITS(2);
 }
 
-static void feed_a_slow_side_stream(int lead)
+/* Gives the peak. The host waits for the side stream every so many steps. */
+static uint64_t feed_a_slow_side_stream(int lead)
 {
     start("wait_timeout:10s");
     weir_stream side = new_stream();
@@ -250,13 +251,22 @@ static void feed_a_slow_side_stream(int lead)
             m->stream_synchronize(m, side);
     }
     CHECK_PEAK_FITS(4);
+    uint64_t peak = PEAK(RESERVED_BYTES);
     finish();
+    return peak;
 }
 
 BEHAVIOUR(ladder, a_slow_side_stream_costs_a_few_buffers_however_far_ahead_the_host_is)
 {
     feed_a_slow_side_stream(1);
     feed_a_slow_side_stream(50);
+}
+
+/* A real stream may keep up with the shorter lead. */
+SIM_BEHAVIOUR(ladder, a_longer_lead_over_a_slow_side_stream_costs_nothing_more)
+{
+    uint64_t peak = feed_a_slow_side_stream(5);
+    CHECK_LE(feed_a_slow_side_stream(50), peak + MARGIN);
 }
 
 /* Gathers buffers of several sizes on one stream for another, with the host far ahead of both. */
