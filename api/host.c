@@ -167,12 +167,23 @@ weir_status weir_host_find(weir_allocator *allocator, const void *address, void 
     return host_leave(pool, WEIR_OK);
 }
 
-weir_status weir_host_trim(weir_allocator *allocator)
+static weir_status trim(weir_allocator *allocator, bool wait)
 {
     struct host_pool *pool;
-    REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(enter_pool(allocator, &pool));
-    return pool ? host_leave(pool, weir_host_pool_trim(pool)) : WEIR_OK;
+    return pool ? host_leave(pool, weir_host_pool_trim(pool, wait)) : WEIR_OK;
+}
+
+weir_status weir_host_trim(weir_allocator *allocator)
+{
+    REQUIRE_ARGUMENT(allocator);
+    return trim(allocator, true);
+}
+
+weir_status weir_host_trim_idle(weir_allocator *allocator)
+{
+    REQUIRE_ARGUMENT(allocator);
+    return trim(allocator, false);
 }
 
 weir_status weir_host_stats_read(weir_allocator *allocator, weir_stats **stats)

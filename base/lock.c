@@ -1,6 +1,7 @@
 #include "base/lock.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -9,6 +10,7 @@
 enum {
     SPIN_NS = 20000,
     SLEEP_NS = 200000,
+    PATIENCE_NS = 1000000,
     /* Collisions are in a row if less than ROW_NS lies between them. ROW of those make a thread stand back.
      */
     ROW_NS = 3000,
@@ -66,11 +68,24 @@ static bool spin(struct lock *lock)
     return false;
 }
 
+static void take_next_turn(struct lock *lock)
+{
+    while (!lock_try(lock))
+        futex(&lock->held, FUTEX_WAIT_PRIVATE, 1, SLEEP_NS);
+    lock->claimed = 0;
+    futex(&lock->claimed, FUTEX_WAKE_PRIVATE, INT_MAX, 0);
+}
+
 static void sleep_for(struct lock *lock)
 {
     atomic_fetch_add(&lock->sleepers, 1);
-    while (!lock_try(lock))
-        futex(&lock->held, FUTEX_WAIT_PRIVATE, 1, SLEEP_NS);
+    for (uint64_t start = now(); lock->claimed || !lock_try(lock);) {
+        if (now() - start >= PATIENCE_NS && !atomic_exchange(&lock->claimed, 1)) {
+            take_next_turn(lock);
+            break;
+        }
+        futex(lock->claimed ? &lock->claimed : &lock->held, FUTEX_WAIT_PRIVATE, 1, SLEEP_NS);
+    }
     atomic_fetch_sub(&lock->sleepers, 1);
 }
 

@@ -2,7 +2,8 @@
  *
  * Taking it is one atomic exchange and leaving it a plain store, where a mutex needs two atomic operations.
  * A waiter spins briefly and then sleeps. Sleepers go before newcomers, and since the store that frees the
- * lock may miss one, they also wake by themselves.
+ * lock may miss one, they also wake by themselves. Waking is slow, so a sleeper can still be overtaken; after
+ * a millisecond it claims the next turn.
  *
  * Handing the lock over moves what it guards between the cores' caches, which costs more than the work done
  * under it. So a thread that does nothing but collide with others stands back for up to a millisecond, and
@@ -16,7 +17,7 @@
 #include "base/hints.h"
 
 struct lock {
-    atomic_uint held, sleepers;
+    atomic_uint held, sleepers, claimed;
 };
 
 void weir_lock_wait(struct lock *lock);

@@ -13,6 +13,7 @@
 enum {
     OLDEST_DRIVER = 12000,
     MULTICAST_DRIVER = 12010,
+    GREEN_CONTEXT_DRIVER = 12040,
     CONTEXT_EVENT_DRIVER = 12050
 };
 
@@ -135,6 +136,8 @@ static weir_status find_all(void *library, const char *path, struct cuda_api *cu
             return NO_DRIVER("the driver %s lacks %s", path, entries[i].name);
     if (cuda->version >= MULTICAST_DRIVER)
         find(look_up, "cuMulticastGetGranularity", MULTICAST_DRIVER, &cuda->MulticastGetGranularity);
+    if (cuda->version >= GREEN_CONTEXT_DRIVER)
+        find(look_up, "cuStreamGetGreenCtx", GREEN_CONTEXT_DRIVER, &cuda->StreamGetGreenCtx);
     if (cuda->version >= CONTEXT_EVENT_DRIVER)
         find(look_up, "cuCtxRecordEvent", CONTEXT_EVENT_DRIVER, &cuda->CtxRecordEvent);
     return WEIR_OK;

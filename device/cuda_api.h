@@ -80,11 +80,14 @@ struct multicast_properties {
     unsigned long long handle_types, flags;
 };
 
+struct CUgreenCtx_st;
+
 struct cuda_api {
     int version; /* such as 12040 */
 #define CUDA_MEMBER(name, version) PFN_cu##name##_v##version name;
     CUDA_FUNCTIONS(CUDA_MEMBER)
-    CUresult (*CtxRecordEvent)(CUcontext context, CUevent event); /* NULL before CUDA 12.5 */
+    CUresult (*CtxRecordEvent)(CUcontext context, CUevent event);                 /* NULL before CUDA 12.5 */
+    CUresult (*StreamGetGreenCtx)(CUstream stream, struct CUgreenCtx_st **green); /* NULL before CUDA 12.4 */
     CUresult (*MulticastGetGranularity)(size_t *granularity, const struct multicast_properties *properties,
                                         int option); /* NULL before CUDA 12.1 */
 };

@@ -12,6 +12,8 @@
 #include <weir/status.h>
 #include <weir/types.h>
 
+#include "base/error.h"
+
 typedef uint64_t weir_address;
 typedef uint64_t weir_handle;
 typedef struct CUevent_st *weir_event;
@@ -29,7 +31,24 @@ struct weir_device_info {
 struct weir_stream_info {
     int device;
     bool legacy;
+    bool
+        other_context; /* neither its device's primary one nor a green one, so no fence of Weir's covers it */
 };
+
+/* WEIR_ERROR_INVALID_DEVICE, unless the device can fence the stream. */
+static inline weir_status stream_must_be_on(int device, weir_stream stream, struct weir_stream_info info)
+{
+    if (info.device != device)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "stream %p belongs to device %d, not to device %d",
+                         (void *)stream, info.device, device);
+    if (info.other_context)
+        return WEIR_FAIL(
+            WEIR_ERROR_INVALID_DEVICE,
+            "stream %p belongs to a context from cuCtxCreate, which Weir cannot fence; create it "
+            "in the primary context of device %d, as the CUDA runtime does",
+            (void *)stream, device);
+    return WEIR_OK;
+}
 
 /* One mapping of a handle or, if legacy is set, one allocation of cudaMalloc's. */
 struct weir_mapping {

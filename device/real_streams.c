@@ -106,6 +106,19 @@ static weir_status query_device(struct visit *visit, CUstream stream, int *devic
     return status;
 }
 
+/* The stream is of the visited device, whose context is current. */
+static weir_status query_other_context(struct visit *visit, CUstream stream, bool *other)
+{
+    CUcontext primary, context;
+    struct CUgreenCtx_st *green = NULL;
+    WEIR_TRY(VISIT_CALL(visit, CtxGetCurrent, &primary));
+    WEIR_TRY(VISIT_CALL(visit, StreamGetCtx, stream, &context));
+    if (context != primary && visit->cuda->StreamGetGreenCtx)
+        WEIR_TRY(VISIT_CALL(visit, StreamGetGreenCtx, stream, &green));
+    *other = context != primary && !green;
+    return WEIR_OK;
+}
+
 static weir_status stream_describe(weir_driver *driver, int device, weir_stream stream,
                                    struct weir_stream_info *info)
 {
@@ -113,7 +126,10 @@ static weir_status stream_describe(weir_driver *driver, int device, weir_stream 
     if (!found.legacy && stream != CU_STREAM_PER_THREAD) {
         struct visit visit;
         WEIR_TRY(visit_begin(&visit, driver, device, MODE_RELAXED));
-        WEIR_TRY(visit_end(&visit, query_device(&visit, stream, &found.device)));
+        weir_status status = query_device(&visit, stream, &found.device);
+        if (status == WEIR_OK && found.device == device)
+            status = query_other_context(&visit, stream, &found.other_context);
+        WEIR_TRY(visit_end(&visit, status));
     }
     *info = found;
     return WEIR_OK;

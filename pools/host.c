@@ -193,10 +193,10 @@ static weir_status await_earlier_frees(struct host_pool *pool)
 }
 
 /* Other threads may leave more segments idle meanwhile, so it takes no more than there were. */
-weir_status weir_host_pool_trim(struct host_pool *pool)
+weir_status weir_host_pool_trim(struct host_pool *pool, bool wait)
 {
     WEIR_TRY(refuse_capture(pool));
-    WEIR_TRY(await_earlier_frees(pool));
+    WEIR_TRY(wait ? await_earlier_frees(pool) : weir_host_poll(pool));
     weir_host_empty_caches(pool);
     for (size_t left = list_length(&pool->segments); left; left--) {
         struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);

@@ -146,7 +146,7 @@ void weir_host_pool_configure(struct host_pool *pool, const struct weir_options 
 weir_status weir_host_pool_alloc(struct host_pool *pool, uint64_t size, void **pointer);
 weir_status weir_host_pool_free(struct host_pool *pool, struct host_buffer *buffer,
                                 const struct host_users *users);
-weir_status weir_host_pool_trim(struct host_pool *pool);
+weir_status weir_host_pool_trim(struct host_pool *pool, bool wait);
 
 /* Takes back a freed buffer that nothing can touch any more. */
 void weir_host_pool_recycle(struct host_pool *pool, struct host_buffer *buffer);

@@ -1,7 +1,5 @@
 #include "pools/host_fences.h"
 
-#include "pools/captures.h"
-
 struct host_lane {
     struct list link;
     struct device *device;
@@ -257,7 +255,7 @@ weir_status weir_host_capturing(struct host_pool *pool, bool *capturing)
         if (!device)
             continue;
         device_lock(device);
-        WEIR_TRY(leave(device, device_may_be_capturing(device, capturing)));
+        WEIR_TRY(leave(device, weir_streams_capturing(&device->streams, capturing)));
     }
     return WEIR_OK;
 }

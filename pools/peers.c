@@ -83,9 +83,8 @@ static weir_status check_source(weir_driver *driver, int peer, weir_stream sourc
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
                          "a peer's per-thread stream cannot be recorded, since no other thread can name it");
     weir_status status = driver->stream_describe(driver, peer, source, &info);
-    if (status == WEIR_OK && info.device != peer)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "stream %p belongs to device %d, not to device %d",
-                         (void *)source, info.device, peer);
+    if (status == WEIR_OK)
+        return stream_must_be_on(peer, source, info);
     return status == WEIR_ERROR_CAPTURING ? WEIR_OK : status;
 }
 

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "pools/captures.h"
 #include "pools/events.h"
 #include "pools/inspect.h"
 #include "pools/release.h"
@@ -264,7 +263,7 @@ weir_status weir_private_give_back(struct device *device, bool wait, bool *any)
     bool capturing = false;
     *any = false;
     if (weir_private_idle_bytes(device)) {
-        WEIR_TRY(device_may_be_capturing(device, &capturing));
+        WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
         WEIR_TRY(weir_fences_mark(&device->streams, NULL));
     }
     uint64_t tick = device->streams.clock.tick;

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "alloc/arena.h"
-#include "pools/captures.h"
 
 weir_status weir_block_page(struct device *device, const struct block *block, weir_address address,
                             struct weir_mapping *page)
@@ -162,7 +161,7 @@ weir_status weir_import_end(weir_import *import)
 {
     struct device *device = import->device;
     bool capturing;
-    WEIR_TRY(device_may_be_capturing(device, &capturing));
+    WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
     if (capturing)
         return WEIR_FAIL(WEIR_ERROR_CAPTURING,
                          "an import cannot be closed during a capture, which waiting would invalidate");

@@ -64,20 +64,10 @@ static weir_status mark_streams_late(struct streams *streams, const struct strea
     return WEIR_OK;
 }
 
-static weir_status find_capture(struct streams *streams, bool *capturing)
-{
-    *capturing = false;
-    for (struct list *link = streams->all.next; link != &streams->all && !*capturing; link = link->next)
-        if (stream_of(link)->retains && !stream_of(link)->foreign)
-            WEIR_TRY(weir_stream_capturing(streams, stream_of(link), capturing));
-    return WEIR_OK;
-}
-
 static weir_status mark_context(struct streams *streams, bool exact)
 {
-    bool capturing = streams->captures != 0;
-    if (!capturing)
-        WEIR_TRY(find_capture(streams, &capturing));
+    bool capturing;
+    WEIR_TRY(weir_streams_capturing(streams, &capturing));
     if (capturing)
         return WEIR_OK;
     weir_status status = weir_timeline_mark_context(&streams->clock, &streams->everything, exact);

@@ -60,9 +60,7 @@ static weir_status add_stream(struct streams *streams, weir_stream handle, uint6
     struct clock *clock = &streams->clock;
     struct weir_stream_info info;
     WEIR_TRY(clock->driver->stream_describe(clock->driver, clock->device, handle, &info));
-    if (info.device != clock->device)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "stream %p belongs to device %d, not to device %d",
-                         (void *)handle, info.device, clock->device);
+    WEIR_TRY(stream_must_be_on(clock->device, handle, info));
     return add_record(streams, handle, id, info.legacy, added);
 }
 
@@ -84,7 +82,7 @@ static weir_status identify(struct streams *streams, struct stream *stream)
     WEIR_TRY(clock->driver->stream_describe(clock->driver, clock->device, stream->handle, &info));
     WEIR_TRY(clock->driver->stream_id(clock->driver, clock->device, stream->handle, &id));
     stream->nameless = false;
-    stream->foreign = info.device != clock->device;
+    stream->foreign = info.device != clock->device || info.other_context;
     if (stream->foreign) {
         weir_timeline_advance(clock, &stream->line, weir_timeline_cover(clock, &stream->line));
     } else if (!weir_table_get(&streams->by_id, id)) {
@@ -125,6 +123,18 @@ weir_status weir_stream_capturing(struct streams *streams, struct stream *stream
     if (status != WEIR_OK || stream->foreign)
         return status == WEIR_ERROR_CAPTURING ? WEIR_OK : status;
     return driver->stream_capturing(driver, streams->clock.device, stream->handle, capturing);
+}
+
+/* The legacy stream answers for the blocking ones, and is asked even if nobody has named it. */
+weir_status weir_streams_capturing(struct streams *streams, bool *capturing)
+{
+    struct clock *clock = &streams->clock;
+    *capturing = streams->captures != 0;
+    for (struct list *link = streams->all.next; link != &streams->all && !*capturing; link = link->next)
+        if (stream_of(link)->retains && !stream_of(link)->foreign && !stream_of(link)->legacy)
+            WEIR_TRY(weir_stream_capturing(streams, stream_of(link), capturing));
+    return *capturing ? WEIR_OK
+                      : clock->driver->stream_capturing(clock->driver, clock->device, NULL, capturing);
 }
 
 weir_status weir_stream_refuse_capture(struct streams *streams, struct stream *stream)

@@ -105,6 +105,10 @@ weir_status weir_stream_add_nameless(struct streams *streams, weir_stream handle
 
 weir_status weir_stream_capturing(struct streams *streams, struct stream *stream, bool *capturing);
 
+/* Whether any capture that Weir can see is running: in a bracket, on a retained stream, or on any blocking
+ * stream. Whatever fences or waits for the whole device asks first, since that would invalidate it. */
+weir_status weir_streams_capturing(struct streams *streams, bool *capturing);
+
 /* Gives WEIR_ERROR_CAPTURING if the stream is capturing. */
 weir_status weir_stream_refuse_capture(struct streams *streams, struct stream *stream);
 

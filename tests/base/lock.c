@@ -63,3 +63,19 @@ Test(lock, a_sleeper_that_is_cancelled_still_takes_its_turn, .timeout = 120)
     pthread_join(sleeper, NULL);
     cr_assert(counted == 1 && !lock_has_sleepers(&lock));
 }
+
+/* As when one thread maps page after page, and another has a block to free. */
+Test(lock, a_thread_that_comes_straight_back_does_not_overtake_a_long_sleeper, .timeout = 120)
+{
+    lock_take(&lock);
+    for (size_t round = 1; round <= 200; round++) {
+        pthread_t sleeper;
+        cr_assert_eq(pthread_create(&sleeper, NULL, count_once, NULL), 0);
+        while (!lock.claimed)
+            usleep(100);
+        lock_leave(&lock);
+        lock_take(&lock);
+        cr_assert_eq(counted, round);
+        pthread_join(sleeper, NULL);
+    }
+}

@@ -96,6 +96,12 @@ BEHAVIOUR(capture, the_context_fence_is_not_used_while_a_retained_stream_capture
     pass_on_an_unjoined_block_during(retained_stream());
 }
 
+BEHAVIOUR(capture, nor_is_it_while_a_blocking_stream_that_weir_has_never_seen_captures)
+{
+    start(HASTY);
+    pass_on_an_unjoined_block_during(stream_on(0, true));
+}
+
 BEHAVIOUR(capture, with_the_context_fence_off_a_capture_that_weir_cannot_see_is_safe)
 {
     start(HASTY ",context_fence:off");

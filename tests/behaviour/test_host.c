@@ -140,6 +140,22 @@ BEHAVIOUR(host, the_last_stream_may_be_destroyed_after_the_free)
     CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
 }
 
+BEHAVIOUR(host, an_idle_trim_skips_a_buffer_behind_work_that_waits_for_this_thread)
+{
+    start_host(NULL);
+    weir_stream stream = new_stream();
+    struct block block = pin(LARGE);
+    machine_gate *gate = stall(stream);
+    verify(block, stream);
+    free_on_last_stream(block, stream);
+    OK(weir_host_trim_idle(weir));
+    CHECK_EQ(HOST_GAUGE(ACTIVE_BYTES), LARGE);
+    resume(gate);
+    m->stream_synchronize(m, stream);
+    OK(weir_host_trim_idle(weir));
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
+}
+
 SIM_BEHAVIOUR(host, streams_of_other_devices_hold_a_buffer_too)
 {
     start_host_simulated((weir_sim_config){.devices = 3}, NULL);
@@ -185,6 +201,7 @@ BEHAVIOUR(host, buffers_come_and_go_during_a_capture_without_harming_it)
     free_unjoined(pin(3 * LARGE), NULL);
     unpin(pin(8 * KIB));
     REFUSED(weir_host_trim(weir), WEIR_ERROR_CAPTURING, "capture");
+    REFUSED(weir_host_trim_idle(weir), WEIR_ERROR_CAPTURING, "capture");
     CHECK(m->capture_end(m, capturing));
     CHECK_EQ(HOST_COUNTER(UNMAP_CALLS), 0);
     OK(weir_host_trim(weir));

@@ -26,6 +26,7 @@ struct CUctx_st {
     int device;
     atomic_int retains;
     unsigned peers; /* a bit for each device that has enabled access to it */
+    bool green;
 };
 
 struct CUstream_st {

@@ -473,6 +473,12 @@ static CUresult StreamGetCtx(CUstream stream, CUcontext *context)
     return stream_call("cuStreamGetCtx", stream);
 }
 
+static CUresult StreamGetGreenCtx(CUstream stream, void **green)
+{
+    *green = context_of(stream)->green ? context_of(stream) : NULL;
+    return stream_call("cuStreamGetGreenCtx", stream);
+}
+
 static CUresult StreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
     TRY(any_stream_call("cuStreamIsCapturing", stream));
@@ -602,6 +608,7 @@ static const struct {
     STABLE(StreamCreate, 2000),
     STABLE(StreamDestroy, 4000),
     STABLE(MulticastGetGranularity, 12010),
+    STABLE(StreamGetGreenCtx, 12040),
     STABLE(CtxRecordEvent, 12050),
 };
 

@@ -22,6 +22,7 @@ SAME_FIELD(size, size);
 SAME_FIELD(handle_types, handleTypes);
 SAME_FIELD(flags, flags);
 SAME_TYPE(((struct cuda_api *)0)->CtxRecordEvent, PFN_cuCtxRecordEvent_v12050);
+SAME_TYPE(((struct cuda_api *)0)->StreamGetGreenCtx, PFN_cuStreamGetGreenCtx_v12040);
 #endif
 
 #define SAME_AS_NCCL(name) SAME_TYPE(((struct nccl_api *)0)->name, &nccl##name)

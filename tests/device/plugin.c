@@ -66,6 +66,21 @@ Test(plugin, a_default_stream_means_the_current_device_or_else_the_first)
     }
 }
 
+/* The fence over all streams covers the primary context and its green ones, and no other. */
+Test(plugin, a_stream_of_a_created_context_is_refused_and_one_of_a_green_context_is_not)
+{
+    struct CUstream_st created = {.context = &(struct CUctx_st){0}, .id = 7};
+    struct CUstream_st green = {.context = &(struct CUctx_st){.green = true}, .id = 8};
+    void *pointer;
+    FAILS(weir_malloc_async(&pointer, 1000, &created), WEIR_ERROR_INVALID_DEVICE, "primary context");
+    FAILS(weir_retain_stream(heap, 0, &created), WEIR_ERROR_INVALID_DEVICE, "primary context");
+    OK(weir_malloc_async(&pointer, 1000, &green));
+    FAILS(weir_record_stream(heap, pointer, &created), WEIR_ERROR_INVALID_DEVICE, "primary context");
+    FAILS(weir_free_async(pointer, &created), WEIR_ERROR_INVALID_DEVICE, "primary context");
+    OK(weir_free_unjoined(heap, pointer));
+    cr_assert_eq(live_on(heap, 0), 0);
+}
+
 Test(plugin, malloc_async_refuses_a_capturing_stream)
 {
     struct CUstream_st stream = {.context = &fake.contexts[1], .capture = CU_STREAM_CAPTURE_STATUS_ACTIVE};

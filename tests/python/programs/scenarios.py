@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 import weir
+from weir._switch import disabled
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -217,7 +218,7 @@ def start_child(function, outcome, seconds):
     if child == 0:
         signal.alarm(seconds)
         try:
-            assert torch.cuda.get_allocator_backend() == "weir"
+            assert torch.cuda.get_allocator_backend() == ("native" if disabled() else "weir")
             function()
             outcome.write_text("passed")
         except BaseException:

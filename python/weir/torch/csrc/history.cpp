@@ -104,7 +104,7 @@ void follow_event(TraceEntry::Action action, size_t address, size_t size, Stack 
         }
     } else if (action == TraceEntry::SEGMENT_ALLOC || action == TraceEntry::SEGMENT_MAP) {
         forget_segment_stacks(address, size);
-        if (stack)
+        if (stack && history.level >= RecordContext::ALLOC) /* or it would name a block that has gone */
             history.recording.segment_stacks[address] = stack;
     } else if (action == TraceEntry::SEGMENT_FREE || action == TraceEntry::SEGMENT_UNMAP) {
         forget_segment_stacks(address, size);

@@ -30,6 +30,28 @@ void free_pinned(void *buffer)
         free_pinned_unjoined(buffer);
 }
 
+at::DataPtr owner_of(void *buffer)
+{
+    return {buffer, buffer, free_pinned, c10::Device(c10::kCPU)};
+}
+
+at::DataPtr allocate_pinned(size_t size)
+{
+    void *buffer = nullptr;
+    check(weir_host_alloc(heap, size, &buffer));
+    return owner_of(buffer);
+}
+
+at::DataPtr allocate_beside_capture(size_t size)
+{
+    c10::Stream stream = c10::cuda::getCurrentCUDAStream();
+    if (void *buffer = graph_holds.reuse(size, stream))
+        return owner_of(buffer);
+    at::DataPtr data = allocate_pinned(size);
+    graph_holds.note_allocation(data.get(), size, stream);
+    return data;
+}
+
 void *pinned_buffer_at(const void *address)
 {
     void *buffer = nullptr;
@@ -76,12 +98,8 @@ public:
     {
         if (C10_UNLIKELY(native_reasons_.load(std::memory_order_relaxed)) && is_for_native())
             return native_->allocate(size);
-        void *buffer = nullptr;
-        check(weir_host_alloc(heap, size, &buffer));
-        at::DataPtr data(buffer, buffer, free_pinned, c10::Device(c10::kCPU));
-        if (C10_UNLIKELY(graph_holds.capturing()) && buffer)
-            graph_holds.hold_if_captured(buffer, c10::cuda::getCurrentCUDAStream());
-        return data;
+        return C10_UNLIKELY(graph_holds.capturing()) && size ? allocate_beside_capture(size)
+                                                             : allocate_pinned(size);
     }
 
     void copy_data(void *to, const void *from, size_t size) const override
@@ -95,7 +113,7 @@ public:
         void *buffer = pinned_buffer_at(context);
         if (!buffer && !(buffer = pinned_buffer_at(pointer)))
             return native_->record_event(pointer, context, stream);
-        if (graph_holds.capturing() && graph_holds.hold_if_captured(buffer, stream))
+        if (graph_holds.note_copy(buffer, stream))
             return true;
         c10::cuda::CUDAStream user(stream);
         retain_if_own(user);
@@ -110,7 +128,7 @@ public:
     void empty_cache() override
     {
         native_->empty_cache();
-        if (weir_status status = cuda_is_gone ? WEIR_OK : weir_host_trim(heap);
+        if (weir_status status = cuda_is_gone ? WEIR_OK : weir_host_trim_idle(heap);
             status != WEIR_ERROR_CAPTURING)
             check(status);
     }

@@ -1,7 +1,8 @@
 /* The pinned buffers that CUDA graphs use.
  *
  * A graph touches its buffers at every replay, and reports nothing then. So a buffer that is allocated or
- * copied during a capture is held until the graph's pool is released. The lock is not held across a call into
+ * copied during a capture is held until the graph's pool is released. One that was never copied may serve
+ * that pool's captures again once it is freed, as device memory does. The lock is not held across a call into
  * Weir, and is not taken while nothing is captured or held. */
 #ifndef WEIR_TORCH_HOST_GRAPHS_H
 #define WEIR_TORCH_HOST_GRAPHS_H
@@ -10,6 +11,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 
 namespace weir_torch
@@ -56,17 +58,44 @@ public:
         return loose;
     }
 
-    /* Holds the buffer if stream is in one of PyTorch's captures, and says whether it is. */
-    bool hold_if_captured(void *buffer, c10::Stream stream)
+    /* The tightest freed buffer that stream's capture may use again, or NULL. */
+    void *reuse(size_t size, c10::Stream stream)
     {
         std::lock_guard<std::mutex> lock(mutex_);
-        for (const auto &[pool, accepts] : captures_) {
-            if (accepts(stream)) {
-                hold(buffer, pool);
-                return true;
-            }
+        std::optional<MempoolId_t> pool = pool_of(stream);
+        std::pair<void *const, Hold> *best = nullptr;
+        for (auto &entry : holds_) {
+            const Hold &hold = entry.second;
+            bool fits = hold.reusable >= size && hold.reusable / 2 < size;
+            if (pool && hold.freed && fits && hold.pools.count(*pool) &&
+                (!best || hold.reusable < best->second.reusable))
+                best = &entry;
         }
-        return false;
+        if (best)
+            best->second.freed = false;
+        return best ? best->first : nullptr;
+    }
+
+    /* Holds a new buffer if stream is in one of PyTorch's captures. */
+    void note_allocation(void *buffer, size_t size, c10::Stream stream)
+    {
+        std::lock_guard<std::mutex> lock(mutex_);
+        if (std::optional<MempoolId_t> pool = pool_of(stream))
+            hold(buffer, *pool).reusable = size;
+    }
+
+    /* Holds the buffer if stream is in one of PyTorch's captures, and says whether it is. */
+    bool note_copy(void *buffer, c10::Stream stream)
+    {
+        if (C10_LIKELY(!capturing() && !held_.load(std::memory_order_relaxed)))
+            return false;
+        std::lock_guard<std::mutex> lock(mutex_);
+        std::optional<MempoolId_t> pool = pool_of(stream);
+        if (pool)
+            hold(buffer, *pool);
+        if (auto found = holds_.find(buffer); found != holds_.end())
+            found->second.reusable = 0;
+        return pool.has_value();
     }
 
     /* For another library's graph, whose end nobody reports. */
@@ -101,13 +130,25 @@ public:
 private:
     struct Hold {
         std::set<MempoolId_t> pools;
+        size_t reusable = 0; /* its size, if it was allocated in a capture and never copied */
         bool freed = false;
     };
 
-    void hold(void *buffer, MempoolId_t pool)
+    std::optional<MempoolId_t> pool_of(c10::Stream stream) const
     {
-        holds_[buffer].pools.insert(pool);
+        for (const auto &[pool, accepts] : captures_) {
+            if (accepts(stream))
+                return pool;
+        }
+        return std::nullopt;
+    }
+
+    Hold &hold(void *buffer, MempoolId_t pool)
+    {
+        Hold &hold = holds_[buffer];
+        hold.pools.insert(pool);
         held_ = holds_.size();
+        return hold;
     }
 
     std::mutex mutex_; /* guards the maps, whose sizes the two counts give */

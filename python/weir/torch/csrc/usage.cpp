@@ -71,6 +71,20 @@ void count_splits(DeviceIndex device, caching::DeviceStats &stats)
     }
 }
 
+/* Nor are its pages segments. The peak is the sum of the two kinds of pools' peaks. */
+StatArray count_segments(DeviceIndex device)
+{
+    StatArray sum = Figures(device, WEIR_POOL_PRIVATE).gauges(WEIR_GAUGE_HANDLES);
+    StatArray comm = Figures(device, WEIR_POOL_COMM).gauges(WEIR_GAUGE_HANDLES);
+    for (size_t type = 0; type < sum.size(); type++) {
+        sum[type].current += comm[type].current;
+        sum[type].peak += comm[type].peak;
+        sum[type].allocated += comm[type].allocated;
+        sum[type].freed += comm[type].freed;
+    }
+    return sum;
+}
+
 const StatArray &sample(StatArray &series, const StatArray &now)
 {
     for (size_t type = 0; type < series.size(); type++) {
@@ -161,7 +175,7 @@ caching::DeviceStats Allocator::getDeviceStats(DeviceIndex device)
     Figures figures(device);
     caching::DeviceStats stats;
     stats.allocation = figures.gauges(WEIR_GAUGE_LIVE_BLOCKS);
-    stats.segment = figures.gauges(WEIR_GAUGE_HANDLES);
+    stats.segment = count_segments(device);
     stats.active = figures.gauges(WEIR_GAUGE_ACTIVE_BLOCKS);
     stats.allocated_bytes = figures.gauges(WEIR_GAUGE_LIVE_BYTES);
     stats.reserved_bytes = figures.gauges(WEIR_GAUGE_RESERVED_BYTES);
@@ -205,10 +219,12 @@ void Allocator::emptyCache(MempoolId_t pool)
         return;
     Call call(caching::RecordContext::ALL);
     for (DeviceIndex device = 0; device < devices(); device++) {
-        if (Figures(device).current(WEIR_GAUGE_RESERVED_BYTES) == 0 || may_be_capturing(device))
+        if (may_be_capturing(device))
+            continue;
+        with_usage(device, [&](DeviceUsage &own) { own.emptyings += pool == no_pool; });
+        if (Figures(device).current(WEIR_GAUGE_RESERVED_BYTES) == 0)
             continue;
         if (pool == no_pool) {
-            with_usage(device, [](DeviceUsage &own) { own.emptyings++; });
             free_all_strays(device);
             check(weir_trim(heap, device, WEIR_TRIM_WAIT));
         } else if (!owners_on(device, pool).empty() && weir_private_trim(heap, device) != WEIR_OK) {

@@ -1,0 +1,283 @@
+/* Enough of the CUDA runtime, over a simulated GPU, for PyTorch to start, allocate, use streams and capture
+ * graphs, on either allocator. Kernels and copies do nothing, so tensors have no values. It is loaded
+ * globally before PyTorch, under the driver's name, and also stands in for Weir's default allocator. */
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <weir/sim.h>
+#include <weir/weir.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+
+namespace
+{
+
+constexpr size_t card_bytes = size_t{16} << 30;
+constexpr size_t page = size_t{2} << 20;
+
+struct Machine {
+    weir_sim *sim = nullptr;
+    weir_allocator *allocator = nullptr;
+    std::mutex mutex;                                    /* guards the rest */
+    std::map<const void *, unsigned long long> captures; /* of streams, and of events recorded in them */
+    unsigned long long latest_capture = 0;
+    std::map<void *, size_t> plain; /* cudaMalloc's memory, which is the simulator's ballast */
+    size_t plain_bytes = 0;
+    uintptr_t next_address = uintptr_t{1} << 40;
+
+    Machine()
+    {
+        weir_sim_config config{};
+        config.struct_size = sizeof config;
+        config.device_bytes = card_bytes;
+        if (weir_sim_create(&config, &sim) != WEIR_OK ||
+            weir_create_simulated(sim, "", &allocator) != WEIR_OK)
+            abort();
+    }
+};
+
+Machine &machine = *new Machine();
+using Lock = std::lock_guard<std::mutex>;
+
+cudaError_t answer(weir_status status)
+{
+    return status == WEIR_OK ? cudaSuccess : cudaErrorUnknown;
+}
+
+template <typename Value> cudaError_t give(Value *to, Value value)
+{
+    if (to)
+        *to = value;
+    return cudaSuccess;
+}
+
+weir_stream simulated(cudaStream_t stream)
+{
+    return stream ? stream : weir_sim_legacy_stream(machine.sim, 0);
+}
+
+weir_sim_event *simulated(cudaEvent_t event)
+{
+    return reinterpret_cast<weir_sim_event *>(event);
+}
+
+unsigned long long capture_of(const void *stream_or_event)
+{
+    Lock lock(machine.mutex);
+    auto found = machine.captures.find(stream_or_event);
+    return found == machine.captures.end() ? 0 : found->second;
+}
+
+void join_capture(const void *joiner, unsigned long long capture)
+{
+    Lock lock(machine.mutex);
+    if (capture)
+        machine.captures[joiner] = capture;
+}
+
+} // namespace
+
+#define DOES_NOTHING(name, ...)                                                                              \
+    cudaError_t name(__VA_ARGS__)                                                                            \
+    {                                                                                                        \
+        return cudaSuccess;                                                                                  \
+    }
+
+extern "C" {
+
+DOES_NOTHING(cudaGetLastError, void)
+DOES_NOTHING(cudaPeekAtLastError, void)
+DOES_NOTHING(cudaSetDevice, int)
+DOES_NOTHING(cudaThreadExchangeStreamCaptureMode, cudaStreamCaptureMode *)
+DOES_NOTHING(cudaLaunchKernel, const void *, dim3, dim3, void **, size_t, cudaStream_t)
+DOES_NOTHING(__cudaLaunchKernel, void *, dim3, dim3, void **, size_t, cudaStream_t)
+DOES_NOTHING(__cudaGetKernel, void **, const void *)
+DOES_NOTHING(cudaMemcpyAsync, void *, const void *, size_t, cudaMemcpyKind, cudaStream_t)
+DOES_NOTHING(cudaMemsetAsync, void *, int, size_t, cudaStream_t)
+DOES_NOTHING(cudaEventDestroy, cudaEvent_t)
+DOES_NOTHING(cudaGraphDestroy, cudaGraph_t)
+DOES_NOTHING(cudaGraphExecDestroy, cudaGraphExec_t)
+DOES_NOTHING(cudaGraphLaunch, cudaGraphExec_t, cudaStream_t)
+
+weir_status weir_default(weir_allocator **allocator)
+{
+    *allocator = machine.allocator;
+    return WEIR_OK;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice /*device*/, unsigned *flags, int *active)
+{
+    *flags = 0;
+    *active = 1;
+    return CUDA_SUCCESS;
+}
+
+cudaError_t cudaDriverGetVersion(int *version)
+{
+    return give(version, CUDART_VERSION);
+}
+
+cudaError_t cudaGetDeviceCount(int *count)
+{
+    return give(count, 1);
+}
+
+cudaError_t cudaGetDevice(int *device)
+{
+    return give(device, 0);
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int /*device*/)
+{
+    *properties = {};
+    properties->totalGlobalMem = card_bytes;
+    properties->major = 9;
+    properties->warpSize = 32;
+    properties->multiProcessorCount = 1;
+    properties->maxThreadsPerBlock = properties->maxThreadsPerMultiProcessor = 1024;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
+{
+    *free = card_bytes - weir_sim_used_bytes(machine.sim, 0);
+    return give(total, card_bytes);
+}
+
+cudaError_t cudaMalloc(void **pointer, size_t size)
+{
+    Lock lock(machine.mutex);
+    size = (size + page - 1) / page * page;
+    if (size > card_bytes || weir_sim_set_ballast(machine.sim, 0, machine.plain_bytes + size) != WEIR_OK)
+        return cudaErrorMemoryAllocation;
+    *pointer = reinterpret_cast<void *>(machine.next_address);
+    machine.next_address += size;
+    machine.plain_bytes += machine.plain[*pointer] = size;
+    return cudaSuccess;
+}
+
+cudaError_t cudaFree(void *pointer)
+{
+    Lock lock(machine.mutex);
+    if (auto freed = machine.plain.extract(pointer))
+        machine.plain_bytes -= freed.mapped();
+    return answer(weir_sim_set_ballast(machine.sim, 0, machine.plain_bytes));
+}
+
+cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned /*flags*/)
+{
+    return give(pointer, malloc(size));
+}
+
+cudaError_t cudaFreeHost(void *pointer)
+{
+    free(pointer);
+    return cudaSuccess;
+}
+
+/* Any host memory counts as pinned. */
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void * /*pointer*/)
+{
+    *attributes = {};
+    return give(&attributes->type, cudaMemoryTypeHost);
+}
+
+cudaError_t cudaDeviceSynchronize()
+{
+    return answer(weir_sim_synchronize(machine.sim));
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest)
+{
+    *least = 0;
+    return give(greatest, -1);
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int /*priority*/)
+{
+    return answer(weir_sim_stream_create(machine.sim, 0, !(flags & cudaStreamNonBlocking), stream));
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream)
+{
+    return answer(weir_sim_stream_synchronize(machine.sim, simulated(stream)));
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /*flags*/)
+{
+    return answer(weir_sim_event_create(machine.sim, 0, reinterpret_cast<weir_sim_event **>(event)));
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
+{
+    join_capture(event, capture_of(stream));
+    return answer(weir_sim_event_record(machine.sim, simulated(event), simulated(stream)));
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/)
+{
+    return cudaEventRecord(event, stream);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/)
+{
+    join_capture(stream, capture_of(event));
+    return answer(weir_sim_event_wait(machine.sim, simulated(stream), simulated(event)));
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    bool done = false;
+    cudaError_t error = answer(weir_sim_event_query(machine.sim, simulated(event), &done));
+    return error != cudaSuccess || done ? error : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/)
+{
+    return cudaDeviceSynchronize();
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/)
+{
+    Lock lock(machine.mutex);
+    machine.captures[stream] = ++machine.latest_capture;
+    return answer(weir_sim_capture_begin(machine.sim, stream));
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph)
+{
+    unsigned long long capture = capture_of(stream);
+    Lock lock(machine.mutex);
+    for (auto member = machine.captures.begin(); member != machine.captures.end();)
+        member = member->second == capture ? machine.captures.erase(member) : std::next(member);
+    *graph = reinterpret_cast<cudaGraph_t>(capture);
+    return answer(weir_sim_capture_end(machine.sim, stream));
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *status)
+{
+    return give(status, capture_of(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t * /*graph*/,
+                                     const cudaGraphNode_t ** /*last*/, const cudaGraphEdgeData ** /*edges*/,
+                                     size_t * /*count*/)
+{
+    give(id, capture_of(stream));
+    return cudaStreamIsCapturing(stream, status);
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t /*graph*/, cudaGraphNode_t * /*nodes*/, size_t *count)
+{
+    return give(count, size_t{1});
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready, cudaGraph_t graph,
+                                          unsigned long long /*flags*/)
+{
+    return give(ready, reinterpret_cast<cudaGraphExec_t>(graph));
+}
+}

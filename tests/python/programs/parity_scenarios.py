@@ -1,0 +1,161 @@
+"""What programs can see of PyTorch's allocator, and must see of Weir too. Each scenario runs on both, as
+those in scenarios.py are run. None reads a tensor's values, so they also run on the hollow runtime."""
+
+import collections
+import contextlib
+import json
+
+import torch
+from pool_scenarios import allow_only, capture, private_segments
+from scenarios import MIB, block, expect_stats, main, raises, scenario
+
+
+def stat(name):
+    return torch.cuda.memory_stats()[name]
+
+
+def pinned(size):
+    return torch.empty(size, dtype=torch.uint8, pin_memory=True)
+
+
+@contextlib.contextmanager
+def history(**settings):
+    torch.cuda.memory._record_memory_history(stacks="python", **settings)
+    yield
+    torch.cuda.memory._record_memory_history(None)
+
+
+def tally(segment):
+    states = [each["state"] for each in segment["blocks"]]
+    own = not segment["is_expandable"]
+    return {
+        "segment": int(own),
+        "reserved_bytes": segment["total_size"],
+        "allocated_bytes": segment["allocated_size"],
+        "active_bytes": segment["active_size"],
+        "requested_bytes": segment["requested_size"],
+        "allocation": states.count("active_allocated"),
+        "inactive_split": states.count("inactive") if own and len(states) > 1 else 0,
+    }
+
+
+def expect_stats_to_add_up_the_snapshot():
+    sums = collections.Counter()
+    for segment in torch.cuda.memory_snapshot():
+        for name, amount in tally(segment).items():
+            for pool in ("all", f"{segment['segment_type']}_pool"):
+                sums[f"{name}.{pool}.current"] += amount
+    expect_stats(dict(sums))
+
+
+@scenario
+def the_statistics_add_up_the_snapshot_with_and_without_a_pool():
+    pool, tensors = torch.cuda.MemPool(), []
+    for step in range(40):
+        with torch.cuda.use_mem_pool(pool) if step > 20 and step % 2 else contextlib.nullcontext():
+            tensors.append(block(3 ** (step % 17)))
+        if step % 3 == 0:
+            del tensors[len(tensors) // 2]
+        expect_stats_to_add_up_the_snapshot()
+
+
+@scenario
+def every_emptying_counts_as_a_synchronisation_even_of_an_empty_cache():
+    block(MIB)
+    for _ in range(3):
+        before = stat("num_sync_all_streams")
+        torch.cuda.empty_cache()
+        assert stat("num_sync_all_streams") == before + 1
+
+
+@scenario
+def a_history_has_only_the_stacks_that_its_context_asks_for():
+    def maker():
+        return block(48)
+
+    def dropper(tensors):
+        tensors.clear()
+
+    for context, expected in (("state", []), ("alloc", ["maker"]), ("all", ["maker", "dropper"])):
+        torch.cuda.empty_cache()
+        with history(context=context):
+            dropper([maker()])
+            text = json.dumps(torch.cuda.memory._snapshot())
+        assert [name for name in ("maker", "dropper") if f'"{name}"' in text] == expected, context
+
+
+@scenario
+def a_history_ends_with_the_latest_allocation_or_release():
+    def latest():
+        return torch.cuda.memory._snapshot()["device_traces"][0][-1]
+
+    with history(enabled="state"):
+        tensor = block(123456)
+        assert (latest()["action"], latest()["action"]) == ("alloc", "snapshot")
+        del tensor
+        torch.cuda.empty_cache()
+        assert latest()["action"] in ("segment_free", "segment_unmap")
+
+
+@scenario
+def a_memory_fraction_can_be_filled_to_its_last_byte_in_pieces_or_at_once():
+    torch.cuda.init()
+    allow_only(96 * MIB)
+    thirds = [block(32 * MIB) for _ in range(3)]
+    with raises(torch.OutOfMemoryError, "Tried to allocate 32.00 MiB"):
+        block(32 * MIB)
+    del thirds
+    block(96 * MIB)
+    expect_stats({"num_ooms": 1})
+
+
+@scenario
+def a_graph_adds_whole_segments_and_leaves_the_one_that_holds_its_result():
+    def alternate(size):
+        result = block(size)
+        for _ in range(4):
+            result = block(size)
+        return result
+
+    def figures(pool):
+        return [stat(f"{name}.{pool}.current") for name in ("segment", "reserved_bytes")]
+
+    neighbours = [block(512), block(3 * MIB)]
+    stream = torch.cuda.Stream()
+    for size, count, segment in ((3 * MIB, 1, 20 * MIB), (11 * MIB, 2, 12 * MIB)):
+        segments, reserved = figures("large_pool")
+        graph, result = capture(lambda: alternate(size), stream=stream)  # noqa: B023
+        assert figures("large_pool") == [segments + count, reserved + count * segment]
+        del graph
+        torch.cuda.empty_cache()
+        assert figures("large_pool") == [segments + 1, reserved + segment]
+        del result
+        torch.cuda.empty_cache()
+    assert neighbours and not private_segments()
+
+
+@scenario
+def a_pinned_buffer_that_no_graph_copies_is_reused_in_its_pool_alone():
+    pool = torch.cuda.graph_pool_handle()
+    options = {"pool": pool, "capture_error_mode": "thread_local"}
+    _first, addresses = capture(lambda: [pinned(100).data_ptr() for _ in range(2)], **options)
+    assert addresses[0] == addresses[1] != pinned(100).data_ptr()
+    _other, address = capture(lambda: pinned(100).data_ptr(), capture_error_mode="thread_local")
+    assert address != addresses[0]
+    _second, tensors = capture(lambda: [pinned(size) for size in (5000, 100, 100)], **options)
+    assert [tensor.data_ptr() == addresses[0] for tensor in tensors] == [False, True, False]
+
+
+@scenario
+def a_pinned_buffer_that_a_graph_copies_is_not_reused_while_the_graph_lives():
+    def upload():
+        source = pinned(100)
+        block(100).copy_(source, non_blocking=True)
+        return source.data_ptr()
+
+    _graph, addresses = capture(lambda: [upload(), upload()], capture_error_mode="thread_local")
+    assert len({*addresses, pinned(100).data_ptr()}) == 3
+
+
+if __name__ == "__main__":
+    main(at_once=4)

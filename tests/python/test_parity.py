@@ -1,0 +1,95 @@
+"""Real PyTorch, on its own allocator and on Weir, over the hollow runtime and on a GPU."""
+
+import functools
+import importlib.metadata
+import json
+import re
+import sys
+
+import pytest
+from test_gpu import PROGRAMS
+
+
+def scenarios_in(program):
+    return re.findall(r"^@scenario\ndef (\w+)", (PROGRAMS / program).read_text(), re.MULTILINE)
+
+
+PARITY = scenarios_in("parity_scenarios.py")
+
+# Those of Weir's GPU scenarios that read no tensor's values and call no CUDA library of their own.
+HOLLOW = {
+    "history_scenarios.py": scenarios_in("history_scenarios.py"),
+    "pool_scenarios.py": [
+        "a_checkpoint_brings_back_the_blocks_that_were_live",
+        "a_child_forked_while_the_lock_is_held_can_free_its_tensors_and_pools",
+        "a_no_split_pool_puts_one_block_in_a_segment",
+        "a_use_on_oom_pool_lends_its_memory_until_it_is_deleted",
+        "the_backward_pass_joins_a_scope_only_when_asked_to",
+        "the_innermost_scope_wins_and_other_threads_stay_out",
+    ],
+    "scenarios.py": [
+        "an_option_set_too_late_says_what_to_do",
+        "external_streams_raw_blocks_and_foreign_tensors_are_accepted",
+        "memory_stats_follow_small_and_large_tensors",
+        "the_memory_fraction_is_a_hard_limit_until_it_is_lifted",
+    ],
+}
+
+
+def run_hollow(build, *command, **variables):
+    if not importlib.metadata.version("torch").startswith("2.11."):
+        pytest.skip("the hollow runtime has only the calls that PyTorch 2.11 makes")
+    return build.execute(
+        sys.executable, PROGRAMS / "hollow.py", *command, PYTHONPATH=build.packages, **variables
+    )
+
+
+@pytest.fixture(scope="module")
+def expect_pass(build, tmp_path_factory):
+    """Runs a program's scenarios once for each machine and allocator."""
+
+    @functools.cache
+    def outcomes(program, machine, backend):
+        folder = tmp_path_factory.mktemp("outcomes")
+        command = [PROGRAMS / program, folder, *HOLLOW.get(program, PARITY)]
+        start = (
+            functools.partial(run_hollow, build)
+            if machine == "hollow"
+            else functools.partial(build.run, sys.executable)
+        )
+        done = start(*command, WEIR_DISABLE=int(backend == "native"))
+        assert done.returncode == 0 and "weir: could not" not in done.stderr, done.stderr
+        return folder
+
+    def expect(program, name, machine="hollow", backend="weir"):
+        outcome = (outcomes(program, machine, backend) / name).read_text()
+        if outcome != "passed":
+            pytest.fail(outcome, pytrace=False)
+
+    return expect
+
+
+@pytest.mark.parametrize("name", PARITY)
+@pytest.mark.parametrize(
+    ("machine", "backend"),
+    [
+        pytest.param("hollow", "native", marks=pytest.mark.torch),
+        pytest.param("hollow", "weir", marks=pytest.mark.torch),
+        pytest.param("gpu", "weir", marks=pytest.mark.gpu),
+    ],
+)
+def test_both_allocators_show_the_same(expect_pass, name, machine, backend):
+    expect_pass("parity_scenarios.py", name, machine, backend)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("program", "name"), [(file, name) for file in HOLLOW for name in HOLLOW[file]])
+def test_without_a_gpu(expect_pass, program, name):
+    expect_pass(program, name)
+
+
+@pytest.mark.torch
+def test_exits_with_live_blocks_a_graph_and_pending_frees_are_clean_without_a_gpu(build):
+    done = run_hollow(build, PROGRAMS / "exits.py", "4")
+    assert json.loads(build.output(done)) == [0] * 4, done.stderr
+    assert "weir:" not in done.stderr
