@@ -17,7 +17,7 @@ static uint32_t slots_before(unsigned row)
 
 void weir_slots_init(struct slots *slots)
 {
-    *slots = (struct slots){0};
+    *slots = (struct slots){.row_count = 0};
     list_init(&slots->spare);
 }
 

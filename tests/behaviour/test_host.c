@@ -291,7 +291,8 @@ BEHAVIOUR(host, the_gauges_follow_buffers_and_leave_the_devices_alone)
 
 SIM_BEHAVIOUR(host, a_forked_child_may_free_and_is_refused_the_rest)
 {
-    start_host(NULL);
+    /* At a fork jemalloc takes more locks than the 64 that TSan can follow. */
+    start_host(UNDER_TSAN ? "jemalloc_library:none" : NULL);
     struct block block = pin(KIB);
     uint64_t calls = weir_sim_calls(m->sim, NULL);
     pid_t child = fork();

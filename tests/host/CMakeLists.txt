@@ -4,6 +4,10 @@ target_link_libraries(test_host PRIVATE fake_cuda ${CMAKE_DL_LIBS})
 target_compile_definitions(test_host PRIVATE FAKE_CUDA="$<TARGET_FILE:fake_cuda>")
 set_tests_properties(test_host PROPERTIES ENVIRONMENT ${jemalloc_tunable})
 
+# A sanitizer has a malloc of its own.
+if(WEIR_SANITIZE)
+  return()
+endif()
 foreach(library weir weir_static)
   add_executable(own_malloc_${library} own_malloc.c)
   target_link_libraries(own_malloc_${library} PRIVATE ${library} ${CMAKE_DL_LIBS})

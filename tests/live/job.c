@@ -203,16 +203,21 @@ static void hang_in_waits(const char *unused)
     weir->driver->pause = never_pause;
 }
 
-static weir_status never_tell(weir_driver *driver, int device, size_t *bytes)
+/* Weir's own thread asks, so the table cannot change while the job runs. */
+static weir_status (*tell_free_bytes)(weir_driver *driver, int device, size_t *bytes);
+static atomic_bool mute;
+
+static weir_status tell_unless_mute(weir_driver *driver, int device, size_t *bytes)
 {
-    (void)driver, (void)device, (void)bytes;
-    hang();
+    if (mute)
+        hang();
+    return tell_free_bytes(driver, device, bytes);
 }
 
 static void hang_in_questions(const char *unused)
 {
     (void)unused;
-    weir->driver->free_bytes = never_tell;
+    mute = true;
 }
 
 static void destroy(const char *unused)
@@ -335,6 +340,8 @@ int main(int argc, char **argv)
     MUST(weir_sim_stream_create(sim, 0, false, &stream));
     MUST(weir_sim_stream_create(sim, 0, false, &side));
     MUST(weir_create_simulated(sim, NULL, &weir));
+    tell_free_bytes = weir->driver->free_bytes;
+    weir->driver->free_bytes = tell_unless_mute;
     if (argc > 1 && strcmp(argv[1], "real") == 0) {
         weir->simulated = false;
         weir->driver->now = machine_time;

@@ -72,6 +72,12 @@ Test(trouble, a_stopped_job_is_shown_as_it_was)
     look_for("\"state\": \"running\"");
 }
 
+/* TSan starts a thread of its own with the program's second. */
+static long count_threads(const struct child *job)
+{
+    return strtol(shell("ls /proc/%d/task | wc -l", (int)job->pid)->out, NULL, 10);
+}
+
 Test(trouble, the_page_comes_with_the_first_device_and_goes_at_destroy_or_exit)
 {
     struct child job = start_job("simulated"), other = start_job("simulated");
@@ -82,7 +88,7 @@ Test(trouble, the_page_comes_with_the_first_device_and_goes_at_destroy_or_exit)
     cr_assert_eq(count_pages(), 2);
     tell(&job, "destroy");
     cr_assert_eq(count_pages(), 1);
-    cr_assert_str_eq(shell("ls /proc/%d/task | wc -l", (int)job.pid)->out, "1\n");
+    cr_assert_eq(count_threads(&job), 1 + UNDER_TSAN);
     end_job(&other);
     cr_assert_eq(count_pages(), 0);
 }
@@ -93,7 +99,7 @@ Test(trouble, with_the_option_off_there_is_no_page_and_no_thread)
     struct child job = start_job("simulated");
     tell(&job, "alloc 8");
     cr_assert_eq(count_pages(), 0);
-    cr_assert_str_eq(shell("ls /proc/%d/task | wc -l", (int)job.pid)->out, "1\n");
+    cr_assert_eq(count_threads(&job), 1);
 }
 
 Test(trouble, a_killed_jobs_page_is_removed_by_the_command_or_by_the_next_job)
@@ -162,7 +168,7 @@ Test(trouble, many_allocators_share_one_thread_and_take_few_descriptors)
 {
     struct child job = start_job("simulated");
     tell(&job, "allocators 200");
-    cr_assert_str_eq(shell("ls /proc/%d/task | wc -l", (int)job.pid)->out, "2\n");
+    cr_assert_eq(count_threads(&job), 2 + UNDER_TSAN);
     cr_assert_eq(count_pages(), 64);
     expect_in(shell("weir stats --prometheus | grep ^weir_allocators")->out, " 64\n");
     end_job(&job);

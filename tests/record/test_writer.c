@@ -194,8 +194,8 @@ Test(writer, a_dead_disk_hangs_neither_an_out_of_memory_nor_the_start_of_a_devic
         cr_assert_eq(weir_alloc(allocator, 0, SIZE_MAX, NULL, &pointer), WEIR_ERROR_OUT_OF_MEMORY);
     cr_assert(strstr(weir_last_error(), "out of memory") && !strstr(weir_last_error(), "latest events"));
     MUST(weir_alloc(allocator, 1, 1000, NULL, &pointer));
-    close(ends[0]);
-    close(atomic_exchange(&disk, 0));
+    disk = 0;
+    close(ends[0]); /* the other end stays open, since Weir may still be in its write */
 }
 
 static atomic_int ticks;

@@ -20,7 +20,7 @@
 
 /* Asserts that exactly count findings, all of this kind, were made since the last such check. */
 #define FOUND(count, kind)                                                                                   \
-    cr_assert(found(count, kind), "expected %d of %s; %s", count, #kind, latest_finding())
+    cr_assert(found(count, kind), "expected %d of %s; %s", (int)(count), #kind, latest_finding())
 #define SILENT() cr_assert(found(0, WEIR_SIM_ANY_FINDING), "%s", latest_finding())
 
 #define REFUSED(call, status, kind)                                                                          \
