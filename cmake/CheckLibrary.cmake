@@ -1,5 +1,6 @@
-# Checks that LIBRARY needs only the C library and exports exactly the names in the version script MAP.
-# Run with cmake -DLIBRARY=... -DMAP=... -DREADELF=... -DNM=... -P.
+# Checks that LIBRARY needs only the C library and exports exactly the symbols in the version script MAP, among them
+# all those of FROZEN_MAP with their versions.
+# Run with cmake -DLIBRARY=... -DMAP=... -DFROZEN_MAP=... -DREADELF=... -DNM=... -P.
 cmake_minimum_required(VERSION 3.22)
 set(ENV{LC_ALL} C)
 
@@ -15,11 +16,29 @@ if(needed)
 endif()
 
 execute_process(COMMAND ${NM} --dynamic --defined-only ${LIBRARY} OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
-string(REGEX MATCHALL " [B-Za-z] [A-Za-z0-9_]+" exported "${symbols}") # type A is a version's own name
+string(REGEX MATCHALL " [B-Za-z] [^\n]+" exported "${symbols}") # type A is a version's own name
 list(TRANSFORM exported REPLACE "^ . " "")
+list(TRANSFORM exported REPLACE "@@" "@")
 
-file(READ ${MAP} script)
-string(REGEX MATCHALL "weir_[a-z0-9_]+" listed "${script}")
+# Gives a version script's symbols as NAME@VERSION.
+function(read_map path symbols_variable)
+  file(READ ${path} script)
+  string(REGEX MATCHALL "WEIR_[0-9.]+ *{|weir_[a-z0-9_]+" words "${script}")
+  set(found "")
+  foreach(word ${words})
+    if(word MATCHES "^WEIR_[0-9.]+")
+      set(version ${CMAKE_MATCH_0})
+    else()
+      list(APPEND found ${word}@${version})
+    endif()
+  endforeach()
+  if(NOT found)
+    message(FATAL_ERROR "${path} lists no symbol")
+  endif()
+  set(${symbols_variable} ${found} PARENT_SCOPE)
+endfunction()
+read_map(${MAP} listed)
+read_map(${FROZEN_MAP} frozen)
 
 function(require_all names_variable among_variable complaint)
   set(rest ${${names_variable}})
@@ -30,3 +49,4 @@ function(require_all names_variable among_variable complaint)
 endfunction()
 require_all(listed exported "Listed in ${MAP} but not exported")
 require_all(exported listed "Exported but not listed in ${MAP}")
+require_all(frozen exported "Frozen in ${FROZEN_MAP} but not exported")

@@ -1,6 +1,7 @@
 add_test(NAME library_interface
          COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:weir> -DMAP=${PROJECT_SOURCE_DIR}/api/weir.map
-                 -DREADELF=${CMAKE_READELF} -DNM=${CMAKE_NM} -P ${PROJECT_SOURCE_DIR}/cmake/CheckLibrary.cmake)
+                 -DFROZEN_MAP=${CMAKE_CURRENT_SOURCE_DIR}/abi/frozen/weir.map -DREADELF=${CMAKE_READELF}
+                 -DNM=${CMAKE_NM} -P ${PROJECT_SOURCE_DIR}/cmake/CheckLibrary.cmake)
 
 # The copy that scripts/bundle-criterion makes is the last resort.
 set(bundle ${PROJECT_SOURCE_DIR}/.deps/criterion)
@@ -11,8 +12,10 @@ if(NOT CRITERION_INCLUDE_DIR OR NOT CRITERION_LIBRARY)
   return()
 endif()
 
+add_compile_definitions(UNDER_ASAN=$<STREQUAL:${WEIR_SANITIZE},address> UNDER_TSAN=$<STREQUAL:${WEIR_SANITIZE},thread>)
+
 # A Criterion program that may use the library's internal headers.
-function(weir_add_test name)
+function(weir_add_test_program name)
   add_executable(${name} ${ARGN})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_include_directories(${name} SYSTEM PRIVATE ${CRITERION_INCLUDE_DIR})
@@ -24,13 +27,18 @@ function(weir_add_test name)
   if(WEIR_SANITIZE STREQUAL "thread")
     target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/sanitizers/criterion_arena.c)
   endif()
+endfunction()
+
+function(weir_add_test name)
+  weir_add_test_program(${name} ${ARGN})
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
 # Debian's jemalloc loads only in a process that starts with this.
 set(jemalloc_tunable GLIBC_TUNABLES=glibc.rtld.optional_static_tls=8192)
 
-foreach(suite base device sim behaviour faults stress host record live ranks tools replay trace nccl report)
+foreach(suite base device sim behaviour faults soak stress host record live ranks tools replay trace nccl report abi fuzz
+              sanitizers)
   add_subdirectory(${suite})
 endforeach()
 

@@ -1,0 +1,43 @@
+/* Making an allocator, and its options. Nothing here starts CUDA: a device starts at its first use. */
+#ifndef WEIR_ALLOCATOR_H
+#define WEIR_ALLOCATOR_H
+
+#include <weir/status.h>
+#include <weir/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The process's shared allocator, which the framework adapters use. It lasts as long as the process. */
+weir_status weir_default(weir_allocator **allocator);
+
+/* A separate allocator. Options come from the defaults, then DDP_DISABLE_COMM_MEM, then WEIR_CONF, then conf,
+ * which has the same "key:value,..." form and may be NULL. */
+weir_status weir_create(const char *conf, weir_allocator **allocator);
+
+/* Waits for the work behind every freed block, then releases all memory, live blocks included. Communicators
+ * must have been detached. No other call on the allocator may be running. NULL is accepted. */
+weir_status weir_destroy(weir_allocator *allocator);
+
+/* Sets all the options in conf, or none. Changing a start-up option after a device has started is
+ * WEIR_ERROR_INVALID_STATE. */
+weir_status weir_configure(weir_allocator *allocator, const char *conf);
+
+/* Sets one device's limit, in place of the limit option; 0 goes back to that. It starts the device. */
+weir_status weir_set_limit(weir_allocator *allocator, int device, size_t bytes);
+
+/* Writes an option's value, in the form that weir_configure takes. */
+weir_status weir_get_option(weir_allocator *allocator, const char *name, char *value, size_t capacity);
+
+/* The option table, for help texts. Both give NULL past its end. */
+const char *weir_option_name(size_t index);
+const char *weir_option_help(size_t index);
+
+/* Loads the driver and counts its devices. */
+weir_status weir_device_count(weir_allocator *allocator, int *count);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

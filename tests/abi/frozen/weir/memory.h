@@ -1,0 +1,71 @@
+/* Stream-ordered allocation. */
+#ifndef WEIR_MEMORY_H
+#define WEIR_MEMORY_H
+
+#include <weir/status.h>
+#include <weir/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEIR_ALIGNMENT 512
+
+/* Allocates from the compute pool. The block may be used on stream at once, and on another stream once that
+ * is ordered after this call. A size of 0 gives NULL and WEIR_OK. On failure *pointer is NULL. */
+weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,
+                       void **pointer);
+
+/* The same for a caller that names no stream: the block may be used on any at once. If it is then freed
+ * unjoined, that is as after weir_record_all_streams. Without a context fence, that covers only retained
+ * streams and the legacy one. */
+weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t size, void **pointer);
+
+/* Frees a block of any pool without waiting. stream is that of its last use; other streams that may still
+ * touch it must have been joined to that one, or declared by a work item or weir_record_stream. NULL is
+ * accepted. On failure the block stays live. */
+weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream);
+
+/* Frees a block for code written against a per-stream cache, as PyTorch's is, which may leave other
+ * streams reading it without a join. The stream that allocated the block reuses it at once, and need not
+ * still exist. It changes stream or loses its mapping only after a fence over all of the device's streams.
+ * Without the context fence that means all retained ones, and the block's stream must be one. */
+weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
+
+/* Declares that stream uses the block too: after the free, it is held until the work then on stream ends.
+ * stream must be retained or outlive the free. Its last release ends the use, so record it again after that.
+ */
+weir_status weir_record_stream(weir_allocator *allocator, void *pointer, weir_stream stream);
+
+/* Declares that any stream of its device may use the block, as when another library is given it. After the
+ * free it is held, even from its own stream, until a fence over all streams has passed. pointer may lie
+ * inside the block, at the cost of a search of all blocks. */
+weir_status weir_record_all_streams(weir_allocator *allocator, const void *pointer);
+
+/* Promises that stream outlives the matching release. Frees on it then record an event only when another
+ * stream needs one. Calls nest; the last release takes the stream's last fence. A per-thread stream is
+ * refused, and a capturing one is accepted. */
+weir_status weir_retain_stream(weir_allocator *allocator, int device, weir_stream stream);
+weir_status weir_release_stream(weir_allocator *allocator, int device, weir_stream stream);
+
+typedef enum weir_trim_mode {
+    WEIR_TRIM_IDLE = 0, /* only pages whose work has ended; never waits */
+    WEIR_TRIM_WAIT = 1  /* waits, without bound, for the work behind freed blocks first */
+} weir_trim_mode;
+
+/* Gives back the compute pool's unused pages, and the idle segments of released or trimmable private pools.
+ */
+weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode);
+
+/* Runs when the card is full, with no lock held, before Weir waits or gives up. It may free blocks, and
+ * returns whether it released anything. */
+typedef bool (*weir_pressure_callback)(void *context, int device, size_t size);
+
+/* Adds a callback for the allocator's life. */
+weir_status weir_add_pressure_callback(weir_allocator *allocator, weir_pressure_callback callback,
+                                       void *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,13 @@
+# scripts/fuzz runs these. Other builds only compile them, so that they are linted.
+add_library(fuzz_harness OBJECT harness.c)
+foreach(name options trace report replay nccl_log)
+  if(WEIR_SANITIZE STREQUAL "fuzzer")
+    add_executable(fuzz_${name} ${name}.c $<TARGET_OBJECTS:fuzz_harness>)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  else()
+    add_library(fuzz_${name} OBJECT ${name}.c)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE weir_tools)
+endforeach()
+target_include_directories(fuzz_harness PRIVATE ${PROJECT_SOURCE_DIR})
