@@ -18,6 +18,17 @@ struct stock {
     struct stock_link *spare, *slabs;
 };
 
+/* Under ASan a spare record is poisoned, so that a use after stock_give is reported. */
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#endif
+#endif
+#ifndef ASAN_POISON_MEMORY_REGION
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+#endif
+
 #define STOCK_OF(type) ((struct stock){.record_size = sizeof(type)})
 
 weir_status weir_stock_refill(struct stock *stock, size_t count);
@@ -32,6 +43,7 @@ static inline weir_status stock_ensure(struct stock *stock, size_t count)
 static inline void *stock_take(struct stock *stock)
 {
     struct stock_link *record = stock->spare;
+    ASAN_UNPOISON_MEMORY_REGION(record, stock->record_size);
     stock->spare = record->next;
     stock->spare_count--;
     return record;
@@ -43,6 +55,7 @@ static inline void stock_give(struct stock *stock, void *record)
     link->next = stock->spare;
     stock->spare = link;
     stock->spare_count++;
+    ASAN_POISON_MEMORY_REGION(record, stock->record_size);
 }
 
 #endif
