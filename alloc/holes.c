@@ -93,8 +93,8 @@ static bool free_evenly(struct heap *heap, struct span *span, struct stream *own
     if (UNLIKELY(!left || !right || !right->right))
         return false;
     bool joins_left = left->state == SPAN_HOLE, joins_right = right->state == SPAN_HOLE;
-    if (UNLIKELY((joins_left & !is_even_with(left, owner, fence)) |
-                 (joins_right & !is_even_with(right, owner, fence))))
+    if (UNLIKELY((joins_left & (int)!is_even_with(left, owner, fence)) |
+                 (joins_right & (int)!is_even_with(right, owner, fence))))
         return false;
     struct bins *bins = &owner->shelf->bins[span->arena->zone];
     owner->shelf->bytes += span->size;

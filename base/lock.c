@@ -55,7 +55,8 @@ static void rest(uint64_t start)
     uint64_t longer = start - habit.rested_at < FORGET_NS ? 2 * habit.rest : 0;
     habit.rest = min_u64(max_u64(longer, SHORTEST_REST_NS), LONGEST_REST_NS);
     habit.row = 0;
-    futex(&(atomic_uint){0}, FUTEX_WAIT_PRIVATE, 0, habit.rest);
+    atomic_uint never_woken = 0;
+    futex(&never_woken, FUTEX_WAIT_PRIVATE, 0, habit.rest);
     habit.rested_at = now();
 }
 
@@ -63,14 +64,14 @@ static bool spin(struct lock *lock)
 {
     for (uint64_t start = now(); now() - start < SPIN_NS; relax())
         if (!atomic_load_explicit(&lock->held, memory_order_relaxed) && !lock_has_sleepers(lock) &&
-            lock_try(lock))
+            lock_grab(lock))
             return true;
     return false;
 }
 
 static void take_next_turn(struct lock *lock)
 {
-    while (!lock_try(lock))
+    while (!lock_grab(lock))
         futex(&lock->held, FUTEX_WAIT_PRIVATE, 1, SLEEP_NS);
     lock->claimed = 0;
     futex(&lock->claimed, FUTEX_WAKE_PRIVATE, INT_MAX, 0);
@@ -79,7 +80,7 @@ static void take_next_turn(struct lock *lock)
 static void sleep_for(struct lock *lock)
 {
     atomic_fetch_add(&lock->sleepers, 1);
-    for (uint64_t start = now(); lock->claimed || !lock_try(lock);) {
+    for (uint64_t start = now(); lock->claimed || !lock_grab(lock);) {
         if (now() - start >= PATIENCE_NS && !atomic_exchange(&lock->claimed, 1)) {
             take_next_turn(lock);
             break;

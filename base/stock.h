@@ -8,6 +8,7 @@
 #include <weir/types.h>
 
 #include "base/hints.h"
+#include "base/sanitizers.h"
 
 struct stock_link {
     struct stock_link *next;
@@ -17,17 +18,6 @@ struct stock {
     size_t record_size, spare_count, count;
     struct stock_link *spare, *slabs;
 };
-
-/* Under ASan a spare record is poisoned, so that a use after stock_give is reported. */
-#ifdef __has_feature
-#if __has_feature(address_sanitizer)
-#include <sanitizer/asan_interface.h>
-#endif
-#endif
-#ifndef ASAN_POISON_MEMORY_REGION
-#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
-#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
-#endif
 
 #define STOCK_OF(type) ((struct stock){.record_size = sizeof(type)})
 
@@ -43,7 +33,7 @@ static inline weir_status stock_ensure(struct stock *stock, size_t count)
 static inline void *stock_take(struct stock *stock)
 {
     struct stock_link *record = stock->spare;
-    ASAN_UNPOISON_MEMORY_REGION(record, stock->record_size);
+    TELL_ASAN(unpoison_memory_region(record, stock->record_size));
     stock->spare = record->next;
     stock->spare_count--;
     return record;
@@ -55,7 +45,7 @@ static inline void stock_give(struct stock *stock, void *record)
     link->next = stock->spare;
     stock->spare = link;
     stock->spare_count++;
-    ASAN_POISON_MEMORY_REGION(record, stock->record_size);
+    TELL_ASAN(poison_memory_region(record, stock->record_size));
 }
 
 #endif

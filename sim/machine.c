@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/sanitizers.h"
+
 uint64_t weir_sim_thread(void)
 {
     static atomic_uint_fast64_t threads;
@@ -14,8 +16,11 @@ uint64_t weir_sim_thread(void)
     return thread;
 }
 
+/* Nearly every call to Weir gets here. If TSan saw this mutex, it would take all threads to be in order, and
+ * miss their races. */
 weir_sim *weir_sim_lock(weir_sim *sim)
 {
+    HIDE_FROM_TSAN();
     pthread_mutex_lock(&sim->mutex);
     if (!sim->shared)
         sim->shared = weir_sim_thread() != sim->first_thread;
@@ -25,6 +30,7 @@ weir_sim *weir_sim_lock(weir_sim *sim)
 void weir_sim_unlock(weir_sim *const *sim)
 {
     pthread_mutex_unlock(&(*sim)->mutex);
+    SHOW_TO_TSAN();
 }
 
 weir_status weir_sim_check_device(const weir_sim *sim, int device)

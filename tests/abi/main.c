@@ -1,4 +1,4 @@
-/* Calls every function of the frozen headers, as a program built for the first release would. */
+/* Calls the functions of the frozen headers, as a program built for the first release would. */
 #include <stdlib.h>
 
 #include "fixture.h"

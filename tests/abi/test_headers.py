@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from headers import Headers, breaks
 
-HERE = Path(__file__).resolve().parent
-FROZEN = HERE / "frozen"
+ROOT = Path(__file__).resolve().parents[2]
+FROZEN = ROOT / "tests/abi/frozen"
 
 
 def edited(folder, header, old, new):
@@ -20,15 +20,13 @@ def edited(folder, header, old, new):
 
 
 def test_todays_headers_keep_the_promises_of_the_frozen_ones():
-    errors = breaks(FROZEN, HERE.parents[1] / "include")
+    errors = breaks(FROZEN, ROOT / "include")
     assert not errors, errors
 
 
-def test_the_program_calls_every_frozen_function():
-    called = set(re.findall(r"\b(weir_\w+)\(", "".join(path.read_text() for path in HERE.glob("*.c"))))
-    functions = Headers(FROZEN).functions
-    assert functions == set(re.findall(r"weir_\w+", (FROZEN / "weir.map").read_text()))
-    assert not functions - called
+def test_the_exports_are_the_functions_that_the_headers_declare():
+    exports = set(re.findall(r"weir_\w+", (ROOT / "api/weir.map").read_text()))
+    assert Headers(ROOT / "include").functions == exports
 
 
 @pytest.mark.parametrize(

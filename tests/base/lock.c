@@ -4,6 +4,7 @@
 
 #include <criterion/criterion.h>
 
+#define LOCK_UNANNOUNCED
 #include "base/lock.h"
 
 enum {
