@@ -63,6 +63,12 @@ static inline weir_status heap_prepare(struct heap *heap, size_t cuts)
     return heap_prepare_stamps(heap, cuts);
 }
 
+static inline void heap_count_map(struct heap *heap, uint64_t size)
+{
+    heap->stats->counters[WEIR_COUNTER_MAP_CALLS]++;
+    heap->stats->counters[WEIR_COUNTER_MAPPED_BYTES] += size;
+}
+
 /* Gives a stream a shelf, if it has none. */
 weir_status weir_heap_admit(struct stream *stream);
 

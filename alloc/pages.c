@@ -131,7 +131,7 @@ static weir_status map_pages(struct heap *heap, const struct plan *plan)
         status = driver->map(driver, heap->device, at, page->size, page->handle);
         if (status != WEIR_OK)
             break;
-        heap->stats->counters[WEIR_COUNTER_MAP_CALLS]++;
+        heap_count_map(heap, page->size);
         at += page->size;
     }
     if (status == WEIR_OK)
@@ -332,6 +332,7 @@ static weir_status unmap_stale(struct heap *heap)
             continue;
         WEIR_TRY(heap->driver->unmap(heap->driver, heap->device, span->address, span->size));
         heap->stats->counters[WEIR_COUNTER_UNMAP_CALLS]++;
+        heap->stats->counters[WEIR_COUNTER_UNMAPPED_BYTES] += span->size;
         end_stale(span);
         weir_arena_vacate(heap, span);
     }

@@ -70,7 +70,7 @@ static weir_status map_pages(struct heap *heap, const struct plan *plan, struct 
         struct page *page = plan->pages[i].page;
         WEIR_TRY(heap_prepare(heap, 1));
         WEIR_TRY(driver->map(driver, heap->device, gap->address, page->size, page->handle));
-        heap->stats->counters[WEIR_COUNTER_MAP_CALLS]++;
+        heap_count_map(heap, page->size);
         heap->stats->counters[WEIR_COUNTER_PAGE_MOVES]++;
         struct span *span = weir_arena_claim(heap, gap, gap->address, page->size);
         weir_pages_keep(heap, span, page);

@@ -9,6 +9,7 @@ no data. Run it with plain Python, not under `weir run`.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import re
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -90,15 +92,29 @@ def build_type(build: Path) -> str:
     return found[1] if found else "unknown"
 
 
-def save(results: Json, workers: dict[str, Worker], folder: Path) -> None:
+@contextlib.contextmanager
+def started(cases: list[Case], args: argparse.Namespace) -> Iterator[dict[str, Worker]]:
+    allocators = dict.fromkeys(entry.allocator for case in cases for entry in case.entries)
+    machine = "simulator" if args.simulate else "gpu"
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        workers = {name: Worker(name, args.build, Path(scratch), machine) for name in allocators}
+        try:
+            yield workers
+        finally:
+            for worker in workers.values():
+                worker.stop()
+            for worker in workers.values():
+                worker.wait_gone()
+
+
+def machine_facts(workers: dict[str, Worker]) -> Json:
     greetings = [worker.greeting or {} for worker in workers.values()]
-    results["device"] = next((one["device"] for one in greetings if "device" in one), None)
-    results["versions"] = sorted({one["version"] for one in greetings if one.get("version")})
-    (folder / "calls.json").write_text(json.dumps(results, indent=1) + "\n")
-    (folder / "calls.txt").write_text(figures.table(results))
+    device = next((one["device"] for one in greetings if "device" in one), None)
+    return {"device": device, "versions": sorted({one["version"] for one in greetings if one.get("version")})}
 
 
-def measure(cases: list[Case], workers: dict[str, Worker], args: argparse.Namespace) -> Json:
+def measure(cases: list[Case], workers: dict[str, Worker], args: argparse.Namespace) -> Iterator[Json]:
+    """Gives the results so far after each case."""
     began = time.monotonic()
     results: Json = {"simulated": args.simulate, "build_type": build_type(args.build), "notes": []}
     results |= {"weir_conf": os.environ.get("WEIR_CONF", ""), "cases": {}}
@@ -119,8 +135,7 @@ def measure(cases: list[Case], workers: dict[str, Worker], args: argparse.Namesp
         trial.run(args.rounds)
         outcome = figures.conclude(case, trial.rows, args.simulate)
         results["cases"][case.name] = outcome | {"seconds": time.monotonic() - start}
-        save(results, workers, args.out)
-    return results
+        yield results | machine_facts(workers)
 
 
 def all_went_well(results: Json) -> bool:
@@ -163,15 +178,10 @@ def main() -> int:
     args = parse_arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     cases = [case for case in CASES if case.name in args.cases or not args.cases]
-    allocators = dict.fromkeys(entry.allocator for case in cases for entry in case.entries)
-    machine = "simulator" if args.simulate else "gpu"
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        workers = {name: Worker(name, args.build, Path(scratch), machine) for name in allocators}
-        try:
-            results = measure(cases, workers, args)
-        finally:
-            for worker in workers.values():
-                worker.stop()
+    with started(cases, args) as workers:
+        for results in measure(cases, workers, args):
+            (args.out / "calls.json").write_text(json.dumps(results, indent=1) + "\n")
+            (args.out / "calls.txt").write_text(figures.table(results))
     print(figures.table(results), flush=True)
     if figures.figure_class():
         figures.plot(results, args.out / "calls.png")

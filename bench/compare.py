@@ -1,89 +1,46 @@
-"""Runs the jobs of workloads/ under several allocators in turn, and compares them.
+"""Runs chosen jobs of workloads/ under several allocators, and compares them. targets.py runs the whole set.
 
-    python bench/compare.py --targets --out rows.jsonl
-    python bench/compare.py prefetch --room 0 1.5 --repeats 3 --allocators expandable weir weir=in_flight:3
-    python bench/compare.py --repeats 4 --allocators weir weir=record:/tmp/traces weir=live_stats:off
+    python bench/compare.py prefetch --room 0 1.5 --repeats 3 --allocators weir weir=in_flight:3 expandable
+    python bench/compare.py --allocators weir weir=record:/tmp/traces weir=live_stats:off --out rows.jsonl
     python bench/compare.py --report rows.jsonl
 
-An allocator is native, expandable, weir, or weir=CONF, which adds CONF to WEIR_CONF. Each row is written as
-soon as it is measured. The exit status is 1 if a run failed or was left out, or a target was missed.
+Rows are written after each case. The exit status is 1 if a run failed or was left out, or a target was
+missed.
 """
 
 import argparse
 import contextlib
 import json
+import math
 import signal
 import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
-from report import FAKE_RANKS, Case, group, print_report
-from servers import Row, Server, ServerError, is_weir
-
-RIVALS = ["native", "expandable"]
-DETERMINISTIC_STEPS = 3
-
-
-class Trial(NamedTuple):
-    case: Case
-    allocators: list[str]
-
-
-def chosen_trials(jobs: list[str], args: argparse.Namespace) -> list[Trial]:
-    cases = [Case(job, room, args.deterministic, args.steps, args.seed) for job in jobs for room in args.room]
-    return [Trial(case, args.allocators) for case in cases]
-
-
-def target_trials(jobs: list[str], args: argparse.Namespace) -> list[Trial]:
-    """Only the runs that Weir's targets need."""
-    ours = list(filter(is_weir, args.allocators))
-    trials = [Trial(Case(job, 0, False, args.steps, args.seed), [*ours, "expandable"]) for job in jobs]
-    if "prefetch" in jobs:
-        trials.append(Trial(Case("prefetch", 1.5, False, args.steps, args.seed), [*ours, *RIVALS]))
-    exact = [Case(job, 0, True, DETERMINISTIC_STEPS, args.seed) for job in jobs if job not in FAKE_RANKS]
-    return trials + [Trial(case, [*ours, "native"]) for case in exact]
-
-
-def schedule(trials: list[Trial], args: argparse.Namespace) -> Iterator[tuple[Case, str]]:
-    """Rivals run back to back, in an order that reverses at each repeat, so that drift favours none."""
-    for repeat in range(args.repeats):
-        for case, allocators in trials:
-            if not (args.targets and case.deterministic and repeat):
-                yield from ((case, name) for name in (allocators[::-1] if repeat % 2 else allocators))
-
-
-def start_servers(args: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, Server]:
-    servers = {}
-    for name in dict.fromkeys(args.allocators + (RIVALS if args.targets else [])):
-        servers[name] = Server(name, args.weir, args.module)
-        stack.callback(servers[name].stop)
-    return servers
-
-
-def known_jobs(servers: dict[str, Server], names: list[str]) -> list[str]:
-    for server in servers.values():
-        jobs = server.jobs()
-    if unknown := [name for name in names if name not in jobs]:
-        raise ServerError(f"unknown job {unknown[0]!r}; the jobs are {', '.join(jobs)}")
-    return names or jobs
+import report
+from options import job_parser, not_negative
+from runs import Case, group
+from servers import Row, ServerError
+from turns import LEFT_OUT, Bench, Trial
+from verdicts import MISSED, job_checks
 
 
 def measure(args: argparse.Namespace, out: TextIO, rows: list[Row]) -> bool:
     """Adds to rows as it goes. Returns whether every run was made."""
-    deadline = time.monotonic() + args.budget
+    complete = True
     with contextlib.ExitStack() as stack:
-        servers = start_servers(args, stack)
-        trials = (target_trials if args.targets else chosen_trials)(known_jobs(servers, args.names), args)
-        runs = list(schedule(trials, args))
-        for case, allocator in runs:
-            if time.monotonic() >= deadline:
-                print(f"The budget is spent, with {len(runs) - len(rows)} runs left out.")
-                return False
-            rows.append(servers[allocator].run(case._asdict() | {"timeout": args.timeout}))
-            print(json.dumps(rows[-1]), file=out, flush=True)
-    return True
+        bench = Bench(args.allocators, args, stack)
+        jobs = bench.jobs(args.names)
+        cases = [
+            Case(job, room, args.deterministic, args.steps, args.seed) for job in jobs for room in args.room
+        ]
+        for news in bench.run([Trial([case], list(dict.fromkeys(args.allocators))) for case in cases]):
+            print(news, file=sys.stderr)
+            complete &= not news.startswith(LEFT_OUT)
+            for row in bench.rows[len(rows) :]:
+                rows.append(row)
+                print(json.dumps(row), file=out, flush=True)
+    return complete
 
 
 def read_rows(paths: list[Path]) -> list[Row]:
@@ -92,45 +49,30 @@ def read_rows(paths: list[Path]) -> list[Row]:
         for number, line in enumerate(path.read_text(errors="replace").splitlines(), 1):
             try:
                 rows.append(json.loads(line))
-                group(rows[-1:])
+                report.timed_figures(group(rows[-1:]))
             except (ValueError, KeyError, TypeError) as error:
                 raise ValueError(f"{path}:{number} is not one of the runner's rows: {error!r}") from None
     return rows
 
 
-def allocator(text: str) -> str:
-    if text not in RIVALS and not is_weir(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not native, expandable, weir or weir=CONF")
-    return text
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
+def print_report(rows: list[Row]) -> bool:
+    """Returns whether no run failed and no target was missed."""
+    cases = group(rows)
+    checks, errors = job_checks(cases), report.errors(cases)
+    print(*report.job_lines(cases), *report.check_lines(checks), *errors, sep="\n")
+    return not errors and all(check.verdict != MISSED for check in checks)
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = job_parser(__doc__, math.inf)
     add = parser.add_argument
     add("names", nargs="*", help="jobs to run (default: all)")
-    add("--allocators", type=allocator, nargs="+", default=[*RIVALS, "weir"])
-    add("--room", type=float, nargs="+", default=[0], help="times the job's live bytes; 0 is the whole card")
-    add("--deterministic", action="store_true")
-    add("--targets", action="store_true", help="choose rooms, modes and rivals as Weir's targets need")
-    add("--steps", type=positive, default=12)
-    add("--repeats", type=positive, default=1)
-    add("--seed", type=int, default=0)
-    add("--timeout", type=positive, default=60, help="seconds a run may take")
-    add("--budget", type=float, default=float("inf"), help="seconds after which no run starts")
-    add("--module", default="jobs", help="the module that holds JOBS")
-    add("--weir", type=Path, default=Path(__file__).resolve().parents[1] / "build/bin/weir")
+    room = "times the job's live bytes; 0 is the whole card"
+    add("--room", type=not_negative, nargs="+", default=[0], help=room)
+    add("--deterministic", action="store_true", help="compare results, and not times")
     add("--out", type=Path, help="file to add the rows to (default: standard output)")
     add("--report", type=Path, nargs="+", help="run nothing, and report on these files of rows")
-    args = parser.parse_args()
-    if args.targets and (args.deterministic or args.room != [0]):
-        parser.error("--targets chooses --room and --deterministic itself")
-    return args
+    return parser.parse_args()
 
 
 def compare(args: argparse.Namespace) -> bool:

@@ -22,8 +22,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from compare import positive
-from report import MIB, aligned
+from options import positive
+from report import aligned
+from runs import MIB
 from servers import Row, environment_for
 
 WORKER = Path(__file__).resolve().parent / "workloads/recorded.py"

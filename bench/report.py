@@ -1,122 +1,55 @@
-"""Turns the runner's rows into a table of medians, and judges Weir's against its targets."""
+"""The tables of the jobs and of the verdicts."""
 
-import re
 import statistics
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import pace
+from runs import GIB, Cases, Runs, finished
 from servers import Row, is_weir
+from verdicts import MET, Check
 
-GIB = 1 << 30
-MIB = 1 << 20
-FAKE_RANKS = ("fsdp1", "fsdp2")  # they compute on uninitialised memory
-VERDICTS = {True: "met", False: "MISSED", None: "no data"}
-
-
-class Case(NamedTuple):
-    """Runs that did the same work."""
-
-    job: str
-    room: float
-    deterministic: bool
-    steps: int
-    seed: int
-
-    def __str__(self) -> str:
-        return f"{self.job}{f' room {self.room:g}' * bool(self.room)}{' det' * self.deterministic}"
-
-
-class Check(NamedTuple):
-    """`met` is None where a run that the check needs is missing or has failed."""
-
-    met: bool | None
-    text: str
-
-
-Runs = dict[str, list[Row]]  # by allocator
-
-
-def group(rows: list[Row]) -> dict[Case, Runs]:
-    cases: dict[Case, Runs] = {}
-    for row in rows:
-        case = Case(*(row[field] for field in Case._fields))
-        cases.setdefault(case, {}).setdefault(row["allocator"], []).append(row)
-    return cases
-
-
-def finished(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if "error" not in row]
+LEGEND = """\
+ms is the mean step; the median and quartiles are of single steps, whose shapes may vary. "against" is the
+time of the case's first Weir over this allocator's, on the same steps, with its 95% interval; "apart" marks
+runs that did not take turns, whose interval does not cover drift. Weir's counters are whole run/timed steps.
+"""
 
 
 def median(rows: list[Row], field: str) -> float:
     return float(statistics.median(row[field] for row in rows))
 
 
-def same_result(ours: list[Row], native: list[Row]) -> Check:
-    if not native:
-        return Check(None, "result: native has none")
-    results = {repr(row["result"]) for row in ours + native}  # repr keeps every bit of a float
-    equal = len(results) == 1 and "None" not in results
-    return Check(equal, f"result against native's, bit for bit: {', '.join(sorted(results))}")
+def figures(name: str, runs: Runs) -> Row:
+    """One allocator's, over the repeats of a case."""
+    rows = finished(runs[name])
+    found: Row = {"allocator": name, "runs": len(rows), "attempts": len(runs[name])}
+    if not rows:
+        return found
+    times = [ms for row in rows for ms in row["step_ms"]]
+    q1, middle, q3 = statistics.quantiles(times, method="inclusive") if len(times) > 1 else times * 3
+    found |= {"steps": len(times), "mean_ms": statistics.mean(times), "median_ms": middle}
+    found |= {"q1_ms": q1, "q3_ms": q3} | {key: median(rows, key) for key in ("live_bytes", "reserved_bytes")}
+    first = next(filter(is_weir, runs), name)
+    if first != name and (ratio := pace.ratio(finished(runs[first]), rows)):
+        found["against"] = ratio._asdict() | {"high": min(ratio.high, 1e9)}  # JSON has no infinity
+        found["apart"] = not all(first in row.get("took_turns_with", []) for row in rows)
+    return found
 
 
-def within_memory(case: Case, ours: list[Row]) -> Check:
-    def bound(row: Row) -> float:
-        return 3.5 * GIB if case.job == "prefetch" else 1.02 * float(row["live_bytes"]) + 96 * MIB
-
-    worst = max(ours, key=lambda row: row["reserved_bytes"] - bound(row))
-    rule = "3.5 GiB" if case.job == "prefetch" else f"1.02 x live + 96 MiB = {bound(worst) / MIB:.0f} MiB"
-    text = f"most reserved {worst['reserved_bytes'] / MIB:.0f} MiB, at most {rule}"
-    return Check(worst["reserved_bytes"] <= bound(worst), text)
+def timed_figures(cases: Cases) -> list[Row]:
+    timed = {case: runs for case, runs in cases.items() if not case.deterministic}
+    return [{"case": str(case)} | figures(name, runs) for case, runs in timed.items() for name in runs]
 
 
-def keeps_pace(ours: list[Row], expandable: list[Row]) -> Check:
-    if not expandable:
-        return Check(None, "step time: expandable has none")
-    ratio = median(ours, "ms_per_step") / median(expandable, "ms_per_step")
-    return Check(ratio <= 1.05, f"step time {ratio:.3f} x expandable's, at most 1.05")
-
-
-def outruns(ours: list[Row], name: str, rival: list[Row]) -> Check:
-    if not rival:
-        return Check(None, f"speed: {name} has none")
-    ratio = median(rival, "ms_per_step") / median(ours, "ms_per_step")
-    return Check(ratio >= 1.3, f"speed {ratio:.3f} x {name}'s, at least 1.3")
-
-
-def costs_little(feature: str, on: list[Row], off: list[Row]) -> Check:
-    if not on or not off:
-        return Check(None, f"cost of {feature}: plain weir has no step time")
-    ratio = median(on, "ms_per_step") / median(off, "ms_per_step")
-    return Check(ratio <= 1.02, f"step time with {feature} {ratio:.3f} x that without, at most 1.02")
-
-
-def costs(allocator: str, runs: Runs) -> Iterator[Check]:
-    """Of the one feature in which this allocator differs from plain Weir."""
-    ours, plain = finished(runs[allocator]), finished(runs.get("weir", []))
-    if re.fullmatch(r"weir=record(_oom)?:[^,]+(,record_[^,]+)*", allocator):
-        yield costs_little("recording", ours, plain)
-    elif allocator == "weir=live_stats:off":
-        yield costs_little("the live page", plain, ours)
-
-
-def checks(case: Case, allocator: str, runs: Runs) -> Iterator[Check]:
-    ours = finished(runs[allocator])
-    rivals = {name: finished(runs.get(name, [])) for name in ("native", "expandable")}
-    if failures := len(runs[allocator]) - len(ours):
-        yield Check(False, f"{failures} of {len(runs[allocator])} runs failed")
-    if not ours:
-        return
-    if case.deterministic:
-        if case.job not in FAKE_RANKS:
-            yield same_result(ours, rivals["native"])
-    elif case.room == 0:
-        yield within_memory(case, ours)
-        yield from costs(allocator, runs)
-        if case.job != "prefetch":
-            yield keeps_pace(ours, rivals["expandable"])
-    elif (case.job, case.room) == ("prefetch", 1.5):
-        yield from (outruns(ours, name, rival) for name, rival in rivals.items())
+def cells(row: Row) -> list[str]:
+    start = [row["case"], row["allocator"], f"{row['runs']}/{row['attempts']}"]
+    if not row["runs"]:
+        return start
+    times = [f"{row['mean_ms']:.1f}", f"{row['median_ms']:.1f}", f"{row['q1_ms']:.1f}-{row['q3_ms']:.1f}"]
+    live, reserved = row["live_bytes"], row["reserved_bytes"]
+    memory = [f"{live / GIB:.3f}", f"{reserved / GIB:.3f}", f"{reserved / max(live, 1):.3f}"]
+    against = f"{pace.Ratio(**row['against'])}{' apart' * row['apart']}" if "against" in row else ""
+    return [*start, *times, *memory, against]
 
 
 def counter_cells(rows: list[Row]) -> list[str]:
@@ -124,26 +57,16 @@ def counter_cells(rows: list[Row]) -> list[str]:
         parts = ([row[part] for row in rows] for part in ("weir_total", "weir_timed"))
         return "/".join(f"{median(counters, name) / scale:.0f}" for counters in parts)
 
-    if "weir_total" not in rows[0]:
-        return []
     mapping = [cell("map_calls"), cell("page_moves"), cell("mapping_ns", 1e6), cell("slack_widenings")]
     return [*mapping, cell("host_waits"), cell("host_wait_ns", 1e6), cell("wait_timeouts")]
 
 
-def cells(attempts: list[Row]) -> list[str]:
-    rows = finished(attempts)
-    count = f"{len(rows)}/{len(attempts)}"
-    if not rows:
-        return [count]
-    live, reserved = median(rows, "live_bytes"), median(rows, "reserved_bytes")
-    memory = [f"{live / GIB:.3f}", f"{reserved / GIB:.3f}", f"{reserved / max(live, 1):.3f}"]
-    return [count, f"{median(rows, 'ms_per_step'):.1f}", *memory, *counter_cells(rows)]
-
-
-def table(cases: dict[Case, Runs]) -> Iterator[str]:
-    counters = ["maps", "moves", "map ms", "widened", "waits", "wait ms", "timeouts"]
-    lines = [["case", "allocator", "runs", "ms/step", "live GiB", "reserved", "ratio", *counters]]
-    lines += [[str(case), name, *cells(rows)] for case, runs in cases.items() for name, rows in runs.items()]
+def counter_table(cases: Cases) -> Iterator[str]:
+    lines = [["case", "allocator", "maps", "moves", "map ms", "widened", "waits", "wait ms", "timeouts"]]
+    for case, runs in cases.items():
+        for name, attempts in runs.items():
+            if rows := [row for row in attempts if "weir_total" in row and not case.deterministic]:
+                lines.append([str(case), name, *counter_cells(rows)])
     return aligned(lines)
 
 
@@ -153,19 +76,45 @@ def aligned(lines: list[list[str]]) -> Iterator[str]:
         yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=False)).rstrip()
 
 
-def print_report(rows: list[Row]) -> bool:
-    """Returns whether no run failed and no target was missed."""
-    cases = group(rows)
-    devices = sorted({row["device"] for row in finished(rows)})
-    print(f"Medians on {', '.join(devices) or 'no device'}. Weir's counters are whole run/timed steps.")
-    print(*table(cases), "", sep="\n")
-    good = len(finished(rows)) == len(rows)
-    for case, runs in cases.items():
-        for allocator in filter(is_weir, runs):
-            for met, text in checks(case, allocator, runs):
-                print(f"{VERDICTS[met]:7}  {case}, {allocator}: {text}")
-                good &= met is not False
-        for allocator, attempts in runs.items():
-            for error in dict.fromkeys(row["error"] for row in attempts if "error" in row):
-                print(f"{'error':7}  {case}, {allocator}: {error[:200]!r}")
-    return good
+def devices(cases: Cases) -> str:
+    rows = [row for runs in cases.values() for attempts in runs.values() for row in attempts]
+    return ", ".join(sorted({row["device"] for row in rows if "device" in row})) or "no device"
+
+
+def job_lines(cases: Cases) -> list[str]:
+    head = [
+        "case",
+        "allocator",
+        "runs",
+        "ms",
+        "median",
+        "quartiles",
+        "live GiB",
+        "reserved",
+        "ratio",
+        "against",
+    ]
+    table = aligned([head, *map(cells, timed_figures(cases))])
+    return [f"Jobs on {devices(cases)}", *table, "", *counter_table(cases), "", LEGEND]
+
+
+def errors(cases: Cases) -> list[str]:
+    return [
+        f"{'error':10}  {case}, {allocator}: {error[:200]!r}"
+        for case, runs in cases.items()
+        for allocator, attempts in runs.items()
+        for error in dict.fromkeys(row["error"] for row in attempts if "error" in row)
+    ]
+
+
+def check_lines(checks: list[Check]) -> list[str]:
+    return [f"{check.verdict:10}  {check.subject}, {check.allocator}: {check.text}" for check in checks]
+
+
+def target_lines(targets: list[Row]) -> Iterator[str]:
+    lines = [["Target", "Verdict", "Not met by"]]
+    for row in targets:
+        others = [f"{name} ({verdict})" for name, verdict in row["subjects"].items() if verdict != MET]
+        mixed = len(set(row["subjects"].values())) > 1
+        lines.append([row["target"], row["verdict"], ", ".join(others) if mixed else ""])
+    return aligned(lines)

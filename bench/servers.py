@@ -6,6 +6,7 @@ import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,13 @@ from typing import Any
 RUNNER = Path(__file__).resolve().parent / "workloads/run.py"
 START_SECONDS = 180
 GRACE_SECONDS = 10  # for a run that has been killed to give its memory back
+
+# Each rival's value of PYTORCH_CUDA_ALLOC_CONF, and the back end that PyTorch should then name.
+RIVALS = {
+    "expandable": ("expandable_segments:True", "native"),
+    "native": ("", "native"),
+    "async": ("backend:cudaMallocAsync", "cudaMallocAsync"),
+}
 
 Row = dict[str, Any]
 
@@ -27,14 +35,49 @@ def is_weir(allocator: str) -> bool:
 
 
 def environment_for(allocator: str) -> dict[str, str]:
-    settings = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+    settings = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
     environment = {name: value for name, value in os.environ.items() if name not in settings}
     environment["WEIR_DISABLE"] = "0" if is_weir(allocator) else "1"
-    if allocator == "expandable":
-        environment["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
+    if allocator in RIVALS and RIVALS[allocator][0]:
+        environment["PYTORCH_CUDA_ALLOC_CONF"] = RIVALS[allocator][0]
     if conf := allocator.partition("=")[2]:
         environment["WEIR_CONF"] = f"{environment.get('WEIR_CONF', '')},{conf}"
     return environment
+
+
+class Process:
+    """One run of a job. Its answers gather in `row`, and so does its failure, after which it does nothing."""
+
+    def __init__(self, channel: socket.socket, row: Row, timeout: int) -> None:
+        self.row, self._channel, self._answers = row, channel, channel.makefile("r")
+        self._ended = "error" in row
+        channel.settimeout(timeout + GRACE_SECONDS)
+        self._send(row | {"timeout": timeout})
+
+    def _send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # the answer will say why
+            self._channel.sendall(json.dumps(message).encode() + b"\n")
+
+    def begin(self, *stage: Any) -> None:
+        if not self._ended:
+            self._send(stage)
+
+    def begin_leaving(self) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+
+    def wait(self) -> None:
+        if self._ended:
+            return
+        try:
+            answer = json.loads(self._answers.readline())
+        except (OSError, ValueError):
+            answer = {"ended": True, "error": "its runner has exited or stopped answering"}
+        self._ended = answer.pop("ended", False)
+        self.row |= answer
+        if self._ended:
+            self._answers.close()
+            self._channel.close()
 
 
 class Server:
@@ -45,46 +88,54 @@ class Server:
         self._start()
 
     def _start(self) -> None:
-        self._jobs: list[str] | None = None
-        self._process = subprocess.Popen(
-            self._command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            env=environment_for(self.allocator),
-            start_new_session=True,
-        )
+        self._hello: Row | None = None
+        self._stopped = False
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                self._command,
+                stdin=theirs.fileno(),
+                stdout=subprocess.PIPE,
+                bufsize=0,
+                env=environment_for(self.allocator),
+                start_new_session=True,
+            )
 
     def _read(self, seconds: float) -> Row:
         assert self._process.stdout
         if not select.select([self._process.stdout], [], [], seconds)[0]:
-            raise ServerError(f"the runner for {self.allocator} gave no answer in {seconds} s")
+            return {"error": f"the runner for {self.allocator} gave no answer in {seconds} s"}
         if not (line := self._process.stdout.readline()):
-            raise ServerError(f"the runner for {self.allocator} has exited")
+            return {"error": f"the runner for {self.allocator} has exited"}
         return dict(json.loads(line))
 
-    def jobs(self) -> list[str]:
-        """Waits for the imports to end, and checks that the right allocator is in place."""
-        if self._jobs is None:
-            hello = self._read(START_SECONDS)
-            if hello["backend"] != ("weir" if is_weir(self.allocator) else "native"):
-                raise ServerError(f"the runner for {self.allocator} is on the allocator {hello['backend']}")
-            self._jobs = hello["jobs"]
-        return self._jobs
+    def hello(self) -> Row:
+        """Waits for the imports to end. Has "error" unless the runner is ready, on the right allocator."""
+        if self._hello is None:
+            self._hello = self._read(START_SECONDS)
+            wanted = "weir" if is_weir(self.allocator) else RIVALS[self.allocator][1]
+            if (found := self._hello.get("backend", wanted)) != wanted:
+                self._hello = {"error": f"the runner for {self.allocator} is on the allocator {found}"}
+            if "error" in self._hello:
+                self.stop()
+        return self._hello
 
-    def run(self, request: Row) -> Row:
-        """A runner that dies or stops answering costs this run, and is replaced."""
-        assert self._process.stdin
-        try:
-            self.jobs()
-            self._process.stdin.write(json.dumps(request | {"label": self.allocator}).encode() + b"\n")
-            return self._read(request["timeout"] + GRACE_SECONDS)
-        except (ServerError, BrokenPipeError) as error:
-            self.stop()
+    def open(self, case: Row, timeout: int) -> Process:
+        """A runner that started well and has died is replaced."""
+        if "error" not in self.hello() and self._process.poll() is not None:
+            self._control.close()
             self._start()
-            return request | {"allocator": self.allocator, "error": str(error)}
+        hello = self.hello()
+        row = case | {"allocator": self.allocator} | {k: hello[k] for k in ("backend", "error") if k in hello}
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.suppress(OSError):
+            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+        return Process(ours, row, timeout)
 
     def stop(self) -> None:
+        if self._stopped:
+            return
+        self._stopped = True
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait(GRACE_SECONDS)

@@ -76,7 +76,7 @@ def table(results: Json) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _draw_case(axes: Any, case: Json) -> None:
+def draw_case(axes: Any, case: Json) -> None:
     for place, row in enumerate(case["rows"].values()):
         if not row["turns"]:
             word = "missing" if "missing" in row else "failed"
@@ -111,5 +111,5 @@ def plot(results: Json, path: Path) -> None:
     figure = figure_class()(figsize=(14, 0.6 + 2.6 * lines), layout="constrained")
     figure.suptitle(heading(results))
     for index, case in enumerate(cases):
-        _draw_case(figure.add_subplot(lines, 2, index + 1), case)
+        draw_case(figure.add_subplot(lines, 2, index + 1), case)
     figure.savefig(path, dpi=100)

@@ -62,6 +62,11 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
+    def wait_gone(self) -> None:
+        """Its memory is free only then."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
+
     def _end(self, why: str) -> Answer:
         self.stop()
         self._ended = {"failed": f"{why} {self._log.read_text(errors='replace')[-500:]}".strip()}

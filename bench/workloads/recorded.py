@@ -93,7 +93,7 @@ def recording_cost(step: Step, shapes: list[tuple[Any, ...]], folder: Path, dead
 def measure(job: Job, args: argparse.Namespace, deadline: float) -> Row:
     shapes = []
     with weir.record(args.out / job.__name__) as path:
-        run.set_up(args, 0)
+        run.set_up(args)
         step = job()
         for _ in range(2 + args.steps):
             shapes.append(random.getstate())
@@ -105,7 +105,7 @@ def measure(job: Job, args: argparse.Namespace, deadline: float) -> Row:
 
 def serve_blocks(job: Job, args: argparse.Namespace, setting: str, pipe: Connection) -> None:
     weir.configure(live_stats=setting)
-    run.set_up(args, 0)
+    run.set_up(args)
     step, shapes = job(), random.getstate()
     time_block(step, 2, shapes)
     count = steps_in(PUBLISHER_PERIOD, step, shapes)

@@ -6,18 +6,19 @@
 --room R leaves the job R times its peak live bytes (from peaks.json), plus 128 MiB for kernels that
 load late, and takes the rest of the card with a plain cudaMalloc. Room 0 leaves the whole card.
 --deterministic makes "result" repeat bit for bit, except in the jobs with fake ranks.
---serve takes runs from standard input instead, each a JSON line that overrides some of these options.
+--serve is for ../servers.py: standard input is a socket, which brings another socket for each run.
 """
 
 import argparse
 import ctypes
 import importlib
+import itertools
 import json
 import math
 import os
 import random
 import signal
-import sys
+import socket
 import tempfile
 import time
 import traceback
@@ -30,8 +31,11 @@ import torch
 
 GIB = 1 << 30
 LATE_KERNELS = 128 << 20
+WARM_UP_STEPS = 2
+SETTLED_STEP = 10  # after which a job with fixed shapes should make no mapping call
 COUNTERS = (
     "map_calls",
+    "unmap_calls",
     "page_moves",
     "mapping_ns",
     "host_waits",
@@ -85,7 +89,15 @@ def weir_counters() -> dict[str, int]:
     return {name: counters[name] for name in COUNTERS}
 
 
-def set_up(args: argparse.Namespace, limit: int) -> None:
+def mapped_bytes() -> int:
+    """The addresses that Weir has mapped, old mappings included."""
+    import weir
+
+    counters = weir.stats(torch.cuda.current_device()).counters
+    return counters["mapped_bytes"] - counters["unmapped_bytes"]
+
+
+def set_up(args: argparse.Namespace) -> None:
     random.seed(args.seed)
     torch.manual_seed(args.seed)
     torch.set_default_device("cuda")
@@ -96,8 +108,6 @@ def set_up(args: argparse.Namespace, limit: int) -> None:
     if args.traces:
         torch.cuda.memory._record_memory_history(context=None, max_entries=4_000_000)
     load_cuda_libraries()
-    if limit:
-        leave_only(limit - torch.cuda.memory_reserved() + LATE_KERNELS)
 
 
 def memory_figures() -> Row:
@@ -113,27 +123,73 @@ def memory_figures() -> Row:
     }
 
 
-def measure(job: Job, args: argparse.Namespace, limit: int) -> Row:
-    set_up(args, limit)
-    step = job()
-    for _ in range(2):
-        step()
-    torch.cuda.synchronize()
-    before = weir_counters()
-    start = time.perf_counter()
-    for _ in range(args.steps):
-        result = step()
-    torch.cuda.synchronize()
-    seconds = time.perf_counter() - start
+def beside(module: ModuleType, name: str) -> Row:
+    path = Path(str(module.__file__)).with_name(name)
+    return dict(json.loads(path.read_text())) if path.exists() else {}
 
-    row = {"device": torch.cuda.get_device_name(), "ms_per_step": round(seconds / args.steps * 1e3, 2)}
-    row |= memory_figures()
-    if total := weir_counters():
-        row |= {"weir_total": total, "weir_timed": {name: total[name] - before[name] for name in total}}
-    if args.traces:
-        write_trace(args.traces / f"{job.__name__}.trace")
-    value = float(result)
-    return row | {"result": value if math.isfinite(value) else None}
+
+def mark() -> Any:
+    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+    event.record()
+    return event
+
+
+class Run:
+    """One job in this process. The public methods are its stages, and each gives fields for its row."""
+
+    def __init__(self, module: ModuleType, name: str, room: float, args: argparse.Namespace) -> None:
+        self._job: Job = {job.__name__: job for job in module.JOBS}[name]
+        self._limit = int(room * beside(module, "peaks.json")[name] * GIB) if room else 0
+        self._args = args
+        self._most_mapped = 0  # at the end of a turn
+        self._step_ms: list[float] = []
+        self._counters: dict[int, dict[str, int]] = {}  # by the steps that came before
+
+    def start(self) -> Row:
+        set_up(self._args)
+        return {"device": torch.cuda.get_device_name()}
+
+    def card(self) -> Row:
+        return {"free_bytes": torch.cuda.mem_get_info()[0]}
+
+    def build(self) -> Row:
+        if self._limit:
+            leave_only(self._limit - torch.cuda.memory_reserved() + LATE_KERNELS)
+        self._step = self._job()
+        torch.cuda.synchronize()
+        return {}
+
+    def warm_up(self) -> Row:
+        for _ in range(WARM_UP_STEPS):
+            self._step()
+        torch.cuda.synchronize()
+        self._counters[WARM_UP_STEPS] = weir_counters()
+        return {}
+
+    def turn(self, steps: int) -> Row:
+        """Events time the steps, so that the host may run ahead until the turn ends."""
+        marks = [mark()]
+        for _ in range(steps):
+            result = self._step()
+            marks.append(mark())
+            if WARM_UP_STEPS + len(self._step_ms) + len(marks) - 1 == SETTLED_STEP:
+                self._counters[SETTLED_STEP] = weir_counters()
+        torch.cuda.synchronize()
+        self._step_ms += [round(begin.elapsed_time(end), 3) for begin, end in itertools.pairwise(marks)]
+        value = float(result)
+        row = {"step_ms": self._step_ms, "ms_per_step": round(sum(self._step_ms) / len(self._step_ms), 2)}
+        row |= memory_figures() | self._weir_figures() | self.card()
+        return row | {"result": value if math.isfinite(value) else None}
+
+    def _weir_figures(self) -> Row:
+        if not (total := weir_counters()):
+            return {}
+        since = {at: {name: total[name] - old[name] for name in total} for at, old in self._counters.items()}
+        self._most_mapped = max(self._most_mapped, mapped_bytes())
+        row = {"weir_total": total, "weir_timed": since[WARM_UP_STEPS], "mapped_bytes": self._most_mapped}
+        if WARM_UP_STEPS + len(self._step_ms) > SETTLED_STEP:
+            row["weir_settled"] = since[SETTLED_STEP]
+        return row
 
 
 def in_child(work: Callable[[], Row], timeout: int) -> Row:
@@ -167,10 +223,11 @@ def attempt(work: Callable[[], Row]) -> Row:
 
 def run(module: ModuleType, name: str, room: float, args: argparse.Namespace) -> Row:
     def work() -> Row:
-        job = {job.__name__: job for job in module.JOBS}[name]
-        peaks = Path(str(module.__file__)).with_name("peaks.json")
-        peak = json.loads(peaks.read_text())[name] if room else 0
-        return measure(job, args, int(room * peak * GIB))
+        job = Run(module, name, room, args)
+        figures = job.start() | job.build() | job.warm_up() | job.turn(args.steps)
+        if args.traces:
+            write_trace(args.traces / f"{name}.trace")
+        return figures
 
     row = {"job": name, "allocator": args.label, "backend": torch.cuda.get_allocator_backend(), "room": room}
     row |= {"steps": args.steps, "seed": args.seed, "deterministic": args.deterministic}
@@ -178,11 +235,36 @@ def run(module: ModuleType, name: str, room: float, args: argparse.Namespace) ->
     return row | in_child(work, args.timeout) | {"wall_s": round(time.monotonic() - start, 1)}
 
 
+def converse(module: ModuleType, channel: socket.socket, args: argparse.Namespace) -> None:
+    """The first line overrides options, and each later one names a stage. The last answer has "ended", and
+    comes once the job's process has gone and its memory is free."""
+    lines, answers = channel.makefile("r"), channel.makefile("w")
+    request = argparse.Namespace(**vars(args) | json.loads(lines.readline()))
+
+    def work() -> Row:
+        job = Run(module, request.job, request.room, request)
+        for stage, *arguments in map(json.loads, lines):
+            signal.alarm(request.timeout)
+            print(json.dumps(getattr(job, stage)(*arguments)), file=answers, flush=True)
+            signal.alarm(0)  # waiting for a turn takes no time of its own
+        return {}
+
+    print(json.dumps(in_child(work, request.timeout) | {"ended": True}), file=answers, flush=True)
+
+
 def serve(module: ModuleType, names: list[str], args: argparse.Namespace, rows: TextIO) -> None:
-    print(json.dumps({"jobs": names, "backend": torch.cuda.get_allocator_backend()}), file=rows, flush=True)
-    for line in sys.stdin:
-        request = argparse.Namespace(**vars(args) | json.loads(line))
-        print(json.dumps(run(module, request.job, request.room, request)), file=rows, flush=True)
+    hello = {"jobs": names, "sharing": beside(module, "sharing.json")}
+    print(json.dumps(hello | {"backend": torch.cuda.get_allocator_backend()}), file=rows, flush=True)
+    control = socket.socket(fileno=os.dup(0))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as channel:
+            if os.fork() == 0:
+                try:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    converse(module, channel, args)
+                finally:
+                    os._exit(0)
 
 
 def take_stdout() -> TextIO:

@@ -31,6 +31,7 @@ struct question {
     X(peak_live_bytes)     /* as requested */                                                                \
     X(peak_reserved_bytes) /* as the simulated device counts them, like map_calls */                         \
     X(map_calls)                                                                                             \
+    X(mapped_bytes) /* at the end */                                                                         \
     X(page_moves)                                                                                            \
     X(host_waits)                                                                                            \
     X(wait_timeouts)                                                                                         \

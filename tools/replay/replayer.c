@@ -299,6 +299,8 @@ static weir_status read_figures(struct replayer *replayer)
     weir_stats *stats;
     WEIR_TRY(weir_stats_read(replayer->allocator, replayer->device, WEIR_POOL_ALL, &stats));
     figures->replayed.page_moves = weir_stats_counter(stats, WEIR_COUNTER_PAGE_MOVES);
+    figures->replayed.mapped_bytes = weir_stats_counter(stats, WEIR_COUNTER_MAPPED_BYTES) -
+                                     weir_stats_counter(stats, WEIR_COUNTER_UNMAPPED_BYTES);
     figures->replayed.host_waits = weir_stats_counter(stats, WEIR_COUNTER_HOST_WAITS);
     figures->replayed.wait_timeouts = weir_stats_counter(stats, WEIR_COUNTER_WAIT_TIMEOUTS);
     weir_stats_free(stats);
