@@ -176,12 +176,21 @@ static weir_status unlock_idle(struct host_pool *pool, const struct host_request
     return WEIR_OK;
 }
 
+/* Without a context fence, a drain would miss the streams that are not retained. */
+static bool can_drain(const struct host_pool *pool)
+{
+    for (int i = 0; i < pool->device_count; i++)
+        if (pool->devices[i] && !pool->devices[i]->has_context_fence)
+            return false;
+    return true;
+}
+
 /* context_fence:off says that there are captures which Weir cannot see. A side thread, such as a data
  * loader's, learns nothing from a drain: the main thread may since have posted a receive or begun a capture.
  */
 static bool may_unlock(const struct host_pool *pool)
 {
-    return pool->settings.context_fence && syscall(SYS_gettid) == getpid();
+    return pool->settings.context_fence && can_drain(pool) && syscall(SYS_gettid) == getpid();
 }
 
 /* Once as much lies unused as is asked for, segments double, or rising sizes would strand one each. */

@@ -50,6 +50,14 @@ static weir_status find_event(weir_sim *sim, int device, const void *handle, boo
     return WEIR_OK;
 }
 
+/* As in CUDA, a wait or a query needs no particular device. */
+static weir_status find_event_anywhere(weir_sim *sim, const void *handle, bool from_driver,
+                                       struct sim_event **event)
+{
+    const struct sim_event *found = weir_table_get(&sim->events, (uintptr_t)handle);
+    return find_event(sim, found ? found->device : 0, handle, from_driver, event);
+}
+
 static void event_set(struct sim_event *event, struct sim_point point)
 {
     struct sim_clock *old = event->point.clock;
@@ -153,7 +161,7 @@ weir_status weir_sim_event_wait(weir_sim *sim, weir_stream stream, weir_sim_even
     struct sim_stream *on;
     struct sim_event *found;
     WEIR_TRY(weir_sim_find_stream(sim, stream, &on));
-    WEIR_TRY(find_event(sim, on->device->index, event, false, &found));
+    WEIR_TRY(find_event_anywhere(sim, event, false, &found));
     if (found->capture_id)
         return weir_sim_capture_join(sim, on, found->capture_origin, found->capture_id);
     WEIR_TRY(weir_sim_forbid_capture(sim, on, "a wait for an event from outside the capture"));
@@ -165,8 +173,8 @@ weir_status weir_sim_event_query(weir_sim *sim, weir_sim_event *event, bool *don
 {
     SIM_ENTER(sim);
     SIM_REQUIRE(done);
-    struct sim_event *found = weir_table_get(&sim->events, (uintptr_t)event);
-    WEIR_TRY(find_event(sim, found ? found->device : 0, event, false, &found));
+    struct sim_event *found;
+    WEIR_TRY(find_event_anywhere(sim, event, false, &found));
     if (found->capture_id) {
         struct sim_stream *origin = weir_table_get(&sim->streams, found->capture_origin);
         if (origin->capture_id == found->capture_id)
@@ -248,8 +256,7 @@ static weir_status driver_wait(weir_driver *driver, int device, weir_stream on, 
     struct sim_stream *stream;
     struct sim_event *event;
     WEIR_TRY(weir_sim_find_stream_on(sim, device, on, &stream));
-    event = weir_table_get(&sim->events, (uintptr_t)handle);
-    WEIR_TRY(find_event(sim, event ? event->device : device, handle, true, &event));
+    WEIR_TRY(find_event_anywhere(sim, handle, true, &event));
     WEIR_TRY(weir_sim_forbid_capture(sim, stream, "cuStreamWaitEvent"));
     wait_for(sim, stream, event);
     return WEIR_OK;

@@ -17,6 +17,12 @@ enum {
 
 static void nap(weir_sim *sim)
 {
+    if (sim->yield) {
+        pthread_mutex_unlock(&sim->mutex);
+        sim->yield(true);
+        pthread_mutex_lock(&sim->mutex);
+        return;
+    }
     struct timespec until;
     clock_gettime(CLOCK_MONOTONIC, &until);
     until.tv_nsec += NAP_NS;
@@ -142,9 +148,12 @@ static weir_status step_time(weir_sim *sim, uint64_t waited, bool bounded, bool 
 
 static weir_status driver_pause(weir_driver *driver, uint64_t waited, bool bounded)
 {
+    weir_sim *sim = sim_of(driver);
     bool shared;
-    WEIR_TRY(step_time(sim_of(driver), waited, bounded, &shared));
-    if (shared)
+    WEIR_TRY(step_time(sim, waited, bounded, &shared));
+    if (sim->yield)
+        sim->yield(false);
+    else if (shared)
         sched_yield();
     return WEIR_OK;
 }

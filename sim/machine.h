@@ -69,6 +69,7 @@ struct weir_sim {
     struct list ending;
     uint64_t progress; /* counts whatever might end a wait */
     pthread_cond_t progressed;
+    void (*yield)(bool stuck); /* a test's own way to let other threads run during a wait, or NULL */
     size_t sleepers;
     weir_sim_pacer pacer; /* zeroed if there is none */
 

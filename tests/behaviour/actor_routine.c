@@ -36,13 +36,13 @@ static void fill(struct actor *actor, struct holding *holding, size_t size, size
 static void take_long_block(struct actor *actor)
 {
     struct site *site = actor->site;
-    bool alone = actor->program->actors == 1;
+    bool alone = actor_alone(actor) && actor->program->mirrored;
     size_t size = 3 * row_size(actor->program) + (site->disturbed && one_in(&actor->dice, 4) ? 3 * MIB : KIB);
     uint64_t calls = COUNTER(MAP_CALLS), changes = alone ? changes_seen(WEIR_PAGES_MAPPED) : 0;
     site->focus = &site->holdings[ROW];
     fill(actor, site->focus, size, site->routine_lane);
     bool reused = alone && COUNTER(MAP_CALLS) == calls && changes_seen(WEIR_PAGES_MAPPED) != changes;
-    actor->program->view_reuses += reused;
+    FEAT(view_reuses) += reused;
     site->disturbed = one_in(&actor->dice, reused ? 2 : 8);
 }
 

@@ -42,16 +42,19 @@ void act_close_gate(struct actor *actor)
 void act_toggle_retention(struct actor *actor)
 {
     struct lane *lane = &actor->site->lanes[actor_pick_lane(actor)];
-    OK((lane->retained ? weir_release_stream : weir_retain_stream)(weir, actor->site->device, lane->stream));
+    if (lane->retained)
+        DO(weir_release_stream, weir, actor->site->device, lane->stream);
+    else
+        DO(weir_retain_stream, weir, actor->site->device, lane->stream);
     lane->retained = !lane->retained;
 }
 
-static bool start_waiting(struct actor *actor)
+bool actor_start_waiting(struct actor *actor)
 {
     return pthread_rwlock_trywrlock(&actor->program->gate_lock) == 0;
 }
 
-static void stop_waiting(struct actor *actor)
+void actor_stop_waiting(struct actor *actor)
 {
     pthread_rwlock_unlock(&actor->program->gate_lock);
 }
@@ -75,43 +78,53 @@ static void vacate(struct actor *actor, size_t lane)
             actor_pay_debts(actor, debtor);
     }
     if (site->lanes[lane].retained)
-        OK(weir_release_stream(weir, site->device, site->lanes[lane].stream));
+        DO(weir_release_stream, weir, site->device, site->lanes[lane].stream);
 }
 
 /* Nothing promises that a real driver makes a stream without waiting, so there it counts as a wait. */
 void act_replace_stream(struct actor *actor)
 {
     size_t lane = actor_pick_lane(actor);
-    if (!actor_stream(actor, lane) || (!m->sim && !start_waiting(actor)))
+    if (!actor_stream(actor, lane) || (!m->sim && !actor_start_waiting(actor)))
         return;
     vacate(actor, lane);
     destroy_stream(actor_stream(actor, lane));
+    FEAT(streams_destroyed)++;
     actor->site->lanes[lane] =
         (struct lane){.stream = stream_on(actor->site->device, one_in(&actor->dice, 4))};
     if (!m->sim)
-        stop_waiting(actor);
+        actor_stop_waiting(actor);
 }
 
 void act_synchronize(struct actor *actor)
 {
-    if (!start_waiting(actor))
+    if (!actor_start_waiting(actor))
         return;
     if (one_in(&actor->dice, 3))
         settle();
     else
         m->stream_synchronize(m, actor_stream(actor, actor_pick_lane(actor)));
-    stop_waiting(actor);
+    actor_stop_waiting(actor);
+}
+
+static weir_status trim_and_wait(struct actor *actor)
+{
+    size_t choice = roll(&actor->dice, 6);
+    if (choice == 0)
+        return CALL(weir_private_trim, weir, actor->site->device);
+    if (choice < 3)
+        return CALL(weir_trim, weir, actor->site->device, WEIR_TRIM_WAIT);
+    return CALL(weir_comm_trim, actor_pick_pool(actor));
 }
 
 void act_trim(struct actor *actor)
 {
     int device = actor->site->device;
-    OK(weir_trim(weir, device, WEIR_TRIM_IDLE));
-    if (one_in(&actor->dice, 3) || !start_waiting(actor))
+    DO(weir_trim, weir, device, WEIR_TRIM_IDLE);
+    if (one_in(&actor->dice, 3) || !actor_start_waiting(actor))
         return;
-    weir_status status = one_in(&actor->dice, 3) ? weir_trim(weir, device, WEIR_TRIM_WAIT)
-                                                 : weir_comm_trim(actor_pick_pool(actor));
-    stop_waiting(actor);
-    if (status != WEIR_ERROR_WORK_FAILED || !actor->program->may_be_stopped[device])
+    weir_status status = trim_and_wait(actor);
+    actor_stop_waiting(actor);
+    if (status != WEIR_ERROR_WORK_FAILED || !actor_commons(actor)->may_be_stopped)
         OK(status);
 }

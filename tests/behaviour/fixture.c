@@ -121,6 +121,12 @@ void destroy_stream(weir_stream stream)
     m->stream_destroy(m, stream);
 }
 
+void destroy_comm(weir_comm comm)
+{
+    CHECK(forget(&comms, comm));
+    m->comm_destroy(m, comm);
+}
+
 void abort_comm(weir_comm comm)
 {
     CHECK(forget(&comms, comm));

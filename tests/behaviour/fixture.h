@@ -55,6 +55,7 @@ weir_stream plain_stream(void);
 weir_stream retained_stream(void);
 weir_stream new_stream(void); /* plain or retained, as the runner chooses */
 void destroy_stream(weir_stream stream);
+void destroy_comm(weir_comm comm);
 void abort_comm(weir_comm comm); /* and tells Weir */
 
 machine_gate *stall(weir_stream stream);

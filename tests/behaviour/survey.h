@@ -6,7 +6,7 @@
 #include "fixture.h"
 
 #define SURVEY_CAPACITY 2048
-#define SURVEY_DEVICES 2
+#define SURVEY_DEVICES 4
 
 struct sighting {
     weir_extent_kind kind;

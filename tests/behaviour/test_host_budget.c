@@ -158,6 +158,15 @@ SIM_BEHAVIOUR(host_budget, work_that_waits_for_this_thread_makes_the_pool_grow_a
     CHECK_EQ(HOST_COUNTER(WAIT_TIMEOUTS), 1);
 }
 
+SIM_BEHAVIOUR(host_budget, an_old_driver_never_unlocks_behind_a_stream_that_weir_has_not_seen)
+{
+    start_host_simulated((weir_sim_config){.no_context_fence = true}, NULL);
+    unpin(pin(2 * LARGE));
+    stall(plain_stream());
+    unpin(pin(4 * LARGE));
+    CHECK_EQ(HOST_COUNTER(UNMAP_CALLS), 0);
+}
+
 BEHAVIOUR(host_budget, without_the_context_fence_an_unseen_capture_is_safe)
 {
     start_host("context_fence:off");

@@ -40,7 +40,6 @@ static void start_program(uint64_t seed, int actors, bool tight, const char *opt
              program.limit, program.max_page, program.context_fence, seed % 5 ? FRUGAL : "", RING);
     start_simulated((weir_sim_config){.seed = seed, .devices = program.devices},
                     option ? with_folder(option, conf) : conf);
-    mirror_start();
     program_open(&program);
 }
 

@@ -244,3 +244,18 @@ Test(races, two_threads_own_streams_are_not_ordered)
     pthread_join(thread, NULL);
     FOUND(1, WEIR_SIM_RACE);
 }
+
+Test(races, an_event_orders_streams_of_different_devices)
+{
+    weir_stream far = new_stream(1);
+    weir_sim_event *there, *back;
+    OK(weir_sim_event_create(sim, 0, &there));
+    OK(weir_sim_event_create(sim, 1, &back));
+    write_on(a);
+    OK(weir_sim_event_record(sim, there, a));
+    OK(weir_sim_event_wait(sim, far, there));
+    OK(weir_sim_event_record(sim, back, far));
+    OK(weir_sim_event_wait(sim, b, back));
+    write_on(b);
+    SILENT();
+}

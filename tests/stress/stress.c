@@ -48,20 +48,23 @@ static void share_out(struct program *program, size_t usable)
                 program->limit / MIB, usable / MIB);
 }
 
-static void move_in(size_t bytes)
+static void move_in(struct program *program, size_t bytes)
 {
     CHECK_LE(bytes / RESIDENT_SIZE, MOST_RESIDENTS - 1);
     while (bytes >= MIB) {
         size_t size = bytes < RESIDENT_SIZE ? bytes : RESIDENT_SIZE;
-        residents.blocks[residents.count++] = take(size, residents.stream);
+        void *pointer = NULL;
+        OK(weir_alloc(weir, 0, size, residents.stream, &pointer));
+        residents.blocks[residents.count++] =
+            program_adopt(program, 0, WEIR_POOL_COMPUTE, pointer, size, residents.stream);
         bytes -= size;
     }
 }
 
-static void move_out(void)
+static void move_out(struct program *program)
 {
     while (residents.count)
-        give_back(residents.blocks[--residents.count], residents.stream);
+        program_free(program, 0, WEIR_POOL_COMPUTE, residents.blocks[--residents.count], residents.stream);
 }
 
 static bool has_moved_pages_on_a_full_card(void)
@@ -90,12 +93,14 @@ static uint64_t total(weir_gauge gauge, weir_reading reading)
 
 static void report(const struct program *program, size_t usable, double spent)
 {
+    uint64_t feats[TALLY_ITEMS];
+    tally_take(feats);
     printf("%s, %d threads, %.1f s: %" PRIu64 " steps, %" PRIu64 " blocks of %" PRIu64 " MiB in all\n",
-           m->sim ? "Simulator" : "GPU", program->actors, spent, (uint64_t)program->steps_taken,
+           m->sim ? "Simulator" : "GPU", program->actors, spent, feats[TALLY_steps],
            total(WEIR_GAUGE_LIVE_BLOCKS, WEIR_ADDED), total(WEIR_GAUGE_LIVE_BYTES, WEIR_ADDED) / MIB);
     printf("Reserved at the peak: %" PRIu64 " of %zu MiB\n",
            total(WEIR_GAUGE_RESERVED_BYTES, WEIR_PEAK) / MIB, usable / MIB);
-    printf("Reuses across streams: %" PRIu64 "\n", (uint64_t)program->cross_stream_reuses);
+    printf("Reuses across streams: %" PRIu64 "\n", feats[TALLY_cross_stream_reuses]);
     static const weir_counter counters[] = {WEIR_COUNTER_PAGE_MOVES, WEIR_COUNTER_UNMAP_CALLS,
                                             WEIR_COUNTER_FULL_CARD,  WEIR_COUNTER_OUT_OF_MEMORY,
                                             WEIR_COUNTER_HOST_WAITS, WEIR_COUNTER_WORK_ITEMS};
@@ -129,7 +134,7 @@ void stress(void)
     program_open(&program);
     size_t usable = usable_bytes();
     share_out(&program, usable);
-    move_in(usable - program.limit);
+    move_in(&program, usable - program.limit);
     double began = seconds();
     program_play(&program, keep_watch);
     report(&program, usable, seconds() - began);
@@ -137,6 +142,6 @@ void stress(void)
         demand_corruption();
     else
         check_pages_moved_on_a_full_card(&program, usable);
-    move_out();
+    move_out(&program);
     program_close(&program);
 }

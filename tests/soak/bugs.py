@@ -1,0 +1,128 @@
+"""The bugs that the soak must catch. Each replaces text that occurs once in a file of the library."""
+
+from typing import NamedTuple
+
+
+class Bug(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+
+
+BUGS = [
+    Bug(
+        "recorded-stream-not-fenced",
+        "streams/uses.c",
+        "WEIR_TRY(weir_fence_now(uses->streams, use->stream, buffer->pool != 0, &use->fence))",
+        "",
+    ),
+    Bug(
+        "untouched-block-forgets-its-past",
+        "streams/uses.c",
+        "hold_behind(uses, buffer, buffer->stream, (struct fence){.tick = buffer->fence.tick})",
+        "",
+    ),
+    Bug(
+        "released-stream-not-fenced",
+        "streams/streams.c",
+        "timeline_needs_mark(&stream->line) || !streams->context_fence",
+        "!streams->context_fence",
+    ),
+    Bug(
+        "context-fence-in-a-capture",
+        "streams/fence.c",
+        "WEIR_TRY(find_capture(streams, &capturing))",
+        "",
+    ),
+    Bug(
+        "one-wait-counts-for-every-stream",
+        "streams/work.c",
+        "work->waiters[i] == stream->id",
+        "true",
+    ),
+    Bug(
+        "failed-work-lets-its-buffers-go",
+        "streams/work.c",
+        "return work->comm && entry_failed(&work->entry)",
+        "return false",
+    ),
+    Bug(
+        "early-unmap",
+        "alloc/pages.c",
+        "!fence_passed(heap->streams, span->owner, span->fence)",
+        "false",
+    ),
+    Bug(
+        "moved-page-loses-its-fence",
+        "alloc/pages.c",
+        "weir_span_stamp(heap, span, at, at + planned->page->size, fence)",
+        "",
+    ),
+    Bug(
+        "view-loses-its-fence",
+        "alloc/pages.c",
+        "span->state = SPAN_USED;",
+        "span->state = SPAN_USED; fence = (struct fence){0};",
+    ),
+    Bug(
+        "page-leaks",
+        "alloc/pages.c",
+        "WEIR_TRY(heap->driver->release(heap->driver, heap->device, page->handle))",
+        "",
+    ),
+    Bug(
+        "unbounded-wait-on-a-card-with-room",
+        "pools/compute.c",
+        "request->timed_from, timeout, true,",
+        "request->timed_from, UINT64_MAX, false,",
+    ),
+    Bug(
+        "short-way-ignores-other-users",
+        "pools/plain.c",
+        "list_empty(&block->buffer.uses)",
+        "true",
+    ),
+    Bug(
+        "short-way-takes-unjoined-for-joined",
+        "pools/plain.c",
+        "(struct fence){0, tick}",
+        "(struct fence){timeline_fence(&device->streams.clock, &stream->line), 0}",
+    ),
+    Bug(
+        "short-way-allocates-in-a-capture",
+        "pools/plain.c",
+        "stream_is_retained_legacy(stream)",
+        "true",
+    ),
+    Bug(
+        "placement-depends-on-timing",
+        "pools/comm.c",
+        "block->piece->age = ++pool->frees",
+        "block->piece->age = ++pool->frees + 4 * !list_empty(&block->buffer.uses)",
+    ),
+    Bug(
+        "communication-block-reused-with-no-wait",
+        "pools/comm.c",
+        "WEIR_TRY(weir_fence_await(streams, stream, hazard->stream, hazard->fence, &waited))",
+        "waited = false",
+    ),
+    Bug(
+        "private-block-changes-stream",
+        "pools/private.c",
+        "part->segment->stream != stream",
+        "false",
+    ),
+    Bug(
+        "pinned-buffer-reused-early",
+        "pools/host_fences.c",
+        "!fence_passed(streams, lane->stream, use->fence)",
+        "false",
+    ),
+    Bug(
+        "peer-not-waited-for",
+        "pools/peers.c",
+        "WEIR_TRY(catch_up(device, relay))",
+        "",
+    ),
+]
