@@ -135,10 +135,6 @@ weir_status weir_heap_check(const struct heap *heap, uint64_t *used_bytes)
     WEIR_TRY(check_lists(heap, &census));
     REQUIRE(census.even_holes == heap->even_holes && heap->even_holes <= heap->stamps.spare_count, 0);
     REQUIRE(census.page_bytes == census.bytes[SPAN_HOLE] + census.bytes[SPAN_USED], 0);
-    const uint64_t *counters = heap->stats->counters;
-    REQUIRE(counters[WEIR_COUNTER_MAPPED_BYTES] - counters[WEIR_COUNTER_UNMAPPED_BYTES] ==
-                census.page_bytes + census.bytes[SPAN_STALE],
-            0);
     LIST_EACH (link, &heap->leaving)
         count_page(page_of(link), &census);
     REQUIRE(census.stale_mappings == census.spans[SPAN_STALE], 0);

@@ -71,6 +71,7 @@ Test(plugin, a_stream_of_a_created_context_is_refused_and_one_of_a_green_context
 {
     struct CUstream_st created = {.context = &(struct CUctx_st){0}, .id = 7};
     struct CUstream_st green = {.context = &(struct CUctx_st){.green = true}, .id = 8};
+    fake_set_current(&fake.contexts[0]);
     void *pointer;
     FAILS(weir_malloc_async(&pointer, 1000, &created), WEIR_ERROR_INVALID_DEVICE, "primary context");
     FAILS(weir_retain_stream(heap, 0, &created), WEIR_ERROR_INVALID_DEVICE, "primary context");
