@@ -18,6 +18,7 @@ struct shelf {
     struct bins bins[ZONE_COUNT];
     struct list holes; /* least recently changed first */
     uint64_t bytes;
+    uint64_t freed_bytes; /* of blocks, ever */
 };
 
 struct heap {
@@ -27,8 +28,9 @@ struct heap {
     weir_stats *stats;
     uint64_t granule, card_bytes, largest_page;
     uint64_t parked_bytes; /* of the addresses made up for a recording */
-    uint64_t freed_bytes;  /* since the latest trim */
-    bool view_freed;       /* a view's block may have been freed since the views were last returned */
+    uint64_t freed_bytes;  /* ever */
+    uint64_t freed_before_trim;
+    bool view_freed; /* a view's block may have been freed since the views were last returned */
     struct stock spans, stamps, pages;
     size_t even_holes;   /* each has a claim on a stamp in the stock */
     struct shelf common; /* holes that any stream may use */

@@ -129,6 +129,7 @@ SLOW_PATH static void free_stamped(struct heap *heap, struct span *span, struct 
 void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
 {
     heap->freed_bytes += span->size;
+    owner->shelf->freed_bytes += span->size;
     if (UNLIKELY(span->arena->zone == ZONE_VIEW))
         heap->view_freed = true;
     if (UNLIKELY(fence_passed(heap->streams, owner, fence) || !free_evenly(heap, span, owner, fence)))

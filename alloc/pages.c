@@ -104,7 +104,8 @@ static bool grows_down(const struct site *site)
 
 static weir_address start_of(const struct plan *plan)
 {
-    return grows_down(&plan->site) ? span_end(plan->site.gap) - bytes_of(plan) : plan->site.gap->address;
+    const struct site *site = &plan->site;
+    return grows_down(site) ? span_end(site->gap) - bytes_of(plan) : site->gap->address + site->offset;
 }
 
 /* Turns the first count mappings of a failed attempt into stale ones. */
@@ -218,7 +219,7 @@ static struct taken commit(struct heap *heap, const struct plan *plan)
 {
     const struct site *site = &plan->site;
     weir_address block = grows_down(site) ? span_end(site->above) - plan->size
-                                          : (site->below ? site->below : site->gap)->address;
+                                          : (site->below ? site->below : site->gap)->address + site->offset;
     struct span *span = weir_arena_claim(heap, site->gap, start_of(plan), bytes_of(plan));
     struct cutter cutter = {0};
     weir_address at = span->address;

@@ -10,8 +10,8 @@
 #include "alloc/holes.h"
 #include "alloc/plan.h"
 
-/* Maps the plan's idle pages, then fresh_bytes of new pages of up to page_size each, at the start of its gap,
- * and takes the planned block there. */
+/* Maps the plan's idle pages, then fresh_bytes of new pages of up to page_size each, at its site, and
+ * takes the planned block there. */
 weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
                            struct taken *taken);
 

@@ -5,6 +5,10 @@
 #include "alloc/arena.h"
 #include "alloc/holes.h"
 
+enum {
+    SPACING = 2 /* sizes of the block, on each side of it */
+};
+
 void weir_plan_reset(struct plan *plan, struct stream *stream)
 {
     *plan = (struct plan){.stream = stream, .pages = plan->pages, .capacity = plan->capacity};
@@ -35,9 +39,9 @@ static struct span *usable(struct span *span, const struct stream *stream)
     return span && span->state == SPAN_HOLE && (!span->owner || span->owner == stream) ? span : NULL;
 }
 
-static uint64_t size_of(const struct span *span)
+static uint64_t shortfall_beside(const struct heap *heap, const struct plan *plan, const struct span *hole)
 {
-    return span ? span->size : 0;
+    return round_up(plan->size - (hole ? hole->size : 0), heap->granule);
 }
 
 static void consider(struct plan *plan, struct site site)
@@ -55,12 +59,11 @@ static void choose_site(const struct heap *heap, struct plan *plan, enum zone zo
     LIST_EACH (link, &heap->gaps[zone]) {
         struct span *gap = span_of(link);
         struct span *below = usable(gap->left, plan->stream), *above = usable(gap->right, plan->stream);
-        consider(plan, (struct site){gap, below, NULL, round_up(plan->size - size_of(below), heap->granule)});
+        consider(plan, (struct site){gap, below, NULL, shortfall_beside(heap, plan, below), 0});
         if (above)
-            consider(plan,
-                     (struct site){gap, NULL, above, round_up(plan->size - above->size, heap->granule)});
+            consider(plan, (struct site){gap, NULL, above, shortfall_beside(heap, plan, above), 0});
         if (above && below && below->size + gap->size + above->size >= plan->size)
-            consider(plan, (struct site){gap, below, above, gap->size});
+            consider(plan, (struct site){gap, below, above, gap->size, 0});
     }
 }
 
@@ -74,6 +77,19 @@ weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone,
     WEIR_TRY(weir_arena_add(heap, zone, round_up(size, heap->granule) + heap->largest_page));
     choose_site(heap, plan, zone);
     return WEIR_OK;
+}
+
+void weir_plan_set_apart(const struct heap *heap, struct plan *plan)
+{
+    uint64_t mapped = round_up(plan->size, heap->granule);
+    struct span *widest = plan->site.gap;
+    if (plan->site.shortfall < plan->size / 2)
+        return;
+    LIST_EACH (link, &heap->gaps[widest->arena->zone])
+        if (span_of(link)->size > widest->size)
+            widest = span_of(link);
+    if (widest->size >= (2 * SPACING + 1) * mapped + heap->largest_page)
+        plan->site = (struct site){.gap = widest, .shortfall = mapped, .offset = SPACING * mapped};
 }
 
 enum availability {
@@ -112,7 +128,7 @@ static weir_status gather_from(const struct heap *heap, struct plan *plan, struc
         enum availability availability =
             hole->owner == plan->stream ? PAGE_IDLE : availability_of(heap, hole, page, &cursor);
         if (availability == PAGE_IDLE && plan->site.gap &&
-            plan->idle_bytes + page->size > plan->site.gap->size) {
+            plan->idle_bytes + page->size > site_room(&plan->site)) {
             plan->cramped = true;
         } else if (availability == PAGE_IDLE) {
             WEIR_TRY(weir_plan_add(plan, page, hole));

@@ -21,8 +21,14 @@ struct planned_page {
 /* Part or all of a gap, and the holes beside it that the block will take in. */
 struct site {
     struct span *gap, *below, *above;
-    uint64_t shortfall; /* bytes to map: at the gap's end if there is only a hole above, else at its start */
+    uint64_t shortfall; /* bytes to map: at the gap's end if there is only a hole above, else at the offset */
+    uint64_t offset;    /* from the gap's start; 0 if there is a hole */
 };
+
+static inline uint64_t site_room(const struct site *site)
+{
+    return site->gap->size - site->offset;
+}
 
 struct plan {
     struct stream *stream;
@@ -43,6 +49,10 @@ void weir_plan_destroy(struct plan *plan);
 
 /* Chooses where the block goes; unless snug, in a gap that any idle pages will fit. May reserve addresses. */
 weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone, uint64_t size, bool snug);
+
+/* Moves the site well away from other mappings, unless its holes hold over half of the block. Only a hole
+ * beside a gap can be extended, and one that is hemmed in must be moved whole. */
+void weir_plan_set_apart(const struct heap *heap, struct plan *plan);
 
 /* Chooses up to about wanted bytes of the idle pages that the plan's stream may use; with no stream, those
  * whose fences have passed. pending_bytes is complete only if these fall short. */

@@ -20,6 +20,11 @@ enum {
 /* Sparing the pool this much growth is worth a wait, even if it must still grow. */
 #define WORTH_A_WAIT (32 * MIB)
 
+/* A block of this many pages is dear to move, and is set apart from the others. */
+enum {
+    MANY_PAGES = 192
+};
+
 struct request {
     struct device *device;
     struct stream *stream;
@@ -86,7 +91,8 @@ static weir_status measure_room(struct request *request)
         (struct demand){.size = request->size,
                         .live = compute_bytes(device, WEIR_GAUGE_LIVE_BYTES) + request->size,
                         .allowance = weir_in_flight_allowance(device, request->stream, request->size),
-                        .freed = device->heap.freed_bytes};
+                        .freed = device->heap.freed_bytes - device->heap.freed_before_trim,
+                        .freed_elsewhere = device->heap.freed_bytes - request->stream->shelf->freed_bytes};
     uint64_t target = weir_slack_target(&device->slack, &device->options, &request->demand);
     uint64_t room = excess(target, compute_bytes(device, WEIR_GAUGE_RESERVED_BYTES));
     request->room = round_down(room, device->heap.granule);
@@ -111,18 +117,23 @@ static void note_moves(struct request *request, uint64_t pages)
     weir_loans_note_moves(device, bytes);
 }
 
+static uint64_t page_size_for(const struct request *request)
+{
+    const struct device *device = request->device;
+    uint64_t wanted = weir_slack_page_size(&device->slack, &device->options, &request->demand);
+    return max_u64(round_down(wanted, device->heap.granule), device->heap.granule);
+}
+
 /* Carries out the device's plan, with new pages for what is missing; whole ones, if the slack has room. */
 static weir_status carry_out(struct request *request)
 {
     struct device *device = request->device;
     struct plan *plan = &device->plan;
-    uint64_t granule = device->heap.granule;
-    uint64_t wanted = weir_slack_page_size(&device->slack, &device->options, &request->demand);
-    uint64_t page_size = max_u64(round_down(wanted, granule), granule);
+    uint64_t page_size = page_size_for(request);
     uint64_t fresh = missing_bytes(plan), moves = plan->count;
     uint64_t whole = (fresh + page_size - 1) / page_size * page_size;
     if (whole <= request->room)
-        fresh = min_u64(whole, plan->site.gap->size - plan->idle_bytes);
+        fresh = min_u64(whole, site_room(&plan->site) - plan->idle_bytes);
     if (moves) /* so that the old mappings can go soon */
         WEIR_TRY(weir_fences_mark(&device->streams, request->stream));
     weir_status status = weir_pages_map(&device->heap, plan, fresh, page_size, &request->taken);
@@ -141,6 +152,8 @@ static weir_status make_plan(struct request *request, bool snug)
     device->heap.largest_page = max_u64(device->heap.largest_page, device->options.max_page);
     weir_plan_reset(plan, request->stream);
     WEIR_TRY(weir_plan_site(&device->heap, plan, request->zone, request->size, snug));
+    if (snug && request->size >= MANY_PAGES * page_size_for(request))
+        weir_plan_set_apart(&device->heap, plan);
     uint64_t shortfall = plan->site.shortfall;
     return shortfall <= request->room ? WEIR_OK : weir_plan_gather(&device->heap, plan, shortfall);
 }
@@ -175,7 +188,7 @@ static weir_status try_view(struct request *request)
 {
     struct device *device = request->device;
     bool calm = !request->waited && held_bytes(device) <= request->size / 4;
-    bool may_make = calm && weir_slack_has_seen(&device->slack, &request->demand);
+    bool may_make = calm && weir_slack_repeats(&device->slack, &request->demand);
     if (!weir_loans_possible(device, may_make))
         return WEIR_OK;
     WEIR_TRY(weir_loans_take(device, request->size, may_make, &request->taken));

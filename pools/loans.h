@@ -2,8 +2,9 @@
  *
  * A view maps a whole block where a move may map only its end, and pays only if the same pages are idle when
  * the request comes again. So one is made only for a request that has missed before, and not while much is in
- * flight, since timing then decides what is idle. The bytes of new views are a debt, which their uses pay
- * off. If that exceeds the pool's peak, they are all dissolved until later moves have slowly paid it. */
+ * flight or other streams are busy, since timing then decides what is idle. The bytes of new views are a
+ * debt, which their uses pay off. If that exceeds the pool's peak, they are all dissolved until later moves
+ * have slowly paid it. */
 #ifndef WEIR_POOLS_LOANS_H
 #define WEIR_POOLS_LOANS_H
 

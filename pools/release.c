@@ -81,7 +81,7 @@ weir_status weir_compute_trim(struct device *device, weir_trim_mode mode)
         WEIR_TRY(await_freed_blocks(device));
     WEIR_TRY(weir_compute_release(device, UINT64_MAX));
     WEIR_TRY(weir_private_give_back(device, mode == WEIR_TRIM_WAIT, &(bool){false}));
-    device->heap.freed_bytes = 0;
+    device->heap.freed_before_trim = device->heap.freed_bytes;
     device->slack =
         (struct slack){.peak = stats_current(&device->stats[WEIR_POOL_COMPUTE], WEIR_GAUGE_LIVE_BYTES)};
     weir_budget_doubt(device);

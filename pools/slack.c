@@ -95,16 +95,23 @@ static size_t place_of(const struct demand *demand)
     return mix_bits(demand->size + mix_bits(demand->live)) % SLACK_SITUATIONS;
 }
 
-bool weir_slack_has_seen(const struct slack *slack, const struct demand *demand)
+static bool has_seen(const struct slack *slack, const struct demand *demand)
 {
     const struct situation *seen = &slack->situations[place_of(demand)];
     return seen->size == demand->size && seen->live == demand->live;
 }
 
+bool weir_slack_repeats(const struct slack *slack, const struct demand *demand)
+{
+    return has_seen(slack, demand) &&
+           demand->freed_elsewhere - slack->situations[place_of(demand)].freed_elsewhere < demand->size;
+}
+
 static uint64_t widening_for_cycle(struct slack *slack, const struct demand *demand)
 {
-    bool again = weir_slack_has_seen(slack, demand);
-    slack->situations[place_of(demand)] = (struct situation){demand->size, demand->live};
+    bool again = has_seen(slack, demand);
+    slack->situations[place_of(demand)] =
+        (struct situation){demand->size, demand->live, demand->freed_elsewhere};
     return again ? 2 * demand->allowance : 0;
 }
 

@@ -43,16 +43,17 @@ struct slack {
     } loans;      /* see loans.h */
     bool stalled; /* a wait in place of a move has timed out, so there are no more of those */
     struct situation {
-        uint64_t size, live;
+        uint64_t size, live, freed_elsewhere;
     } situations[SLACK_SITUATIONS]; /* in which pages moved; a direct-mapped cache */
 };
 
 /* A request that no hole fits. */
 struct demand {
     uint64_t size;
-    uint64_t live;      /* with it */
-    uint64_t allowance; /* for memory in flight */
-    uint64_t freed;     /* by the pool, since the latest trim */
+    uint64_t live;            /* with it */
+    uint64_t allowance;       /* for memory in flight */
+    uint64_t freed;           /* by the pool, since the latest trim */
+    uint64_t freed_elsewhere; /* ever, on other streams than the request's */
 };
 
 static inline void slack_note_allocation(struct slack *slack, uint64_t live)
@@ -69,8 +70,9 @@ uint64_t weir_slack_target(const struct slack *slack, const struct weir_options 
 uint64_t weir_slack_page_size(const struct slack *slack, const struct weir_options *options,
                               const struct demand *demand);
 
-/* Whether pages have moved for the same size at the same live bytes. */
-bool weir_slack_has_seen(const struct slack *slack, const struct demand *demand);
+/* Whether pages have moved for the same size at the same live bytes, and other streams, whose timing changes
+ * the layout, have since freed less than that size. */
+bool weir_slack_repeats(const struct slack *slack, const struct demand *demand);
 
 /* Notes that pages moved, and says whether that widened the slack. */
 bool weir_slack_note_move(struct slack *slack, const struct weir_options *options,

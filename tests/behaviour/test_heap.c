@@ -161,6 +161,21 @@ BEHAVIOUR(heap, fixed_shapes_settle_at_no_mapping_calls)
     CHECK_EQ(COUNTER(UNMAP_CALLS), 0);
 }
 
+BEHAVIOUR(heap, a_block_of_many_pages_lies_apart_so_that_its_hole_is_extended_and_not_moved)
+{
+    start(FRUGAL ",max_page:2MiB");
+    weir_stream stream = new_stream();
+    take(8 * MIB, stream);
+    struct block huge = take(400 * MIB, stream);
+    take(8 * MIB, stream);
+    struct block spare = take(128 * MIB, stream);
+    take(8 * MIB, stream);
+    give_back(huge, stream);
+    give_back(spare, stream);
+    verify(take(480 * MIB, stream), stream);
+    CHECK_EQ(COUNTER(PAGE_MOVES), 40);
+}
+
 /* Replaces blocks with others of ever different sizes, while live bytes stay at their peak. Gives the page
  * moves. */
 static uint64_t moves_of_changing_shapes(const char *conf)

@@ -222,3 +222,26 @@ LONG_BEHAVIOUR(views, random_steps_that_repeat_stay_sound_when_another_stream_jo
     }
     CHECK_GE(quiet_steps, 1);
 }
+
+static uint64_t kept_mappings_beside_traffic(size_t blocks_a_step)
+{
+    start(NULL);
+    weir_stream stream = new_stream(), side = new_stream();
+    for (int i = 0; i < STEPS; i++) {
+        for (size_t j = 0; j < blocks_a_step; j++)
+            give_back(take(MIB, side), side);
+        step(stream);
+        settle();
+    }
+    for (int i = 0; i < 16; i++) /* until a miss, which unmaps what is stale */
+        take(MIB, stream);
+    uint64_t kept = COUNTER(MAPPED_BYTES) - COUNTER(UNMAPPED_BYTES) - GAUGE(RESERVED_BYTES);
+    finish();
+    return kept;
+}
+
+BEHAVIOUR(views, none_is_made_while_other_streams_free_more_than_its_size_in_each_step)
+{
+    CHECK_LE(LAST_SIZE, kept_mappings_beside_traffic(1));
+    CHECK_LE(kept_mappings_beside_traffic(LAST_SIZE / MIB + 1), MARGIN);
+}
