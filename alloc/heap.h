@@ -3,7 +3,7 @@
  *   span.h    the descriptors          holes.h   the free set, and who may use which part of it
  *   bins.h    holes by size            arena.h   addresses: gaps, and the map from address to page
  *   plan.h    what a new mapping needs pages.h   the driver calls: create, map, move, release
- *   views.h   moves that recur
+ *   views.h   moves that recur         guards.h  unmapped addresses after blocks
  *
  * The device's lock guards the whole heap. */
 #ifndef WEIR_ALLOC_HEAP_H
@@ -30,6 +30,7 @@ struct heap {
     uint64_t parked_bytes; /* of the addresses made up for a recording */
     uint64_t freed_bytes;  /* ever */
     uint64_t freed_before_trim;
+    bool guarded;    /* see guards.h */
     bool view_freed; /* a view's block may have been freed since the views were last returned */
     struct stock spans, stamps, pages;
     size_t even_holes;   /* each has a claim on a stamp in the stock */

@@ -215,11 +215,20 @@ static struct span *join_site(struct heap *heap, const struct site *site, struct
     return site->below;
 }
 
+static weir_address place_of_block(const struct heap *heap, const struct plan *plan)
+{
+    const struct site *site = &plan->site;
+    if (heap->guarded)
+        return start_of(plan) + bytes_of(plan) - plan->size;
+    if (grows_down(site))
+        return span_end(site->above) - plan->size;
+    return site->below ? site->below->address : start_of(plan);
+}
+
 static struct taken commit(struct heap *heap, const struct plan *plan)
 {
     const struct site *site = &plan->site;
-    weir_address block = grows_down(site) ? span_end(site->above) - plan->size
-                                          : (site->below ? site->below : site->gap)->address + site->offset;
+    weir_address block = place_of_block(heap, plan);
     struct span *span = weir_arena_claim(heap, site->gap, start_of(plan), bytes_of(plan));
     struct cutter cutter = {0};
     weir_address at = span->address;

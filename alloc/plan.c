@@ -47,7 +47,7 @@ static uint64_t shortfall_beside(const struct heap *heap, const struct plan *pla
 static void consider(struct plan *plan, struct site site)
 {
     const struct site *best = &plan->site;
-    if (site.shortfall + plan->margin > site.gap->size)
+    if (site.shortfall + plan->margin + 2 * site.offset > site.gap->size)
         return;
     if (!best->gap || site.shortfall < best->shortfall ||
         (site.shortfall == best->shortfall && site.gap->size < best->gap->size))
@@ -58,6 +58,10 @@ static void choose_site(const struct heap *heap, struct plan *plan, enum zone zo
 {
     LIST_EACH (link, &heap->gaps[zone]) {
         struct span *gap = span_of(link);
+        if (heap->guarded) {
+            consider(plan, (struct site){gap, NULL, NULL, shortfall_beside(heap, plan, NULL), heap->granule});
+            continue;
+        }
         struct span *below = usable(gap->left, plan->stream), *above = usable(gap->right, plan->stream);
         consider(plan, (struct site){gap, below, NULL, shortfall_beside(heap, plan, below), 0});
         if (above)
@@ -74,7 +78,8 @@ weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone,
     choose_site(heap, plan, zone);
     if (plan->site.gap)
         return WEIR_OK;
-    WEIR_TRY(weir_arena_add(heap, zone, round_up(size, heap->granule) + heap->largest_page));
+    WEIR_TRY(
+        weir_arena_add(heap, zone, round_up(size, heap->granule) + heap->largest_page + 2 * heap->granule));
     choose_site(heap, plan, zone);
     return WEIR_OK;
 }

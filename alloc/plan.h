@@ -22,12 +22,12 @@ struct planned_page {
 struct site {
     struct span *gap, *below, *above;
     uint64_t shortfall; /* bytes to map: at the gap's end if there is only a hole above, else at the offset */
-    uint64_t offset;    /* from the gap's start; 0 if there is a hole */
+    uint64_t offset;    /* left unmapped at each end of the gap; 0 if there is a hole */
 };
 
 static inline uint64_t site_room(const struct site *site)
 {
-    return site->gap->size - site->offset;
+    return site->gap->size - 2 * site->offset;
 }
 
 struct plan {

@@ -92,6 +92,11 @@ static inline weir_address span_end(const struct span *span)
     return span->address + span->size;
 }
 
+static inline bool span_is_below_gap(const struct span *span)
+{
+    return span->right && span->right->state == SPAN_GAP;
+}
+
 static inline struct span *span_of(struct list *link)
 {
     return CONTAINER_OF(link, struct span, link);

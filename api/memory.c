@@ -7,6 +7,7 @@
 #include "pools/compute.h"
 #include "pools/events.h"
 #include "pools/plain.h"
+#include "pools/poison.h"
 #include "pools/release.h"
 
 static void *pointer_to(weir_address address)
@@ -33,6 +34,8 @@ static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size
         WEIR_TRY(weir_device_refuse_capture(device, stream));
     stream_ref(stream);
     weir_status status = take(device, pool, size, stream, address);
+    if (status == WEIR_OK && !pool && device->options.debug_poison)
+        weir_poison_new(device, device_block(device, *address), handle);
     if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(device)))
         weir_tell_out_of_memory(device, pool ? weir_comm_pool_number(pool) : 0, stream, size);
     stream_unref(stream);
@@ -101,7 +104,8 @@ SLOW_PATH static weir_status free_block(weir_allocator *allocator, void *pointer
     if (!pointer || weir_allocator_forked(allocator))
         return WEIR_OK;
     WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
-    return device_leave(device, weir_block_free(device, block, stream));
+    return device_leave(device, device->options.debug_poison ? weir_poison_and_free(device, block, stream)
+                                                             : weir_block_free(device, block, stream));
 }
 
 static weir_status free_plainly_first(weir_allocator *allocator, void *pointer, const weir_stream *stream)

@@ -99,6 +99,12 @@ static const struct option table[] = {
     START_UP_OPTION(
         record_sites, SIZE, 0, UINT64_MAX, "1MiB", WEIR_SIZE_FORMS,
         "The size from which every recorded block gets its Python call site; smaller ones are sampled"),
+    START_UP_OPTION(debug_poison, SWITCH, 0, 1, "off", WEIR_BOOL_FORMS,
+                    "Fill the compute pool's new and freed blocks with patterns that read as NaN"),
+    START_UP_OPTION(debug_guard, SWITCH, 0, 1, "off", WEIR_BOOL_FORMS,
+                    "Put unmapped addresses after each block of the compute pool, so that an overrun faults"),
+    START_UP_OPTION(debug_leaks, SWITCH, 0, 1, "off", WEIR_BOOL_FORMS,
+                    "List the blocks that are still live at exit or at weir_destroy, by tag"),
     START_UP_OPTION(cuda_library, PATH, 0, 0, "", PATH_FORMS,
                     "The CUDA driver to load; empty for libcuda.so.1"),
     START_UP_OPTION(nccl_library, PATH, 0, 0, "", PATH_FORMS,

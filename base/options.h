@@ -23,6 +23,7 @@ struct weir_options {
     bool comm_pool;
     bool legacy_ipc; /* for the adapters */
     bool live_stats;
+    bool debug_poison, debug_guard, debug_leaks;
     uint64_t record_ring;  /* events */
     uint64_t record_sites; /* bytes; for the adapters */
     char record[WEIR_PATH_SIZE];

@@ -41,6 +41,7 @@
     X(MemSetAccess, 10020)                                                                                   \
     X(MemGetAddressRange, 3020)                                                                              \
     X(PointerGetAttribute, 4000)                                                                             \
+    X(MemsetD32Async, 3020)                                                                                  \
     X(MemUnmap, 10020)                                                                                       \
     X(MemRetainAllocationHandle, 11000)                                                                      \
     X(MemExportToShareableHandle, 10020)                                                                     \

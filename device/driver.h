@@ -96,6 +96,10 @@ struct weir_driver {
     weir_status (*set_access)(weir_driver *driver, int device, weir_address address, size_t size);
     weir_status (*unmap)(weir_driver *driver, int device, weir_address address, size_t size);
 
+    /* cuMemsetD32Async over size bytes. Never on a capturing stream. */
+    weir_status (*fill)(weir_driver *driver, int device, weir_stream stream, weir_address address,
+                        size_t size, uint32_t word);
+
     /* cuMemGetAddressRange, for any address of device memory. */
     weir_status (*mapping_describe)(weir_driver *driver, int device, weir_address address,
                                     struct weir_mapping *mapping);

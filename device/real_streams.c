@@ -181,6 +181,13 @@ static weir_status stream_wait(weir_driver *driver, int device, weir_stream stre
     RETURN_VISIT(driver, device, MODE_KEPT, StreamWaitEvent, handle_of(stream), event, 0);
 }
 
+static weir_status fill(weir_driver *driver, int device, weir_stream stream, weir_address address,
+                        size_t size, uint32_t word)
+{
+    RETURN_VISIT(driver, device, MODE_RELAXED, MemsetD32Async, address, word, size / sizeof word,
+                 handle_of(stream));
+}
+
 static weir_status event_create(weir_driver *driver, int device, weir_event *event)
 {
     RETURN_VISIT(driver, device, MODE_RELAXED, EventCreate, event, CU_EVENT_DISABLE_TIMING);
@@ -257,6 +264,7 @@ void weir_real_add_streams(weir_driver *table)
     table->stream_capturing = stream_capturing;
     table->stream_idle = stream_idle;
     table->stream_wait = stream_wait;
+    table->fill = fill;
     table->event_create = event_create;
     table->event_destroy = event_destroy;
     table->event_record = event_record;

@@ -68,7 +68,7 @@ static void clear(struct block *block)
     list_init(&buffer->link);
     buffer->pool = 0;
     buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
-    block->held = false;
+    block->held = block->wants_poison = false;
     block->share_key = 0;
 }
 
@@ -169,8 +169,7 @@ static weir_status note_last_stream(struct device *device, struct block *block, 
 {
     if (stream != block->buffer.stream)
         return weir_buffer_record_stream(&device->uses, &block->buffer, stream);
-    bool covered = device->streams.context_fence || stream->retains;
-    return covered ? WEIR_OK : weir_fence_now(&device->streams, stream, false, &(struct fence){0});
+    return weir_fence_cover(&device->streams, stream);
 }
 
 /* Gives whether the block's memory is back in its pool, and its record gone. */

@@ -15,6 +15,7 @@ struct block {
     uint64_t requested;
     struct labels labels;
     bool held;           /* its free did not return it */
+    bool wants_poison;   /* once it is released */
     uint64_t share_key;  /* 0 until it is exported */
     struct piece *piece; /* in a communication pool */
     struct part *part;   /* in a private pool */

@@ -1,5 +1,6 @@
 #include "pools/compute.h"
 
+#include "alloc/guards.h"
 #include "alloc/pages.h"
 #include "alloc/views.h"
 #include "pools/block.h"
@@ -72,15 +73,26 @@ static weir_status catch_up(struct device *device, struct stream *stream)
     return prepare(device);
 }
 
+static struct taken take_fit(struct heap *heap, struct stream *stream, uint64_t size)
+{
+    return heap->guarded ? (struct taken){0} : weir_holes_take_fit(heap, stream, zone_for(size), size);
+}
+
+static struct taken take_any(struct request *request, enum zone zone)
+{
+    struct heap *heap = &request->device->heap;
+    return (heap->guarded ? weir_guards_take : weir_holes_take_any)(heap, request->stream, zone,
+                                                                    request->size, &request->awaitable);
+}
+
 static weir_status reuse(struct request *request)
 {
     struct heap *heap = &request->device->heap;
     WEIR_TRY(catch_up(request->device, request->stream));
     request->awaitable = false;
-    request->taken = weir_holes_take_fit(heap, request->stream, request->zone, request->size);
+    request->taken = take_fit(heap, request->stream, request->size);
     if (!request->taken.span)
-        request->taken =
-            weir_holes_take_any(heap, request->stream, request->zone, request->size, &request->awaitable);
+        request->taken = take_any(request, request->zone);
     return WEIR_OK;
 }
 
@@ -188,7 +200,7 @@ static weir_status try_view(struct request *request)
 {
     struct device *device = request->device;
     bool calm = !request->waited && held_bytes(device) <= request->size / 4;
-    bool may_make = calm && weir_slack_repeats(&device->slack, &request->demand);
+    bool may_make = calm && !device->heap.guarded && weir_slack_repeats(&device->slack, &request->demand);
     if (!weir_loans_possible(device, may_make))
         return WEIR_OK;
     WEIR_TRY(weir_loans_take(device, request->size, may_make, &request->taken));
@@ -229,8 +241,7 @@ static weir_status borrow(struct request *request)
         weir_views_limit(heap, 0, 0);
     for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
         if (zone != request->zone && (zone != ZONE_VIEW || request->card_full))
-            request->taken =
-                weir_holes_take_any(heap, request->stream, zone, request->size, &request->awaitable);
+            request->taken = take_any(request, zone);
     return WEIR_OK;
 }
 
@@ -382,7 +393,7 @@ weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stre
     if (device->heap.view_freed) /* at once, or the layout would differ from one step to the next */
         WEIR_TRY(weir_loans_return(device));
     WEIR_TRY(prepare(device));
-    struct taken taken = weir_holes_take_fit(&device->heap, stream, zone_for(rounded), rounded);
+    struct taken taken = take_fit(&device->heap, stream, rounded);
     if (!taken.span)
         WEIR_TRY(climb(device, rounded, stream, &taken));
     *address =

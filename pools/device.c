@@ -7,7 +7,9 @@
 
 #include "pools/anywhere.h"
 #include "pools/block.h"
+#include "pools/leaks.h"
 #include "pools/peers.h"
+#include "pools/poison.h"
 #include "pools/private_memory.h"
 #include "pools/sharing.h"
 #include "pools/wait.h"
@@ -36,6 +38,7 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     weir_uses_init(&device->uses, &device->streams);
     weir_works_init(&device->works, &device->uses);
     weir_heap_init(&device->heap, &device->streams, &info, sizeof(struct block));
+    device->heap.guarded = options->debug_guard;
     weir_registry_init(&device->registry, driver, ordinal);
     list_init(&device->comm_pools);
     list_init(&device->private_pools);
@@ -44,15 +47,18 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
         &device->stats[WEIR_POOL_ALL];
     weir_comm_pool *pool;
     weir_status status = weir_comm_pool_open(device, WEIR_COMM_REGISTERED, &pool);
-    if (status == WEIR_OK)
-        *opened = device;
-    else
+    if (status != WEIR_OK) {
         (void)weir_device_close(device);
-    return status;
+        return status;
+    }
+    weir_leaks_watch(device);
+    *opened = device;
+    return WEIR_OK;
 }
 
 weir_status weir_device_close(struct device *device)
 {
+    weir_leaks_end(device);
     device_lock(device);
     weir_status status = device_usable(device);
     device->streams.captures = 0;
@@ -67,6 +73,7 @@ weir_status weir_device_close(struct device *device)
     weir_keep_failure(&status, weir_imports_destroy(device));
     weir_keep_failure(&status, weir_peers_destroy(device));
     weir_keep_failure(&status, weir_anywhere_destroy(device));
+    weir_keep_failure(&status, weir_poison_destroy(device));
     weir_registry_destroy(&device->registry);
     LIST_EACH_SAFE (link, &device->comm_pools)
         weir_keep_failure(&status, weir_comm_pool_close(comm_pool_of(link)));
@@ -150,6 +157,9 @@ static weir_status check_live_blocks(const struct device *device, uint64_t *byte
                       span->size != block->buffer.size)))
             return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                              "heap check failed: the block at %#" PRIx64 " is not sound", block->address);
+        if (span && device->heap.guarded && !span_is_below_gap(span))
+            return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
+                             "heap check failed: the block at %#" PRIx64 " has no guard", block->address);
         *bytes += block->buffer.size;
     }
     return WEIR_OK;

@@ -17,6 +17,7 @@
 #include "base/options.h"
 #include "pools/comm.h"
 #include "pools/slack.h"
+#include "stats/exit.h"
 #include "streams/work.h"
 
 enum {
@@ -76,6 +77,8 @@ struct device {
     struct stock part_stock;
     struct table imports, relays;
     weir_stream anywhere; /* see anywhere.h; NULL until it is needed */
+    weir_stream poisoner; /* see poison.h; likewise */
+    struct exit_task leak_list;
 
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };

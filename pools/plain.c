@@ -5,7 +5,8 @@
 
 static bool is_unwatched(struct device *device)
 {
-    return !device->lost[0] && !device->observer.call && !tape_running(device_tape(device));
+    return !device->lost[0] && !device->observer.call && !tape_running(device_tape(device)) &&
+           !(device->options.debug_poison | device->options.debug_guard);
 }
 
 static bool is_plain(const struct stream *stream)

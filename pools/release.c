@@ -79,6 +79,8 @@ weir_status weir_compute_trim(struct device *device, weir_trim_mode mode)
     TELL(device_tape(device), EVENT_TRIM, .value = mode == WEIR_TRIM_WAIT ? TRIM_WAIT : TRIM_IDLE);
     if (mode == WEIR_TRIM_WAIT)
         WEIR_TRY(await_freed_blocks(device));
+    if (mode == WEIR_TRIM_WAIT && device->options.debug_poison) /* for their fills */
+        WEIR_TRY(await_freed_blocks(device));
     WEIR_TRY(weir_compute_release(device, UINT64_MAX));
     WEIR_TRY(weir_private_give_back(device, mode == WEIR_TRIM_WAIT, &(bool){false}));
     device->heap.freed_before_trim = device->heap.freed_bytes;

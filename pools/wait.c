@@ -1,7 +1,7 @@
 #include "pools/wait.h"
 
 #include "alloc/pages.h"
-#include "pools/block.h"
+#include "pools/poison.h"
 
 weir_status weir_poll(struct device *device)
 {
@@ -14,8 +14,10 @@ weir_status weir_poll(struct device *device)
 weir_status weir_collect(struct device *device)
 {
     LIST_EACH_SAFE (link, &device->uses.released) {
+        struct block *block = block_of(buffer_of(link));
         WEIR_TRY(heap_prepare_stamps(&device->heap, 1));
-        weir_block_shelve(device, block_of(buffer_of(link)));
+        if (!block->wants_poison || !weir_poison_released(device, block))
+            weir_block_shelve(device, block);
     }
     return WEIR_OK;
 }

@@ -16,6 +16,7 @@
     X(SIM_MAP, "cuMemMap")                                                                                   \
     X(SIM_SET_ACCESS, "cuMemSetAccess")                                                                      \
     X(SIM_UNMAP, "cuMemUnmap")                                                                               \
+    X(SIM_FILL, "cuMemsetD32Async")                                                                          \
     X(SIM_MAPPING_DESCRIBE, "cuMemGetAddressRange")                                                          \
     X(SIM_MAPPING_EXPORT, "cuMemExportToShareableHandle")                                                    \
     X(SIM_HANDLE_IMPORT, "cuMemImportFromShareableHandle")                                                   \

@@ -1,5 +1,7 @@
 /* The program's kernels, which take effect as they end, and gates. Each entry point holds the machine's lock.
  */
+#include "sim/kernels.h"
+
 #include <inttypes.h>
 
 #include "sim/buffer.h"
@@ -113,6 +115,25 @@ weir_status weir_sim_fill(weir_sim *sim, weir_stream stream, void *pointer, size
     SIM_ENTER(sim);
     return launch(sim, stream,
                   (struct launch){.kind = &write_kind, .to = pointer, .to_size = size, .value = value});
+}
+
+static weir_status driver_fill(weir_driver *driver, int device, weir_stream handle, weir_address address,
+                               size_t size, uint32_t word)
+{
+    weir_sim *sim = sim_of(driver);
+    SIM_ENTER_CALL(sim, SIM_FILL, device);
+    struct sim_stream *stream;
+    WEIR_TRY(weir_sim_find_stream_on(sim, device, handle, &stream));
+    WEIR_TRY(weir_sim_forbid_capture(sim, stream, "cuMemsetD32Async"));
+    return enqueue(
+        sim, stream,
+        &(struct launch){
+            .kind = &write_kind, .to = (void *)(uintptr_t)address, .to_size = size, .value = word});
+}
+
+void weir_sim_kernels_install(weir_driver *driver)
+{
+    driver->fill = driver_fill;
 }
 
 weir_status weir_sim_expect(weir_sim *sim, weir_stream stream, const void *pointer, size_t size,

@@ -8,6 +8,7 @@
 #include "sim/graph.h"
 #include "sim/host_memory.h"
 #include "sim/host_wait.h"
+#include "sim/kernels.h"
 #include "sim/memory.h"
 #include "sim/sharing.h"
 #include "sim/stream.h"
@@ -49,6 +50,7 @@ static void fill_table(weir_driver *driver)
     weir_sim_host_memory_install(driver);
     weir_sim_sharing_install(driver);
     weir_sim_streams_install(driver);
+    weir_sim_kernels_install(driver);
     weir_sim_events_install(driver);
     weir_sim_comms_install(driver);
     weir_sim_host_waits_install(driver);

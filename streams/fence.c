@@ -136,6 +136,12 @@ weir_status weir_fence_exactly_everywhere(struct streams *streams, struct stream
     return streams->context_fence ? mark_context(streams, true) : WEIR_OK;
 }
 
+weir_status weir_fence_cover(struct streams *streams, struct stream *stream)
+{
+    bool covered = streams->context_fence || stream->retains;
+    return covered ? WEIR_OK : weir_fence_now(streams, stream, false, &(struct fence){0});
+}
+
 weir_status weir_fence_everywhere_now(struct streams *streams, bool exact, struct fence *fence)
 {
     *fence = (struct fence){.everywhere = timeline_fence(&streams->clock, &streams->everything)};

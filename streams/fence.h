@@ -79,6 +79,9 @@ weir_status weir_fence_exactly_everywhere(struct streams *streams, struct stream
  * capturing is marked later instead, unless the fence must be exact. */
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence);
 
+/* Makes later fences over all streams cover the stream's work so far, even if it is not retained. */
+weir_status weir_fence_cover(struct streams *streams, struct stream *stream);
+
 /* Takes a fence over all streams and marks it now or, during a capture, later. */
 weir_status weir_fence_everywhere_now(struct streams *streams, bool exact, struct fence *fence);
 

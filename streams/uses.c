@@ -140,6 +140,13 @@ static void hold_behind(struct uses *uses, struct buffer *buffer, struct stream 
     queue_on_timeline(uses, use);
 }
 
+void weir_buffer_hold_again(struct uses *uses, struct buffer *buffer, struct stream *stream,
+                            struct fence fence)
+{
+    hold_behind(uses, buffer, stream, fence);
+    list_splice(&uses->held, &buffer->link, &buffer->link);
+}
+
 /* A buffer that is freed on another stream may never have been touched, so nothing shows that this stream
  * comes after the memory's earlier life. That life becomes a use. */
 static void change_stream(struct uses *uses, struct buffer *buffer, struct stream *stream)

@@ -2,6 +2,7 @@
 #include "actor.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static void draw_options(struct program *program, struct dice *dice, bool ask_for_context_fence, char *conf,
                          size_t capacity)
@@ -20,6 +21,11 @@ static void draw_options(struct program *program, struct dice *dice, bool ask_fo
              program->small_card ? 0 : program->limit, program->host_limit, program->max_page, slack, timeout,
              in_flight, !program->model.comm_pool_off, ask_for_context_fence,
              one_in(dice, 2) ? ",jemalloc_library:none" : "");
+    size_t length = strlen(conf);
+    bool poison = one_in(dice, 8), guard = one_in(dice, 8);
+    if (program_is_thorough(program))
+        snprintf(conf + length, capacity - length, ",debug_poison:%d,debug_guard:%d", poison,
+                 guard && !program->limit);
 }
 
 static int draw_devices(const struct program *program, struct dice *dice)

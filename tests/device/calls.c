@@ -15,6 +15,7 @@
     X(cuStreamIsCapturing, stream_capturing, NULL, &(bool){false})                                           \
     X(cuStreamQuery, stream_idle, NULL, &(bool){false})                                                      \
     X(cuStreamWaitEvent, stream_wait, NULL, &event)                                                          \
+    X(cuMemsetD32Async, fill, NULL, 512, 512, 0)                                                             \
     X(cuEventCreate, event_create, &made)                                                                    \
     X(cuEventDestroy, event_destroy, made)                                                                   \
     X(cuEventRecord, event_record, &event, NULL)                                                             \

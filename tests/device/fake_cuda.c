@@ -499,6 +499,12 @@ static CUresult StreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
     return event && !flags ? stream_call("cuStreamWaitEvent", stream) : CUDA_ERROR_INVALID_VALUE;
 }
 
+static CUresult MemsetD32Async(CUdeviceptr address, unsigned word, size_t count, CUstream stream)
+{
+    (void)word;
+    return address && count ? stream_call("cuMemsetD32Async", stream) : CUDA_ERROR_INVALID_VALUE;
+}
+
 static CUresult EventCreate(CUevent *event, unsigned flags)
 {
     TRY(fake_unsafe_call("cuEventCreate"));
@@ -588,6 +594,7 @@ static const struct {
     STABLE(StreamIsCapturing, 10000),
     STABLE(StreamQuery, 2000),
     STABLE(StreamWaitEvent, 3020),
+    STABLE(MemsetD32Async, 3020),
     STABLE(EventCreate, 2000),
     STABLE(EventDestroy, 4000),
     STABLE(EventRecord, 2000),

@@ -145,3 +145,16 @@ SCENARIO(compute, many_blocks_and_streams, PLAIN)
         m->stream_destroy(m, streams[i]);
     }
 }
+
+SCENARIO(compute, poison_and_guards, RETAINED | OLD_DRIVER | RECORDED,
+         .conf = "debug_poison:on,debug_guard:on")
+{
+    weir_stream stream = open_stream(0), reader = open_stream(0);
+    struct block joined = get(KIB, stream), unjoined = get(5 * MIB, stream);
+    put(joined, stream);
+    read_late(unjoined, reader, stream);
+    put_unjoined(unjoined, stream);
+    settle();
+    put(get(5 * MIB, reader), reader);
+    REACHES(weir_sim_calls(m->sim, "cuMemsetD32Async") == 6);
+}

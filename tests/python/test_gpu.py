@@ -13,6 +13,8 @@ pytestmark = pytest.mark.gpu
 PROGRAMS = Path(__file__).parent / "programs"
 SCENARIOS = re.findall(r"^@scenario\ndef (\w+)", (PROGRAMS / "scenarios.py").read_text(), re.MULTILINE)
 
+DEBUGGING = "debug_poison:on,debug_guard:on"
+
 # With a host id each, two processes on one GPU form a real communicator, over loopback sockets.
 LOOPBACK = {
     "NCCL_SOCKET_IFNAME": "lo",
@@ -74,10 +76,31 @@ def test_exit_with_live_tensors_and_pending_frees_is_quiet(build):
     assert "weir:" not in done.stderr
 
 
-def fsdp2_losses(build, folder, backend):
+def test_the_debug_options_show_unset_words_a_leak_and_an_overrun(build):
+    code = """
+        import types, torch, weir
+        with weir.tag("kept"):
+            tensor = torch.empty(1024, device="cuda")
+        print(tensor.isnan().all().item(), tensor.view(torch.int32)[-1].item() == 0x7FFA7FFA)
+        array = {"data": (tensor.data_ptr(), False), "shape": (1025,), "typestr": "<f4", "version": 2}
+        torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=array), device="cuda").add_(1)
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            print("illegal memory access" in str(error), flush=True)
+        import ctypes
+        ctypes.CDLL(None).exit(0)  # before Python frees the tensor
+    """
+    done = build.run_python(code, WEIR_CONF=DEBUGGING + ",debug_leaks:on")
+    assert done.stdout.split() == ["True"] * 3, done.stderr
+    assert '4.00 KiB in 1 block tagged "kept"' in done.stderr
+
+
+def fsdp2_losses(build, folder, backend, conf=""):
     folder.mkdir()
     command = [build.command, "run", sys.executable, PROGRAMS / "fsdp2_rank.py"]
     variables = LOOPBACK | {"WEIR_DISABLE": int(backend == "native"), "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    variables["WEIR_CONF"] = conf
     ranks = [build.start(*command, rank, folder, NCCL_HOSTID=f"rank{rank}", **variables) for rank in "01"]
     first = build.finish(ranks[0], timeout=90)
     second = build.finish(ranks[1], timeout=30 if first.returncode == 0 else 2)
@@ -92,3 +115,4 @@ def test_fsdp2_on_two_ranks_with_a_late_optimizer_gives_natives_losses(build, tm
     assert all(map(math.isfinite, losses))
     assert len(set(losses)) == len(losses) > 2
     assert losses == fsdp2_losses(build, tmp_path / "native", "native")
+    assert losses == fsdp2_losses(build, tmp_path / "debugging", "weir", DEBUGGING)

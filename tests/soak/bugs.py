@@ -32,8 +32,8 @@ BUGS = [
     Bug(
         "context-fence-in-a-capture",
         "streams/fence.c",
-        "WEIR_TRY(find_capture(streams, &capturing))",
-        "",
+        "WEIR_TRY(weir_streams_capturing(streams, &capturing))",
+        "capturing = false",
     ),
     Bug(
         "one-wait-counts-for-every-stream",
@@ -118,6 +118,12 @@ BUGS = [
         "pools/host_fences.c",
         "!fence_passed(streams, lane->stream, use->fence)",
         "false",
+    ),
+    Bug(
+        "poison-under-another-streams-reader",
+        "pools/poison.c",
+        "stream != block->buffer.stream || !list_empty(&block->buffer.uses)",
+        "stream != block->buffer.stream",
     ),
     Bug(
         "peer-not-waited-for",
