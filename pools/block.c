@@ -88,9 +88,9 @@ struct block *weir_block_open(struct device *device, struct home home, uint64_t 
     move_in(block, home);
     uint64_t size = block->buffer.size;
     weir_sizes sizes = block_sizes(block);
+    index_add(&device->blocks, &block->entry);
     for (weir_stats *stats = stats_of(device, block); stats; stats = stats->total)
         count_start(stats, sizes, requested, size);
-    index_add(&device->blocks, &block->entry);
     return block;
 }
 

@@ -307,6 +307,9 @@ static void reshape(struct actor *actor)
     } else if (choice == 5 && !league->symmetric) {
         disconnect_ranks(actor);
         connect_ranks(actor);
+    } else if (choice == 6 && !league->symmetric) {
+        EACH_RANK (rank)
+            went_well(actor, rank, CALL(weir_comm_consolidate, league->pools[rank]));
     } else {
         EACH_RANK (rank)
             went_well(actor, rank, CALL(weir_comm_trim, league->pools[rank]));

@@ -12,7 +12,7 @@
     X(weir_record_all_streams) X(weir_retain_stream) X(weir_release_stream) X(weir_trim) X(weir_set_limit) \
     X(weir_configure) X(weir_work_begin) X(weir_work_enqueued) X(weir_work_waited) X(weir_work_retired) \
     X(weir_work_completed) X(weir_work_failed) X(weir_work_poll) X(weir_comm_alloc) X(weir_comm_attach) \
-    X(weir_comm_detach) X(weir_comm_aborted) X(weir_comm_reserve) X(weir_comm_release) X(weir_comm_trim) \
+    X(weir_comm_detach) X(weir_comm_aborted) X(weir_comm_reserve) X(weir_comm_release) X(weir_comm_trim) X(weir_comm_consolidate) \
     X(weir_comm_reset) X(weir_comm_pool_create) X(weir_comm_pool_destroy) X(weir_private_create) \
     X(weir_private_set_flags) X(weir_private_alloc) X(weir_private_try_alloc) X(weir_private_alloc_at) \
     X(weir_private_release) X(weir_private_trim) X(weir_captures_begin) X(weir_captures_end) \

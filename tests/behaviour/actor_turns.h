@@ -1,5 +1,5 @@
-/* Threads that take turns, so that a program of several replays from its seed. Only one runs at a time. It may
- * pass the turn to another, chosen by the seed, before each call of Weir and at each pause of a wait,
+/* Threads that take turns, so that a program of several replays from its seed. Only one runs at a time. It
+ * may pass the turn to another, chosen by the seed, before each call of Weir and at each pause of a wait,
  * where no lock may be held. A thread that another starts and joins runs in that one's turn. */
 #ifndef WEIR_TESTS_ACTOR_TURNS_H
 #define WEIR_TESTS_ACTOR_TURNS_H

@@ -185,3 +185,18 @@ SCENARIO(comm, the_pools_off, RETAINED, .conf = "comm_pool:off")
     put(get_comm(pool, KIB, stream), stream);
     STEP(weir_comm_detach(pool, belongings.comms[0]));
 }
+
+SCENARIO(comm, a_consolidation, RETAINED | RECORDED)
+{
+    weir_stream stream = open_stream(0);
+    weir_comm_pool *pool = default_comm_pool(0);
+    make_comms(1, 0);
+    attach(pool, belongings.comms[0]);
+    for (size_t size = 64 * MIB; size < 200 * MIB; size += size / 2)
+        put(get_comm(pool, size, stream), stream);
+    STEP(weir_comm_consolidate(pool));
+    CHECK_EQ(POOL_GAUGE(pool, HANDLES), 1);
+    put(get_comm(pool, 144 * MIB, stream), stream);
+    STEP(weir_comm_detach(pool, belongings.comms[0]));
+    STEP(weir_comm_trim(pool));
+}

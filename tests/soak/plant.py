@@ -15,12 +15,16 @@ MOST_OPERATIONS = 3_000_000
 def faulty_copy(bug: Bug) -> str:
     text = (ROOT / bug.file).read_text()
     if (count := text.count(bug.right)) != 1:
-        sys.exit(f"{bug.name} no longer applies: {bug.file} has `{bug.right}` {count} times. Change it in bugs.py.")
+        sys.exit(
+            f"{bug.name} no longer applies: {bug.file} has `{bug.right}` {count} times. Change it in bugs.py."
+        )
     return f'#line 1 "{bug.file}"\n' + text.replace(bug.right, bug.wrong)
 
 
 def compile_target(build: Path, target: str) -> Path:
-    done = subprocess.run(["cmake", "--build", build, "--target", target], capture_output=True, text=True)
+    done = subprocess.run(
+        ["cmake", "--build", build, "--target", target], capture_output=True, text=True, check=False
+    )
     if done.returncode:
         sys.exit(f"{target} does not build:\n{done.stdout}{done.stderr}")
     return build / "tests" / target
@@ -28,7 +32,9 @@ def compile_target(build: Path, target: str) -> Path:
 
 def failure_of(soak: Path, *options: str) -> tuple[str, str] | None:
     """Gives the seed that failed and what happened, or None if the soak passed."""
-    done = subprocess.run([soak, "--jobs", "1", "--replayable", *options], capture_output=True, text=True)
+    done = subprocess.run(
+        [soak, "--jobs", "1", "--replayable", *options], capture_output=True, text=True, check=False
+    )
     if not done.returncode:
         return None
     if not (failure := re.search(r"^FAILED: seed (\d+): (.*)", done.stdout, re.MULTILINE)):
@@ -55,7 +61,9 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {bug.name for bug in BUGS}:
         parser.error(f"bugs.py has no {', '.join(sorted(unknown))}")
-    copies = {bug.name: faulty_copy(bug) for bug in BUGS if bug.name in arguments.names or not arguments.names}
+    copies = {
+        bug.name: faulty_copy(bug) for bug in BUGS if bug.name in arguments.names or not arguments.names
+    }
     if arguments.check:
         return
     build = arguments.build.resolve()

@@ -1,0 +1,58 @@
+"""Runs the manual's Python examples, each in a child of its own, with the names that they take for granted."""
+
+import ctypes
+import functools
+import os
+import sys
+import traceback
+
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+
+import weir
+import weir.torch
+
+
+def job():
+    model, inputs = torch.nn.Linear(64, 64).cuda(), torch.ones(8, 64, device="cuda")
+    names = {"model": model, "inputs": inputs, "batch": inputs, "pool": torch.cuda.MemPool()}
+    names["optimizer"] = torch.optim.SGD(model.parameters(), lr=0.1)
+    for name in ("train", "train_for_a_while", "train_a_few_steps"):
+        names[name] = functools.partial(model, inputs)
+    return names
+
+
+def distributed_job():
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    ddp_model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64).cuda())
+    return {"ddp_model": ddp_model, "model": fully_shard(torch.nn.Linear(64, 64).cuda())}
+
+
+def run(code):
+    names = {"ctypes": ctypes, "torch": torch, "weir": weir}
+    if "install()" not in code and "change_current_allocator" not in code:
+        weir.torch.install()
+        names |= distributed_job() if "ddp_model" in code else job()
+    exec(code, names)
+
+
+def start(code):
+    if child := os.fork():
+        return child
+    try:
+        os.dup2(2, 1)
+        run(code)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def run_all(codes, folder):
+    """Prints the names of those that ran."""
+    os.chdir(folder)
+    children = {name: start(code) for name, code in codes.items()}
+    passed = [name for name, child in children.items() if os.waitpid(child, 0)[1] == 0]
+    print(*passed)
+    sys.exit(passed != list(codes))
