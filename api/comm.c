@@ -120,7 +120,14 @@ static weir_status reserve(weir_comm_pool *pool, size_t size, uint64_t *number)
         return WEIR_OK;
     if (size > min_u64(pool->device->heap.card_bytes, BIN_SIZE_LIMIT))
         return weir_budget_exhausted(pool->device, &pool->stats, size);
+    WEIR_TRY(weir_consolidation_finished(pool));
     return weir_comm_pool_reserve(pool, size, number);
+}
+
+static weir_status release(weir_comm_pool *pool, uint64_t number)
+{
+    WEIR_TRY(weir_consolidation_finished(pool));
+    return pool->device->options.comm_pool ? weir_comm_pool_release(pool, &number) : WEIR_OK;
 }
 
 static weir_status leave_reserving(weir_comm_pool *pool, weir_status status, size_t size)
@@ -147,8 +154,7 @@ weir_status weir_comm_release(weir_comm_pool *pool, uint64_t segment)
 {
     REQUIRE_ARGUMENT(pool);
     WEIR_TRY(enter(pool));
-    return device_leave(pool->device,
-                        pool->device->options.comm_pool ? weir_comm_pool_release(pool, &segment) : WEIR_OK);
+    return device_leave(pool->device, release(pool, segment));
 }
 
 weir_status weir_comm_trim(weir_comm_pool *pool)

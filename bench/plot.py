@@ -1,5 +1,6 @@
 """One picture of targets.py's results: the jobs' memory and step times, and the calls."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from timing import figures
 
 COLOURS = {"expandable": "#e08a1e", "native": "#808080", "async": "#3a9a5c"}
 WEIR_COLOUR = "#2a6fb0"
+Panel = tuple[Callable[[Any, Any], None], Any]  # how to draw it, and what
 
 
 def placed(axes: Any, jobs: list[Row]) -> list[tuple[float, Row, dict[str, str]]]:
@@ -63,9 +65,9 @@ def draw_replays(axes: Any, replays: dict[str, Row]) -> None:
 def plot(results: Row, title: str, path: Path) -> None:
     jobs = [row for row in results["jobs"] if row["runs"]]
     replays = {name: row for name, row in results["replays"].items() if "error" not in row}
-    tall = [(draw_memory, jobs), (draw_pace, [row for row in jobs if "against" in row])]
-    short = [(figures.draw_case, case) for case in results["calls"].get("cases", {}).values()]
-    tall, short = [each for each in tall if each[1]], short + [(draw_replays, replays)] * bool(replays)
+    tall: list[Panel] = [(draw_memory, jobs), (draw_pace, [row for row in jobs if "against" in row])]
+    short: list[Panel] = [(figures.draw_case, case) for case in results["calls"].get("cases", {}).values()]
+    tall, short = [each for each in tall if each[1]], [*short, (draw_replays, replays)] if replays else short
     heights = [6.0] * bool(tall) + [2.6] * ((len(short) + 1) // 2) or [1.0]
     figure = figures.figure_class()(figsize=(14, 0.6 + sum(heights)), layout="constrained")
     figure.suptitle(title)

@@ -96,7 +96,8 @@ struct weir_driver {
     weir_status (*set_access)(weir_driver *driver, int device, weir_address address, size_t size);
     weir_status (*unmap)(weir_driver *driver, int device, weir_address address, size_t size);
 
-    /* cuMemsetD32Async over size bytes. Never on a capturing stream. */
+    /* cuMemsetD32Async over size bytes. Never on a capturing stream. On a special stream it does nothing
+     * while another context is current, such as a green one, whose special streams the caller may mean. */
     weir_status (*fill)(weir_driver *driver, int device, weir_stream stream, weir_address address,
                         size_t size, uint32_t word);
 

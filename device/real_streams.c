@@ -184,6 +184,10 @@ static weir_status stream_wait(weir_driver *driver, int device, weir_stream stre
 static weir_status fill(weir_driver *driver, int device, weir_stream stream, weir_address address,
                         size_t size, uint32_t word)
 {
+    CUcontext current;
+    WEIR_TRY(CUDA_CALL(&real_of(driver)->cuda, device, CtxGetCurrent, &current));
+    if (!is_ordinary(stream) && current && current != real_of(driver)->devices[device].context)
+        return WEIR_OK;
     RETURN_VISIT(driver, device, MODE_RELAXED, MemsetD32Async, address, word, size / sizeof word,
                  handle_of(stream));
 }

@@ -7,6 +7,7 @@
 
 #include "pools/block.h"
 #include "pools/comm_memory.h"
+#include "pools/consolidation.h"
 #include "pools/events.h"
 
 /* A block that keeps growing gets a segment of twice its size, but no more than this beyond it. */
@@ -162,10 +163,7 @@ static weir_status await_run(weir_comm_pool *pool, struct place place, struct st
 static weir_status prepare(weir_comm_pool *pool)
 {
     WEIR_TRY(weir_comm_pool_usable(pool));
-    if (pool->consolidation.unfinished)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
-                         "a consolidation of this pool has not finished, so other ranks may place the block "
-                         "elsewhere; call weir_comm_consolidate again, or weir_comm_trim on every rank");
+    WEIR_TRY(weir_consolidation_finished(pool));
     WEIR_TRY(weir_block_prepare(pool->device));
     return stock_ensure(&pool->segments.pieces, 1);
 }

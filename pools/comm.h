@@ -30,7 +30,9 @@ struct party {
 
 struct consolidation {
     uint64_t peak, size; /* that it makes room for, and of its segment */
-    bool unfinished;     /* it failed on this rank, and the next call takes it up */
+    bool unfinished;     /* it failed on this rank, which is out of step with the others */
+    bool planned, outdated;
+    uint64_t frees, kept; /* the pool's when it began, and the bytes of the segments that stay */
 };
 
 struct weir_comm_pool {
@@ -64,7 +66,8 @@ static inline void comm_pool_forget_past(weir_comm_pool *pool)
 {
     pool->peak = 0;
     pool->script.first = pool->script.end;
-    pool->consolidation = (struct consolidation){0};
+    pool->consolidation.peak = 0;
+    pool->consolidation.outdated = true;
 }
 
 static inline weir_comm_pool *comm_pool_of(struct list *link)

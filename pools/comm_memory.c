@@ -272,8 +272,10 @@ weir_status weir_comm_pool_release(weir_comm_pool *pool, const uint64_t *number)
         if (!released)
             segment->leaving = false;
     }
-    if (status == WEIR_OK && !number && pool->consolidation.unfinished) /* as ranks do that finished it */
+    if (status == WEIR_OK && pool->consolidation.unfinished) { /* as ranks do that finished it */
         comm_pool_forget_past(pool);
+        pool->consolidation.unfinished = !list_empty(&pool->segments.all);
+    }
     pool->reshaping = false;
     return status;
 }

@@ -8,4 +8,7 @@
 /* Does nothing unless that one is smaller than they are. */
 weir_status weir_comm_pool_consolidate(weir_comm_pool *pool);
 
+/* Fails on a rank on which it has not, and says how to go on. */
+weir_status weir_consolidation_finished(const weir_comm_pool *pool);
+
 #endif

@@ -59,13 +59,17 @@ static bool has_other_users(const struct device *device, const struct block *blo
            device->relays.count;
 }
 
-static weir_status prepare_free(struct device *device, struct block *block, const weir_stream *handle)
+static weir_status prepare_free(struct device *device, struct block *block, const weir_stream *handle,
+                                bool *at_once)
 {
     struct stream *stream = NULL;
+    bool capturing;
     WEIR_TRY(open_poisoner(device));
     if (handle)
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
-    block->wants_poison = has_other_users(device, block, stream);
+    WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
+    *at_once = !has_other_users(device, block, stream);
+    block->wants_poison = !*at_once && !capturing;
     if (block->wants_poison)
         weir_block_use_everywhere(device, block);
     return WEIR_OK;
@@ -75,10 +79,11 @@ weir_status weir_poison_and_free(struct device *device, struct block *block, con
 {
     if (!block->span || device->lost[0])
         return weir_block_free(device, block, handle);
-    weir_status status = weir_device_note(device, prepare_free(device, block, handle));
+    bool at_once = false;
+    weir_status status = weir_device_note(device, prepare_free(device, block, handle, &at_once));
     if (status != WEIR_OK && status != WEIR_ERROR_DEVICE_LOST)
         return status;
-    if (status == WEIR_OK && handle && !block->wants_poison)
+    if (at_once && handle)
         succeeds(device, fill(device, block, *handle, WEIR_POISON_FREED));
     WEIR_TRY(weir_block_free(device, block, handle));
     if (!device->lost[0])

@@ -2,7 +2,9 @@
  *
  * A new block is filled on its stream. So is a freed one, if the free names that stream and no other has
  * declared a use. Any other may still be read elsewhere, so it is held until all streams have passed its
- * free. It is then filled on a stream of Weir's own, and held again until that has ended.
+ * free. It is then filled on a stream of Weir's own, and held again until that has ended. During a capture no
+ * fence over all streams can be marked, so such a block is freed unfilled, or its own stream could never
+ * reuse it.
  *
  * A fill that fails is logged, and does not fail the call. */
 #ifndef WEIR_POOLS_POISON_H

@@ -130,6 +130,7 @@ static weir_status undo(weir_import *import)
 static weir_status undo_abandoned(struct device *device)
 {
     for (size_t i = 0; i < device->imports.capacity; i++)
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): an import leaves the table before it is freed */
         for (weir_import *import; (import = device->imports.slots[i].value) && import->abandoned;)
             WEIR_TRY(undo(import));
     return WEIR_OK;

@@ -18,6 +18,7 @@
 #define DEFAULT_ROUNDS 201
 #define MAX_ROUNDS 100000
 #define BUFFER_BYTES ((size_t)4 << 20)
+#define RING 128 /* events, as many as Weir starts with */
 #define PATIENCE_S 120
 
 static const char help[] =
@@ -32,6 +33,7 @@ struct rig {
     weir_comm_pool *pool;
     cudaStream_t plain_compute, plain_side; /* not retained */
     void *buffers[2];
+    cudaEvent_t ring[RING];
     int (*driver_record)(cudaEvent_t event, cudaStream_t stream);
 };
 
@@ -45,6 +47,13 @@ static void record_with_driver(struct rig *rig, const struct scenario *scenario)
 {
     for (int i = 0; i < BATCH; i++)
         if (rig->driver_record(rig->layer.event, rig->layer.side) != 0)
+            fail(EXIT_FAULT, "%s failed", scenario->name);
+}
+
+static void record_in_turn(struct rig *rig, const struct scenario *scenario)
+{
+    for (int i = 0; i < BATCH; i++)
+        if (rig->driver_record(rig->ring[i % RING], rig->layer.side) != 0)
             fail(EXIT_FAULT, "%s failed", scenario->name);
 }
 
@@ -96,6 +105,7 @@ static void call_hooks(struct rig *rig, const struct scenario *scenario)
 /* The first is the one that the others are held against. */
 static const struct scenario scenarios[] = {
     {.name = "cuEventRecord", .run = record_with_driver},
+    {.name = "cuEventRecord, 128 events in turn", .run = record_in_turn},
     {.name = "cudaEventRecord", .run = record_with_runtime},
     {.name = "asynchronous, retained streams", .run = call_hooks, .retained = true},
     {.name = "asynchronous, plain streams", .run = call_hooks},
@@ -214,6 +224,8 @@ static void open_rig(struct rig *rig, struct peers *peers, int device)
     rig->group = group_create(peers, true);
     CUDA(cudaStreamCreateWithFlags(&rig->plain_compute, cudaStreamNonBlocking));
     CUDA(cudaStreamCreateWithFlags(&rig->plain_side, cudaStreamNonBlocking));
+    for (int i = 0; i < RING; i++)
+        CUDA(cudaEventCreateWithFlags(&rig->ring[i], cudaEventDisableTiming));
     WEIR(weir_comm_pool_default(rig->layer.allocator, device, &rig->pool));
     WEIR(weir_comm_attach(rig->pool, rig->group.comm));
     allocate_pair(rig, rig->layer.compute, rig->buffers);
@@ -228,6 +240,8 @@ static void close_rig(struct rig *rig)
     WEIR(weir_comm_detach(rig->pool, rig->group.comm));
     group_destroy(&rig->group);
     layer_close(&rig->layer);
+    for (int i = 0; i < RING; i++)
+        CUDA(cudaEventDestroy(rig->ring[i]));
     CUDA(cudaStreamDestroy(rig->plain_compute));
     CUDA(cudaStreamDestroy(rig->plain_side));
 }

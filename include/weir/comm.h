@@ -85,8 +85,9 @@ weir_status weir_comm_trim(weir_comm_pool *pool);
 /* Trims a registered pool and reserves one segment in place of the idle ones, unless that would free no
  * memory. The segment brings the pool to 1.05 x its peak + 32 MiB, or more if its latest few thousand blocks
  * would not have fitted in that; a trim, a release or a reset forgets those, and the peak. Call it as you
- * would a trim, after a first whole step. A rank on which it fails refuses to allocate until it has called it
- * again, or all ranks have trimmed. */
+ * would a trim, after a first whole step. A rank on which it fails refuses to allocate, reserve or release
+ * until it has called it again, before any free in the pool; or until all ranks have freed its blocks and
+ * trimmed. */
 weir_status weir_comm_consolidate(weir_comm_pool *pool);
 
 /* Leaves the error state that failed work causes, in which a pool refuses to allocate, reserve or release. It

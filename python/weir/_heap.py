@@ -42,9 +42,10 @@ class Heap:
         if device not in self._legacy_retained:
             self.retain(device, LEGACY_STREAM)
             self._legacy_retained.add(device)
-        with contextlib.suppress(OutOfMemoryError):
+        try:
             return self._allocate_once(device, size, stream)
-        gc.collect()
+        except OutOfMemoryError:
+            gc.collect()
         return self._allocate_once(device, size, stream)
 
     def free(self, pointer: int) -> None:

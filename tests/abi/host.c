@@ -31,6 +31,7 @@ static void buffers_are_freed_in_every_way(void)
     OK(weir_host_free(allocator, joined, 0, stream));
     OK(weir_host_free_recorded(allocator, recorded));
     OK(weir_host_free_unjoined(allocator, unjoined));
+    OK(weir_host_trim_idle(allocator));
     OK(weir_host_trim(allocator));
     CHECK(weir_sim_locked_bytes(sim) == 0);
 

@@ -117,6 +117,7 @@ static void changes_are_observed(void)
     seen = 0;
     OK(weir_comm_pool_default(allocator, 0, &pool));
     OK(weir_comm_reserve(pool, MIB, NULL));
+    OK(weir_comm_consolidate(pool));
     OK(weir_comm_trim(pool));
     CHECK(seen == (1U << WEIR_SEGMENT_ADDED | 1U << WEIR_SEGMENT_REMOVING));
     OK(weir_set_observer(allocator, NULL, NULL));

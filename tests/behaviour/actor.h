@@ -160,30 +160,30 @@ enum style {
 struct program {
     uint64_t seed;
     enum style style;
-    bool routine; /* most steps follow a routine, whose moves recur */
     int actors;
-    bool in_turns; /* they run one at a time, in an order that the seed gives */
-    bool peers;    /* a device may read another's blocks */
     int devices;
     int steps; /* of each actor */
     int intervals;
     int steps_between_checks;
-    bool mirrored;
-    bool unguarded;  /* wrong on purpose: act_hand_off leaves out its guard, until a word is wrong */
-    size_t limit;    /* the memory that the actors have, if that is tight; otherwise 0 */
-    bool small_card; /* that limit is the card's size, not an option */
+    size_t limit; /* the memory that the actors have, if that is tight; otherwise 0 */
     size_t host_limit;
     size_t max_page;
-    size_t largest; /* blocks are under 2 to this power */
-    bool context_fence;
+    size_t largest;     /* blocks are under 2 to this power */
     const char *folder; /* for recordings, or NULL */
+    bool routine;       /* most steps follow a routine, whose moves recur */
+    bool in_turns;      /* they run one at a time, in an order that the seed gives */
+    bool peers;         /* a device may read another's blocks */
+    bool mirrored;
+    bool unguarded;  /* wrong on purpose: act_hand_off leaves out its guard, until a word is wrong */
+    bool small_card; /* the limit is the card's size, not an option */
+    bool context_fence;
 
     atomic_bool stop; /* ends the steps early */
+    atomic_bool recorder_busy;
+    bool recording;
     size_t hot_sizes[HOT_SIZES];
     weir_comm comm;             /* attached to all but the last pool of device 0, or NULL */
     pthread_rwlock_t gate_lock; /* shared by closed gates, exclusive for an unbounded wait; only ever tried */
-    atomic_bool recorder_busy;
-    bool recording;
     struct commons commons[MAX_DEVICES];
     struct ghost ghost;
     struct league league;

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it names a variable */
 #define EACH_RANK(rank) for (int rank = 0; (rank) < actor->program->devices; (rank)++)
 
 static struct league *league_of(const struct actor *actor)

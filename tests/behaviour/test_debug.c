@@ -102,6 +102,17 @@ BEHAVIOUR(debug, poison_leaves_a_capture_valid)
     CHECK(m->capture_end(m, capturing));
 }
 
+BEHAVIOUR(debug, inside_a_bracket_poison_lets_a_stream_reuse_its_unjoined_frees)
+{
+    start("debug_poison:on");
+    weir_stream stream = retained_stream();
+    OK(weir_captures_begin(weir, 0));
+    for (int i = 0; i < 4; i++)
+        OK(weir_free_unjoined(weir, take(BIG, stream).pointer));
+    OK(weir_captures_end(weir, 0));
+    CHECK_PEAK_FITS(1);
+}
+
 /* On a simulator of its own, since an overrun is a finding. */
 static size_t overruns_caught(const char *conf)
 {

@@ -15,7 +15,7 @@
     X(cuStreamIsCapturing, stream_capturing, NULL, &(bool){false})                                           \
     X(cuStreamQuery, stream_idle, NULL, &(bool){false})                                                      \
     X(cuStreamWaitEvent, stream_wait, NULL, &event)                                                          \
-    X(cuMemsetD32Async, fill, NULL, 512, 512, 0)                                                             \
+    X(cuMemsetD32Async, fill, &stream, 512, 512, 0)                                                          \
     X(cuEventCreate, event_create, &made)                                                                    \
     X(cuEventDestroy, event_destroy, made)                                                                   \
     X(cuEventRecord, event_record, &event, NULL)                                                             \
@@ -191,5 +191,16 @@ Test(clock, a_pause_in_a_long_wait_lets_time_pass)
     OK(driver->pause(driver, 0, true));
     OK(driver->pause(driver, UINT64_MAX, false));
     cr_assert_gt(driver->now(driver), before);
+    finish();
+}
+
+Test(calls, fill_skips_the_default_stream_while_another_context_is_current)
+{
+    start();
+    fail_with("cuMemsetD32Async", CUDA_ERROR_INVALID_VALUE);
+    fake_set_current(&(struct CUctx_st){.device = 1, .green = true});
+    OK(driver->fill(driver, 1, NULL, 512, 512, 0));
+    fake_set_current(&fake.contexts[1]);
+    FAILS(driver->fill(driver, 1, NULL, 512, 512, 0), WEIR_ERROR_CUDA, "cuMemsetD32Async");
     finish();
 }

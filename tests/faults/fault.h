@@ -8,8 +8,8 @@
 
 struct fault_kind {
     const char *name;
-    weir_status status;     /* that the simulator gives, or that the library must; WEIR_OK for any */
     const char *cause;      /* words that the error must have */
+    weir_status status;     /* that the simulator gives, or that the library must; WEIR_OK for any */
     enum resource resource; /* or, with NO_RESOURCE, a call of the simulator's: */
     const char *call;       /* NULL for any */
 };

@@ -21,19 +21,19 @@ enum {
 #define PLANNED "as weir_sim_fail planned"
 #define NCCL_FAULT(call)                                                                                     \
     {                                                                                                        \
-        call, WEIR_ERROR_NCCL, call, NO_RESOURCE, call                                                       \
+        call, call, WEIR_ERROR_NCCL, NO_RESOURCE, call                                                       \
     }
 #define NO_ROOM(call)                                                                                        \
     {                                                                                                        \
-        call " out of memory", WEIR_ERROR_OUT_OF_MEMORY, "memory", NO_RESOURCE, call                         \
+        call " out of memory", "memory", WEIR_ERROR_OUT_OF_MEMORY, NO_RESOURCE, call                         \
     }
 
 static const struct fault_kind kinds[] = {
-    {"driver error", WEIR_ERROR_CUDA, PLANNED, NO_RESOURCE, NULL},
-    {"sticky error", WEIR_ERROR_DEVICE_LOST, "lost", NO_RESOURCE, NULL},
-    {"host memory", WEIR_ERROR_OUT_OF_HOST_MEMORY, "memory", MEMORY, NULL},
-    {"descriptor", WEIR_OK, "open files", DESCRIPTORS, NULL},
-    {"out of memory", WEIR_ERROR_OUT_OF_MEMORY, "memory", NO_RESOURCE, NULL},
+    {"driver error", PLANNED, WEIR_ERROR_CUDA, NO_RESOURCE, NULL},
+    {"sticky error", "lost", WEIR_ERROR_DEVICE_LOST, NO_RESOURCE, NULL},
+    {"host memory", "memory", WEIR_ERROR_OUT_OF_HOST_MEMORY, MEMORY, NULL},
+    {"descriptor", "open files", WEIR_OK, DESCRIPTORS, NULL},
+    {"out of memory", "memory", WEIR_ERROR_OUT_OF_MEMORY, NO_RESOURCE, NULL},
     NO_ROOM("cuMemAddressReserve"),
     NO_ROOM("cuMemCreate"),
     NO_ROOM("cuMemMap"),

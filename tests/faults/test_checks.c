@@ -122,8 +122,9 @@ CAUGHT(a_failure_that_outlasts_its_fault, "got WEIR_ERROR_OUT_OF_HOST_MEMORY, no
 
 static weir_status survive_one_failure(void)
 {
-    if (take_and_give_memory() == WEIR_OK || take_and_give_memory() == WEIR_OK)
-        return WEIR_OK;
+    for (int tries = 0; tries < 2; tries++)
+        if (take_and_give_memory() == WEIR_OK)
+            return WEIR_OK;
     return WEIR_ERROR_INVALID_STATE;
 }
 

@@ -194,7 +194,9 @@ SCENARIO(comm, a_consolidation, RETAINED | RECORDED)
     attach(pool, belongings.comms[0]);
     for (size_t size = 64 * MIB; size < 200 * MIB; size += size / 2)
         put(get_comm(pool, size, stream), stream);
-    STEP(weir_comm_consolidate(pool));
+    TRY(weir_comm_consolidate(pool), .wanted = WEIR_OK)
+    REFUSED(UNFAILED(weir_comm_alloc(pool, MIB, stream, &(void *){NULL})), WEIR_ERROR_INVALID_STATE,
+            "not finished");
     CHECK_EQ(POOL_GAUGE(pool, HANDLES), 1);
     put(get_comm(pool, 144 * MIB, stream), stream);
     STEP(weir_comm_detach(pool, belongings.comms[0]));

@@ -1,6 +1,7 @@
 """The manual's examples are compiled or run, and its links lead somewhere."""
 
 import ast
+import json
 import os
 import re
 import shutil
@@ -95,8 +96,8 @@ def test_python_names_only_what_the_package_has(code):
 @pytest.mark.gpu
 def test_python_runs(build, tmp_path):
     codes = {example.id: example.values[0] for example in examples("python")}
-    done = build.plain_python(
-        f"import sys; sys.path.append({str(PROGRAMS)!r}); import manual; manual.run_all({codes!r}, {str(tmp_path)!r})"
+    done = build.execute(
+        sys.executable, PROGRAMS / "manual.py", json.dumps(codes), tmp_path, PYTHONPATH=build.packages
     )
     assert build.output(done).split() == list(codes)
 

@@ -96,6 +96,22 @@ def test_the_debug_options_show_unset_words_a_leak_and_an_overrun(build):
     assert '4.00 KiB in 1 block tagged "kept"' in done.stderr
 
 
+def test_a_green_context_computes_in_poisoned_memory(build):
+    code = """
+        import torch
+        from torch.cuda.green_contexts import GreenContext
+        def total():
+            return sum((torch.ones(1 << 22, device="cuda") * step).mean() for step in range(100)).item()
+        plain, green = total(), GreenContext.create(16, 0)
+        with torch.cuda.stream(green.Stream()):
+            on_its_stream = total()
+        green.set_context()
+        print(plain, on_its_stream, total())
+        green.pop_context()
+    """
+    assert build.output(build.run_python(code, WEIR_CONF="debug_poison:on")).split() == ["4950.0"] * 3
+
+
 def fsdp2_losses(build, folder, backend, conf=""):
     folder.mkdir()
     command = [build.command, "run", sys.executable, PROGRAMS / "fsdp2_rank.py"]

@@ -175,6 +175,47 @@ Test(consolidation, a_rank_that_had_no_room_agrees_with_the_others_after_all_hav
     world_finish();
 }
 
+static void fail_on_the_first_rank_beside_live_blocks(char *kept[static RANKS])
+{
+    world_start((struct world){.ranks = RANKS});
+    EACH_RANK (rank)
+        kept[rank->index] = take(rank, rank->pool, 40 * MIB);
+    outgrow();
+    OK(weir_sim_fail(sim, "ncclMemAlloc", 0, 1, WEIR_ERROR_OUT_OF_MEMORY));
+    EACH_RANK (rank)
+        GIVES(weir_comm_consolidate(rank->pool), rank == ranks ? WEIR_ERROR_OUT_OF_MEMORY : WEIR_OK);
+    GIVES(weir_comm_reserve(ranks->pool, MIB, NULL), WEIR_ERROR_INVALID_STATE);
+    GIVES(weir_comm_release(ranks->pool, 0), WEIR_ERROR_INVALID_STATE);
+    SAYS(weir_last_error(), "has not finished");
+}
+
+static void trim_everywhere(void)
+{
+    EACH_RANK (rank)
+        OK(weir_comm_trim(rank->pool));
+}
+
+Test(consolidation, after_a_free_or_a_partial_trim_only_emptying_the_pool_brings_a_failed_rank_back)
+{
+    for (int trimmed = 0; trimmed < 2; trimmed++) {
+        char *kept[RANKS];
+        fail_on_the_first_rank_beside_live_blocks(kept);
+        if (trimmed) {
+            trim_everywhere();
+            GIVES(weir_comm_consolidate(ranks->pool), WEIR_ERROR_INVALID_STATE);
+        }
+        EACH_RANK (rank)
+            give(rank, kept[rank->index]);
+        GIVES(weir_comm_consolidate(ranks->pool), WEIR_ERROR_INVALID_STATE);
+        SAYS(weir_last_error(), "has changed");
+        GIVES(weir_comm_alloc(ranks->pool, MIB, ranks->compute, &(void *){NULL}), WEIR_ERROR_INVALID_STATE);
+        trim_everywhere();
+        sum_everywhere(PEAK / 2);
+        assert_reserved_everywhere(1, PEAK / 2);
+        world_finish();
+    }
+}
+
 Test(consolidation, a_symmetric_pool_refuses)
 {
     world_start((struct world){.ranks = RANKS, .symmetric = true});

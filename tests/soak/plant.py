@@ -1,4 +1,4 @@
-"""Plants each bug in a copy of its file, links the soak with that copy, and shows that the soak catches it."""
+"""Plants each bug in a copy of its file, links the soak with that, and shows that the soak catches it."""
 
 import argparse
 import re

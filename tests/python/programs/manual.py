@@ -1,7 +1,8 @@
-"""Runs the manual's Python examples, each in a child of its own, with the names that they take for granted."""
+"""Runs the manual's Python examples, each in its own child, with the names that they take for granted."""
 
 import ctypes
 import functools
+import json
 import os
 import sys
 import traceback
@@ -56,3 +57,6 @@ def run_all(codes, folder):
     passed = [name for name, child in children.items() if os.waitpid(child, 0)[1] == 0]
     print(*passed)
     sys.exit(passed != list(codes))
+
+
+run_all(json.loads(sys.argv[1]), sys.argv[2])

@@ -17,7 +17,8 @@ weir_status weir_default(weir_allocator **allocator);
 weir_status weir_create(const char *conf, weir_allocator **allocator);
 
 /* Waits for the work behind every freed block, then releases all memory, live blocks included. Communicators
- * must have been detached. No other call on the allocator may be running. NULL is accepted. */
+ * must have been detached. No other call on the allocator may be running. NULL is accepted. If the driver
+ * fails, the allocator ends all the same, and memory whose work could not be waited for stays allocated. */
 weir_status weir_destroy(weir_allocator *allocator);
 
 /* Sets all the options in conf, or none. Changing a start-up option after a device has started is

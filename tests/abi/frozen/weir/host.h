@@ -44,6 +44,9 @@ weir_status weir_host_find(weir_allocator *allocator, const void *address, void 
  * waits for the devices, so during a capture that Weir can see this gives WEIR_ERROR_CAPTURING. */
 weir_status weir_host_trim(weir_allocator *allocator);
 
+/* The same, but a buffer whose work has not ended keeps its segment, and is not waited for. */
+weir_status weir_host_trim_idle(weir_allocator *allocator);
+
 /* The pool's figures. Here small means under WEIR_HOST_LARGE, reserved bytes are locked bytes, and the
  * mapping counters count the calls that lock and unlock. None of the three starts anything. */
 weir_status weir_host_stats_read(weir_allocator *allocator, weir_stats **stats);

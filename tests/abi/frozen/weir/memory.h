@@ -11,6 +11,10 @@ extern "C" {
 
 #define WEIR_ALIGNMENT 512
 
+/* The words with which the debug_poison option fills blocks. Each is a NaN at 16, 32 and 64 bits. */
+#define WEIR_POISON_NEW 0x7FFA7FFAU
+#define WEIR_POISON_FREED 0x7FFD7FFDU
+
 /* Allocates from the compute pool. The block may be used on stream at once, and on another stream once that
  * is ordered after this call. A size of 0 gives NULL and WEIR_OK. On failure *pointer is NULL. */
 weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream,

@@ -38,7 +38,9 @@ extern "C" {
     X(WORK_ITEMS, work_items, "Work items begun on the device (the same for every pool)")                    \
     X(WINDOWS, windows, "Segments that NCCL accepted as symmetric windows")                                  \
     X(UNREGISTERED_USES, unregistered_uses,                                                                  \
-      "Buffers of work whose communicator is not attached to their pool")
+      "Buffers of work whose communicator is not attached to their pool")                                    \
+    X(MAPPED_BYTES, mapped_bytes, "Addresses that the compute pool has mapped")                              \
+    X(UNMAPPED_BYTES, unmapped_bytes, "Those of them that it has unmapped since")
 
 #define WEIR_GAUGE_ID_(id, name, help) WEIR_GAUGE_##id,
 #define WEIR_COUNTER_ID_(id, name, help) WEIR_COUNTER_##id,
