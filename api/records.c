@@ -1,8 +1,10 @@
 /* Reading the records of work. Nothing here takes a lock or calls CUDA. */
 #include <errno.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <weir/work.h>
 
@@ -25,10 +27,21 @@ struct dump {
     int error; /* the first errno */
 };
 
-static void note_result(struct dump *dump, int result)
+/* Unlike dprintf, it takes no memory, and so no lock of malloc's. */
+__attribute__((format(printf, 2, 3))) static void put_line(struct dump *dump, const char *format, ...)
 {
-    if (result < 0 && !dump->error)
-        dump->error = errno;
+    char line[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    for (const char *rest = line; *rest && !dump->error;) {
+        ssize_t count = write(dump->descriptor, rest, strlen(rest));
+        if (count >= 0)
+            rest += count;
+        else if (errno != EINTR)
+            dump->error = errno;
+    }
 }
 
 static void dump_record(void *context, const weir_work_record *record)
@@ -41,17 +54,16 @@ static void dump_record(void *context, const weir_work_record *record)
              failed ? weir_failure_text(record->failure) : "");
     if (record->duration_ns)
         snprintf(duration, sizeof duration, "%.3f", (double)record->duration_ns / 1e6);
-    note_result(dump, dprintf(dump->descriptor, "%6d %10" PRIu64 " %14" PRIu64 " %12.3f %12s  %-20s  %s\n",
-                              dump->device, record->sequence, record->bytes, (double)record->age_ns / 1e6,
-                              duration, state, QUOTED(weir_text(record->name))));
+    put_line(dump, "%6d %10" PRIu64 " %14" PRIu64 " %12.3f %12s  %-20s  %s\n", dump->device, record->sequence,
+             record->bytes, (double)record->age_ns / 1e6, duration, state, QUOTED(weir_text(record->name)));
 }
 
 weir_status weir_work_dump(weir_allocator *allocator, int descriptor)
 {
     struct dump dump = {.descriptor = descriptor};
     REQUIRE_ARGUMENT(allocator);
-    note_result(&dump, dprintf(descriptor, "%6s %10s %14s %12s %12s  %-20s  %s\n", "device", "sequence",
-                               "bytes", "age ms", "duration ms", "state", "name"));
+    put_line(&dump, "%6s %10s %14s %12s %12s  %-20s  %s\n", "device", "sequence", "bytes", "age ms",
+             "duration ms", "state", "name");
     for (; dump.device < allocator->device_count && !dump.error; dump.device++)
         WEIR_TRY(weir_work_visit(allocator, dump.device, dump_record, &dump));
     if (dump.error)

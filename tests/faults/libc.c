@@ -137,10 +137,11 @@ static bool fails(enum resource resource)
     return failing;
 }
 
-/* So that a path that only a failure takes cannot rely on fresh or freed memory. */
+/* So that a path that only a failure takes cannot rely on fresh or freed memory. ASan sees to that itself. */
 static void poison(void *memory, size_t size)
 {
-    memset(memory, POISON, size < MOST_POISON ? size : MOST_POISON);
+    if (!UNDER_ASAN)
+        memset(memory, POISON, size < MOST_POISON ? size : MOST_POISON);
 }
 
 static void *enter(void *memory, size_t size)

@@ -277,10 +277,12 @@ static void take_descriptors(const char *path)
         dup2(fileno(own), descriptor);
 }
 
-static void forbid_writing(const char *unused)
+static void allow_writing(const char *answer)
 {
-    (void)unused;
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
+    struct rlimit limit;
+    getrlimit(RLIMIT_FSIZE, &limit);
+    limit.rlim_cur = strcmp(answer, "no") == 0 ? 0 : limit.rlim_max;
+    setrlimit(RLIMIT_FSIZE, &limit);
 }
 
 static const struct step steps[] = {{"alloc", allocate},
@@ -308,7 +310,7 @@ static const struct step steps[] = {{"alloc", allocate},
                                     {"fork-anew", fork_and_start_anew},
                                     {"fork-linger", fork_and_linger},
                                     {"take-descriptors", take_descriptors},
-                                    {"forbid-writing", forbid_writing},
+                                    {"allow-writing", allow_writing},
                                     {0}};
 
 static void carry_out(char *line)

@@ -158,6 +158,9 @@ Test(trouble, a_forked_child_publishes_only_an_allocator_of_its_own)
 {
     struct child job = start_job("simulated");
     long child = strtol(tell(&job, "alloc 8\nfork-anew"), NULL, 10);
+    char entry[32];
+    snprintf(entry, sizeof entry, "\"pid\": %ld", child);
+    look_for(entry);
     const struct outcome *outcome = shell("weir stats %ld --json", child);
     cr_assert_eq(count_of(outcome->out, "\"pid\""), 1);
     cr_assert_eq(member(outcome, "live_bytes"), 0);
@@ -190,9 +193,10 @@ Test(trouble, a_job_that_reuses_the_pages_descriptor_keeps_its_own_file_clean)
 Test(trouble, a_job_that_cannot_write_its_page_goes_on)
 {
     struct child job = start_job("simulated");
-    tell(&job, "forbid-writing\nalloc 8");
+    tell(&job, "allow-writing no\nalloc 8");
     const struct outcome *outcome = shell("weir stats %d", (int)job.pid);
     expect_status(outcome, 2);
     expect_in(outcome->err, "holds no figures");
+    tell(&job, "allow-writing yes");
     end_job(&job);
 }

@@ -66,11 +66,14 @@ static void fork_a_child(bool allocate)
 
 static void outgrow_the_limit(void)
 {
-    must(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1500, 1500}) == 0);
+    struct rlimit usual;
+    must(getrlimit(RLIMIT_FSIZE, &usual) == 0);
+    must(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1500, usual.rlim_max}) == 0);
     churn((void *)1000);
     must(weir_record_flush(allocator) == WEIR_ERROR_INVALID_STATE);
     churn((void *)1000);
     must(weir_record_stop(allocator) == WEIR_ERROR_INVALID_STATE);
+    must(setrlimit(RLIMIT_FSIZE, &usual) == 0); /* for the counts of line coverage */
 }
 
 /* As a daemon does: closes every other descriptor, and has files of its own in their place. */
@@ -110,7 +113,7 @@ static void end_main_thread(void *block)
 
 int main(int count, char **words)
 {
-    weir_sim *sim;
+    static weir_sim *sim; /* it outlasts the main thread */
     void *pointer;
     must(count == 3);
     alarm(60);
@@ -120,7 +123,7 @@ int main(int count, char **words)
         close(STDOUT_FILENO);
     must(weir_record_start(allocator, words[2]) == WEIR_OK);
     if (strcmp(words[1], "mute") == 0)
-        dprintf(STDOUT_FILENO, "a line for nobody\n");
+        (void)!write(STDOUT_FILENO, "a line for nobody\n", 18);
     if (strcmp(words[1], "fork-early") == 0)
         fork_a_child(true);
     must(weir_retain_stream(allocator, 0, NULL) == WEIR_OK);

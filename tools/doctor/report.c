@@ -56,7 +56,7 @@ void weir_report_destroy(struct report *report)
 struct log_totals weir_report_totals(const struct report *report, enum path path)
 {
     struct log_totals totals = {0};
-    for (const struct nccl_log *log = report->logs; log < report->logs + report->log_count; log++) {
+    for (const struct nccl_log *log = report->logs; log && log < report->logs + report->log_count; log++) {
         for (size_t i = 0; i < log->process_count; i++) {
             struct log_verdict verdict = weir_log_verdict(log, log->processes[i], path);
             totals.by_use[verdict.use]++;

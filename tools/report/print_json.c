@@ -65,7 +65,8 @@ static void put_scene_members(struct json *json, const struct summary *rank, con
 static void put_holders(struct json *json, const struct summary *rank)
 {
     begin(json, "holders", '[');
-    for (const struct holder *holder = rank->holders; holder < rank->holders + rank->holder_count; holder++) {
+    for (const struct holder *holder = rank->holders; holder && holder < rank->holders + rank->holder_count;
+         holder++) {
         begin(json, NULL, '{');
         put_text_if_any(json, "by", holder->is_work ? "work" : "stream");
         put_text_if_any(json, "name", holder->name);

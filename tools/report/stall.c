@@ -27,7 +27,7 @@ bool weir_never_began(const struct summary *rank, const struct stall *stall)
 static const struct stall *unfinished_at(const struct summary *rank, const struct course *course,
                                          uint64_t index)
 {
-    for (const struct stall *stall = rank->stalls; stall < rank->stalls + rank->stall_count; stall++)
+    for (const struct stall *stall = rank->stalls; stall && stall < rank->stalls + rank->stall_count; stall++)
         if (stall->collective && stall->index == index && weir_course_find(rank, stall->key) == course)
             return stall;
     return NULL;
@@ -37,7 +37,8 @@ static const struct stall *unfinished_at(const struct summary *rank, const struc
 static const struct stall *first_left_alone(const struct vector *ranks, const struct summary *rank)
 {
     const struct stall *first = NULL;
-    for (const struct course *course = rank->courses; course < rank->courses + rank->course_count; course++)
+    for (const struct course *course = rank->courses; course && course < rank->courses + rank->course_count;
+         course++)
         for (size_t i = 0; i < ranks->count && !course->key.placements; i++) {
             uint64_t count;
             bool behind = steps_begun(rank_at(ranks, i), course->key, &count) && count < course->next;
@@ -71,7 +72,7 @@ const struct stall *weir_stall_of(const struct vector *ranks, const struct summa
     const struct stall *alone = first_left_alone(ranks, rank);
     if (alone)
         return alone;
-    for (const struct stall *stall = oldest; stall < oldest + rank->stall_count; stall++) {
+    for (const struct stall *stall = oldest; stall && stall < oldest + rank->stall_count; stall++) {
         if (stall->timed_out && (stall->held || stall->age >= LONG_ALONE))
             return stall;
         if (stall->kind != STALL_STREAM && stall->age >= LONG_UNFINISHED && !job_went_on(ranks, stall))

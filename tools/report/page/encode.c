@@ -79,7 +79,8 @@ static void put_heading(const struct history *history, enum detail detail, struc
     PUT(out, history->card_size, history->peak_live, history->steps, history->peak, history->duration);
     PUT(out, history->marks[MARK_OUT_OF_MEMORY].seen > 0, history->has_state[SPAN_MAPPED]);
     weir_buffer_put(out, history->lane_count);
-    for (const struct lane *lane = history->lanes; lane < history->lanes + history->lane_count; lane++)
+    for (const struct lane *lane = history->lanes; lane && lane < history->lanes + history->lane_count;
+         lane++)
         PUT(out, lane->pool, lane->pool_kind, lane->pool_count);
 }
 
