@@ -18,9 +18,9 @@ enum {
 static void nap(weir_sim *sim)
 {
     if (sim->yield) {
-        pthread_mutex_unlock(&sim->mutex);
+        weir_sim_unlock(&sim);
         sim->yield(true);
-        pthread_mutex_lock(&sim->mutex);
+        weir_sim_lock(sim);
         return;
     }
     struct timespec until;

@@ -73,10 +73,10 @@ struct fake {
     struct CUctx_st contexts[FAKE_MOST_DEVICES];
     const char *_Atomic broken_rule;
     atomic_int pushes, context_queries, creates, handles, segments, nccl_loads, legacy_opens;
-    size_t segment_size;      /* of the latest ncclMemAlloc */
-    CUmemAllocationProp page; /* of the latest handle */
-    CUmemAccessDesc access;   /* of the latest cuMemSetAccess */
-    unsigned accessors;       /* a bit for each device that it named */
+    atomic_size_t segment_size; /* of the latest ncclMemAlloc */
+    CUmemAllocationProp page;   /* of the latest handle */
+    CUmemAccessDesc access;     /* of the latest cuMemSetAccess */
+    unsigned accessors;         /* a bit for each device that it named */
 };
 
 extern struct fake fake;

@@ -10,6 +10,7 @@ from conftest import ROOT
 sys.path.append(str(ROOT / "bench"))
 import pace
 import replays
+import report
 from runs import GIB, MIB, group
 from verdicts import PACKED, job_checks, target_table
 
@@ -129,6 +130,11 @@ def test_a_real_replay_gives_every_figure_that_is_judged(build):
 def test_a_target_is_met_only_if_all_its_jobs_ran(jobs, verdict):
     table = target_table(job_checks(group([row("weir", job=job) for job in jobs])))
     assert {each["key"]: each["verdict"] for each in table}["reserved"] == verdict
+
+
+def test_blocks_that_a_rival_holds_for_other_streams_do_not_count_as_live():
+    rows = [row("weir"), row("native", live_bytes=60 * GIB, reserved_bytes=61 * GIB)]
+    assert [each["live_bytes"] for each in report.timed_figures(group(rows))] == [1000 * MIB] * 2
 
 
 def test_the_interval_holds_the_true_ratio_19_times_in_20():

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 from test_cpp import flags
+from test_gpu import LOOPBACK
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 PROGRAMS = Path(__file__).parent / "programs"
@@ -97,7 +98,12 @@ def test_python_names_only_what_the_package_has(code):
 def test_python_runs(build, tmp_path):
     codes = {example.id: example.values[0] for example in examples("python")}
     done = build.execute(
-        sys.executable, PROGRAMS / "manual.py", json.dumps(codes), tmp_path, PYTHONPATH=build.packages
+        sys.executable,
+        PROGRAMS / "manual.py",
+        json.dumps(codes),
+        tmp_path,
+        PYTHONPATH=build.packages,
+        **LOOPBACK,
     )
     assert build.output(done).split() == list(codes)
 

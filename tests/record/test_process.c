@@ -77,6 +77,8 @@ Test(processes, exit_does_not_wait_for_a_thread_that_holds_the_devices_lock)
 
 Test(processes, after_pthread_exit_in_main_a_job_ends_with_its_own_last_thread)
 {
+    if (UNDER_TSAN)
+        cr_skip_test("TSan's own thread keeps any such process alive");
     struct job job = launch("thread-exit");
     if (poll(&(struct pollfd){.fd = job.pipe}, 1, 60000) == 0) /* Weir's threads block every other signal */
         kill(job.pid, SIGKILL);

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+import signal
 import sys
 import traceback
 
@@ -24,26 +25,32 @@ def job():
     return names
 
 
-def distributed_job():
-    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+def distributed_job(rank):
+    os.environ["NCCL_HOSTID"] = f"rank{rank}"
+    dist.init_process_group("nccl", store=dist.FileStore("store", 2), rank=rank, world_size=2)
     ddp_model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64).cuda())
     return {"ddp_model": ddp_model, "model": fully_shard(torch.nn.Linear(64, 64).cuda())}
 
 
-def run(code):
+def ranks_of(code):
+    return 2 if "ddp_model" in code else 1
+
+
+def run(code, rank):
     names = {"ctypes": ctypes, "torch": torch, "weir": weir}
     if "install()" not in code and "change_current_allocator" not in code:
         weir.torch.install()
-        names |= distributed_job() if "ddp_model" in code else job()
+        names |= distributed_job(rank) if ranks_of(code) > 1 else job()
     exec(code, names)
 
 
-def start(code):
+def start(code, rank):
     if child := os.fork():
         return child
     try:
         os.dup2(2, 1)
-        run(code)
+        signal.alarm(120)
+        run(code, rank)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -53,8 +60,8 @@ def start(code):
 def run_all(codes, folder):
     """Prints the names of those that ran."""
     os.chdir(folder)
-    children = {name: start(code) for name, code in codes.items()}
-    passed = [name for name, child in children.items() if os.waitpid(child, 0)[1] == 0]
+    children = {name: [start(code, rank) for rank in range(ranks_of(code))] for name, code in codes.items()}
+    passed = [name for name, ranks in children.items() if not any(os.waitpid(rank, 0)[1] for rank in ranks)]
     print(*passed)
     sys.exit(passed != list(codes))
 
