@@ -59,6 +59,12 @@ def steps_in(seconds: float, step: Step, shapes: tuple[Any, ...]) -> int:
     return math.ceil(seconds / time_block(step, 1, shapes))
 
 
+def time_warm_block(step: Step, count: int, shapes: tuple[Any, ...]) -> float:
+    """A recording starts and stops with the GPU idle, so each block follows a step that is not timed."""
+    time_block(step, 1, shapes)
+    return time_block(step, count, shapes)
+
+
 def time_recorded(block: Callable[[], float], folder: Path) -> float:
     with tempfile.TemporaryDirectory(dir=folder) as scratch, weir.record(scratch):
         return block()
@@ -76,7 +82,7 @@ def recording_cost(step: Step, shapes: list[tuple[Any, ...]], folder: Path, dead
     plain: list[float] = []
     costs: list[float] = []
     for pair in itertools.count():
-        block = functools.partial(time_block, step, count, shapes[pair // 2 % len(shapes)])
+        block = functools.partial(time_warm_block, step, count, shapes[pair // 2 % len(shapes)])
         if pair % 2:
             on, off = time_recorded(block, folder), block()
         else:
