@@ -189,7 +189,8 @@ static void all_reduce(struct actor *actor, struct bucket *bucket)
     }
     OK(weir_sim_group_end(m->sim));
     EACH_RANK (rank) {
-        DO(weir_work_enqueued, weir, bucket->work[rank]);
+        while (!went_well(actor, rank, CALL(weir_work_enqueued, weir, bucket->work[rank])))
+            ; /* another thread's failure has cut short its wait for the communicator */
         m->event_record(m, bucket->done[rank], league->streams[rank][lane]);
         bucket->blocks[rank].value = sum;
     }

@@ -1,4 +1,5 @@
 /* Non-blocking communicators. The simulator refuses any call on one that the host has not seen ready. */
+#include "sim/machine.h"
 #include "tests/ranks/layer.h"
 
 static void setup(void)
@@ -146,6 +147,35 @@ Test(non_blocking, work_whose_enqueued_hook_times_out_keeps_its_buffer_until_a_r
         give(rank, call.from);
         cr_assert_not(overlap(take(rank, rank->pool, 8 * MIB), 8 * MIB, call.from, 8 * MIB));
         enqueued(rank, &pending);
+    }
+    assert_zero_copy(ranks->comm, 1);
+}
+
+static weir_work doomed;
+
+static void fail_as_a_watchdog(bool stuck)
+{
+    (void)stuck;
+    sim->yield = NULL;
+    OK(weir_work_failed(ranks->allocator, doomed, WEIR_FAILURE_TIMEOUT));
+}
+
+Test(non_blocking, other_work_that_fails_ends_the_wait_of_the_enqueued_hook_which_can_be_repeated)
+{
+    attach();
+    weir_work_info info = {.struct_size = sizeof info, .stream = ranks->compute};
+    OK(weir_work_begin(ranks->allocator, &info, &doomed));
+    OK(weir_work_enqueued(ranks->allocator, doomed));
+    sim->yield = fail_as_a_watchdog;
+    EACH_RANK (rank) {
+        struct call call = {.from = take(rank, rank->pool, 8 * MIB), .size = 8 * MIB};
+        OK(weir_sim_comm_set_busy_time(sim, rank->comm, SECOND));
+        struct pending pending = begin(rank, call);
+        OK(call_nccl(rank, call));
+        GIVES(weir_work_enqueued(rank->allocator, pending.work),
+              rank == ranks ? WEIR_ERROR_WORK_FAILED : WEIR_OK);
+        if (rank == ranks)
+            enqueued(rank, &pending);
     }
     assert_zero_copy(ranks->comm, 1);
 }

@@ -14,9 +14,8 @@
 #include <weir/sim.h>
 #include <weir/work.h>
 
-#define KIB ((size_t)1024)
-#define MIB (1024 * KIB)
-#define GIB (1024 * MIB)
+#include "base/bytes.h"
+
 #define MICROSECOND ((uint64_t)1000)
 #define MILLISECOND (1000 * MICROSECOND)
 #define SECOND (1000 * MILLISECOND)
