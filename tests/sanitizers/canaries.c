@@ -60,7 +60,7 @@ Test(address, use_after_free)
 {
     record = malloc(sizeof *record);
     free(record);
-    number = *record;
+    number = *record; /* NOLINT(clang-analyzer-unix.Malloc): the planted fault */
 }
 
 Test(address, overflow)
