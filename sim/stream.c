@@ -103,16 +103,31 @@ static void begin_wait(weir_sim *sim, struct sim_op *op)
         list_append(&awaited.op->waiters, &op->link);
 }
 
+/* A context event names only its own device's lanes, so a wait for another device leaves a lesson on one. */
+static void leave_lesson(weir_sim *sim, struct sim_stream *stream)
+{
+    struct sim_lesson *lesson = weir_sim_calloc(sim, sizeof *lesson);
+    if (!lesson)
+        return;
+    lesson->tick = stream->lane->enqueued;
+    lesson->clock = clock_share(stream->clock);
+    list_append(&stream->lane->lessons, &lesson->link);
+}
+
 static void enqueue_wait(weir_sim *sim, struct sim_stream *stream, struct sim_mark awaited)
 {
     static const struct sim_op_kind kind = {.begin = begin_wait};
-    if (mark_executed(awaited) || awaited.lane == stream->lane)
+    bool abroad =
+        awaited.lane && awaited.lane->device != stream->device && awaited.tick > awaited.lane->known;
+    if (!abroad && (mark_executed(awaited) || awaited.lane == stream->lane))
         return;
     struct wait_op *wait = allocate_op(sim, stream, sizeof *wait);
     if (!wait)
         return;
     wait->awaited = awaited;
     weir_sim_op_submit(sim, stream->lane, &wait->op, &kind);
+    if (abroad)
+        leave_lesson(sim, stream);
 }
 
 void weir_sim_stream_follow(weir_sim *sim, struct sim_stream *stream, struct sim_point point)

@@ -259,3 +259,20 @@ Test(races, an_event_orders_streams_of_different_devices)
     write_on(b);
     SILENT();
 }
+
+Test(races, a_context_event_covers_another_devices_work_that_one_of_its_streams_waited_for)
+{
+    weir_stream far = new_stream(1), relay = new_stream(0);
+    weir_event all = new_event(0), back = new_event(1);
+    OK(DRIVE(peer_allow, 0, 1));
+    OK(DRIVE(set_access, 0, (uintptr_t)memory, PAGE));
+    OK(weir_sim_delay(sim, far, SECOND));
+    write_on(far);
+    OK(DRIVE(event_record, 1, back, far));
+    OK(DRIVE(stream_wait, 0, relay, back));
+    OK(DRIVE(event_record_all, 0, all));
+    weir_sim_advance(sim, 2 * SECOND);
+    cr_assert(is_done(all));
+    write_on(a);
+    SILENT();
+}
