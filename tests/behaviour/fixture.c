@@ -56,6 +56,24 @@ static void *take_last(struct list *list)
     return item;
 }
 
+machine *open_simulator(const weir_sim_config *config)
+{
+    char reason[MACHINE_TEXT_SIZE];
+    machine *opened = machine_open_simulator(config, reason);
+    if (!opened)
+        fail_at(PLACE("opening the simulator"), "%s", reason);
+    return opened;
+}
+
+machine *open_gpu(void)
+{
+    char reason[MACHINE_TEXT_SIZE];
+    machine *opened = machine_open_gpu(0, reason);
+    if (!opened)
+        fail_at(PLACE("opening the GPU"), "%s", reason);
+    return opened;
+}
+
 void start_simulated(weir_sim_config config, const char *conf)
 {
     config.struct_size = sizeof config;

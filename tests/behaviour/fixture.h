@@ -30,6 +30,9 @@
 extern machine *m;
 extern weir_allocator *weir;
 
+machine *open_simulator(const weir_sim_config *config);
+machine *open_gpu(void);
+
 /* The runner supplies these two. */
 machine *acquire_machine(const weir_sim_config *config);
 void release_machine(machine *used);

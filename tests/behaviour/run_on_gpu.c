@@ -30,10 +30,7 @@ machine *acquire_machine(const weir_sim_config *config)
     CHECK(config->devices <= 1 && config->device_bytes == 0 && !config->no_context_fence);
     if (gpu && !gpu->fault(gpu))
         return gpu;
-    char reason[MACHINE_TEXT_SIZE];
-    machine *opened = machine_open_gpu(0, reason);
-    if (!opened)
-        fail_at(PLACE("opening the GPU"), "%s", reason);
+    machine *opened = open_gpu();
     if (gpu)
         gpu->close(gpu);
     gpu = opened;

@@ -23,12 +23,7 @@ static const char usage[] =
 
 machine *acquire_machine(const weir_sim_config *config)
 {
-    char reason[MACHINE_TEXT_SIZE];
-    machine *opened =
-        stress_options.simulated ? machine_open_simulator(config, reason) : machine_open_gpu(0, reason);
-    if (!opened)
-        fail_at(PLACE("opening the machine"), "%s", reason);
-    return opened;
+    return stress_options.simulated ? open_simulator(config) : open_gpu();
 }
 
 void release_machine(machine *used)
