@@ -171,7 +171,7 @@ struct program {
     size_t largest;     /* blocks are under 2 to this power */
     const char *folder; /* for recordings, or NULL */
     bool routine;       /* most steps follow a routine, whose moves recur */
-    bool in_turns;      /* they run one at a time, in an order that the seed gives */
+    uint64_t order;     /* unless 0, they run one at a time, in the order that this gives */
     bool peers;         /* a device may read another's blocks */
     bool mirrored;
     bool unguarded;  /* wrong on purpose: act_hand_off leaves out its guard, until a word is wrong */

@@ -70,8 +70,8 @@ static void play_act(struct program *program, int act, void (*meanwhile)(struct 
     int first = !meanwhile && ((uint64_t)act + program->seed) % 2 ? 1 : 0;
     for (int i = 0; i < program->actors; i++)
         program->cast[i].last_step = (int)((int64_t)program->steps * (act + 1) / (program->intervals + 1));
-    if (program->in_turns)
-        turns_begin(m->sim, program->seed * 16 + (uint64_t)act, program->actors);
+    if (program->order)
+        turns_begin(m->sim, program->order * 16 + (uint64_t)act, program->actors);
     for (int i = first; i < program->actors; i++)
         helper_start(&threads[i], actor_run, &program->cast[i]);
     if (first)

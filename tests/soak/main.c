@@ -21,6 +21,7 @@ static const char usage[] =
     "  --seeds FIRST[-[LAST]] one seed, a range, or all from FIRST on (1-)\n"
     "  --jobs N               processes (one for each core)\n"
     "  --replayable           leave out the programs whose threads run freely\n"
+    "  --order N              make every program's threads take turns, in the order that N gives\n"
     "  --twice                run each replayable program again, and fail if anything differs\n"
     "  --everything           fail if any kind of call or situation never came up\n"
     "  --patience SECONDS     count a program that takes longer as hung (300)\n";
@@ -49,6 +50,8 @@ static void take_option(struct soak_options *options, int letter)
         options->jobs = (int)number_argument("--jobs", optarg, MOST_WORKERS);
     else if (letter == 'r')
         options->replayable = true;
+    else if (letter == 'n')
+        options->order = number_argument("--order", optarg, MOST_SEED);
     else if (letter == '2')
         options->twice = true;
     else if (letter == 'e')
@@ -65,6 +68,7 @@ static struct soak_options read_options(int argc, char **argv)
                                           {"seeds", required_argument, NULL, 's'},
                                           {"jobs", required_argument, NULL, 'j'},
                                           {"replayable", no_argument, NULL, 'r'},
+                                          {"order", required_argument, NULL, 'n'},
                                           {"twice", no_argument, NULL, '2'},
                                           {"everything", no_argument, NULL, 'e'},
                                           {"patience", required_argument, NULL, 'p'},
@@ -135,11 +139,14 @@ static void report_failure(const struct soak *soak, const struct worker *worker,
     else
         printf("the process ended with status %d\n", WEXITSTATUS(status));
     const char *tunables = getenv("GLIBC_TUNABLES"); /* which decide whether jemalloc loads */
-    printf("Replay: %s%s%s%s --seeds %" PRIu64 "%s\n", tunables ? "GLIBC_TUNABLES=" : "",
+    printf("Replay: %s%s%s%s --seeds %" PRIu64 "%s", tunables ? "GLIBC_TUNABLES=" : "",
            tunables ? tunables : "", tunables ? " " : "", command, worker->seed,
            soak->options.twice ? " --twice" : "");
-    if (!soak_replays(worker->seed))
-        puts("That program's threads run freely, so it may take several tries.");
+    if (soak->options.order)
+        printf(" --order %" PRIu64, soak->options.order);
+    putchar('\n');
+    if (!soak_replays(soak, worker->seed))
+        puts("That program's threads run freely, so it may take many tries. A try with --order N replays.");
     (void)fflush(stdout);
 }
 

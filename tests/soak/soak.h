@@ -14,6 +14,7 @@
 struct soak_options {
     uint64_t operations; /* no seed starts once so many are done */
     uint64_t first_seed, last_seed;
+    uint64_t order; /* in which the threads of every program take turns, or 0 to leave that to the seed */
     int jobs;
     bool replayable, twice, everything;
     unsigned patience; /* seconds, for one program */
@@ -35,7 +36,7 @@ struct soak {
 };
 
 /* It does unless its threads run freely. */
-bool soak_replays(uint64_t seed);
+bool soak_replays(const struct soak *soak, uint64_t seed);
 
 /* Runs programs until the soak is over, and says whether they all passed. */
 bool soak_work(struct soak *soak, struct worker *worker);

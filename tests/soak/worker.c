@@ -11,11 +11,7 @@ static uint64_t fingerprint;
 
 machine *acquire_machine(const weir_sim_config *config)
 {
-    char reason[MACHINE_TEXT_SIZE];
-    machine *opened = machine_open_simulator(config, reason);
-    if (!opened)
-        fail_at(PLACE("opening the simulator"), "%s", reason);
-    return opened;
+    return open_simulator(config);
 }
 
 void release_machine(machine *used)
@@ -29,19 +25,20 @@ static int threads_of(uint64_t seed)
     return threads[seed % LENGTH(threads)];
 }
 
-bool soak_replays(uint64_t seed)
+bool soak_replays(const struct soak *soak, uint64_t seed)
 {
-    return threads_of(seed) == 1 || seed % 3 != 0;
+    return soak->options.order || threads_of(seed) == 1 || seed % 3 != 0;
 }
 
 /* An observer, a recording and frequent checks may each keep the allocator off its fastest path, so most
  * programs have none of them. */
-static void outline(uint64_t seed, const char *folder)
+static void outline(const struct soak *soak, uint64_t seed)
 {
     static const int intervals[] = {1, 16, 64, 64, 256, 256, 1024, 1024};
     struct dice dice = dice_from(seed * 16 + 15);
     program = (struct program){.seed = seed, .actors = threads_of(seed)};
-    program.in_turns = program.actors > 1 && soak_replays(seed);
+    if (program.actors > 1 && soak_replays(soak, seed))
+        program.order = soak->options.order ? soak->options.order : seed;
     program.style = one_in(&dice, program.actors > 1 ? 3 : 8) ? STYLE_CHURN : STYLE_WHOLE;
     program.routine = program.style == STYLE_WHOLE && one_in(&dice, 8);
     program.steps_between_checks = PICK(&dice, intervals);
@@ -50,7 +47,7 @@ static void outline(uint64_t seed, const char *folder)
     program.intervals = (int)roll(&dice, 6);
     program.mirrored = one_in(&dice, program.routine ? 2 : 6);
     program.peers = one_in(&dice, 3);
-    program.folder = one_in(&dice, 4) ? folder : NULL;
+    program.folder = one_in(&dice, 4) ? soak->folder : NULL;
 }
 
 static void play(void)
@@ -65,7 +62,7 @@ static void play(void)
 static bool run_once(const struct soak *soak, struct worker *worker)
 {
     alarm(soak->options.patience);
-    outline(worker->seed, soak->folder);
+    outline(soak, worker->seed);
     return run_with_fixture(play, worker->seed, false, worker->failure);
 }
 
@@ -74,7 +71,7 @@ static bool run_seed(const struct soak *soak, struct worker *worker)
     if (!run_once(soak, worker))
         return false;
     uint64_t first = fingerprint;
-    if (!soak->options.twice || !soak_replays(worker->seed))
+    if (!soak->options.twice || !soak_replays(soak, worker->seed))
         return true;
     if (!run_once(soak, worker))
         return false;
@@ -100,7 +97,7 @@ bool soak_work(struct soak *soak, struct worker *worker)
         uint64_t seed = soak->next_seed++;
         if (seed > soak->options.last_seed)
             break;
-        if (soak->options.replayable && !soak_replays(seed))
+        if (soak->options.replayable && !soak_replays(soak, seed))
             continue;
         worker->seed = seed;
         if (!run_seed(soak, worker))
