@@ -12,15 +12,14 @@ import argparse
 import contextlib
 import json
 import math
-import signal
 import sys
 from pathlib import Path
 from typing import TextIO
 
 import report
-from options import job_parser, not_negative
+from options import exit_status, job_parser, not_negative
 from runs import Case, group
-from servers import Row, ServerError
+from servers import Row
 from turns import LEFT_OUT, Bench, Trial
 from verdicts import MISSED, job_checks
 
@@ -89,12 +88,7 @@ def compare(args: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runners are stopped too
-    try:
-        return 0 if compare(parse_arguments()) else 1
-    except (OSError, ServerError, ValueError) as error:
-        print(f"compare.py: {error}", file=sys.stderr)
-        return 2
+    return exit_status("compare.py", lambda: compare(parse_arguments()))
 
 
 if __name__ == "__main__":

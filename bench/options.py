@@ -1,10 +1,13 @@
-"""The options that compare.py and targets.py share."""
+"""What the command lines of the benchmarks share: options, and the exit status."""
 
 import argparse
 import os
+import signal
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from servers import RIVALS, is_weir
+from servers import RIVALS, ServerError, is_weir
 
 BUILD = Path(os.environ.get("WEIR_BUILD_DIR", Path(__file__).resolve().parents[1] / "build"))
 
@@ -45,3 +48,13 @@ def job_parser(description: str, budget: float) -> argparse.ArgumentParser:
     add("--module", default="jobs", help="the module that holds JOBS")
     add("--weir", type=Path, default=BUILD / "bin/weir", help="the command, in its build folder")
     return parser
+
+
+def exit_status(name: str, benchmark: Callable[[], bool]) -> int:
+    """Runs a benchmark, which returns whether it went well."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its processes are stopped too
+    try:
+        return 0 if benchmark() else 1
+    except (OSError, ServerError, ValueError) as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        return 2

@@ -22,7 +22,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from options import positive
+from options import exit_status, positive
 from report import aligned
 from runs import MIB
 from servers import Row, environment_for
@@ -137,12 +137,7 @@ def measure(args: argparse.Namespace) -> list[Row]:
 
 
 def main() -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the worker is stopped too
-    try:
-        return 0 if print_report(measure(parse_arguments())) else 1
-    except (OSError, ValueError) as error:
-        print(f"recording.py: {error}", file=sys.stderr)
-        return 2
+    return exit_status("recording.py", lambda: print_report(measure(parse_arguments())))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ was missed. Run it with plain Python, not under `weir run`.
 import argparse
 import contextlib
 import json
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -27,10 +26,10 @@ from pathlib import Path
 import calls
 import replays
 import report
-from options import job_parser
+from options import exit_status, job_parser
 from plot import plot
 from runs import Case, group
-from servers import Row, ServerError, is_weir
+from servers import Row, is_weir
 from timing import figures
 from timing.cases import CASES
 from turns import LEFT_OUT, Bench, Trial
@@ -192,12 +191,7 @@ def run(args: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runners are stopped too
-    try:
-        return 0 if run(parse_arguments()) else 1
-    except (OSError, ServerError, ValueError) as error:
-        print(f"targets.py: {error}", file=sys.stderr)
-        return 2
+    return exit_status("targets.py", lambda: run(parse_arguments()))
 
 
 if __name__ == "__main__":
