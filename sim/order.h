@@ -43,11 +43,12 @@ struct sim_point {
 };
 
 /* Once the host knows tick to have ended, it knows the same of clock. This carries the edges of a collective,
- * which are not all there when a rank enqueues it. */
+ * which are not all there when a rank enqueues it, and those of a wait for another device. */
 struct sim_lesson {
     struct list link;
     uint64_t tick;
     struct sim_clock *clock;
+    bool of_a_wait; /* then clock is whole from the start, and holds for a stream that follows tick too */
 };
 
 /* An operation that touches something, and a set of them of which none comes before another. */

@@ -110,6 +110,7 @@ static void leave_lesson(weir_sim *sim, struct sim_stream *stream)
     if (!lesson)
         return;
     lesson->tick = stream->lane->enqueued;
+    lesson->of_a_wait = true;
     lesson->clock = clock_share(stream->clock);
     list_append(&stream->lane->lessons, &lesson->link);
 }
@@ -136,11 +137,22 @@ void weir_sim_stream_follow(weir_sim *sim, struct sim_stream *stream, struct sim
     enqueue_wait(sim, stream, point.last);
 }
 
+static void follow_lessons(weir_sim *sim, struct sim_stream *stream, struct sim_mark mark)
+{
+    LIST_EACH (link, &mark.lane->lessons) {
+        const struct sim_lesson *lesson = CONTAINER_OF(link, struct sim_lesson, link);
+        if (lesson->of_a_wait && lesson->tick <= mark.tick)
+            weir_sim_clock_join(sim, &stream->clock, (struct sim_point){.clock = lesson->clock});
+    }
+}
+
 void weir_sim_stream_follow_all(weir_sim *sim, struct sim_stream *stream, struct sim_clock *clock)
 {
     weir_sim_clock_join(sim, &stream->clock, (struct sim_point){.clock = clock});
-    for (size_t i = 0; i < clock_size(clock); i++)
+    for (size_t i = 0; i < clock_size(clock); i++) {
+        follow_lessons(sim, stream, clock->marks[i]);
         enqueue_wait(sim, stream, clock->marks[i]);
+    }
 }
 
 static void act_on_legacy(weir_sim *sim, struct sim_device *device)

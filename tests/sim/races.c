@@ -276,3 +276,35 @@ Test(races, a_context_event_covers_another_devices_work_that_one_of_its_streams_
     write_on(a);
     SILENT();
 }
+
+/* Has a stream wait for a context event, which is recorded before or after a wait for another device's write.
+ */
+static void follow_a_context_event(bool recorded_after)
+{
+    weir_stream far = new_stream(1), relay = new_stream(0);
+    weir_event all = new_event(0), back = new_event(1);
+    OK(DRIVE(peer_allow, 0, 1));
+    OK(DRIVE(set_access, 0, (uintptr_t)memory, PAGE));
+    OK(weir_sim_delay(sim, relay, SECOND));
+    write_on(far);
+    OK(DRIVE(event_record, 1, back, far));
+    if (!recorded_after)
+        OK(DRIVE(event_record_all, 0, all));
+    OK(DRIVE(stream_wait, 0, relay, back));
+    if (recorded_after)
+        OK(DRIVE(event_record_all, 0, all));
+    OK(DRIVE(stream_wait, 0, a, all));
+    write_on(a);
+}
+
+Test(races, a_stream_that_waits_for_a_context_event_follows_another_devices_work_behind_it)
+{
+    follow_a_context_event(true);
+    SILENT();
+}
+
+Test(races, a_context_event_does_not_cover_a_later_wait_for_another_device)
+{
+    follow_a_context_event(false);
+    FOUND(1, WEIR_SIM_RACE);
+}
