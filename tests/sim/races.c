@@ -260,15 +260,22 @@ Test(races, an_event_orders_streams_of_different_devices)
     SILENT();
 }
 
+/* Gives an event that follows a write by a stream of device 1. */
+static weir_event write_from_afar(weir_stream far)
+{
+    weir_event back = new_event(1);
+    OK(DRIVE(peer_allow, 0, 1));
+    OK(DRIVE(set_access, 0, (uintptr_t)memory, PAGE));
+    write_on(far);
+    OK(DRIVE(event_record, 1, back, far));
+    return back;
+}
+
 Test(races, a_context_event_covers_another_devices_work_that_one_of_its_streams_waited_for)
 {
     weir_stream far = new_stream(1), relay = new_stream(0);
-    weir_event all = new_event(0), back = new_event(1);
-    OK(DRIVE(peer_allow, 0, 1));
-    OK(DRIVE(set_access, 0, (uintptr_t)memory, PAGE));
     OK(weir_sim_delay(sim, far, SECOND));
-    write_on(far);
-    OK(DRIVE(event_record, 1, back, far));
+    weir_event all = new_event(0), back = write_from_afar(far);
     OK(DRIVE(stream_wait, 0, relay, back));
     OK(DRIVE(event_record_all, 0, all));
     weir_sim_advance(sim, 2 * SECOND);
@@ -277,17 +284,12 @@ Test(races, a_context_event_covers_another_devices_work_that_one_of_its_streams_
     SILENT();
 }
 
-/* Has a stream wait for a context event, which is recorded before or after a wait for another device's write.
- */
+/* The context event is recorded before or after a wait for another device's write. */
 static void follow_a_context_event(bool recorded_after)
 {
     weir_stream far = new_stream(1), relay = new_stream(0);
-    weir_event all = new_event(0), back = new_event(1);
-    OK(DRIVE(peer_allow, 0, 1));
-    OK(DRIVE(set_access, 0, (uintptr_t)memory, PAGE));
     OK(weir_sim_delay(sim, relay, SECOND));
-    write_on(far);
-    OK(DRIVE(event_record, 1, back, far));
+    weir_event all = new_event(0), back = write_from_afar(far);
     if (!recorded_after)
         OK(DRIVE(event_record_all, 0, all));
     OK(DRIVE(stream_wait, 0, relay, back));
