@@ -30,10 +30,14 @@ static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_threads);
 }
 
-void weir_own_thread_begins(void)
+void weir_own_threads_prepare(void)
 {
     static pthread_once_t watching = PTHREAD_ONCE_INIT;
     pthread_once(&watching, watch_forks);
+}
+
+void weir_own_thread_begins(void)
+{
     begun++;
 }
 

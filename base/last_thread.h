@@ -5,6 +5,9 @@
 #ifndef WEIR_BASE_LAST_THREAD_H
 #define WEIR_BASE_LAST_THREAD_H
 
+/* Called before such a thread is made, so that a fork by its maker cannot fall in the middle of it. */
+void weir_own_threads_prepare(void);
+
 /* The first and the last call of such a thread. */
 void weir_own_thread_begins(void);
 void weir_own_thread_ends(void);

@@ -12,6 +12,7 @@
 weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context)
 {
     sigset_t all, callers;
+    weir_own_threads_prepare();
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &callers);
     int error = pthread_create(thread, NULL, run, context);
