@@ -7,6 +7,10 @@ endif()
 if(NOT CMAKE_C_COMPILER_ID STREQUAL "Clang")
   message(FATAL_ERROR "WEIR_SANITIZE needs Clang, and the compiler is ${CMAKE_C_COMPILER_ID}")
 endif()
+if(CMAKE_C_COMPILER_VERSION VERSION_LESS 19)
+  message(FATAL_ERROR "WEIR_SANITIZE needs Clang 19 or later, and this is ${CMAKE_C_COMPILER_VERSION}. With an older "
+                      "one, a child forked while another thread is in malloc may hang.")
+endif()
 
 if(WEIR_SANITIZE STREQUAL "address")
   set(instruments -fsanitize=address,undefined)

@@ -47,8 +47,8 @@ has_what_package_gives() {
     gcc) command -v "${CC:-cc}" ;;
     g++) command -v "${CXX:-c++}" ;;
     libc6-dev) has_header stdio.h ;;
-    libclang-rt-14-dev) compgen -G "$(clang-14 --print-runtime-dir)/libclang_rt.tsan*" ;;
-    llvm-14) command -v llvm-symbolizer-14 ;;
+    libclang-rt-19-dev) compgen -G "$(clang-19 --print-resource-dir)/lib/*/libclang_rt.tsan*" ;;
+    llvm-19) command -v llvm-symbolizer-19 ;;
     libcriterion-dev) [[ -d $deps/criterion ]] || has_header criterion/criterion.h ;;
     libjemalloc2) [[ -d $deps/jemalloc || $(system_jemalloc) ]] ;;
     python3-venv) python3 -c 'import ensurepip' ;;
@@ -138,12 +138,12 @@ build_targets() {
 
 # Takes a value of WEIR_SANITIZE, and moves the build to a folder of its own, beside the usual one.
 prepare_instrumented_build() {
-    need_packages clang-14 libclang-rt-14-dev llvm-14 libcriterion-dev python3
+    need_packages clang-19 libclang-rt-19-dev llvm-19 libcriterion-dev python3
     build=$build-$1
-    prepare_build -DCMAKE_C_COMPILER=clang-14 -DWEIR_SANITIZE="$1"
+    prepare_build -DCMAKE_C_COMPILER=clang-19 -DWEIR_SANITIZE="$1"
 }
 
-# Runs a command. The sanitizers of Clang 14 crash at start where the kernel randomises more than 28 bits of an address.
+# Runs a command. The sanitizers' fixed layout of memory may not fit where the kernel randomises many bits of an address.
 with_fixed_addresses() {
     if setarch --addr-no-randomize true 2>/dev/null; then
         setarch --addr-no-randomize "$@"
