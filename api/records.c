@@ -1,14 +1,13 @@
 /* Reading the records of work. Nothing here takes a lock or calls CUDA. */
-#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <weir/work.h>
 
 #include "api/allocator.h"
+#include "base/descriptor.h"
 #include "base/text.h"
 
 weir_status weir_work_visit(weir_allocator *allocator, int device, weir_work_visitor visitor, void *context)
@@ -35,13 +34,8 @@ __attribute__((format(printf, 2, 3))) static void put_line(struct dump *dump, co
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    for (const char *rest = line; *rest && !dump->error;) {
-        ssize_t count = write(dump->descriptor, rest, strlen(rest));
-        if (count >= 0)
-            rest += count;
-        else if (errno != EINTR)
-            dump->error = errno;
-    }
+    if (!dump->error)
+        dump->error = weir_descriptor_write(dump->descriptor, line, strlen(line));
 }
 
 static void dump_record(void *context, const weir_work_record *record)

@@ -51,18 +51,6 @@ weir_status weir_folder_prepare(const char *folder, char resolved[static PATH_MA
     return error ? refuse_folder(folder, error) : WEIR_OK;
 }
 
-static int write_all(int descriptor, const uint8_t *start, const uint8_t *end)
-{
-    while (start < end) {
-        ssize_t count = write(descriptor, start, (size_t)(end - start));
-        if (count > 0)
-            start += count;
-        else if (count == 0 || errno != EINTR)
-            return count ? errno : ENOSPC;
-    }
-    return 0;
-}
-
 /* Opens the file again if the program has closed the descriptor, whose number is then not Weir's. */
 static int keep_open(struct record_file *file)
 {
@@ -90,7 +78,7 @@ static void write_quietly(struct record_file *file, const uint8_t *start, const 
     sigemptyset(&too_large);
     sigaddset(&too_large, SIGXFSZ);
     pthread_sigmask(SIG_BLOCK, &too_large, &before);
-    file->error = write_all(file->descriptor, start, end);
+    file->error = weir_descriptor_write(file->descriptor, start, (size_t)(end - start));
     if (file->error == EFBIG)
         sigtimedwait(&too_large, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/descriptor.h"
 
 static void empty_window(struct input *input)
 {
@@ -18,10 +19,10 @@ static void empty_window(struct input *input)
     input->fetched = 0;
 }
 
-static weir_status fail_to_copy(void)
+static weir_status fail_to_copy(int error)
 {
     return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "cannot keep a copy of the pipe in TMPDIR: %s",
-                     strerror(errno));
+                     strerror(error));
 }
 
 static weir_status start_copy(struct input *input)
@@ -31,7 +32,7 @@ static weir_status start_copy(struct input *input)
     snprintf(path, sizeof path, "%s/weir-XXXXXX", folder && *folder ? folder : "/tmp");
     input->copy = mkostemp(path, O_CLOEXEC);
     if (input->copy < 0)
-        return fail_to_copy();
+        return fail_to_copy(errno);
     unlink(path);
     return WEIR_OK;
 }
@@ -63,16 +64,8 @@ void weir_input_close(struct input *input)
 
 static weir_status add_to_copy(struct input *input, const uint8_t *bytes, size_t count)
 {
-    while (input->copy >= 0 && count) {
-        ssize_t written = write(input->copy, bytes, count);
-        if (written < 0 && errno != EINTR)
-            return fail_to_copy();
-        if (written > 0) {
-            bytes += written;
-            count -= (size_t)written;
-        }
-    }
-    return WEIR_OK;
+    int error = input->copy >= 0 ? weir_descriptor_write(input->copy, bytes, count) : 0;
+    return error ? fail_to_copy(error) : WEIR_OK;
 }
 
 static weir_status read_once(struct input *input)
