@@ -10,7 +10,6 @@
 /* Makes and retains that stream at the first call. Without a context fence it retains the legacy stream too,
  * which is where a caller who names no stream works unless it has retained another. */
 weir_status weir_anywhere_stream(struct device *device, weir_stream *handle);
-weir_status weir_anywhere_destroy(struct device *device);
 
 static inline bool is_anywhere(const struct device *device, const struct stream *stream)
 {

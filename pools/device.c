@@ -5,11 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pools/anywhere.h"
 #include "pools/block.h"
 #include "pools/leaks.h"
 #include "pools/peers.h"
-#include "pools/poison.h"
 #include "pools/private_memory.h"
 #include "pools/sharing.h"
 #include "pools/wait.h"
@@ -56,6 +54,20 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     return WEIR_OK;
 }
 
+weir_status weir_device_own_stream(struct device *device, weir_stream *own)
+{
+    weir_stream handle = *own;
+    if (!handle)
+        WEIR_TRY(device->driver->stream_create(device->driver, device->ordinal, &handle));
+    *own = handle;
+    return WEIR_OK;
+}
+
+static weir_status destroy_own_stream(struct device *device, weir_stream own)
+{
+    return own ? device->driver->stream_destroy(device->driver, device->ordinal, own) : WEIR_OK;
+}
+
 weir_status weir_device_close(struct device *device)
 {
     weir_leaks_end(device);
@@ -72,8 +84,8 @@ weir_status weir_device_close(struct device *device)
 
     weir_keep_failure(&status, weir_imports_destroy(device));
     weir_keep_failure(&status, weir_peers_destroy(device));
-    weir_keep_failure(&status, weir_anywhere_destroy(device));
-    weir_keep_failure(&status, weir_poison_destroy(device));
+    weir_keep_failure(&status, destroy_own_stream(device, device->anywhere));
+    weir_keep_failure(&status, destroy_own_stream(device, device->poisoner));
     weir_registry_destroy(&device->registry);
     LIST_EACH_SAFE (link, &device->comm_pools)
         weir_keep_failure(&status, weir_comm_pool_close(comm_pool_of(link)));

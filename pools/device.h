@@ -145,6 +145,9 @@ static inline weir_status device_usable(const struct device *device)
 
 weir_status weir_device_check(struct device *device);
 
+/* Makes the stream in that member of the device, unless it is there. It lasts until the device closes. */
+weir_status weir_device_own_stream(struct device *device, weir_stream *own);
+
 /* Accepts a capturing stream. */
 weir_status weir_device_retain(struct device *device, weir_stream handle);
 

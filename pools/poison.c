@@ -45,10 +45,8 @@ void weir_poison_new(struct device *device, struct block *block, weir_stream han
 
 static weir_status open_poisoner(struct device *device)
 {
+    WEIR_TRY(weir_device_own_stream(device, &device->poisoner));
     weir_stream handle = device->poisoner;
-    if (!handle)
-        WEIR_TRY(device->driver->stream_create(device->driver, device->ordinal, &handle));
-    device->poisoner = handle;
     return streams_retained(&device->streams, handle) ? WEIR_OK : weir_device_retain(device, handle);
 }
 
@@ -105,10 +103,4 @@ bool weir_poison_released(struct device *device, struct block *block)
                            (struct fence){.tick = timeline_fence(&streams->clock, &poisoner->line)});
     succeeds(device, weir_fences_mark_streams(streams));
     return true;
-}
-
-weir_status weir_poison_destroy(struct device *device)
-{
-    weir_driver *driver = device->driver;
-    return device->poisoner ? driver->stream_destroy(driver, device->ordinal, device->poisoner) : WEIR_OK;
 }

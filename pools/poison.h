@@ -21,6 +21,4 @@ weir_status weir_poison_and_free(struct device *device, struct block *block, con
 /* For a released block that wants poison. Gives whether it is held again. */
 bool weir_poison_released(struct device *device, struct block *block);
 
-weir_status weir_poison_destroy(struct device *device);
-
 #endif
