@@ -13,9 +13,10 @@ if(CMAKE_C_COMPILER_VERSION VERSION_LESS 19)
 endif()
 
 if(WEIR_SANITIZE STREQUAL "address")
-  set(instruments -fsanitize=address,undefined)
-  set(coverage_flags -fprofile-instr-generate -fcoverage-mapping -fprofile-update=atomic)
-  add_link_options(-fprofile-instr-generate)
+  # Only the library's lines are reported, but all code is counted. A program's file of counts is named after what it
+  # counts, and two programs with the same objects in another order would share a file that they cannot merge.
+  set(instruments -fsanitize=address,undefined -fprofile-instr-generate)
+  set(coverage_flags -fcoverage-mapping -fprofile-update=atomic)
 elseif(WEIR_SANITIZE STREQUAL "thread")
   set(instruments -fsanitize=thread)
 elseif(WEIR_SANITIZE STREQUAL "fuzzer")
