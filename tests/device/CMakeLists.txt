@@ -1,7 +1,7 @@
 # The real driver, run against fake libraries. They stay out of lib/, where a loader could take them for real.
 function(weir_add_fake name source)
   add_library(${name} SHARED ${source})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${name} PUBLIC weir_cuda_headers ${ARGN})
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
 endfunction()

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "device/cuda_api.h"
 #include "tests/device/fake.h"
 
 #define TRY(call)                                                                                            \
@@ -453,7 +454,8 @@ static CUresult StreamDestroy(CUstream stream)
     return CUDA_SUCCESS;
 }
 
-static CUresult MulticastGetGranularity(size_t *granularity, const void *properties, int option)
+static CUresult MulticastGetGranularity(size_t *granularity, const struct multicast_properties *properties,
+                                        int option)
 {
     *granularity = option ? FAKE_MULTICAST_GRANULARITY : FAKE_GRANULARITY;
     return properties ? call("cuMulticastGetGranularity") : CUDA_ERROR_INVALID_VALUE;
@@ -473,9 +475,9 @@ static CUresult StreamGetCtx(CUstream stream, CUcontext *context)
     return stream_call("cuStreamGetCtx", stream);
 }
 
-static CUresult StreamGetGreenCtx(CUstream stream, void **green)
+static CUresult StreamGetGreenCtx(CUstream stream, struct CUgreenCtx_st **green)
 {
-    *green = context_of(stream)->green ? context_of(stream) : NULL;
+    *green = context_of(stream)->green ? (struct CUgreenCtx_st *)context_of(stream) : NULL;
     return stream_call("cuStreamGetGreenCtx", stream);
 }
 
