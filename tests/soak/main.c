@@ -176,7 +176,7 @@ static double workers_seconds(void)
 static bool report_counts(const struct soak *soak)
 {
     size_t missing = 0;
-    for (size_t i = 0; i < TALLY_ITEMS; i++) {
+    for (unsigned i = 0; i < TALLY_ITEMS; i++) {
         if (i == 0 || i == TALLY_OPERATIONS)
             puts(i ? "Situations" : "Operations");
         printf("  %-30s %12" PRIu64 "\n", tally_name(i), (uint64_t)soak->counts[i]);

@@ -8,25 +8,25 @@ static const struct {
     int event;
     bool reg; /* of the REG subsystem, unless it is a warning, as the failures are before 2.26 */
 } messages[] = {
-    {"rank # successfully registered NVLS ", EVENT_USED + PATH_NVLS, true},
-    {"rank # reuse registered NVLS ", EVENT_USED + PATH_NVLS, true},
-    {"rank # failed to NVLS register ", EVENT_FELL_BACK + PATH_NVLS, true},
-    {"rank # NVLS UB registered ", EVENT_USED + PATH_NVLS, true},         /* 2.32 */
-    {"rank # NVLS UB fell back for ", EVENT_FELL_BACK + PATH_NVLS, true}, /* 2.32 */
-    {"rank # - IPC register buffer ", EVENT_USED + PATH_IPC, true},
-    {"rank # - IPC reuse buffer ", EVENT_USED + PATH_IPC, true},
-    {"rank # failed to IPC register ", EVENT_FELL_BACK + PATH_IPC, true},
-    {"rank # - NET register userbuff ", EVENT_USED + PATH_NETWORK, true},
-    {"rank # - NET reuse buffer ", EVENT_USED + PATH_NETWORK, true},
-    {"rank # failed to NET register ", EVENT_FELL_BACK + PATH_NETWORK, true},
-    {"rank # - COLLNET register userbuff ", EVENT_USED + PATH_NETWORK, true},
-    {"rank # - COLLNET reuse register userbuff ", EVENT_USED + PATH_NETWORK, true},
-    {"rank # - COLLNET failed to register ", EVENT_FELL_BACK + PATH_NETWORK, true},
+    {"rank # successfully registered NVLS ", EVENT_USED_ON(PATH_NVLS), true},
+    {"rank # reuse registered NVLS ", EVENT_USED_ON(PATH_NVLS), true},
+    {"rank # failed to NVLS register ", EVENT_FELL_BACK_ON(PATH_NVLS), true},
+    {"rank # NVLS UB registered ", EVENT_USED_ON(PATH_NVLS), true},         /* 2.32 */
+    {"rank # NVLS UB fell back for ", EVENT_FELL_BACK_ON(PATH_NVLS), true}, /* 2.32 */
+    {"rank # - IPC register buffer ", EVENT_USED_ON(PATH_IPC), true},
+    {"rank # - IPC reuse buffer ", EVENT_USED_ON(PATH_IPC), true},
+    {"rank # failed to IPC register ", EVENT_FELL_BACK_ON(PATH_IPC), true},
+    {"rank # - NET register userbuff ", EVENT_USED_ON(PATH_NETWORK), true},
+    {"rank # - NET reuse buffer ", EVENT_USED_ON(PATH_NETWORK), true},
+    {"rank # failed to NET register ", EVENT_FELL_BACK_ON(PATH_NETWORK), true},
+    {"rank # - COLLNET register userbuff ", EVENT_USED_ON(PATH_NETWORK), true},
+    {"rank # - COLLNET reuse register userbuff ", EVENT_USED_ON(PATH_NETWORK), true},
+    {"rank # - COLLNET failed to register ", EVENT_FELL_BACK_ON(PATH_NETWORK), true},
     {"register comm * buffer ", EVENT_REGISTERED, true},
     {"Skipping registration for buffer ", EVENT_REGISTRATION_SKIPPED, true}, /* from 2.28 */
-    {"* [Symmetric]: # Bytes ", EVENT_USED + PATH_WINDOWS, false},           /* from 2.27 */
+    {"* [Symmetric]: # Bytes ", EVENT_USED_ON(PATH_WINDOWS), false},         /* from 2.27 */
     {"buffer * (baseAddr * align #) size # (baseSize # align #) does not satisfy symmetric",
-     EVENT_FELL_BACK + PATH_WINDOWS, false},                        /* 2.27 */
+     EVENT_FELL_BACK_ON(PATH_WINDOWS), false},                      /* 2.27 */
     {"Symmetric memory is not supported", EVENT_NO_WINDOWS, false}, /* 2.29 and 2.30 */
     {"* # Bytes -> Algo NVLS", EVENT_NVLS_ALGORITHM, false},
     {"* # Bytes -> Algo ", EVENT_OTHER_ALGORITHM, false},

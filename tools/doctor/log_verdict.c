@@ -78,8 +78,8 @@ static struct log_verdict judge_attempts(const uint64_t *events, enum path path)
 {
     static const enum reason refusals[PATH_COUNT] = {REASON_NVLS_REFUSED, REASON_WINDOW_MISALIGNED,
                                                      REASON_IPC_REFUSED, REASON_NETWORK_REFUSED};
-    uint64_t used = events[EVENT_USED + path];
-    if (events[EVENT_FELL_BACK + path])
+    uint64_t used = events[EVENT_USED_ON(path)];
+    if (events[EVENT_FELL_BACK_ON(path)])
         return verdict(used ? USE_PARTLY : USE_FELL_BACK, refusals[path]);
     bool others = path == PATH_NVLS && events[EVENT_NVLS_ALGORITHM] > used;
     return others ? verdict(USE_PARTLY, REASON_NVLS_UNREGISTERED) : verdict(USE_USED, REASON_NONE);
@@ -114,7 +114,7 @@ static enum reason why_never_tried(const uint64_t *events, enum path path)
 struct log_verdict weir_log_verdict(const struct nccl_log *log, const struct log_process *process,
                                     enum path path)
 {
-    if (process->events[EVENT_USED + path] || process->events[EVENT_FELL_BACK + path])
+    if (process->events[EVENT_USED_ON(path)] || process->events[EVENT_FELL_BACK_ON(path)])
         return judge_attempts(process->events, path);
     if (!process->info_lines)
         return verdict(USE_UNKNOWN, REASON_NO_INFO);

@@ -13,9 +13,9 @@
 #include "tools/doctor/paths.h"
 
 enum log_event {
-    EVENT_USED,                                /* plus a path */
-    EVENT_FELL_BACK = EVENT_USED + PATH_COUNT, /* plus a path */
-    EVENT_REGISTERED = EVENT_FELL_BACK + PATH_COUNT,
+    EVENT_USED,                                     /* one for each path */
+    EVENT_FELL_BACK = EVENT_USED + (int)PATH_COUNT, /* likewise */
+    EVENT_REGISTERED = EVENT_FELL_BACK + (int)PATH_COUNT,
     EVENT_REGISTRATION_SKIPPED,
     EVENT_NVLS_ALGORITHM,
     EVENT_OTHER_ALGORITHM,
@@ -25,6 +25,9 @@ enum log_event {
     EVENT_SOCKETS,
     EVENT_COUNT
 };
+
+#define EVENT_USED_ON(path) (EVENT_USED + (int)(path))
+#define EVENT_FELL_BACK_ON(path) (EVENT_FELL_BACK + (int)(path))
 
 enum {
     MOST_RANKS_A_PROCESS = 16

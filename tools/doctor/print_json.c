@@ -145,8 +145,8 @@ static void put_use(struct json *json, const struct nccl_log *log, const struct 
     struct log_verdict verdict = weir_log_verdict(log, process, path);
     begin(json, path_label(path).key, '{');
     put_text(json, "verdict", weir_use_label(verdict.use).key);
-    put_number(json, "used_lines", process->events[EVENT_USED + path]);
-    put_number(json, "fallback_lines", process->events[EVENT_FELL_BACK + path]);
+    put_number(json, "used_lines", process->events[EVENT_USED_ON(path)]);
+    put_number(json, "fallback_lines", process->events[EVENT_FELL_BACK_ON(path)]);
     put_text_if_any(json, "code", weir_reason_label(verdict.reason).key);
     put_text_if_any(json, "reason", weir_reason_label(verdict.reason).text);
     end(json, '}');

@@ -185,7 +185,7 @@ static bool looks_like_a_loop(const struct inquiry *inquiry, size_t attempt, uin
     struct span span = inquiry->spans[attempt];
     struct rhythm rhythm = rhythm_of(inquiry, attempt);
     uint64_t kept = typical_of(inquiry->everything.intakes[attempt].bytes);
-    double churn = travel_in(inquiry->past, span).allocated / ((double)kept * PARTS);
+    double churn = travel_in(inquiry->past, span).allocated / ((double)kept * (double)PARTS);
     bool lasting = churn >= 2 && rhythm.typical_time >= LONGEST_PASS / PARTS;
     bool long_steps = span.end - span.start > blocks * LONGEST_LAYER;
     if (inquiry->width == 1 && (lasting || (churn >= 1024 && blocks >= 32)))
