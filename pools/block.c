@@ -209,7 +209,7 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
     WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, block->part ? NULL : stream));
     weir_block_end(device, block);
     if (give_back(device, block))
-        TELL(device_tape(device), EVENT_FREE, .id = address, .stream = stream_number(stream));
+        weir_tell_free(device, address, stream);
     else
         hold(device, block, stream);
     return WEIR_OK;

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hints.h"
+
 static const char *const placement_options[] = {"limit",        "slack",    "max_slack",     "in_flight",
                                                 "wait_timeout", "max_page", "context_fence", "comm_pool"};
 
@@ -34,7 +36,7 @@ static uint32_t pool_number_of(const struct block *block)
     return block->part ? block->part->segment->pool->number : 0;
 }
 
-void weir_tell_allocation(struct device *device, const struct block *block, uint32_t flags)
+SLOW_PATH void weir_tell_allocation(struct device *device, const struct block *block, uint32_t flags)
 {
     struct tape *tape = device_tape(device);
     uint64_t size = block->buffer.size;
@@ -44,6 +46,11 @@ void weir_tell_allocation(struct device *device, const struct block *block, uint
          .value = size == round_up(block->requested, WEIR_ALIGNMENT) ? 0 : size,
          .stream = stream_number(block->buffer.stream), .pool = pool, .tag = tag, .site = site,
          .flags = flags);
+}
+
+SLOW_PATH void weir_tell_free(struct device *device, weir_address address, const struct stream *stream)
+{
+    TELL(device_tape(device), EVENT_FREE, .id = address, .stream = stream_number(stream));
 }
 
 void weir_tell_comm_segment(enum event_kind kind, const struct segment *segment)

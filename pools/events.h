@@ -10,6 +10,9 @@
 uint32_t weir_comm_pool_number(weir_comm_pool *pool);
 void weir_tell_allocation(struct device *device, const struct block *block, uint32_t flags);
 
+/* For a block that is not held. stream is NULL if the free is unjoined. */
+void weir_tell_free(struct device *device, weir_address address, const struct stream *stream);
+
 /* After a private pool's flags have been set. */
 void weir_tell_private_pool(weir_private_pool *pool);
 

@@ -2,10 +2,11 @@
 
 #include "alloc/holes.h"
 #include "pools/anywhere.h"
+#include "pools/events.h"
 
 static bool is_unwatched(struct device *device)
 {
-    return !device->lost[0] && !device->observer.call && !tape_running(device_tape(device)) &&
+    return !device->lost[0] && !device->observer.call &&
            !(device->options.debug_poison | device->options.debug_guard);
 }
 
@@ -39,7 +40,11 @@ bool weir_plain_alloc(struct device *device, uint64_t size, weir_stream handle, 
     struct taken taken = weir_holes_take_fit(&device->heap, stream, zone_for(rounded), rounded);
     if (UNLIKELY(!taken.span))
         return false;
-    *address = weir_block_open(device, (struct home){.span = taken.span}, size, stream, taken.fence)->address;
+    struct block *block =
+        weir_block_open(device, (struct home){.span = taken.span}, size, stream, taken.fence);
+    *address = block->address;
+    if (tape_running(device_tape(device)))
+        weir_tell_allocation(device, block, 0);
     slack_note_allocation(&device->slack, stats_current(device->heap.stats, WEIR_GAUGE_LIVE_BYTES));
     return true;
 }
@@ -75,5 +80,7 @@ bool weir_plain_free(struct device *device, weir_address address, const weir_str
     stream_note_kept(stream, size);
     weir_block_close(device, place);
     weir_holes_free(&device->heap, span_of_room(block), stream, fence);
+    if (tape_running(device_tape(device)))
+        weir_tell_free(device, address, handle ? stream : NULL);
     return true;
 }

@@ -1,0 +1,58 @@
+/* An observer keeps every call off the compute pool's short way, so its recording is that way's oracle. */
+#include "recording.h"
+#include "stats/codec.h"
+#include "tests/behaviour/dice.h"
+
+enum {
+    SLOTS = 50,
+    STEPS = 1000
+};
+
+static void ignore_change(void *context, weir_change change, const weir_extent *extent)
+{
+    (void)context, (void)change, (void)extent;
+}
+
+/* Facts name the run, and the writer adds clock records by the wall clock. */
+static uint64_t digest_events(const struct reader *reader)
+{
+    uint64_t digest = 0;
+    for (size_t i = 0; i < reader->count; i++) {
+        const struct event *event = reader->events[i];
+        uint8_t bytes[RECORD_LIMIT];
+        if (event->kind == EVENT_FACT || event->kind == EVENT_CLOCK)
+            continue;
+        for (const uint8_t *at = bytes, *end = weir_event_encode(event, 0, bytes); at < end; at++)
+            digest = digest * 31 + *at;
+    }
+    return digest;
+}
+
+static uint64_t record_churn(weir_observer observer, size_t streams_used)
+{
+    struct dice dice = dice_from(streams_used);
+    void *blocks[SLOTS] = {0};
+    start_simulated((weir_sim_config){.seed = 1}, with_folder("record", NULL));
+    weir_stream streams[] = {retained_stream(), retained_stream()};
+    OK(weir_set_observer(weir, observer, NULL));
+    for (size_t step = 0; step < STEPS; step++) {
+        size_t slot = roll(&dice, SLOTS);
+        weir_stream stream = streams[slot % streams_used];
+        weir_set_tag(one_in(&dice, 2) ? label("weights") : 0);
+        OK(one_in(&dice, 4) ? weir_free_unjoined(weir, blocks[slot]) : weir_free(weir, blocks[slot], stream));
+        OK(weir_alloc(weir, 0, roll_size(&dice, 8, 25), stream, &blocks[slot]));
+    }
+    for (size_t slot = 0; slot < SLOTS; slot++)
+        OK(weir_free_unjoined(weir, blocks[slot]));
+    CHECK_EQ(COUNT(EVENT_ALLOCATE), STEPS);
+    CHECK_EQ(COUNT(EVENT_FREE), STEPS);
+    uint64_t digest = digest_events(recorded());
+    finish();
+    return digest;
+}
+
+LONG_SIM_BEHAVIOUR(plain, the_short_way_leaves_the_events_that_the_long_one_does)
+{
+    for (size_t streams = 1; streams <= 2; streams++)
+        CHECK_EQ(record_churn(NULL, streams), record_churn(ignore_change, streams));
+}
