@@ -150,7 +150,7 @@ static void cancel_probes(struct publication *publication, uint64_t deadline)
     for (size_t i = 0; i < publication->view.device_count; i++) {
         struct live_watch *watch = publication->watches[i];
         watch->probe.cancelled = true;
-        while (watch->has_thread && !watch->probe.done && pause_before(deadline))
+        while (!weir_watch_try_join(watch) && pause_before(deadline))
             ;
     }
 }

@@ -72,6 +72,16 @@ static void find_oldest_work(struct live_watch *watch)
     *known = oldest;
 }
 
+bool weir_watch_try_join(struct live_watch *watch)
+{
+    if (!watch->has_thread)
+        return true;
+    if (!watch->device) /* the thread is weir_watch_join's */
+        return watch->probe.done;
+    watch->has_thread = pthread_tryjoin_np(watch->probe.thread, NULL) != 0;
+    return !watch->has_thread;
+}
+
 void weir_watch_update(struct live_watch *watch)
 {
     uint64_t now = weir_live_now();
@@ -81,8 +91,8 @@ void weir_watch_update(struct live_watch *watch)
         if (answered)
             take_answer(watch);
         find_oldest_work(watch);
-        if (watch->has_thread && !watch->figures.probing_since)
-            watch->has_thread = pthread_tryjoin_np(watch->probe.thread, NULL) != 0;
+        if (!watch->figures.probing_since)
+            weir_watch_try_join(watch);
     }
     watch->figures.busy = excess(now, watch->figures.sampled_at) > BUSY_AFTER;
 }

@@ -32,6 +32,9 @@ static inline bool watch_has_answer(const struct live_watch *watch)
     return watch->figures.probing_since && watch->probe.done;
 }
 
+/* Joins a probe that has ended, and gives whether none is running. */
+bool weir_watch_try_join(struct live_watch *watch);
+
 /* Takes the last figures, and lets go of the device. A probe may still be in the driver. */
 void weir_watch_leave(struct live_watch *watch);
 

@@ -209,8 +209,8 @@ static atomic_bool mute;
 
 static weir_status tell_unless_mute(weir_driver *driver, int device, size_t *bytes)
 {
-    if (mute)
-        hang();
+    while (mute)
+        weir_live_sleep(LIVE_MILLISECOND);
     return tell_free_bytes(driver, device, bytes);
 }
 
@@ -218,6 +218,18 @@ static void hang_in_questions(const char *unused)
 {
     (void)unused;
     mute = true;
+}
+
+static void unmute(void)
+{
+    mute = false;
+}
+
+/* This handler runs before Weir's, which was registered with the first device. */
+static void answer_at_exit(const char *unused)
+{
+    hang_in_questions(unused);
+    atexit(unmute);
 }
 
 static void destroy(const char *unused)
@@ -304,6 +316,7 @@ static const struct step steps[] = {{"alloc", allocate},
                                     {"hang-in-driver", hang_in_the_driver},
                                     {"hang-in-waits", hang_in_waits},
                                     {"hang-in-questions", hang_in_questions},
+                                    {"answer-at-exit", answer_at_exit},
                                     {"destroy", destroy},
                                     {"allocators", add_allocators},
                                     {"fork-tidy", fork_and_tidy_up},

@@ -59,6 +59,15 @@ Test(trouble, a_driver_that_never_answers_stalls_neither_the_page_nor_the_exit)
     cr_assert_eq(count_pages(), 0);
 }
 
+/* TSan fails a job that leaves an ended thread unjoined. */
+Test(trouble, a_question_that_is_answered_as_the_job_exits_leaves_no_thread)
+{
+    struct child job = start_job("real");
+    tell(&job, "alloc 8\nanswer-at-exit");
+    cr_assert_gt(real_member(look_for("\"pid\""), "driver_silent_seconds"), 0);
+    end_job(&job);
+}
+
 Test(trouble, a_stopped_job_is_shown_as_it_was)
 {
     struct child job = start_job("real");
