@@ -225,9 +225,16 @@ static void unmute(void)
     mute = false;
 }
 
-/* This handler runs before Weir's, which was registered with the first device. */
+static void let_threads_end(void)
+{
+    weir_live_sleep(100 * LIVE_MILLISECOND);
+}
+
+/* Weir's exit handler comes with the first device, and so runs between these two. */
 static void answer_at_exit(const char *unused)
 {
+    atexit(let_threads_end);
+    allocate("8");
     hang_in_questions(unused);
     atexit(unmute);
 }

@@ -63,7 +63,7 @@ Test(trouble, a_driver_that_never_answers_stalls_neither_the_page_nor_the_exit)
 Test(trouble, a_question_that_is_answered_as_the_job_exits_leaves_no_thread)
 {
     struct child job = start_job("real");
-    tell(&job, "alloc 8\nanswer-at-exit");
+    tell(&job, "answer-at-exit");
     cr_assert_gt(real_member(look_for("\"pid\""), "driver_silent_seconds"), 0);
     end_job(&job);
 }
