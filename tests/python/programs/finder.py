@@ -63,7 +63,8 @@ def in_new_code(number):
     scope = {"find": finder.find}
     exec(compile("def f(): return find()", f"/job/{number}.py", "exec"), scope)
     made.append(weakref.ref(scope["f"].__code__))
-    return scope.pop("f")() == label(f"{number}.py:1 f")
+    function = scope.pop("f")
+    return function() == function() == label(f"{number}.py:1 f")
 
 
 def everywhere(results):
@@ -93,3 +94,10 @@ for _ in range(2):
 for way in WAYS if without_lock else []:
     for find in [finder.find] * 100 + [finder.find_while_locked_out]:
         assert way(find) == here()
+
+# New code at a dead one's address is learnt once, like any other.
+for number in range(20 if without_lock else 0):
+    scope = {}
+    exec(compile("def f(find): return find()", f"/job/{number}.py", "exec"), scope)
+    assert scope["f"](finder.find) == scope["f"](finder.find_while_locked_out) == label(f"{number}.py:1 f")
+    scope.clear()

@@ -1,6 +1,7 @@
 #include "frames.h"
 #include "frame_layout.h"
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <memory>
@@ -160,6 +161,15 @@ struct KnownPlace {
 
 using Places = std::unordered_map<Place, KnownPlace, HashPlace>;
 
+/* A copy of a KnownPlace, whose weak reference it borrows. A job's own work leaves Places out of the
+ * processor's caches, so a lookup there misses them several times for each frame; in a flat table of these,
+ * once. */
+struct alignas(32) Glance {
+    Place place;
+    Site site;
+    Object code;
+};
+
 /* Takes a thread's frames from the innermost outwards. */
 struct Choice {
     weir_label label = 0;
@@ -223,6 +233,7 @@ public:
 
 private:
     static constexpr size_t most_places = 1 << 18;
+    static constexpr int glance_bits = 10;
     static constexpr size_t longest_part = 2000; /* two of them and a line number fit in a label */
 
     bool is_idle()
@@ -233,18 +244,32 @@ private:
 
     Place place_of(const void *raw) const { return {layout_->code_of(raw), layout_->instruction_of(raw)}; }
 
-    /* With the cache's lock, and not Python's. */
-    std::optional<weir_label> recall(const void *thread) const
+    /* These three run with the cache's lock, and need not have Python's. */
+    Glance &slot_of(Place place)
+    {
+        return glances_[HashPlace()(place) * 0x9e3779b97f4a7c15 >> (64 - glance_bits)];
+    }
+
+    const Glance *glance_at(Place place)
+    {
+        Glance &slot = slot_of(place);
+        if (slot.place == place)
+            return &slot;
+        auto found = places_.find(place);
+        if (found == places_.end())
+            return nullptr;
+        slot = {place, found->second.site, found->second.code.get()};
+        return &slot;
+    }
+
+    std::optional<weir_label> recall(const void *thread)
     {
         Choice choice;
         for (const void *raw = layout_->innermost_of(thread); raw; raw = layout_->outer_of(raw)) {
-            auto found = places_.find(place_of(raw));
-            if (found == places_.end())
+            const Glance *known = glance_at(place_of(raw));
+            if (!known || (known->code && FrameLayout::target_of(known->code) != known->place.first))
                 return std::nullopt;
-            const KnownPlace &known = found->second;
-            if (known.code && FrameLayout::target_of(known.code.get()) != found->first.first)
-                return std::nullopt;
-            if (choice.ends_at(known.site))
+            if (choice.ends_at(known->site))
                 break;
         }
         return choice.label;
@@ -310,8 +335,11 @@ private:
     {
         Places forgotten;
         std::lock_guard<std::mutex> lock(mutex_);
-        if (places_.size() >= most_places)
+        if (places_.size() >= most_places) {
             forgotten.swap(places_);
+            glances_.fill({});
+        }
+        slot_of(place) = {};
         std::swap(places_[place], known);
     }
 
@@ -320,6 +348,7 @@ private:
     std::atomic<bool> stopped_{false};
     std::mutex mutex_; /* guards the rest */
     Places places_;
+    std::array<Glance, 1 << glance_bits> glances_{};
     std::shared_ptr<char> presence_ = std::make_shared<char>(); /* shared by those who want Python's lock */
 };
 
