@@ -139,10 +139,13 @@ static void tick(void *unused)
     pthread_mutex_unlock(&publisher.lock);
 }
 
+/* However long a pause takes, one more try follows it. */
 static bool pause_before(uint64_t deadline)
 {
+    if (weir_live_now() >= deadline)
+        return false;
     weir_live_sleep(LIVE_MILLISECOND);
-    return weir_live_now() < deadline;
+    return true;
 }
 
 static void cancel_probes(struct publication *publication, uint64_t deadline)
