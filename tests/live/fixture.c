@@ -11,6 +11,9 @@
 
 char scratch[] = "/tmp/weir-live-test-XXXXXX";
 
+static pid_t jobs[16];
+static size_t job_count;
+
 void make_folder(void)
 {
     static const char *const variables[] = {"WEIR_CONF",
@@ -28,8 +31,12 @@ void make_folder(void)
         unsetenv(variables[i]);
 }
 
+/* A job that outlived the test would see its input end, and be killed in the middle of its exit. */
 void remove_folder(void)
 {
+    for (size_t i = 0; i < job_count; i++)
+        if (waitpid(jobs[i], NULL, WNOHANG) == 0 && kill(jobs[i], SIGKILL) == 0)
+            waitpid(jobs[i], NULL, 0);
     shell("rm -r %s", scratch);
 }
 
@@ -37,6 +44,7 @@ struct child start_job(const char *argument)
 {
     int to[2] = {-1, -1}, from[2] = {-1, -1};
     cr_assert(pipe2(to, O_CLOEXEC) == 0 && pipe2(from, O_CLOEXEC) == 0);
+    cr_assert_lt(job_count, sizeof jobs / sizeof *jobs);
     pid_t pid = fork();
     cr_assert_geq(pid, 0);
     if (!pid) {
@@ -46,6 +54,7 @@ struct child start_job(const char *argument)
         execl(JOB_PROGRAM, "job", argument, NULL);
         _exit(1);
     }
+    jobs[job_count++] = pid;
     close(to[0]);
     close(from[1]);
     return (struct child){pid, fdopen(to[1], "w"), fdopen(from[0], "r")};

@@ -51,12 +51,22 @@ static void hang_another_thread(void)
     sem_wait(&stuck);
 }
 
+/* In a child the leak checker would take the memory of the parent's other threads for leaked. */
+static bool in_child;
+int skips_leak_check(void) __asm__("__lsan_is_turned_off");
+
+int skips_leak_check(void)
+{
+    return in_child;
+}
+
 /* The child ends by exit, with its parent's events still in its copy of the buffers. */
 static void fork_a_child(bool allocate)
 {
     int status;
     pid_t child = fork();
     if (child == 0) {
+        in_child = true;
         churn((void *)(uintptr_t)allocate);
         must(weir_record_stop(allocator) == WEIR_OK);
         exit(0);

@@ -8,6 +8,20 @@ enum {
     STEPS = 1000
 };
 
+static size_t short_frees;
+
+/* The linker sends the library's calls here. */
+struct device;
+typedef bool plain_free(struct device *device, uint64_t address, const weir_stream *handle);
+plain_free real_free __asm__("__real_weir_plain_free"), counted_free __asm__("__wrap_weir_plain_free");
+
+bool counted_free(struct device *device, uint64_t address, const weir_stream *handle)
+{
+    bool done = real_free(device, address, handle);
+    short_frees += done;
+    return done;
+}
+
 static void ignore_change(void *context, weir_change change, const weir_extent *extent)
 {
     (void)context, (void)change, (void)extent;
@@ -35,6 +49,7 @@ static uint64_t record_churn(weir_observer observer, size_t streams_used)
     start_simulated((weir_sim_config){.seed = 1}, with_folder("record", NULL));
     weir_stream streams[] = {retained_stream(), retained_stream()};
     OK(weir_set_observer(weir, observer, NULL));
+    short_frees = 0;
     for (size_t step = 0; step < STEPS; step++) {
         size_t slot = roll(&dice, SLOTS);
         weir_stream stream = streams[slot % streams_used];
@@ -46,6 +61,7 @@ static uint64_t record_churn(weir_observer observer, size_t streams_used)
         OK(weir_free_unjoined(weir, blocks[slot]));
     CHECK_EQ(COUNT(EVENT_ALLOCATE), STEPS);
     CHECK_EQ(COUNT(EVENT_FREE), STEPS);
+    CHECK_EQ(short_frees > 0, !observer);
     uint64_t digest = digest_events(recorded());
     finish();
     return digest;

@@ -17,6 +17,7 @@ import stand_in
 import torch
 
 import weir
+from weir._library import check, library
 from weir._record import _latest_path
 
 MIB = 1 << 20
@@ -82,7 +83,7 @@ def leak():
         kept.append(output[:512].clone())
         site = line_above()
     torch.cuda.synchronize()
-    time.sleep(0.5)  # for the writer, since a forked child has no orderly exit
+    check(library().weir_record_flush(weir._record.default_allocator()))  # a forked child has no orderly exit
     return {"path": str(_latest_path()), "site": site, "stats": torch.cuda.memory_stats()}
 
 
