@@ -343,12 +343,12 @@ private:
         std::swap(places_[place], known);
     }
 
+    std::array<Glance, 1 << glance_bits> glances_{};
     const Folders folders_;
     const FrameLayout *const layout_;
     std::atomic<bool> stopped_{false};
-    std::mutex mutex_; /* guards the rest */
+    std::mutex mutex_; /* guards the glances, and what follows */
     Places places_;
-    std::array<Glance, 1 << glance_bits> glances_{};
     std::shared_ptr<char> presence_ = std::make_shared<char>(); /* shared by those who want Python's lock */
 };
 
