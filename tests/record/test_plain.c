@@ -8,7 +8,7 @@ enum {
     STEPS = 1000
 };
 
-static size_t short_frees;
+static _Thread_local size_t short_frees;
 
 /* The linker sends the library's calls here. */
 struct device;
