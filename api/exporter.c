@@ -6,8 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/last_thread.h"
-#include "base/ticker.h"
+#include "base/own_thread.h"
 #include "pools/sharing.h"
 
 enum {
@@ -21,7 +20,7 @@ struct exporter {
     weir_allocator *allocator;
     struct channel_name name;
     int listener, stop;
-    pthread_t thread;
+    struct lasting_thread thread;
 };
 
 static pthread_mutex_t exporters_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -86,19 +85,18 @@ static void serve_next(const struct exporter *exporter)
     }
 }
 
-static void *run(void *argument)
+/* Gives whether to go on. */
+static bool await_importer(void *argument)
 {
     const struct exporter *exporter = argument;
     struct pollfd watched[] = {{.fd = exporter->stop, .events = POLLIN},
                                {.fd = exporter->listener, .events = POLLIN}};
-    weir_own_thread_begins();
-    for (int ready; (ready = poll(watched, 2, IDLE_MILLISECONDS)) <= 0 || !watched[0].revents;) {
-        if (ready)
-            serve_next(exporter);
-        weir_exit_if_only_own_threads();
-    }
-    weir_own_thread_ends();
-    return NULL;
+    int ready = poll(watched, 2, IDLE_MILLISECONDS);
+    if (ready > 0 && watched[0].revents)
+        return false;
+    if (ready)
+        serve_next(exporter);
+    return true;
 }
 
 static void close_sockets(struct exporter *exporter)
@@ -136,7 +134,9 @@ static weir_status start_thread(struct exporter *exporter)
     exporter->stop = eventfd(0, EFD_CLOEXEC);
     if (exporter->stop < 0)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "cannot serve importers: %m");
-    return weir_thread_start(&exporter->thread, "weir-exporter", run, exporter);
+    exporter->thread =
+        (struct lasting_thread){.name = "weir-exporter", .step = await_importer, .context = exporter};
+    return weir_lasting_thread_start(&exporter->thread);
 }
 
 static weir_status launch(struct exporter *exporter)
@@ -180,7 +180,7 @@ void weir_exporter_stop(weir_allocator *allocator)
     if (!exporter)
         return;
     eventfd_write(exporter->stop, 1);
-    pthread_join(exporter->thread, NULL);
+    weir_lasting_thread_join(&exporter->thread);
     lock_exporters();
     close_sockets(exporter);
     unlock_exporters();

@@ -1,28 +1,8 @@
 #include "base/ticker.h"
 
-#include <signal.h>
-#include <string.h>
 #include <time.h>
 
-#include "base/error.h"
-#include "base/last_thread.h"
-
 #define SECOND ((uint64_t)1000000000)
-
-weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context)
-{
-    sigset_t all, callers;
-    weir_own_threads_prepare();
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int error = pthread_create(thread, NULL, run, context);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    if (error)
-        return WEIR_FAIL(WEIR_ERROR_OUT_OF_HOST_MEMORY, "cannot start the thread %s: %s", name,
-                         strerror(error));
-    (void)pthread_setname_np(*thread, name);
-    return WEIR_OK;
-}
 
 void weir_nap(long nanoseconds)
 {
@@ -50,16 +30,13 @@ static bool sleep_once(struct ticker *ticker)
     return !stopping;
 }
 
-static void *run_ticker(void *context)
+static bool sleep_and_tick(void *context)
 {
     struct ticker *ticker = context;
-    weir_own_thread_begins();
-    while (sleep_once(ticker)) {
-        ticker->tick(ticker->context);
-        weir_exit_if_only_own_threads();
-    }
-    weir_own_thread_ends();
-    return NULL;
+    if (!sleep_once(ticker))
+        return false;
+    ticker->tick(ticker->context);
+    return true;
 }
 
 static void destroy(struct ticker *ticker)
@@ -78,7 +55,8 @@ weir_status weir_ticker_start(struct ticker *ticker, const char *name, uint64_t 
     pthread_cond_init(&ticker->changed, &attributes);
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&ticker->lock, NULL);
-    weir_status status = weir_thread_start(&ticker->thread, name, run_ticker, ticker);
+    ticker->thread = (struct lasting_thread){.name = name, .step = sleep_and_tick, .context = ticker};
+    weir_status status = weir_lasting_thread_start(&ticker->thread);
     if (status != WEIR_OK)
         destroy(ticker);
     return status;
@@ -109,6 +87,6 @@ void weir_ticker_nudge(struct ticker *ticker)
 void weir_ticker_stop(struct ticker *ticker)
 {
     raise_flag(ticker, &ticker->stopping);
-    pthread_join(ticker->thread, NULL);
+    weir_lasting_thread_join(&ticker->thread);
     destroy(ticker);
 }

@@ -1,5 +1,5 @@
-/* Weir's own threads. They block every signal, so that the program's handlers never run on one, and
- * do not keep the process alive (last_thread.h). */
+/* One of Weir's own threads (own_thread.h) that calls a function every so often, with no lock held. It does
+ * not outlive a fork. */
 #ifndef WEIR_BASE_TICKER_H
 #define WEIR_BASE_TICKER_H
 
@@ -8,15 +8,13 @@
 #include <weir/status.h>
 #include <weir/types.h>
 
-/* name has at most 15 bytes. */
-weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);
+#include "base/own_thread.h"
 
 /* Sleeps for less than a second, on any thread. It is not a cancellation point. */
 void weir_nap(long nanoseconds);
 
-/* A thread that calls a function every so often, with no lock held. It does not outlive a fork. */
 struct ticker {
-    pthread_t thread;
+    struct lasting_thread thread;
     pthread_mutex_t lock; /* guards the two flags */
     pthread_cond_t changed;
     bool woken, stopping;

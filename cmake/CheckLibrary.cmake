@@ -1,5 +1,5 @@
 # Checks that LIBRARY needs only the C library and exports exactly the symbols in the version script MAP, among them
-# all those of FROZEN_MAP with their versions.
+# all those of FROZEN_MAP with their versions, and that it imports no function that exits.
 # Run with cmake -DLIBRARY=... -DMAP=... -DFROZEN_MAP=... -DREADELF=... -DNM=... -P.
 cmake_minimum_required(VERSION 3.22)
 set(ENV{LC_ALL} C)
@@ -13,6 +13,11 @@ endif()
 list(FILTER needed EXCLUDE REGEX "\\[(libc|libdl|libpthread|ld-linux[^.]*)\\.so")
 if(needed)
   message(SEND_ERROR "${LIBRARY} needs more than the C library: ${needed}")
+endif()
+
+execute_process(COMMAND ${NM} --dynamic --undefined-only ${LIBRARY} OUTPUT_VARIABLE imports COMMAND_ERROR_IS_FATAL ANY)
+if(imports MATCHES " (exit|_exit|_Exit|quick_exit)[@\n]")
+  message(SEND_ERROR "${LIBRARY} may end its host's process: it imports ${CMAKE_MATCH_1}")
 endif()
 
 execute_process(COMMAND ${NM} --dynamic --defined-only ${LIBRARY} OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)

@@ -12,7 +12,7 @@ ONLY_A = "WEIR_0.1 { global: weir_a; local: *; };"
 SOURCE = "#include <stdlib.h>\n" + "".join(f"void weir_{name}(void) {{ abort(); }}\n" for name in "abc")
 
 
-def complaints(folder, listed, linked=None, flags=()):
+def complaints(folder, listed, linked=None, flags=(), source=SOURCE):
     for name, text in {"frozen.map": FROZEN, "listed.map": listed, "linked.map": linked or listed}.items():
         (folder / name).write_text(text)
     build = [
@@ -24,7 +24,7 @@ def complaints(folder, listed, linked=None, flags=()):
         "lib.so",
         "-Wl,--version-script=linked.map,-soname=libweir.so.0",
     ]
-    subprocess.run([*build, *flags], input=SOURCE, text=True, cwd=folder, check=True)
+    subprocess.run([*build, *flags], input=source, text=True, cwd=folder, check=True)
     settings = ["LIBRARY=lib.so", "MAP=listed.map", "FROZEN_MAP=frozen.map", "READELF=readelf", "NM=nm"]
     command = ["cmake", *(f"-D{setting}" for setting in settings), "-P", CHECK]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
@@ -62,3 +62,9 @@ def test_a_wrong_export_is_named(tmp_path, listed, linked, words):
 
 def test_a_needed_library_is_named(tmp_path):
     assert "libm.so" in complaints(tmp_path, FROZEN, flags=["-Wl,--no-as-needed", "-lm"])
+
+
+@pytest.mark.parametrize("name", ["exit", "_exit", "_Exit", "quick_exit"])
+def test_an_imported_exit_is_named(tmp_path, name):
+    source = f"#include <unistd.h>\n{SOURCE}void leave(void) {{ {name}(0); }}\n"
+    assert complaints(tmp_path, FROZEN, source=source).endswith(f"it imports {name}")

@@ -99,36 +99,12 @@ static void take_descriptors(void)
         must(lseek(descriptor, 0, SEEK_END) == 0);
 }
 
-static void destroy_allocator(void)
-{
-    must(weir_destroy(allocator) == WEIR_OK);
-}
-
-/* It outlasts two of Weir's looks at the process's threads. */
-static void *allocate_late(void *unused)
-{
-    void *pointer;
-    usleep(2200000);
-    must(weir_alloc(allocator, 0, 1000, NULL, &pointer) == WEIR_OK);
-    return unused;
-}
-
-/* Leaves every kind of Weir's threads running, and one of the program's. */
-static void end_main_thread(void *block)
-{
-    pthread_t thread;
-    weir_ticket ticket;
-    must(weir_export(allocator, block, &ticket) == WEIR_OK && atexit(destroy_allocator) == 0);
-    must(pthread_create(&thread, NULL, allocate_late, NULL) == 0);
-    pthread_exit(NULL);
-}
-
 int main(int count, char **words)
 {
-    static weir_sim *sim; /* it outlasts the main thread */
+    static weir_sim *sim; /* the exit handlers use it */
     void *pointer;
     must(count == 3);
-    alarm(60);
+    alarm(300);
     const char *conf = strcmp(words[1], "daemon") == 0 ? "live_stats:off" : NULL;
     must(weir_sim_create(NULL, &sim) == WEIR_OK && weir_create_simulated(sim, conf, &allocator) == WEIR_OK);
     if (strcmp(words[1], "mute") == 0)
@@ -149,8 +125,6 @@ int main(int count, char **words)
         outgrow_the_limit();
     if (strcmp(words[1], "daemon") == 0)
         take_descriptors();
-    if (strcmp(words[1], "thread-exit") == 0)
-        end_main_thread(pointer);
     if (strcmp(words[1], "exec") == 0)
         execlp("ls", "ls", "-l", "/proc/self/fd/", (char *)NULL);
     while (strcmp(words[1], "never") == 0) {

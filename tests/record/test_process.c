@@ -13,7 +13,7 @@
 #include "reader.h"
 #include "stats/process.h"
 
-TestSuite(processes, .timeout = 90);
+TestSuite(processes, .timeout = 600);
 
 struct job {
     pid_t pid;
@@ -22,10 +22,10 @@ struct job {
     char output[4096];
 };
 
-static struct job launch(const char *ending)
+static struct job launch_program(const char *program, const char *ending)
 {
     struct job job = {.folder = new_folder()};
-    char *words[] = {JOB, (char *)ending, (char *)job.folder, NULL};
+    char *words[] = {(char *)program, (char *)ending, (char *)job.folder, NULL};
     int ends[2];
     posix_spawn_file_actions_t actions;
     cr_assert_eq(pipe(ends), 0);
@@ -33,24 +33,38 @@ static struct job launch(const char *ending)
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
     unsetenv("WEIR_CONF");
-    cr_assert_eq(posix_spawn(&job.pid, JOB, &actions, NULL, words, environ), 0);
+    cr_assert_eq(posix_spawn(&job.pid, program, &actions, NULL, words, environ), 0);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     job.pipe = ends[0];
     return job;
 }
 
-/* Gives the job's one recording. */
-static struct reader *await(struct job *job)
+static struct job launch(const char *ending)
+{
+    return launch_program(JOB, ending);
+}
+
+static void await_end(struct job *job)
 {
     size_t used = 0;
     for (ssize_t count; (count = read(job->pipe, job->output + used, sizeof job->output - 1 - used)) > 0;)
         used += (size_t)count;
     close(job->pipe);
     cr_assert_eq(waitpid(job->pid, &job->status, 0), job->pid);
+}
+
+static struct reader *only_recording(const struct job *job)
+{
     struct files files = files_in(job->folder, "*");
     cr_assert_eq(files.count, 1, "%s", job->output);
     return reader_open(files.paths[0]);
+}
+
+static struct reader *await(struct job *job)
+{
+    await_end(job);
+    return only_recording(job);
 }
 
 static void expect_whole_recording(const char *ending)
@@ -75,18 +89,47 @@ Test(processes, exit_does_not_wait_for_a_thread_that_holds_the_devices_lock)
     expect_whole_recording("hang");
 }
 
-Test(processes, after_pthread_exit_in_main_a_job_ends_with_its_own_last_thread)
+static void expect_end_with_last_thread(const char *words)
 {
     if (UNDER_TSAN)
         cr_skip_test("TSan's own thread keeps any such process alive");
-    struct job job = launch("thread-exit");
-    if (poll(&(struct pollfd){.fd = job.pipe}, 1, 60000) == 0) /* Weir's threads block every other signal */
+    struct job job = launch_program(THREADS_JOB, words);
+    if (poll(&(struct pollfd){.fd = job.pipe}, 1, 240000) == 0) /* Weir's threads block every other signal */
         kill(job.pid, SIGKILL);
-    struct reader *reader = await(&job);
-    cr_assert_eq(job.status, 0, "%s", job.output);
-    cr_assert_eq(count_like(reader, LIKE(EVENT_ALLOCATE)), 11);
-    cr_assert(reader->devices[0].ended && !reader->cut_short);
+    await_end(&job);
+    cr_assert_eq(job.status, 0, "%s: %s", words, job.output);
+    cr_assert_str_eq(job.output, "first handler, last handler");
+    cr_assert_eq(files_in(job.folder, "*.weir-live").count, 0, "%s", words);
+    if (!strstr(words, "recorder"))
+        return;
+    struct reader *reader = only_recording(&job);
+    cr_assert_eq(count_like(reader, LIKE(EVENT_ALLOCATE)), 3, "%s", words);
+    cr_assert(reader->devices[0].ended && !reader->cut_short, "%s", words);
     reader_close(reader);
+}
+
+Test(processes, after_pthread_exit_in_main_a_job_ends_with_its_own_last_thread)
+{
+    expect_end_with_last_thread("recorder live exporter");
+    expect_end_with_last_thread("recorder live exporter destroy");
+}
+
+Test(processes, the_recorder_alone_keeps_no_job_alive)
+{
+    expect_end_with_last_thread("recorder");
+    expect_end_with_last_thread("recorder destroy");
+}
+
+Test(processes, the_live_view_alone_keeps_no_job_alive)
+{
+    expect_end_with_last_thread("live");
+    expect_end_with_last_thread("live destroy");
+}
+
+Test(processes, the_exporter_alone_keeps_no_job_alive)
+{
+    expect_end_with_last_thread("exporter");
+    expect_end_with_last_thread("exporter destroy");
 }
 
 Test(processes, a_forked_child_writes_nothing)

@@ -1,0 +1,167 @@
+#include "base/own_thread.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+/* Fields of /proc/self/stat, counted from the one after the command's name. */
+enum {
+    STATE_FIELD = 0,
+    THREADS_FIELD = 17
+};
+
+static atomic_long begun, ended, looked_at;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next two */
+static bool program_ended;
+static struct list returned = {&returned, &returned};
+
+weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context)
+{
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    int error = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    if (error)
+        return WEIR_FAIL(WEIR_ERROR_OUT_OF_HOST_MEMORY, "cannot start the thread %s: %s", name,
+                         strerror(error));
+    (void)pthread_setname_np(*thread, name);
+    return WEIR_OK;
+}
+
+static const char *field_of(const char *line, int field)
+{
+    const char *at = strrchr(line, ')');
+    for (int i = 0; at && i <= field; i++)
+        at = strchr(at + 1, ' ');
+    return at ? at + 1 : "";
+}
+
+/* 0 while the main thread lives, or if it is not known. That thread stays in the kernel's count. */
+static long threads_that_outlive_main(void)
+{
+    char line[1024] = "";
+    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    bool known = read(file, line, sizeof line - 1) > 0;
+    close(file);
+    return known && *field_of(line, STATE_FIELD) == 'Z' ? strtol(field_of(line, THREADS_FIELD), NULL, 10) - 1
+                                                        : 0;
+}
+
+/* It takes no descriptor, which a program that opens files by number would notice. */
+static bool main_may_have_ended(void)
+{
+    char first;
+    return readlink("/proc/self/exe", &first, 1) < 0;
+}
+
+/* Reading the two counts on either side of the kernel's can only make Weir's threads seem fewer. All but one
+ * call a second give false at once. */
+static bool only_lasting_threads_are_left(void)
+{
+    long now = time(NULL), own = begun;
+    if (atomic_exchange(&looked_at, now) == now || !main_may_have_ended())
+        return false;
+    long threads = threads_that_outlive_main();
+    return threads > 0 && threads <= own - ended;
+}
+
+static void *stay(void *unused)
+{
+    while (pause() < 0)
+        ;
+    return unused;
+}
+
+/* The C library no longer counts the thread that runs the exit handlers. It would take the next one to return
+ * for the last, and run them there too, unless another stays for good. */
+static bool start_placeholder(void)
+{
+    pthread_t placeholder;
+    return weir_thread_start(&placeholder, "weir-exit", stay, NULL) == WEIR_OK &&
+           pthread_detach(placeholder) == 0;
+}
+
+/* The calling thread is one of those that have returned, or another of Weir's. */
+static void restart_at_exit(void)
+{
+    sigset_t none;
+    bool may_start = start_placeholder();
+    pthread_mutex_lock(&lock);
+    program_ended = false;
+    LIST_EACH_SAFE (link, &returned) {
+        struct lasting_thread *thread = CONTAINER_OF(link, struct lasting_thread, link);
+        list_remove(link);
+        pthread_detach(thread->id);
+        thread->joinable = false;
+        if (may_start)
+            (void)weir_lasting_thread_start(thread);
+    }
+    pthread_mutex_unlock(&lock);
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
+/* The handler is registered after all of the program's, and so runs before them. */
+static bool returns_early(struct lasting_thread *thread)
+{
+    bool alone = only_lasting_threads_are_left();
+    pthread_mutex_lock(&lock);
+    if (alone && !program_ended)
+        program_ended = atexit(restart_at_exit) == 0;
+    bool returns = program_ended;
+    if (returns)
+        list_append(&returned, &thread->link);
+    pthread_mutex_unlock(&lock);
+    return returns;
+}
+
+static void *run_steps(void *argument)
+{
+    struct lasting_thread *thread = argument;
+    begun++;
+    while (thread->step(thread->context) && !returns_early(thread))
+        ;
+    ended++;
+    return NULL;
+}
+
+static void forget_threads(void)
+{
+    begun = ended = 0;
+    program_ended = false;
+    pthread_mutex_init(&lock, NULL);
+    list_init(&returned);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_threads);
+}
+
+weir_status weir_lasting_thread_start(struct lasting_thread *thread)
+{
+    static pthread_once_t watching = PTHREAD_ONCE_INIT;
+    pthread_once(&watching, watch_forks);
+    list_init(&thread->link);
+    WEIR_TRY(weir_thread_start(&thread->id, thread->name, run_steps, thread));
+    thread->joinable = true;
+    return WEIR_OK;
+}
+
+void weir_lasting_thread_join(struct lasting_thread *thread)
+{
+    if (thread->joinable)
+        pthread_join(thread->id, NULL);
+    pthread_mutex_lock(&lock);
+    list_remove(&thread->link);
+    pthread_mutex_unlock(&lock);
+}
