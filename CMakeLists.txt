@@ -32,7 +32,7 @@ include(cmake/Sanitizers.cmake)
 add_library(weir_objects OBJECT)
 target_include_directories(weir_objects PRIVATE include .)
 target_compile_options(weir_objects PRIVATE -fno-semantic-interposition ${coverage_flags})
-foreach(layer base stats device sim streams alloc nccl_reg pools api)
+foreach(layer base stats device sim streams alloc nccl_reg pools ipc debug record live api)
   add_subdirectory(${layer})
 endforeach()
 

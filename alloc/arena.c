@@ -40,7 +40,7 @@ weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
         free(arena);
         return status;
     }
-    arena->first = stock_take(&heap->spans);
+    arena->first = slab_take(&heap->spans);
     *arena->first = (struct span){.address = arena->address, .size = arena->size, .arena = arena};
     list_init(&arena->first->stamps);
     list_append(&heap->arenas, &arena->link);
@@ -58,7 +58,7 @@ weir_status weir_arenas_tidy(struct heap *heap)
         list_remove(link);
         list_remove(&arena->link);
         list_remove(&arena->first->link);
-        stock_give(&heap->spans, arena->first);
+        slab_give(&heap->spans, arena->first);
         free(arena->pages);
         free(arena);
     }

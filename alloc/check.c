@@ -12,7 +12,7 @@
                              (uint64_t)(address), #condition);                                               \
     } while (0)
 
-struct census {
+struct counts {
     uint64_t spans[SPAN_USED + 1], bytes[SPAN_USED + 1];
     uint64_t pages, page_bytes, stale_mappings, even_holes;
 };
@@ -38,14 +38,14 @@ static weir_status check_hole(const struct span *hole)
     return WEIR_OK;
 }
 
-static void count_page(const struct page *page, struct census *census)
+static void count_page(const struct page *page, struct counts *counts)
 {
-    census->pages++;
-    census->page_bytes += page->size;
-    census->stale_mappings += page->stale_mappings;
+    counts->pages++;
+    counts->page_bytes += page->size;
+    counts->stale_mappings += page->stale_mappings;
 }
 
-static weir_status check_mapped(const struct heap *heap, const struct span *span, struct census *census)
+static weir_status check_mapped(const struct heap *heap, const struct span *span, struct counts *counts)
 {
     for (weir_address at = span->address; at < span_end(span);) {
         const struct page *page = weir_arena_page(heap, span->arena, at);
@@ -55,7 +55,7 @@ static weir_status check_mapped(const struct heap *heap, const struct span *span
                     (page->zone == ZONE_VIEW && page->home->state == SPAN_STALE && page->home->page == page),
                 at);
         if (page->address == at)
-            count_page(page, census);
+            count_page(page, counts);
         at = page->address + page->size;
     }
     return WEIR_OK;
@@ -73,32 +73,33 @@ static weir_status check_unmapped(const struct heap *heap, const struct span *sp
     return WEIR_OK;
 }
 
-static weir_status check_arena(const struct heap *heap, const struct arena *arena, struct census *census)
+static weir_status check_arena(const struct heap *heap, const struct arena *arena, struct counts *counts)
 {
     weir_address at = arena->address;
     for (const struct span *span = arena->first, *left = NULL; span; left = span, span = span->right) {
         REQUIRE(span->address == at && span->left == left && span->arena == arena, at);
         REQUIRE(span->size && span->size % WEIR_ALIGNMENT == 0, at);
         bool mapped = span->state == SPAN_HOLE || span->state == SPAN_USED;
-        WEIR_TRY(mapped ? check_mapped(heap, span, census) : check_unmapped(heap, span));
+        WEIR_TRY(mapped ? check_mapped(heap, span, counts) : check_unmapped(heap, span));
         if (span->state == SPAN_HOLE)
             WEIR_TRY(check_hole(span));
         else
             REQUIRE(list_empty(&span->stamps) && !span->even, at);
-        census->even_holes += span->even;
-        census->spans[span->state]++;
-        census->bytes[span->state] += span->size;
+        counts->even_holes += span->even;
+        counts->spans[span->state]++;
+        counts->bytes[span->state] += span->size;
         at = span_end(span);
     }
     REQUIRE(at == arena->address + arena->size, at);
     return WEIR_OK;
 }
 
-static weir_status check_shelf(const struct shelf *shelf, const struct stream *owner, uint64_t *holes)
+static weir_status check_free_list(const struct free_list *free_list, const struct stream *owner,
+                                   uint64_t *holes)
 {
     uint64_t count = 0, bytes = 0;
     for (enum zone zone = 0; zone < ZONE_COUNT; zone++) {
-        const struct bins *bins = &shelf->bins[zone];
+        const struct bins *bins = &free_list->bins[zone];
         for (const struct span *hole = weir_bins_first(bins, 0); hole; hole = weir_bins_next(bins, hole)) {
             REQUIRE(hole->state == SPAN_HOLE && hole->owner == owner && hole->arena->zone == zone,
                     hole->address);
@@ -108,38 +109,38 @@ static weir_status check_shelf(const struct shelf *shelf, const struct stream *o
             bytes += hole->size;
         }
     }
-    REQUIRE(count == list_length(&shelf->holes) && bytes == shelf->bytes, 0);
+    REQUIRE(count == list_length(&free_list->holes) && bytes == free_list->bytes, 0);
     *holes += count;
     return WEIR_OK;
 }
 
-static weir_status check_lists(const struct heap *heap, const struct census *census)
+static weir_status check_lists(const struct heap *heap, const struct counts *counts)
 {
     uint64_t holes = 0, gaps = 0;
-    WEIR_TRY(check_shelf(&heap->common, NULL, &holes));
+    WEIR_TRY(check_free_list(&heap->common, NULL, &holes));
     LIST_EACH (link, &heap->streams->all)
-        if (stream_of(link)->shelf)
-            WEIR_TRY(check_shelf(stream_of(link)->shelf, stream_of(link), &holes));
+        if (stream_of(link)->free_list)
+            WEIR_TRY(check_free_list(stream_of(link)->free_list, stream_of(link), &holes));
     for (int zone = 0; zone < ZONE_COUNT; zone++)
         gaps += list_length(&heap->gaps[zone]);
-    REQUIRE(holes == census->spans[SPAN_HOLE] && gaps == census->spans[SPAN_GAP], 0);
-    REQUIRE(list_length(&heap->stale) + list_length(&heap->kept) == census->spans[SPAN_STALE], 0);
+    REQUIRE(holes == counts->spans[SPAN_HOLE] && gaps == counts->spans[SPAN_GAP], 0);
+    REQUIRE(list_length(&heap->stale) + list_length(&heap->kept) == counts->spans[SPAN_STALE], 0);
     return WEIR_OK;
 }
 
 weir_status weir_heap_check(const struct heap *heap, uint64_t *used_bytes)
 {
-    struct census census = {0};
+    struct counts counts = {0};
     LIST_EACH (link, &heap->arenas)
-        WEIR_TRY(check_arena(heap, arena_of(link), &census));
-    WEIR_TRY(check_lists(heap, &census));
-    REQUIRE(census.even_holes == heap->even_holes && heap->even_holes <= heap->stamps.spare_count, 0);
-    REQUIRE(census.page_bytes == census.bytes[SPAN_HOLE] + census.bytes[SPAN_USED], 0);
+        WEIR_TRY(check_arena(heap, arena_of(link), &counts));
+    WEIR_TRY(check_lists(heap, &counts));
+    REQUIRE(counts.even_holes == heap->even_holes && heap->even_holes <= heap->stamps.spare_count, 0);
+    REQUIRE(counts.page_bytes == counts.bytes[SPAN_HOLE] + counts.bytes[SPAN_USED], 0);
     LIST_EACH (link, &heap->leaving)
-        count_page(page_of(link), &census);
-    REQUIRE(census.stale_mappings == census.spans[SPAN_STALE], 0);
-    REQUIRE(census.pages == stats_current(heap->stats, WEIR_GAUGE_HANDLES), 0);
-    REQUIRE(census.page_bytes == stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES), 0);
-    *used_bytes = census.bytes[SPAN_USED];
+        count_page(page_of(link), &counts);
+    REQUIRE(counts.stale_mappings == counts.spans[SPAN_STALE], 0);
+    REQUIRE(counts.pages == stats_current(heap->stats, WEIR_GAUGE_HANDLES), 0);
+    REQUIRE(counts.page_bytes == stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES), 0);
+    *used_bytes = counts.bytes[SPAN_USED];
     return WEIR_OK;
 }

@@ -5,8 +5,8 @@ struct taken weir_guards_take(struct heap *heap, struct stream *stream, enum zon
 {
     struct span *best = NULL;
     struct list *cursor = NULL;
-    for (struct shelf *shelf; (shelf = weir_holes_next_shelf(heap, &cursor));) {
-        const struct bins *bins = &shelf->bins[zone];
+    for (struct free_list *free_list; (free_list = weir_holes_next_free_list(heap, &cursor));) {
+        const struct bins *bins = &free_list->bins[zone];
         for (struct span *hole = weir_bins_first(bins, size); hole && (!best || hole->size < best->size);
              hole = weir_bins_next(bins, hole)) {
             if (hole->size < size || !span_is_below_gap(hole))

@@ -14,8 +14,8 @@ void weir_heap_init(struct heap *heap, struct streams *streams, const struct wei
                           .granule = info->granularity,
                           .card_bytes = info->total_bytes,
                           .spans = {.record_size = round_up(sizeof(struct span) + room, CACHE_LINE)},
-                          .stamps = STOCK_OF(struct stamp),
-                          .pages = STOCK_OF(struct page)};
+                          .stamps = SLAB_OF(struct stamp),
+                          .pages = SLAB_OF(struct page)};
     list_init(&heap->common.holes);
     list_init(&heap->arenas);
     list_init(&heap->stale);
@@ -62,29 +62,29 @@ weir_status weir_heap_destroy(struct heap *heap)
     LIST_EACH_SAFE (link, &heap->arenas)
         destroy_arena(heap, arena_of(link), &status);
     LIST_EACH (link, &heap->streams->all)
-        free(stream_of(link)->shelf);
-    weir_stock_destroy(&heap->spans);
-    weir_stock_destroy(&heap->stamps);
-    weir_stock_destroy(&heap->pages);
+        free(stream_of(link)->free_list);
+    weir_slab_destroy(&heap->spans);
+    weir_slab_destroy(&heap->stamps);
+    weir_slab_destroy(&heap->pages);
     return status;
 }
 
 weir_status weir_heap_admit(struct stream *stream)
 {
-    if (stream->shelf)
+    if (stream->free_list)
         return WEIR_OK;
-    stream->shelf = calloc(1, sizeof *stream->shelf);
-    if (!stream->shelf)
+    stream->free_list = calloc(1, sizeof *stream->free_list);
+    if (!stream->free_list)
         return WEIR_FAIL_HOST_MEMORY();
-    list_init(&stream->shelf->holes);
+    list_init(&stream->free_list->holes);
     return WEIR_OK;
 }
 
 bool weir_heap_dismiss(struct stream *stream)
 {
-    if (stream->shelf && stream->shelf->bytes)
+    if (stream->free_list && stream->free_list->bytes)
         return false;
-    free(stream->shelf);
-    stream->shelf = NULL;
+    free(stream->free_list);
+    stream->free_list = NULL;
     return true;
 }

@@ -11,10 +11,10 @@
 
 #include "alloc/bins.h"
 #include "base/error.h"
-#include "base/stock.h"
+#include "base/slab.h"
 
 /* The holes of one owner. */
-struct shelf {
+struct free_list {
     struct bins bins[ZONE_COUNT];
     struct list holes; /* least recently changed first */
     uint64_t bytes;
@@ -32,9 +32,9 @@ struct heap {
     uint64_t freed_before_trim;
     bool guarded;    /* see guards.h */
     bool view_freed; /* a view's block may have been freed since the views were last returned */
-    struct stock spans, stamps, pages;
-    size_t even_holes;   /* each has a claim on a stamp in the stock */
-    struct shelf common; /* holes that any stream may use */
+    struct slab spans, stamps, pages;
+    size_t even_holes;       /* each has a claim on a stamp in the slab */
+    struct free_list common; /* holes that any stream may use */
     struct list arenas, gaps[ZONE_COUNT];
     struct list stale;            /* old mappings, oldest first */
     struct list kept;             /* old mappings that a view will use again */
@@ -51,7 +51,7 @@ weir_status weir_heap_destroy(struct heap *heap);
 
 static inline weir_status heap_prepare_stamps(struct heap *heap, size_t count)
 {
-    return stock_ensure(&heap->stamps, heap->even_holes + count);
+    return slab_ensure(&heap->stamps, heap->even_holes + count);
 }
 
 static inline bool heap_is_prepared(const struct heap *heap, size_t cuts)
@@ -62,7 +62,7 @@ static inline bool heap_is_prepared(const struct heap *heap, size_t cuts)
 /* Makes sure of the records for this many cuts or stamps. */
 static inline weir_status heap_prepare(struct heap *heap, size_t cuts)
 {
-    WEIR_TRY(stock_ensure(&heap->spans, cuts));
+    WEIR_TRY(slab_ensure(&heap->spans, cuts));
     return heap_prepare_stamps(heap, cuts);
 }
 
@@ -72,10 +72,10 @@ static inline void heap_count_map(struct heap *heap, uint64_t size)
     heap->stats->counters[WEIR_COUNTER_MAPPED_BYTES] += size;
 }
 
-/* Gives a stream a shelf, if it has none. */
+/* Gives a stream a free list, if it has none. */
 weir_status weir_heap_admit(struct stream *stream);
 
-/* Takes away the shelf of a stream that owns no hole, and says whether it did. */
+/* Takes away the free list of a stream that owns no hole, and says whether it did. */
 bool weir_heap_dismiss(struct stream *stream);
 
 /* Checks every invariant, and adds up the bytes of used spans. */

@@ -1,16 +1,16 @@
 #include "alloc/holes.h"
 
-static struct shelf *shelf_of(struct heap *heap, const struct span *hole)
+static struct free_list *free_list_of(struct heap *heap, const struct span *hole)
 {
-    return hole->owner ? hole->owner->shelf : &heap->common;
+    return hole->owner ? hole->owner->free_list : &heap->common;
 }
 
 void weir_holes_withdraw(struct heap *heap, struct span *hole)
 {
-    struct shelf *shelf = shelf_of(heap, hole);
-    weir_bins_remove(&shelf->bins[hole->arena->zone], hole);
+    struct free_list *free_list = free_list_of(heap, hole);
+    weir_bins_remove(&free_list->bins[hole->arena->zone], hole);
     list_remove(&hole->link);
-    shelf->bytes -= hole->size;
+    free_list->bytes -= hole->size;
     hole->state = SPAN_USED;
     if (hole->even) {
         hole->even = false;
@@ -25,10 +25,10 @@ static bool can_merge(const struct span *span, const struct span *neighbour)
            (!span->owner || !neighbour->owner || span->owner == neighbour->owner);
 }
 
-static void shelve(struct shelf *shelf, struct span *span)
+static void enlist(struct free_list *free_list, struct span *span)
 {
-    weir_bins_add(&shelf->bins[span->arena->zone], span);
-    list_append(&shelf->holes, &span->link);
+    weir_bins_add(&free_list->bins[span->arena->zone], span);
+    list_append(&free_list->holes, &span->link);
     span->state = SPAN_HOLE;
 }
 
@@ -41,7 +41,7 @@ static void even_out(struct heap *heap, struct span *span)
     span->fence = stamp->fence;
     heap->even_holes++;
     list_init(&span->stamps);
-    stock_give(&heap->stamps, stamp);
+    slab_give(&heap->stamps, stamp);
 }
 
 SLOW_PATH void weir_holes_add(struct heap *heap, struct span *span)
@@ -61,8 +61,8 @@ SLOW_PATH void weir_holes_add(struct heap *heap, struct span *span)
     }
     if (span->owner)
         even_out(heap, span);
-    shelf_of(heap, span)->bytes += span->size;
-    shelve(shelf_of(heap, span), span);
+    free_list_of(heap, span)->bytes += span->size;
+    enlist(free_list_of(heap, span), span);
 }
 
 static bool is_even_with(const struct span *hole, const struct stream *owner, struct fence fence)
@@ -76,7 +76,7 @@ static void join_right(struct heap *heap, struct span *span)
     span->size += upper->size;
     span->right = upper->right;
     span->right->left = span;
-    stock_give(&heap->spans, upper);
+    slab_give(&heap->spans, upper);
 }
 
 static void dissolve_even(struct heap *heap, struct bins *bins, struct span *hole)
@@ -96,8 +96,8 @@ static bool free_evenly(struct heap *heap, struct span *span, struct stream *own
     if (UNLIKELY((joins_left & (int)!is_even_with(left, owner, fence)) |
                  (joins_right & (int)!is_even_with(right, owner, fence))))
         return false;
-    struct bins *bins = &owner->shelf->bins[span->arena->zone];
-    owner->shelf->bytes += span->size;
+    struct bins *bins = &owner->free_list->bins[span->arena->zone];
+    owner->free_list->bytes += span->size;
     if (joins_right) {
         dissolve_even(heap, bins, right);
         join_right(heap, span);
@@ -112,7 +112,7 @@ static bool free_evenly(struct heap *heap, struct span *span, struct stream *own
     span->fence = fence;
     span->even = true;
     heap->even_holes++;
-    shelve(owner->shelf, span);
+    enlist(owner->free_list, span);
     return true;
 }
 
@@ -129,7 +129,7 @@ SLOW_PATH static void free_stamped(struct heap *heap, struct span *span, struct 
 void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
 {
     heap->freed_bytes += span->size;
-    owner->shelf->freed_bytes += span->size;
+    owner->free_list->freed_bytes += span->size;
     if (UNLIKELY(span->arena->zone == ZONE_VIEW))
         heap->view_freed = true;
     if (UNLIKELY(fence_passed(heap->streams, owner, fence) || !free_evenly(heap, span, owner, fence)))
@@ -161,7 +161,7 @@ static bool is_used(const struct span *span)
 /* Gives the bottom of a hole a span of its own. The hole keeps its record. */
 static struct span *cut_bottom(struct heap *heap, struct span *hole, uint64_t size)
 {
-    struct span *span = stock_take(&heap->spans);
+    struct span *span = slab_take(&heap->spans);
     span->address = hole->address;
     span->size = size;
     span->left = hole->left;
@@ -177,11 +177,11 @@ static struct span *cut_bottom(struct heap *heap, struct span *hole, uint64_t si
 
 static struct taken take_evenly(struct heap *heap, struct span *hole, uint64_t size)
 {
-    struct shelf *shelf = hole->owner->shelf;
-    struct bins *bins = &shelf->bins[hole->arena->zone];
+    struct free_list *free_list = hole->owner->free_list;
+    struct bins *bins = &free_list->bins[hole->arena->zone];
     struct taken taken = {hole, fence_passed(heap->streams, hole->owner, hole->fence) ? (struct fence){0}
                                                                                       : hole->fence};
-    shelf->bytes -= size;
+    free_list->bytes -= size;
     if (hole->size == size) {
         dissolve_even(heap, bins, hole);
     } else {
@@ -199,7 +199,7 @@ static struct taken take_evenly(struct heap *heap, struct span *hole, uint64_t s
 
 struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size)
 {
-    struct span *hole = weir_bins_fit(&stream->shelf->bins[zone], size);
+    struct span *hole = weir_bins_fit(&stream->free_list->bins[zone], size);
     struct span *common = weir_bins_fit(&heap->common.bins[zone], size);
     if (UNLIKELY(common) && (!hole || common->size < hole->size))
         hole = common;
@@ -233,8 +233,8 @@ struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum 
     struct span *best = NULL;
     weir_address best_start = 0;
     struct list *cursor = NULL;
-    for (struct shelf *shelf; (shelf = weir_holes_next_shelf(heap, &cursor));) {
-        const struct bins *bins = &shelf->bins[zone];
+    for (struct free_list *free_list; (free_list = weir_holes_next_free_list(heap, &cursor));) {
+        const struct bins *bins = &free_list->bins[zone];
         for (struct span *hole = weir_bins_first(bins, size); hole && (!best || hole->size < best->size);
              hole = weir_bins_next(bins, hole)) {
             if (hole->size < size)
@@ -252,10 +252,10 @@ struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum 
     return best ? take(heap, best, best_start, size) : (struct taken){0};
 }
 
-static void sweep_shelf(struct heap *heap, struct shelf *shelf)
+static void sweep_free_list(struct heap *heap, struct free_list *free_list)
 {
-    while (!list_empty(&shelf->holes)) {
-        struct span *hole = span_of(shelf->holes.next);
+    while (!list_empty(&free_list->holes)) {
+        struct span *hole = span_of(free_list->holes.next);
         if (!fence_passed(heap->streams, hole->owner, hole->fence))
             break;
         weir_holes_withdraw(heap, hole);
@@ -267,27 +267,27 @@ static void sweep_shelf(struct heap *heap, struct shelf *shelf)
 void weir_holes_sweep(struct heap *heap)
 {
     LIST_EACH (link, &heap->streams->all)
-        if (stream_of(link)->shelf)
-            sweep_shelf(heap, stream_of(link)->shelf);
+        if (stream_of(link)->free_list)
+            sweep_free_list(heap, stream_of(link)->free_list);
 }
 
 uint64_t weir_holes_foreign_bytes(const struct heap *heap, const struct stream *stream)
 {
     uint64_t bytes = 0;
     LIST_EACH (link, &heap->streams->all)
-        if (stream_of(link) != stream && stream_of(link)->shelf)
-            bytes += stream_of(link)->shelf->bytes;
+        if (stream_of(link) != stream && stream_of(link)->free_list)
+            bytes += stream_of(link)->free_list->bytes;
     return bytes;
 }
 
-struct shelf *weir_holes_next_shelf(struct heap *heap, struct list **link)
+struct free_list *weir_holes_next_free_list(struct heap *heap, struct list **link)
 {
     if (!*link) {
         *link = &heap->streams->all;
         return &heap->common;
     }
     while ((*link = (*link)->next) != &heap->streams->all)
-        if (stream_of(*link)->shelf && stream_of(*link)->shelf->bytes)
-            return stream_of(*link)->shelf;
+        if (stream_of(*link)->free_list && stream_of(*link)->free_list->bytes)
+            return stream_of(*link)->free_list;
     return NULL;
 }

@@ -1,9 +1,10 @@
 /* The free set.
  *
- * A hole is on the common shelf, or on the shelf of the one stream that may use all of it at once. Stamps say
- * which parts other streams must wait for, and behind which fence, so merging never hides old memory behind a
- * new fence. Neighbours merge unless they have different owners; a sweep makes holes common once their fences
- * pass. Freeing, and taking from one's own or the common shelf, cost constant time, amortised over stamps.
+ * A hole is on the common free list, or on the free list of the one stream that may use all of it at once.
+ * Stamps say which parts other streams must wait for, and behind which fence, so merging never hides old
+ * memory behind a new fence. Neighbours merge unless they have different owners; a sweep makes holes common
+ * once their fences pass. Freeing, and taking from one's own or the common free list, cost constant time,
+ * amortised over stamps.
  *
  * Most holes are even: all of one lies behind the same fence. Such a hole has no stamp until it is withdrawn,
  * and is cut and merged with its like in place. */
@@ -35,20 +36,20 @@ void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner,
 /* Takes size bytes from address, inside a withdrawn hole, and adds the rest back. */
 struct taken weir_holes_cut(struct heap *heap, struct span *span, weir_address address, uint64_t size);
 
-/* Takes from the closest fit on stream's own or the common shelf. span is NULL if there is none. */
+/* Takes from the closest fit on stream's own or the common free list. span is NULL if there is none. */
 struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size);
 
-/* The same, but searches every shelf in full, and takes from another stream's hole where its fences have
+/* The same, but searches every free list in full, and takes from another stream's hole where its fences have
  * passed. Sets *awaitable if a part that fits lies behind fences that are not stalled. */
 struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size,
                                  bool *awaitable);
 
 void weir_holes_sweep(struct heap *heap);
 
-/* The bytes on the shelves of streams other than this one, which may be NULL. */
+/* The bytes on the free lists of streams other than this one, which may be NULL. */
 uint64_t weir_holes_foreign_bytes(const struct heap *heap, const struct stream *stream);
 
-/* Walks the common shelf and every stream's. Start with *link NULL. */
-struct shelf *weir_holes_next_shelf(struct heap *heap, struct list **link);
+/* Walks the common free list and every stream's. Start with *link NULL. */
+struct free_list *weir_holes_next_free_list(struct heap *heap, struct list **link);
 
 #endif

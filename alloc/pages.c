@@ -12,45 +12,45 @@ enum {
 /* Above every address that a driver gives. */
 #define PARKING ((weir_address)1 << 57)
 
-static void tell(struct heap *heap, enum event_kind kind, const struct page *page, uint32_t flags)
+static void emit(struct heap *heap, enum event_kind kind, const struct page *page, uint32_t flags)
 {
-    TELL(&heap->streams->clock.tape, kind, .id = page->told, .size = page->size,
-         .flags = flags | (page->told >= PARKING ? MAP_NO_ADDRESS : 0));
+    EMIT(&heap->streams->clock.trace, kind, .id = page->emitted, .size = page->size,
+         .flags = flags | (page->emitted >= PARKING ? MAP_NO_ADDRESS : 0));
 }
 
-static void tell_place(struct heap *heap, struct page *page, weir_address address, uint32_t flags)
+static void emit_place(struct heap *heap, struct page *page, weir_address address, uint32_t flags)
 {
-    flags |= page->told ? MAP_MOVE : 0;
-    if (page->told)
-        tell(heap, EVENT_UNMAP, page, flags);
-    page->told = address;
-    tell(heap, EVENT_MAP, page, flags);
+    flags |= page->emitted ? MAP_MOVE : 0;
+    if (page->emitted)
+        emit(heap, EVENT_UNMAP, page, flags);
+    page->emitted = address;
+    emit(heap, EVENT_MAP, page, flags);
 }
 
 /* Leaving pages are still reserved, so a recording needs an address for them that nothing else can take. */
 static void park_leaving(struct heap *heap)
 {
     LIST_EACH (link, &heap->leaving) {
-        if (page_of(link)->told >= PARKING)
+        if (page_of(link)->emitted >= PARKING)
             continue;
-        tell_place(heap, page_of(link), PARKING + heap->parked_bytes, 0);
+        emit_place(heap, page_of(link), PARKING + heap->parked_bytes, 0);
         heap->parked_bytes += page_of(link)->size;
     }
 }
 
-void weir_pages_tell(struct heap *heap)
+void weir_pages_emit(struct heap *heap)
 {
     LIST_EACH (link, &heap->arenas) {
         const struct arena *arena = arena_of(link);
         for (weir_address at = arena->address; at < arena->address + arena->size;) {
             const struct page *page = weir_arena_page(heap, arena, at);
             if (page)
-                tell(heap, EVENT_MAP, page, 0);
+                emit(heap, EVENT_MAP, page, 0);
             at += page ? page->size : heap->granule;
         }
     }
     LIST_EACH (link, &heap->leaving)
-        tell(heap, EVENT_MAP, page_of(link), 0);
+        emit(heap, EVENT_MAP, page_of(link), 0);
 }
 
 static weir_status prepare(struct heap *heap, const struct plan *plan)
@@ -62,9 +62,9 @@ static weir_status prepare(struct heap *heap, const struct plan *plan)
 static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t size)
 {
     weir_handle handle;
-    WEIR_TRY(stock_ensure(&heap->pages, 1));
+    WEIR_TRY(slab_ensure(&heap->pages, 1));
     WEIR_TRY(heap->driver->create(heap->driver, heap->device, size, &handle));
-    struct page *page = stock_take(&heap->pages);
+    struct page *page = slab_take(&heap->pages);
     *page = (struct page){.handle = handle, .size = size, .zone = plan->site.gap->arena->zone};
     list_append(&heap->leaving, &page->link);
     weir_stats_reserve(heap->stats, sizes_of_zone(page->zone), size);
@@ -143,7 +143,7 @@ static weir_status map_pages(struct heap *heap, const struct plan *plan)
 }
 
 /* Cuts the planned pages out of their holes. What is left of those goes to offcuts rather than back to the
- * shelves, where it could merge with a hole that the plan still points at. */
+ * free lists, where it could merge with a hole that the plan still points at. */
 struct cutter {
     struct span *hole; /* as the plan names it */
     struct span *rest; /* its part above the pages cut so far */
@@ -182,7 +182,7 @@ static struct fence cut_out(struct heap *heap, struct cutter *cutter, const stru
     return fence;
 }
 
-static void shelve_offcuts(struct heap *heap, struct cutter *cutter)
+static void free_offcuts(struct heap *heap, struct cutter *cutter)
 {
     put_rest_aside(cutter);
     LIST_EACH_SAFE (link, &cutter->offcuts) {
@@ -198,7 +198,7 @@ static void settle(struct heap *heap, struct page *page, struct arena *arena, we
     weir_stats_reassign(heap->stats, sizes_of_zone(page->zone), sizes_of_zone(arena->zone), page->size);
     page->address = address;
     page->zone = arena->zone;
-    tell_place(heap, page, address, flags);
+    emit_place(heap, page, address, flags);
     weir_arena_set_page(heap, arena, address, page->size, page);
 }
 
@@ -243,7 +243,7 @@ static struct taken commit(struct heap *heap, const struct plan *plan)
     }
     span->owner = plan->stream;
     struct taken taken = weir_holes_cut(heap, join_site(heap, site, span), block, plan->size);
-    shelve_offcuts(heap, &cutter);
+    free_offcuts(heap, &cutter);
     return taken;
 }
 
@@ -286,7 +286,7 @@ weir_status weir_pages_release(struct heap *heap, struct plan *plan)
     list_init(&cutter.offcuts);
     for (size_t i = 0; i < plan->count; i++)
         cut_out(heap, &cutter, &plan->pages[i]);
-    shelve_offcuts(heap, &cutter);
+    free_offcuts(heap, &cutter);
     plan->carried_out = plan->released = true;
     weir_status status = weir_pages_tidy(heap);
     park_leaving(heap);
@@ -309,7 +309,7 @@ weir_status weir_pages_lift(struct heap *heap, struct plan *plan)
         struct span *home = plan->pages[i].page->home = span_of(heap->stale.prev);
         list_splice(&heap->kept, &home->link, &home->link);
     }
-    shelve_offcuts(heap, &cutter);
+    free_offcuts(heap, &cutter);
     plan->carried_out = true;
     return WEIR_OK;
 }
@@ -357,9 +357,9 @@ static weir_status release_leaving(struct heap *heap)
             continue;
         WEIR_TRY(heap->driver->release(heap->driver, heap->device, page->handle));
         weir_stats_unreserve(heap->stats, sizes_of_zone(page->zone), page->size);
-        tell(heap, EVENT_UNMAP, page, 0);
+        emit(heap, EVENT_UNMAP, page, 0);
         list_remove(link);
-        stock_give(&heap->pages, page);
+        slab_give(&heap->pages, page);
     }
     return WEIR_OK;
 }

@@ -34,6 +34,6 @@ weir_status weir_pages_lift(struct heap *heap, struct plan *plan);
 void weir_pages_revive(struct heap *heap, struct span *span, struct stream *owner, struct fence fence);
 
 /* Tells every page to a recording that is starting. */
-void weir_pages_tell(struct heap *heap);
+void weir_pages_emit(struct heap *heap);
 
 #endif

@@ -150,8 +150,8 @@ static size_t list_donors(struct heap *heap, const struct site *site, struct spa
 {
     size_t count = 0;
     struct list *cursor = NULL;
-    for (struct shelf *shelf; (shelf = weir_holes_next_shelf(heap, &cursor));) {
-        for (const struct bins *bins = shelf->bins; bins < shelf->bins + ZONE_COUNT; bins++) {
+    for (struct free_list *free_list; (free_list = weir_holes_next_free_list(heap, &cursor));) {
+        for (const struct bins *bins = free_list->bins; bins < free_list->bins + ZONE_COUNT; bins++) {
             for (struct span *hole = weir_bins_first(bins, heap->granule); hole;
                  hole = weir_bins_next(bins, hole)) {
                 if (hole == site->below || hole == site->above)

@@ -15,7 +15,7 @@ static void split_stamps(struct heap *heap, struct span *span, struct span *uppe
     if (link == &span->stamps)
         return;
     if (stamp_of(link)->start < at) {
-        struct stamp *rest = stock_take(&heap->stamps);
+        struct stamp *rest = slab_take(&heap->stamps);
         *rest = *stamp_of(link);
         rest->start = stamp_of(link)->end = at;
         list_insert_after(link, &rest->link);
@@ -26,7 +26,7 @@ static void split_stamps(struct heap *heap, struct span *span, struct span *uppe
 
 struct span *weir_span_split(struct heap *heap, struct span *span, weir_address at)
 {
-    struct span *upper = stock_take(&heap->spans);
+    struct span *upper = slab_take(&heap->spans);
     *upper = *span;
     upper->address = at;
     upper->size = span_end(span) - at;
@@ -49,7 +49,7 @@ static bool continues(const struct stamp *lower, weir_address start, struct fenc
 static void drop_stamp(struct heap *heap, struct stamp *stamp)
 {
     list_remove(&stamp->link);
-    stock_give(&heap->stamps, stamp);
+    slab_give(&heap->stamps, stamp);
 }
 
 static void join_stamps(struct heap *heap, struct span *span, struct span *upper)
@@ -77,7 +77,7 @@ void weir_span_absorb_right(struct heap *heap, struct span *span)
     span->right = upper->right;
     if (span->right)
         span->right->left = span;
-    stock_give(&heap->spans, upper);
+    slab_give(&heap->spans, upper);
 }
 
 void weir_span_stamp(struct heap *heap, struct span *span, weir_address start, weir_address end,
@@ -88,7 +88,7 @@ void weir_span_stamp(struct heap *heap, struct span *span, weir_address start, w
         stamp_of(span->stamps.prev)->end = end;
         return;
     }
-    struct stamp *stamp = stock_take(&heap->stamps);
+    struct stamp *stamp = slab_take(&heap->stamps);
     *stamp = (struct stamp){.start = start, .end = end, .fence = fence};
     list_append(&span->stamps, &stamp->link);
 }
@@ -99,7 +99,7 @@ struct fence weir_span_unstamp(struct heap *heap, struct span *span)
     LIST_EACH_SAFE (link, &span->stamps) {
         if (!fence_passed(heap->streams, span->owner, stamp_of(link)->fence))
             pending = fence_join(pending, stamp_of(link)->fence);
-        stock_give(&heap->stamps, stamp_of(link));
+        slab_give(&heap->stamps, stamp_of(link));
     }
     list_init(&span->stamps);
     span->owner = NULL;

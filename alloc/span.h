@@ -26,7 +26,7 @@ struct page {
     struct list link; /* in the heap's leaving pages, if it has no current address */
     weir_handle handle;
     weir_address address;
-    weir_address told; /* where a recording has it, from when it is counted until it is released */
+    weir_address emitted; /* where a recording has it, from when it is counted until it is released */
     uint64_t size;
     size_t stale_mappings;
     enum zone zone;
@@ -65,10 +65,10 @@ struct span {
     struct stream *owner; /* of the fences; NULL if there are none */
     enum span_state state;
     uint16_t bin;
-    bool even;      /* a hole on a shelf, all of it behind its fence, which then stands for its one stamp */
-    bool returning; /* see outlook.h */
+    bool even; /* a hole on a free list, all of it behind its fence, which then stands for its one stamp */
+    bool returning;     /* see reclaimable.h */
     struct fence fence; /* covers every stamp, or a stale mapping's work */
-    struct list link;   /* in a shelf's holes, a zone's gaps or the heap's stale or kept mappings */
+    struct list link;   /* in a free list's holes, a zone's gaps or the heap's stale or kept mappings */
     struct list stamps; /* in address order */
     struct arena *arena;
     union {
@@ -107,7 +107,7 @@ static inline struct stamp *stamp_of(struct list *link)
     return CONTAINER_OF(link, struct stamp, link);
 }
 
-/* These two walk the stamps of a hole on a shelf, to NULL. That of an even one is made up in *whole. */
+/* These two walk the stamps of a hole on a free list, to NULL. That of an even one is made up in *whole. */
 static inline const struct stamp *span_first_stamp(const struct span *hole, struct stamp *whole)
 {
     if (!hole->even)
@@ -143,7 +143,7 @@ static inline weir_sizes sizes_of_zone(enum zone zone)
 
 struct heap;
 
-/* The calls below take records from stocks that weir_heap_prepare has filled. */
+/* The calls below take records from slabs that weir_heap_prepare has filled. */
 
 /* Cuts a span that is in no bin at an address inside it, and returns the upper part, which is in no list. */
 struct span *weir_span_split(struct heap *heap, struct span *span, weir_address at);

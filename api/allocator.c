@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "api/exporter.h"
 #include "api/host.h"
-#include "api/live.h"
 #include "api/record.h"
+#include "ipc/exporter.h"
+#include "live/publisher.h"
 #include "pools/events.h"
 #include "sim/sim_driver.h"
 
@@ -108,7 +108,7 @@ void weir_allocator_share_settings(weir_allocator *allocator)
         device_lock(device);
         device->options = allocator->options;
         device->observer = allocator->observer;
-        weir_tell_options(device);
+        weir_emit_options(device);
         device_unlock(device);
     }
 }
@@ -132,7 +132,7 @@ weir_status weir_set_limit(weir_allocator *allocator, int device, size_t bytes)
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
     entered->own_limit = bytes;
-    weir_tell_options(entered);
+    weir_emit_options(entered);
     return device_leave(entered, WEIR_OK);
 }
 

@@ -4,9 +4,9 @@
 
 #include "api/record.h"
 #include "pools/budget.h"
-#include "pools/comm_memory.h"
-#include "pools/communicators.h"
-#include "pools/consolidation.h"
+#include "pools/comm/communicators.h"
+#include "pools/comm/consolidation.h"
+#include "pools/comm/memory.h"
 #include "pools/events.h"
 
 static weir_status enter(const weir_comm_pool *pool)
@@ -132,8 +132,8 @@ static weir_status release(weir_comm_pool *pool, uint64_t number)
 
 static weir_status leave_reserving(weir_comm_pool *pool, weir_status status, size_t size)
 {
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(pool->device)))
-        weir_tell_out_of_memory(pool->device, weir_comm_pool_number(pool), NULL, size);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && trace_running(device_trace(pool->device)))
+        weir_emit_out_of_memory(pool->device, weir_comm_pool_number(pool), NULL, size);
     return allocation_leave(pool->allocator, pool->device, status);
 }
 

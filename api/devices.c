@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "api/allocator.h"
-#include "api/live.h"
 #include "api/record.h"
+#include "live/publisher.h"
 
 static atomic_uint forks;
 static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "pools/host_fences.h"
+#include "pools/host/fences.h"
 
 static weir_status open_pool(weir_allocator *allocator)
 {

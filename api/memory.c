@@ -2,13 +2,13 @@
 #include <weir/memory.h>
 
 #include "api/record.h"
-#include "pools/anywhere.h"
+#include "debug/poison.h"
+#include "pools/any_stream.h"
 #include "pools/budget.h"
-#include "pools/compute.h"
+#include "pools/compute/fast_path.h"
+#include "pools/compute/ladder.h"
 #include "pools/events.h"
-#include "pools/plain.h"
-#include "pools/poison.h"
-#include "pools/release.h"
+#include "pools/pressure.h"
 
 static void *pointer_to(weir_address address)
 {
@@ -36,8 +36,8 @@ static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size
     weir_status status = take(device, pool, size, stream, address);
     if (status == WEIR_OK && !pool && device->options.debug_poison)
         weir_poison_new(device, device_block(device, *address), handle);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(device)))
-        weir_tell_out_of_memory(device, pool ? weir_comm_pool_number(pool) : 0, stream, size);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && trace_running(device_trace(device)))
+        weir_emit_out_of_memory(device, pool ? weir_comm_pool_number(pool) : 0, stream, size);
     stream_unref(stream);
     return status;
 }
@@ -60,7 +60,7 @@ static bool allocate_plainly(struct device *device, size_t size, weir_stream str
     if (UNLIKELY(!device))
         return false;
     device_lock(device);
-    bool done = weir_plain_alloc(device, size, stream, &address);
+    bool done = weir_fast_alloc(device, size, stream, &address);
     device_unlock(device);
     *pointer = pointer_to(address);
     return done;
@@ -85,7 +85,7 @@ weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t 
     *pointer = NULL;
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    WEIR_TRY(device_leave(entered, weir_anywhere_stream(entered, &stream)));
+    WEIR_TRY(device_leave(entered, weir_any_stream(entered, &stream)));
     return allocate(allocator, device, NULL, size, stream, pointer);
 }
 
@@ -113,7 +113,7 @@ static weir_status free_plainly_first(weir_allocator *allocator, void *pointer, 
     struct device *device = weir_allocator_likely(allocator);
     if (LIKELY(device)) {
         device_lock(device);
-        bool done = weir_plain_free(device, (uintptr_t)pointer, stream);
+        bool done = weir_fast_free(device, (uintptr_t)pointer, stream);
         device_unlock(device);
         if (LIKELY(done))
             return WEIR_OK;
@@ -139,7 +139,7 @@ static weir_status record_stream(struct device *device, struct block *block, wei
     WEIR_TRY(device_usable(device));
     WEIR_TRY(weir_device_stream(device, handle, &stream));
     WEIR_TRY(weir_buffer_record_stream(&device->uses, &block->buffer, stream));
-    TELL(device_tape(device), EVENT_USE, .id = block->address, .stream = stream_number(stream));
+    EMIT(device_trace(device), EVENT_USE, .id = block->address, .stream = stream_number(stream));
     return WEIR_OK;
 }
 

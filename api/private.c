@@ -5,8 +5,8 @@
 #include "api/record.h"
 #include "pools/budget.h"
 #include "pools/events.h"
-#include "pools/private_memory.h"
-#include "pools/release.h"
+#include "pools/pressure.h"
+#include "pools/private/memory.h"
 
 static weir_status enter(const weir_private_pool *pool)
 {
@@ -57,7 +57,7 @@ weir_status weir_private_set_flags(weir_private_pool *pool, uint32_t flags)
     bool changed = pool->info.flags != flags;
     pool->info.flags = flags;
     if (changed)
-        weir_tell_private_pool(pool);
+        weir_emit_private_pool(pool);
     return device_leave(pool->device, WEIR_OK);
 }
 
@@ -86,8 +86,8 @@ static weir_status allocate_on(weir_private_pool *pool, size_t size, weir_stream
         status = weir_private_pool_alloc(pool, size, stream, may_grow, address);
     else if (may_grow)
         status = weir_budget_exhausted(device, &device->stats[WEIR_POOL_PRIVATE], size);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && tape_running(device_tape(device)))
-        weir_tell_out_of_memory(device, pool->number, stream, size);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && trace_running(device_trace(device)))
+        weir_emit_out_of_memory(device, pool->number, stream, size);
     stream_unref(stream);
     return status;
 }
@@ -145,7 +145,7 @@ weir_status weir_private_trim(weir_allocator *allocator, int device)
 static void set_captures(struct device *device, size_t captures)
 {
     device->streams.captures = captures;
-    TELL(device_tape(device), EVENT_CAPTURES, .value = captures);
+    EMIT(device_trace(device), EVENT_CAPTURES, .value = captures);
 }
 
 weir_status weir_captures_begin(weir_allocator *allocator, int device)

@@ -4,9 +4,9 @@
 
 #include "base/log.h"
 #include "pools/events.h"
+#include "record/recorder.h"
 #include "sim/machine.h"
-#include "stats/recorder.h"
-#include "streams/work_events.h"
+#include "streams/events.h"
 
 /* The real driver's clock, which a recording may need before that is loaded. */
 static uint64_t real_now(void *unused)
@@ -48,14 +48,14 @@ static weir_status begin(weir_allocator *allocator, const char *folder)
         recorder, (struct record_plan){folder, rings ? options->record_oom : NULL, options->record_ring});
 }
 
-static weir_status start_tape(struct recorder *recorder, struct device *device, bool earlier)
+static weir_status start_trace(struct recorder *recorder, struct device *device, bool earlier)
 {
     struct timebase timebase;
-    struct followed followed = {device_tape(device), (uint32_t)device->ordinal, weir_tell_missed_work_ends,
+    struct followed followed = {device_trace(device), (uint32_t)device->ordinal, weir_emit_missed_work_ends,
                                 &device->works};
     WEIR_TRY(weir_recorder_follow(recorder, followed, &timebase));
     device_lock(device);
-    weir_device_start_tape(device, timebase, earlier);
+    weir_device_start_trace(device, timebase, earlier);
     return device_leave(device, WEIR_OK);
 }
 
@@ -89,7 +89,7 @@ weir_status weir_record_device(weir_allocator *allocator, struct device *device)
     }
     if (!any_device(allocator) && !listening(allocator))
         WEIR_TRY(obey_options(allocator));
-    return listening(allocator) ? start_tape(allocator->recorder, device, false) : WEIR_OK;
+    return listening(allocator) ? start_trace(allocator->recorder, device, false) : WEIR_OK;
 }
 
 static weir_status start(weir_allocator *allocator, const char *folder)
@@ -97,7 +97,7 @@ static weir_status start(weir_allocator *allocator, const char *folder)
     WEIR_TRY(begin(allocator, folder));
     for (int i = 0; i < allocator->device_count; i++) {
         struct device *device = allocator->devices[i];
-        if (device && start_tape(allocator->recorder, device, true) != WEIR_OK) {
+        if (device && start_trace(allocator->recorder, device, true) != WEIR_OK) {
             (void)weir_recorder_stop(allocator->recorder);
             return WEIR_FAIL_HOST_MEMORY();
         }
@@ -144,10 +144,10 @@ void weir_record_close(weir_allocator *allocator)
 
 weir_status weir_leave_exhausted(weir_allocator *allocator, struct device *device)
 {
-    bool told = device->told.out_of_memory;
-    device->told.out_of_memory = false;
+    bool told = device->emitted.out_of_memory;
+    device->emitted.out_of_memory = false;
     device_unlock(device);
     if (told)
-        weir_recorder_explain(allocator->recorder, device_tape(device));
+        weir_recorder_explain(allocator->recorder, device_trace(device));
     return WEIR_ERROR_OUT_OF_MEMORY;
 }

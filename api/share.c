@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api/exporter.h"
+#include "ipc/exporter.h"
+#include "ipc/import.h"
 #include "pools/peers.h"
-#include "pools/sharing.h"
 
 enum {
     REPLY_SECONDS = 30

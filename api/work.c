@@ -3,9 +3,9 @@
 #include <weir/work.h>
 
 #include "api/allocator.h"
-#include "pools/hooks.h"
+#include "pools/comm/hooks.h"
 #include "pools/wait.h"
-#include "streams/work_events.h"
+#include "streams/events.h"
 
 static weir_status check_info(const weir_work_info *info)
 {
@@ -107,7 +107,7 @@ weir_status weir_work_completed(weir_allocator *allocator, weir_work work)
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(find_slot(allocator, work, &device, &slot));
     weir_entry_complete(&slot->entry, handle_generation(work));
-    weir_try_telling_work_end(&device->works, slot);
+    weir_try_emitting_work_end(&device->works, slot);
     return WEIR_OK;
 }
 
@@ -131,7 +131,7 @@ static weir_status poll_device(struct device *device)
     WEIR_TRY(weir_collect(device));
     if (device->streams.clock.advances != advances ||
         device_total(device, WEIR_GAUGE_ACTIVE_BLOCKS) != blocks)
-        TELL(device_tape(device), EVENT_POLL);
+        EMIT(device_trace(device), EVENT_POLL);
     return WEIR_OK;
 }
 

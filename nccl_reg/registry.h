@@ -39,7 +39,7 @@ struct communicator {
     bool current; /* every region that it should have is registered with it */
 
     uint32_t number; /* in a recording, which has it attached to these pools */
-    uint64_t told_pools;
+    uint64_t emitted_pools;
 
     /* Where it has had work with no fence: on these retained streams, or on any stream at all. */
     struct stream *untracked[COMMUNICATOR_STREAMS];

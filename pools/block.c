@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "alloc/holes.h"
-#include "pools/anywhere.h"
+#include "pools/any_stream.h"
 #include "pools/events.h"
 #include "pools/inspect.h"
 #include "pools/peers.h"
@@ -17,7 +17,7 @@ static weir_stats *stats_of(struct device *device, const struct block *block)
 weir_status weir_block_prepare(struct device *device)
 {
     WEIR_TRY(index_make_room(&device->blocks));
-    return stock_ensure(&device->block_stock, 1);
+    return slab_ensure(&device->block_slab, 1);
 }
 
 static void move_in(struct block *block, struct home home)
@@ -76,7 +76,7 @@ struct block *weir_block_open(struct device *device, struct home home, uint64_t 
                               struct stream *stream, struct fence fence)
 {
     struct labels labels = weir_thread_labels();
-    struct block *block = home.span ? span_room(home.span) : stock_take(&device->block_stock);
+    struct block *block = home.span ? span_room(home.span) : slab_take(&device->block_slab);
     clear(block);
     block->span = home.span;
     block->piece = home.piece;
@@ -99,8 +99,8 @@ struct block *weir_block_start(struct device *device, struct home home, uint64_t
 {
     struct block *block = weir_block_open(device, home, requested, stream, fence);
     notify_block(device, WEIR_BLOCK_ALLOCATED, block);
-    if (tape_running(device_tape(device)))
-        weir_tell_allocation(device, block, home.flags);
+    if (trace_running(device_trace(device)))
+        weir_emit_allocation(device, block, home.flags);
     return block;
 }
 
@@ -133,11 +133,11 @@ void weir_block_discard(struct device *device, struct block *block)
         count_return(stats, block_sizes(block), block->buffer.size);
     notify_block(device, WEIR_BLOCK_RETURNED, block);
     if (block->held)
-        TELL(device_tape(device), EVENT_RETURN, .id = block->address);
+        EMIT(device_trace(device), EVENT_RETURN, .id = block->address);
     stream_unref(block->buffer.stream);
     list_remove(&block->buffer.link);
     if (!block->span)
-        stock_give(&device->block_stock, block);
+        slab_give(&device->block_slab, block);
 }
 
 struct block *weir_block_next(const struct device *device, const struct block *block)
@@ -146,7 +146,7 @@ struct block *weir_block_next(const struct device *device, const struct block *b
     return entry ? block_in_index(entry) : NULL;
 }
 
-void weir_block_shelve(struct device *device, struct block *block)
+void weir_block_give_back(struct device *device, struct block *block)
 {
     struct part *part = block->part;
     struct fence fence = block->buffer.fence;
@@ -160,7 +160,7 @@ void weir_block_shelve(struct device *device, struct block *block)
 void weir_block_use_everywhere(struct device *device, struct block *block)
 {
     if (!block->buffer.everywhere)
-        TELL(device_tape(device), EVENT_USE, .id = block->address);
+        EMIT(device_trace(device), EVENT_USE, .id = block->address);
     block->buffer.everywhere = true;
 }
 
@@ -179,14 +179,14 @@ static bool give_back(struct device *device, struct block *block)
         return weir_comm_pool_take_back(block_pool(block), block);
     if (!list_empty(&block->buffer.uses))
         return false;
-    weir_block_shelve(device, block);
+    weir_block_give_back(device, block);
     return true;
 }
 
 static void hold(struct device *device, struct block *block, const struct stream *stream)
 {
     block->held = true;
-    TELL(device_tape(device), EVENT_FREE, .id = block->address, .stream = stream_number(stream),
+    EMIT(device_trace(device), EVENT_FREE, .id = block->address, .stream = stream_number(stream),
          .flags = BLOCK_HELD);
 }
 
@@ -200,7 +200,7 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
     } else if (handle) {
         WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
     }
-    if (!handle && is_anywhere(device, block->buffer.stream))
+    if (!handle && is_any_stream(device, block->buffer.stream))
         weir_block_use_everywhere(device, block);
     block->buffer.joined = handle && block->part;
     WEIR_TRY(heap_prepare_stamps(&device->heap, 1));
@@ -209,7 +209,7 @@ static weir_status fence_and_free(struct device *device, struct block *block, co
     WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, block->part ? NULL : stream));
     weir_block_end(device, block);
     if (give_back(device, block))
-        weir_tell_free(device, address, stream);
+        weir_emit_free(device, address, stream);
     else
         hold(device, block, stream);
     return WEIR_OK;

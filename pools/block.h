@@ -3,7 +3,7 @@
 #ifndef WEIR_POOLS_BLOCK_H
 #define WEIR_POOLS_BLOCK_H
 
-#include "pools/private.h"
+#include "pools/private/parts.h"
 
 struct block {
     union {
@@ -83,7 +83,7 @@ void weir_block_end(struct device *device, struct block *block);
 void weir_block_discard(struct device *device, struct block *block);
 
 /* Gives a freed block's memory back to the heap or to its private pool. Needs one prepared stamp. */
-void weir_block_shelve(struct device *device, struct block *block);
+void weir_block_give_back(struct device *device, struct block *block);
 
 void weir_block_use_everywhere(struct device *device, struct block *block);
 

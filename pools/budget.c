@@ -24,7 +24,7 @@ static weir_status ask_driver(struct device *device, size_t *free_bytes)
     WEIR_TRY(device->driver->free_bytes(device->driver, device->ordinal, free_bytes));
     device->ceiling = device_total(device, WEIR_GAUGE_RESERVED_BYTES) + *free_bytes;
     device->ceiling_uses = ESTIMATE_USES;
-    weir_tell_outside(device);
+    weir_emit_outside(device);
     return WEIR_OK;
 }
 

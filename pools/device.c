@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "debug/leaks.h"
+#include "ipc/import.h"
 #include "pools/block.h"
-#include "pools/leaks.h"
 #include "pools/peers.h"
-#include "pools/private_memory.h"
-#include "pools/sharing.h"
+#include "pools/private/memory.h"
 #include "pools/wait.h"
 
 enum {
@@ -30,7 +30,7 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     device->options = *options;
     device->callbacks = callbacks;
     device->stream_limit = FEWEST_STREAMS;
-    device->block_stock = STOCK_OF(struct block);
+    device->block_slab = SLAB_OF(struct block);
     weir_streams_init(&device->streams, driver, ordinal, &device->stats[WEIR_POOL_COMPUTE],
                       info.has_context_fence && options->context_fence);
     weir_uses_init(&device->uses, &device->streams);
@@ -40,7 +40,7 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     weir_registry_init(&device->registry, driver, ordinal);
     list_init(&device->comm_pools);
     list_init(&device->private_pools);
-    device->part_stock = STOCK_OF(struct part);
+    device->part_slab = SLAB_OF(struct part);
     device->stats[WEIR_POOL_COMM].total = device->stats[WEIR_POOL_PRIVATE].total =
         &device->stats[WEIR_POOL_ALL];
     weir_comm_pool *pool;
@@ -84,21 +84,21 @@ weir_status weir_device_close(struct device *device)
 
     weir_keep_failure(&status, weir_imports_destroy(device));
     weir_keep_failure(&status, weir_peers_destroy(device));
-    weir_keep_failure(&status, destroy_own_stream(device, device->anywhere));
+    weir_keep_failure(&status, destroy_own_stream(device, device->any_stream));
     weir_keep_failure(&status, destroy_own_stream(device, device->poisoner));
     weir_registry_destroy(&device->registry);
     LIST_EACH_SAFE (link, &device->comm_pools)
         weir_keep_failure(&status, weir_comm_pool_close(comm_pool_of(link)));
     LIST_EACH_SAFE (link, &device->private_pools)
         weir_keep_failure(&status, weir_private_pool_close(private_pool_of(link)));
-    weir_stock_destroy(&device->part_stock);
+    weir_slab_destroy(&device->part_slab);
     weir_keep_failure(&status, weir_heap_destroy(&device->heap));
     weir_plan_destroy(&device->plan);
     weir_works_destroy(&device->works);
     weir_uses_destroy(&device->uses);
     weir_streams_destroy(&device->streams);
     weir_index_destroy(&device->blocks);
-    weir_stock_destroy(&device->block_stock);
+    weir_slab_destroy(&device->block_slab);
     free(device);
     return status;
 }
@@ -126,7 +126,7 @@ weir_status weir_device_stream(struct device *device, weir_stream handle, struct
     if (device->streams.by_id.count > device->stream_limit)
         WEIR_TRY(forget_unused_streams(device));
     WEIR_TRY(weir_stream_find(&device->streams, handle, stream));
-    return (*stream)->shelf ? WEIR_OK : weir_heap_admit(*stream);
+    return (*stream)->free_list ? WEIR_OK : weir_heap_admit(*stream);
 }
 
 weir_status weir_device_refuse_capture(struct device *device, struct stream *stream)

@@ -12,17 +12,17 @@
 #include <weir/memory.h>
 
 #include "alloc/plan.h"
+#include "base/at_exit.h"
 #include "base/index.h"
 #include "base/lock.h"
 #include "base/options.h"
-#include "pools/comm.h"
-#include "pools/slack.h"
-#include "stats/exit.h"
+#include "pools/comm/pool.h"
+#include "pools/compute/policy.h"
 #include "streams/work.h"
 
 enum {
     POOL_COUNT = WEIR_POOL_ALL + 1,
-    TOLD_OPTIONS_SIZE = 256
+    EMITTED_OPTIONS_SIZE = 256
 };
 
 /* The list only grows, at its head, so it is read without a lock. */
@@ -39,7 +39,7 @@ struct observer {
 
 /* What a recording was last told. */
 struct told {
-    char options[TOLD_OPTIONS_SIZE];
+    char options[EMITTED_OPTIONS_SIZE];
     uint64_t limit, ceiling;
     bool out_of_memory; /* by the call that holds the lock */
 };
@@ -52,7 +52,7 @@ struct device {
     struct weir_options options;
     uint64_t own_limit; /* in place of the option, unless it is 0 */
     struct observer observer;
-    struct told told;
+    struct told emitted;
     struct pressure_callback *_Atomic *callbacks;
     weir_stats stats[POOL_COUNT];
 
@@ -61,9 +61,9 @@ struct device {
     struct works works;
     size_t stream_limit; /* unused stream records are forgotten when there are this many */
 
-    struct index blocks;      /* the live ones, by address */
-    struct stock block_stock; /* for the pools other than the compute pool */
-    uint64_t frees;           /* lets a waiter notice one */
+    struct index blocks;    /* the live ones, by address */
+    struct slab block_slab; /* for the pools other than the compute pool */
+    uint64_t frees;         /* lets a waiter notice one */
 
     uint64_t ceiling;      /* what the pools could have reserved in all, when the driver was last asked */
     unsigned ceiling_uses; /* before it is asked again */
@@ -74,9 +74,9 @@ struct device {
     struct registry registry;
     struct list comm_pools; /* the default one first */
     struct list private_pools;
-    struct stock part_stock;
+    struct slab part_slab;
     struct table imports, relays;
-    weir_stream anywhere; /* see anywhere.h; NULL until it is needed */
+    weir_stream any_stream; /* see any_stream.h; NULL until it is needed */
     weir_stream poisoner; /* see poison.h; likewise */
     struct exit_task leak_list;
 
@@ -93,9 +93,9 @@ static inline void device_unlock(struct device *device)
     lock_leave(&device->lock);
 }
 
-static inline struct tape *device_tape(struct device *device)
+static inline struct trace_buffer *device_trace(struct device *device)
 {
-    return &device->streams.clock.tape;
+    return &device->streams.clock.trace;
 }
 
 /* While the compute pool is the only one with memory, its gauges are the totals, which spares it keeping two
@@ -124,8 +124,8 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
                              struct pressure_callback *_Atomic *callbacks, struct device **opened);
 weir_status weir_device_close(struct device *device);
 
-/* Finds a stream's record, and gives it a shelf. This may forget unused records, so whoever keeps one across
- * another such call, or across a wait, holds a reference. */
+/* Finds a stream's record, and gives it a free list. This may forget unused records, so whoever keeps one
+ * across another such call, or across a wait, holds a reference. */
 weir_status weir_device_stream(struct device *device, weir_stream handle, struct stream **stream);
 
 /* The same, for a stream that the call works on: WEIR_ERROR_CAPTURING if it is capturing. */

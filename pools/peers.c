@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "alloc/arena.h"
-#include "pools/sharing.h"
+#include "ipc/import.h"
 
 struct relay {
     int peer;

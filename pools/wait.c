@@ -1,7 +1,7 @@
 #include "pools/wait.h"
 
 #include "alloc/pages.h"
-#include "pools/poison.h"
+#include "debug/poison.h"
 
 weir_status weir_poll(struct device *device)
 {
@@ -17,7 +17,7 @@ weir_status weir_collect(struct device *device)
         struct block *block = block_of(buffer_of(link));
         WEIR_TRY(heap_prepare_stamps(&device->heap, 1));
         if (!block->wants_poison || !weir_poison_released(device, block))
-            weir_block_shelve(device, block);
+            weir_block_give_back(device, block);
     }
     return WEIR_OK;
 }

@@ -154,7 +154,7 @@ static weir_status await_mark(struct streams *streams, const struct stream *wait
     struct clock *clock = &streams->clock;
     const struct mark *mark = weir_timeline_mark_of(line, tick);
     WEIR_TRY(clock->driver->stream_wait(clock->driver, clock->device, waiter->handle, mark->event));
-    TELL(&clock->tape, EVENT_ORDER, .stream = stream_number(waiter), .value = mark->tick,
+    EMIT(&clock->trace, EVENT_ORDER, .stream = stream_number(waiter), .value = mark->tick,
          .extra = line->number);
     return WEIR_OK;
 }
@@ -275,7 +275,7 @@ static void stall(struct clock *clock, struct timeline *line, uint64_t since)
     if (line->stalled || line->wanted <= line->passed || line->advanced_at > since)
         return;
     line->stalled = true;
-    TELL(&clock->tape, EVENT_STALLED, .stream = line->number);
+    EMIT(&clock->trace, EVENT_STALLED, .stream = line->number);
 }
 
 void weir_fences_stall(struct streams *streams, uint64_t since)

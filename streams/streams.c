@@ -23,17 +23,17 @@ void weir_streams_destroy(struct streams *streams)
     weir_table_destroy(&streams->retained);
 }
 
-void weir_tell_stream(struct streams *streams, struct stream *stream)
+void weir_emit_stream(struct streams *streams, struct stream *stream)
 {
-    struct tape *tape = &streams->clock.tape;
-    stream->line.number = ++tape->streams;
-    TELL(tape, EVENT_STREAM, .stream = stream_number(stream), .id = (uintptr_t)stream->handle,
+    struct trace_buffer *trace = &streams->clock.trace;
+    stream->line.number = ++trace->streams;
+    EMIT(trace, EVENT_STREAM, .stream = stream_number(stream), .id = (uintptr_t)stream->handle,
          .flags = stream->legacy ? STREAM_LEGACY : 0);
 }
 
-void weir_tell_retains(struct streams *streams, const struct stream *stream)
+void weir_emit_retains(struct streams *streams, const struct stream *stream)
 {
-    TELL(&streams->clock.tape, EVENT_RETAIN, .stream = stream_number(stream), .value = stream->retains);
+    EMIT(&streams->clock.trace, EVENT_RETAIN, .stream = stream_number(stream), .value = stream->retains);
 }
 
 static weir_status add_record(struct streams *streams, weir_stream handle, uint64_t id, bool legacy,
@@ -50,7 +50,7 @@ static weir_status add_record(struct streams *streams, weir_stream handle, uint6
     list_init(&stream->works);
     list_append(&streams->all, &stream->link);
     weir_table_put(&streams->by_id, id, stream);
-    weir_tell_stream(streams, stream);
+    weir_emit_stream(streams, stream);
     *added = stream;
     return WEIR_OK;
 }
@@ -97,7 +97,7 @@ static void drop_retention(struct streams *streams, struct stream *stream)
     weir_table_remove(&streams->retained, (uintptr_t)stream->handle);
     streams->latest = NULL;
     stream->retains = 0;
-    weir_tell_retains(streams, stream);
+    weir_emit_retains(streams, stream);
 }
 
 weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream)
@@ -170,7 +170,7 @@ weir_status weir_stream_retain(struct streams *streams, struct stream *stream, w
         weir_table_put(&streams->retained, (uintptr_t)handle, stream);
     }
     stream->retains++;
-    weir_tell_retains(streams, stream);
+    weir_emit_retains(streams, stream);
     return WEIR_OK;
 }
 
@@ -188,7 +188,7 @@ weir_status weir_stream_release(struct streams *streams, struct stream *stream)
         return WEIR_OK;
     }
     stream->retains--;
-    weir_tell_retains(streams, stream);
+    weir_emit_retains(streams, stream);
     return WEIR_OK;
 }
 

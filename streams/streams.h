@@ -21,7 +21,7 @@ struct stream {
     uint64_t sent_size;   /* of the large ones among its recent blocks that went on to another stream */
     struct list recorded; /* live buffers' uses of it that have yet to be fenced */
     struct list works;    /* enqueued here and not known to have ended, oldest first */
-    struct shelf *shelf;  /* the heap's */
+    struct free_list *free_list; /* the heap's */
 };
 
 struct streams {
@@ -119,10 +119,10 @@ weir_status weir_stream_retain(struct streams *streams, struct stream *stream, w
 weir_status weir_stream_release(struct streams *streams, struct stream *stream);
 
 /* For a recording. The first numbers the stream. */
-void weir_tell_stream(struct streams *streams, struct stream *stream);
-void weir_tell_retains(struct streams *streams, const struct stream *stream);
+void weir_emit_stream(struct streams *streams, struct stream *stream);
+void weir_emit_retains(struct streams *streams, const struct stream *stream);
 
-/* Whether nothing but its shelf may still need the record, which can then be forgotten. */
+/* Whether nothing but its free list may still need the record, which can then be forgotten. */
 bool weir_stream_unused(const struct stream *stream);
 void weir_stream_forget(struct streams *streams, struct stream *stream);
 

@@ -75,7 +75,7 @@ static weir_status add_spare_mark(struct clock *clock)
 
 /* Takes back every event that has passed, and makes more only if those are few beside the ones that line has
  * pending. It then makes plenty, so that polls stay rare and a steady job soon stops making any. */
-static weir_status restock(struct clock *clock, const struct timeline *line)
+static weir_status add_spare_marks(struct clock *clock, const struct timeline *line)
 {
     LIST_EACH (link, &clock->timelines)
         WEIR_TRY(weir_timeline_poll(clock, CONTAINER_OF(link, struct timeline, link)));
@@ -96,7 +96,7 @@ static weir_status next_mark(struct clock *clock, struct timeline *line, struct 
         return WEIR_OK;
     }
     if (!clock->spare_count)
-        WEIR_TRY(restock(clock, line));
+        WEIR_TRY(add_spare_marks(clock, line));
     *mark = mark_of(clock->spare_marks.next);
     return WEIR_OK;
 }
@@ -104,7 +104,7 @@ static weir_status next_mark(struct clock *clock, struct timeline *line, struct 
 uint64_t weir_timeline_cover(struct clock *clock, struct timeline *line)
 {
     line->unmarked_bytes = 0;
-    TELL(&clock->tape, EVENT_MARK, .stream = line->number, .value = clock->tick);
+    EMIT(&clock->trace, EVENT_MARK, .stream = line->number, .value = clock->tick);
     return line->recorded = line->wanted = clock->tick++;
 }
 
@@ -146,7 +146,7 @@ void weir_timeline_advance(struct clock *clock, struct timeline *line, uint64_t 
     line->advanced_at = clock->wall_time;
     line->stalled = false;
     clock->advances++;
-    TELL(&clock->tape, EVENT_PASSED, .stream = line->number, .value = tick);
+    EMIT(&clock->trace, EVENT_PASSED, .stream = line->number, .value = tick);
 }
 
 /* Marks pass in order, so after the oldest they are bisected: a query costs as much as a hundred steps along

@@ -12,7 +12,7 @@
 #include "base/list.h"
 #include "device/driver.h"
 #include "stats/stats.h"
-#include "stats/tape.h"
+#include "stats/trace_buffer.h"
 
 struct mark {
     struct list link;
@@ -42,7 +42,7 @@ struct clock {
     uint64_t advances;  /* rises whenever any timeline does */
     struct list timelines, spare_marks;
     size_t spare_count;
-    struct tape tape;
+    struct trace_buffer trace;
 };
 
 void weir_clock_init(struct clock *clock, weir_driver *driver, int device, weir_stats *stats);

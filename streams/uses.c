@@ -10,19 +10,19 @@ enum {
 
 void weir_uses_init(struct uses *uses, struct streams *streams)
 {
-    *uses = (struct uses){.streams = streams, .stock = STOCK_OF(struct use)};
+    *uses = (struct uses){.streams = streams, .slab = SLAB_OF(struct use)};
     list_init(&uses->held);
     list_init(&uses->released);
 }
 
 void weir_uses_destroy(struct uses *uses)
 {
-    weir_stock_destroy(&uses->stock);
+    weir_slab_destroy(&uses->slab);
 }
 
 struct use *weir_use_add(struct uses *uses, struct buffer *buffer, struct stream *stream, struct work *work)
 {
-    struct use *use = stock_take(&uses->stock);
+    struct use *use = slab_take(&uses->slab);
     *use = (struct use){.buffer = buffer, .work = work, .stream = stream_ref(stream)};
     list_append(&buffer->uses, &use->in_buffer);
     list_init(&use->in_source);
@@ -35,7 +35,7 @@ void weir_use_end(struct uses *uses, struct use *use)
     list_remove(&use->in_buffer);
     list_remove(&use->in_source);
     stream_unref(use->stream);
-    stock_give(&uses->stock, use);
+    slab_give(&uses->slab, use);
     if (buffer->freed && !buffer->pool && list_empty(&buffer->uses)) {
         list_splice(&uses->released, &buffer->link, &buffer->link);
         uses->releases++;
@@ -60,7 +60,7 @@ weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, 
 {
     struct use *use = recorded_use(buffer, stream);
     if (!use) {
-        WEIR_TRY(stock_ensure(&uses->stock, 1));
+        WEIR_TRY(slab_ensure(&uses->slab, 1));
         use = weir_use_add(uses, buffer, stream, NULL);
     }
     list_splice(&stream->recorded, &use->in_source, &use->in_source);
@@ -187,7 +187,7 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
 {
     struct stream *heir = stream ? stream : buffer->stream;
     struct fence fence, all_streams = {0};
-    WEIR_TRY(stock_ensure(&uses->stock, 3));
+    WEIR_TRY(slab_ensure(&uses->slab, 3));
     WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
     WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
     if (buffer->everywhere)

@@ -7,7 +7,7 @@
 #ifndef WEIR_STREAMS_USES_H
 #define WEIR_STREAMS_USES_H
 
-#include "base/stock.h"
+#include "base/slab.h"
 #include "streams/fence.h"
 
 struct buffer {
@@ -34,7 +34,7 @@ struct use {
 
 struct uses {
     struct streams *streams;
-    struct stock stock;
+    struct slab slab;
     struct list held, released; /* oldest first */
     uint64_t releases;          /* lets a waiter notice one */
 };
@@ -52,7 +52,7 @@ static inline struct buffer *buffer_of(struct list *link)
 void weir_uses_init(struct uses *uses, struct streams *streams);
 void weir_uses_destroy(struct uses *uses);
 
-/* The stock has been ensured. */
+/* The slab has been ensured. */
 struct use *weir_use_add(struct uses *uses, struct buffer *buffer, struct stream *stream, struct work *work);
 void weir_use_end(struct uses *uses, struct use *use);
 void weir_buffer_end_uses(struct uses *uses, struct buffer *buffer);
@@ -81,7 +81,7 @@ bool weir_buffer_fenced(const struct buffer *buffer);
 /* The same, with none of them stalled. */
 bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer);
 
-/* Holds a released buffer until a new fence of stream passes. Needs one record in the stock. */
+/* Holds a released buffer until a new fence of stream passes. Needs one record in the slab. */
 void weir_buffer_hold_again(struct uses *uses, struct buffer *buffer, struct stream *stream,
                             struct fence fence);
 

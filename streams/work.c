@@ -1,7 +1,7 @@
 #include "streams/work.h"
 
 #include "base/error.h"
-#include "streams/work_events.h"
+#include "streams/events.h"
 
 static struct use *use_in_work(struct list *link)
 {
@@ -33,7 +33,7 @@ static weir_status prepare(struct works *works, size_t buffers, bool timed)
 {
     if (slots_scarce(&works->slots) || (timed && list_empty(&works->timers.spare)))
         WEIR_TRY(recover_slots(works));
-    return stock_ensure(&works->uses->stock, buffers);
+    return slab_ensure(&works->uses->slab, buffers);
 }
 
 weir_status weir_work_open(struct works *works, const weir_work_info *info, struct stream *stream,
@@ -147,7 +147,7 @@ void weir_work_untrack(struct works *works, struct work *work)
     LIST_EACH_SAFE (link, &work->uses)
         weir_use_end(works->uses, use_in_work(link));
     entry_flag(&work->entry, ENTRY_UNTRACKED);
-    TELL(works_tape(works), EVENT_WORK_ENQUEUED, .id = work_sequence(work), .flags = WORK_UNTRACKED);
+    EMIT(works_trace(works), EVENT_WORK_ENQUEUED, .id = work_sequence(work), .flags = WORK_UNTRACKED);
     let_go(works, work);
 }
 
@@ -177,8 +177,8 @@ static inline void put_in_flight(struct works *works, struct work *work, struct 
     }
     list_append(&work->stream->works, &work->in_stream);
     entry_flag(&work->entry, ENTRY_ENQUEUED);
-    if (tape_running(works_tape(works)))
-        weir_tell_work_fenced(works, work);
+    if (trace_running(works_trace(works)))
+        weir_emit_work_fenced(works, work);
     if (some_freed)
         end_uses_on(works, work, work->stream, fence);
 }
@@ -213,8 +213,8 @@ static inline void retire(struct works *works, struct work *work)
         atomic_store(&work->entry.duration, weir_timer_finish(&works->timers, work->timer));
     work->timer = NULL;
     entry_flag(&work->entry, ENTRY_ENDED);
-    if (tape_running(works_tape(works)))
-        weir_tell_work_end(works, work);
+    if (trace_running(works_trace(works)))
+        weir_emit_work_end(works, work);
     list_remove(&work->in_stream);
     if (weir_work_suspect(work))
         return;
@@ -238,7 +238,7 @@ weir_status weir_work_discharge(struct works *works, struct work *work, struct s
     if (!ended && holds_freed_buffer(work, waiter))
         WEIR_TRY(weir_fence_exactly(works->uses->streams, waiter, &fence));
 
-    TELL(works_tape(works), EVENT_WORK_WAITED, .id = work_sequence(work), .stream = stream_number(waiter));
+    EMIT(works_trace(works), EVENT_WORK_WAITED, .id = work_sequence(work), .stream = stream_number(waiter));
     work->unwaited = 0;
     if (!fence_empty(fence))
         end_uses_on(works, work, waiter, fence);
@@ -262,7 +262,7 @@ void weir_work_fail(struct works *works, struct work *slot, uint32_t generation,
         weir_works_stop_pools(works, pools, sequence, failure);
     else
         weir_works_stop_pools(works, UINT64_MAX, 0, failure);
-    weir_try_telling_work_end(works, slot);
+    weir_try_emitting_work_end(works, slot);
 }
 
 void weir_works_retire(struct works *works)

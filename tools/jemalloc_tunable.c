@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "pools/host_jemalloc.h"
+#include "pools/host/jemalloc.h"
 
 static bool has_tunable(struct text rest)
 {

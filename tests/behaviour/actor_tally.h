@@ -27,8 +27,8 @@
     X(stopped_allocations) X(private_blocks) X(streams_destroyed) X(graphs) X(graph_launches) \
     X(calls_during_captures) X(late_peer_reads) X(collectives) X(placements_compared) X(rank_recoveries) \
     X(churned_blocks) X(blocks_passed_between_threads) X(threads_ended) X(double_frees_refused) \
-    X(racing_frees) X(turns_passed_between_calls) X(turns_passed_inside_waits) X(plain_allocations) \
-    X(plain_frees)
+    X(racing_frees) X(turns_passed_between_calls) X(turns_passed_inside_waits) X(fast_allocations) \
+    X(fast_frees)
 /* clang-format on */
 
 #define TALLY_ID_(name) TALLY_##name,

@@ -131,7 +131,7 @@ SCENARIO(compute, unjoined_frees, PLAIN | OLD_DRIVER, .conf = PATIENT)
     put(get(48 * MIB, first), first);
 }
 
-/* Enough to outgrow the first tables and stocks, and to make the device forget streams. */
+/* Enough to outgrow the first tables and slabs, and to make the device forget streams. */
 SCENARIO(compute, many_blocks_and_streams, PLAIN)
 {
     struct block blocks[70];

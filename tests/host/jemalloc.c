@@ -10,7 +10,7 @@
 #include <weir/weir.h>
 
 #include "api/allocator.h"
-#include "pools/host_segments.h"
+#include "pools/host/segments.h"
 
 #define OK(call) cr_assert_eq(call, WEIR_OK, "%s", weir_last_error())
 

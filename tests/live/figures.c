@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "stats/live.h"
+#include "live/view.h"
 #include "tests/live/fixture.h"
 
 LIVE_SUITE(figures);

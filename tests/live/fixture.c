@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "stats/live.h"
+#include "live/view.h"
 
 char scratch[] = "/tmp/weir-live-test-XXXXXX";
 

@@ -15,8 +15,8 @@
 #include <weir/weir.h>
 
 #include "api/allocator.h"
+#include "live/view.h"
 #include "sim/sim_driver.h"
-#include "stats/live.h"
 #include "tests/live/job.h"
 
 static weir_sim *sim;

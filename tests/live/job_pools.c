@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "api/allocator.h"
-#include "pools/host.h"
+#include "pools/host/host.h"
 #include "tests/live/job.h"
 
 static weir_comm_pool *other_pool;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "stats/live_page.h"
+#include "live/page.h"
 #include "tests/live/fixture.h"
 
 LIVE_SUITE(pages);

@@ -10,8 +10,8 @@
 
 #include <criterion/criterion.h>
 
+#include "base/process.h"
 #include "reader.h"
-#include "stats/process.h"
 
 TestSuite(processes, .timeout = 600);
 

@@ -70,13 +70,13 @@ Test(writer, it_goes_on_while_the_devices_lock_is_held)
     cr_assert_not(sim->shared, "the simulator takes the recorder's thread for one of the program's");
 }
 
-Test(writer, a_hook_that_finds_the_tape_busy_leaves_its_news_to_the_thread)
+Test(writer, a_hook_that_finds_the_trace_buffer_busy_leaves_its_news_to_the_thread)
 {
     weir_work work = enqueue();
-    struct tape *tape = device_tape(allocator->devices[0]);
-    cr_assert(weir_tape_enter(tape));
+    struct trace_buffer *trace = device_trace(allocator->devices[0]);
+    cr_assert(weir_trace_buffer_enter(trace));
     MUST(weir_work_failed(allocator, work, WEIR_FAILURE_REMOTE));
-    weir_tape_leave(tape);
+    weir_trace_buffer_leave(trace);
     await_in_file(LIKE(EVENT_WORK_ENDED, .id = 1, .value = WEIR_FAILURE_REMOTE));
 }
 
@@ -115,7 +115,7 @@ Test(writer, a_full_disk_ends_the_recording_and_another_can_start)
     cr_assert_eq(weir_record_stop(allocator), WEIR_ERROR_INVALID_STATE);
     cr_assert(strstr(weir_last_error(), "No space left"));
     cr_assert_eq(warnings, 1);
-    cr_assert_not(tape_running(device_tape(allocator->devices[0])));
+    cr_assert_not(trace_running(device_trace(allocator->devices[0])));
     await_in_file(LIKE(EVENT_ALLOCATE, .size = 1000));
     close(atomic_exchange(&disk, 0));
 
@@ -126,7 +126,7 @@ Test(writer, a_full_disk_ends_the_recording_and_another_can_start)
 }
 
 enum {
-    LONG_NAMES = 6000 /* more than both of a tape's buffers take */
+    LONG_NAMES = 6000 /* more than both of a trace buffer's buffers take */
 };
 
 static atomic_int allocated;

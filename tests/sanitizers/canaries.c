@@ -7,7 +7,7 @@
 #include <weir/sim.h>
 
 #include "base/lock.h"
-#include "base/stock.h"
+#include "base/slab.h"
 
 static volatile int number = INT_MAX;
 static int *volatile record;
@@ -49,10 +49,10 @@ Test(thread, lock_order)
 
 Test(address, use_of_a_spare_record)
 {
-    struct stock stock = STOCK_OF(int[16]);
-    cr_assert_eq(stock_ensure(&stock, 1), WEIR_OK);
-    record = stock_take(&stock);
-    stock_give(&stock, record);
+    struct slab slab = SLAB_OF(int[16]);
+    cr_assert_eq(slab_ensure(&slab, 1), WEIR_OK);
+    record = slab_take(&slab);
+    slab_give(&slab, record);
     number = record[8];
 }
 

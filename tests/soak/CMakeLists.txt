@@ -1,7 +1,7 @@
-add_library(weir_soak OBJECT main.c plain.c worker.c)
+add_library(weir_soak OBJECT main.c fast_path.c worker.c)
 target_include_directories(weir_soak PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(weir_soak PUBLIC weir_fixture)
-target_link_options(weir_soak INTERFACE LINKER:--wrap=weir_plain_alloc,--wrap=weir_plain_free)
+target_link_options(weir_soak INTERFACE LINKER:--wrap=weir_fast_alloc,--wrap=weir_fast_free)
 
 add_executable(weir-soak)
 target_link_libraries(weir-soak PRIVATE weir_soak)

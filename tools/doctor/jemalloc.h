@@ -2,7 +2,7 @@
 #ifndef WEIR_TOOLS_DOCTOR_JEMALLOC_H
 #define WEIR_TOOLS_DOCTOR_JEMALLOC_H
 
-#include "pools/host_jemalloc.h"
+#include "pools/host/jemalloc.h"
 
 struct jemalloc_verdict {
     const char *key, *summary, *remedy; /* the remedy is empty if none is needed */

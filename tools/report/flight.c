@@ -39,9 +39,9 @@ weir_status weir_flight_init(struct flight *flight, const struct names *names, s
     *flight = (struct flight){names,
                               summary,
                               sequences,
-                              .work_stock = STOCK_OF(struct item),
-                              .lien_stock = STOCK_OF(struct lien),
-                              .account_stock = STOCK_OF(struct account)};
+                              .work_slab = SLAB_OF(struct item),
+                              .lien_slab = SLAB_OF(struct lien),
+                              .account_slab = SLAB_OF(struct account)};
     struct lane all_streams = {0};
     return VECTOR_APPEND(&flight->streams, all_streams);
 }
@@ -52,9 +52,9 @@ void weir_flight_destroy(struct flight *flight)
     weir_table_destroy(&flight->works);
     weir_table_destroy(&flight->liens);
     weir_table_destroy(&flight->accounts);
-    weir_stock_destroy(&flight->work_stock);
-    weir_stock_destroy(&flight->lien_stock);
-    weir_stock_destroy(&flight->account_stock);
+    weir_slab_destroy(&flight->work_slab);
+    weir_slab_destroy(&flight->lien_slab);
+    weir_slab_destroy(&flight->account_slab);
 }
 
 static struct lane *lane_of(const struct flight *flight, uint32_t stream)
@@ -63,12 +63,12 @@ static struct lane *lane_of(const struct flight *flight, uint32_t stream)
 }
 
 /* The record under key, which is zeroed if it is new; NULL if there is no memory for it. */
-static void *obtain(struct table *table, struct stock *stock, uint64_t key)
+static void *obtain(struct table *table, struct slab *slab, uint64_t key)
 {
     void *record = weir_table_get(table, key);
-    if (record || weir_table_make_room(table) != WEIR_OK || stock_ensure(stock, 1) != WEIR_OK)
+    if (record || weir_table_make_room(table) != WEIR_OK || slab_ensure(slab, 1) != WEIR_OK)
         return record;
-    record = memset(stock_take(stock), 0, stock->record_size);
+    record = memset(slab_take(slab), 0, slab->record_size);
     weir_table_put(table, key, record);
     return record;
 }
@@ -76,7 +76,7 @@ static void *obtain(struct table *table, struct stock *stock, uint64_t key)
 static struct lien *lien_on(struct flight *flight, struct trace_block *block)
 {
     block->user.number |= BLOCK_HAS_USERS;
-    return obtain(&flight->liens, &flight->lien_stock, block->id);
+    return obtain(&flight->liens, &flight->lien_slab, block->id);
 }
 
 static weir_status note_user(struct flight *flight, const struct event *event, struct trace_block *block)
@@ -101,7 +101,7 @@ static weir_status hold(struct flight *flight, struct trace_block *block, uint64
     const struct item *item = weir_table_get(&flight->works, lien->work);
     uint32_t stream = item ? item->facts.stream : lien->stream;
     uint64_t key = item ? (uint64_t)1 << 32 | item->name : stream;
-    struct account *account = obtain(&flight->accounts, &flight->account_stock, key);
+    struct account *account = obtain(&flight->accounts, &flight->account_slab, key);
     if (!account)
         return WEIR_FAIL_HOST_MEMORY();
     *lien = (struct lien){.since = time, .size = block->size, .stream = stream, .account = account};
@@ -141,7 +141,7 @@ static void lift_lien(struct flight *flight, const struct trace_block *block, ui
     struct item *item = weir_table_get(&flight->works, lien->work);
     if (item && !item->facts.waited)
         item->facts.held += block->size;
-    stock_give(&flight->lien_stock, lien);
+    slab_give(&flight->lien_slab, lien);
 }
 
 static weir_status follow_collective(struct flight *flight, const struct event *event, struct stall *facts)
@@ -173,7 +173,7 @@ static weir_status begin_work(struct flight *flight, const struct event *event)
     WEIR_TRY(follow_collective(flight, event, &facts));
     if (flight->works.count >= MOST_OPEN_WORK)
         return WEIR_OK;
-    struct item *item = obtain(&flight->works, &flight->work_stock, event->id);
+    struct item *item = obtain(&flight->works, &flight->work_slab, event->id);
     if (!item)
         return WEIR_FAIL_HOST_MEMORY();
     *item = (struct item){facts, event->tag, event->time, .allocations = flight->summary->allocations};
@@ -214,7 +214,7 @@ static void update_work(struct flight *flight, const struct event *event)
     if (!item || failed)
         return;
     if (event->kind == EVENT_WORK_ENDED || event->flags & WORK_UNTRACKED) {
-        stock_give(&flight->work_stock, weir_table_remove(&flight->works, event->id));
+        slab_give(&flight->work_slab, weir_table_remove(&flight->works, event->id));
     } else if (event->kind == EVENT_WORK_WAITED) {
         item->facts.waited = true;
     } else if (item->facts.kind == STALL_NOT_ENQUEUED) {

@@ -5,7 +5,7 @@
 #ifndef WEIR_TOOLS_REPORT_FLIGHT_H
 #define WEIR_TOOLS_REPORT_FLIGHT_H
 
-#include "base/stock.h"
+#include "base/slab.h"
 #include "tools/report/census.h"
 #include "tools/report/sequences.h"
 
@@ -15,7 +15,7 @@ struct flight {
     struct sequences *sequences;
     struct vector streams;
     struct table works, liens, accounts; /* by sequence number, block and holder */
-    struct stock work_stock, lien_stock, account_stock;
+    struct slab work_slab, lien_slab, account_slab;
     uint64_t work_base; /* how many items came before the trace began */
     bool seen_work;
     uint64_t polled_at;

@@ -23,7 +23,7 @@ bool weir_counter_is_device_wide(weir_counter counter)
            counter == WEIR_COUNTER_WORK_ITEMS;
 }
 
-struct plain_text weir_plain_text(const char *text)
+struct plain_text weir_fast_text(const char *text)
 {
     struct plain_text plain = {""};
     FILE *out = fmemopen(plain.text, sizeof plain.text - 1, "w");

@@ -47,6 +47,6 @@ void weir_survey_print_prometheus(const struct survey *survey, FILE *out);
 struct plain_text {
     char text[4 * sizeof((struct live_view *)0)->command];
 };
-struct plain_text weir_plain_text(const char *text);
+struct plain_text weir_fast_text(const char *text);
 
 #endif

@@ -19,7 +19,7 @@ struct walk {
 
 static void put_label(FILE *out, const char *name, const char *value)
 {
-    struct plain_text plain = weir_plain_text(value);
+    struct plain_text plain = weir_fast_text(value);
     fprintf(out, ",%s=\"", name);
     for (const char *at = plain.text; *at; at++)
         fprintf(out, *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);

@@ -106,7 +106,7 @@ static void print_card(const struct survey *survey, const struct live_device *de
         snprintf(free_part, sizeof free_part, ", %s free%s%s%s", SIZE(weir_live_free_bytes(device)),
                  old ? " (outside as of " : "", old ? AGE(device->outside_at) : "", old ? " ago)" : "");
     note(out, "peak live %s; card of %s%s; GPU %s", SIZE(device->pools[WEIR_POOL_ALL].peak_live_bytes),
-         SIZE(device->card_bytes), free_part, weir_plain_text(device->card).text);
+         SIZE(device->card_bytes), free_part, weir_fast_text(device->card).text);
 }
 
 /* A name comes last, where a long one cannot push the figures off the line. */
@@ -115,7 +115,7 @@ static void print_communicator(const struct live_comm *comm, FILE *out)
     const char *plural = comm->segments == 1 ? "" : "s";
     if (comm->name[0])
         note(out, "outside party: %s registered in %" PRIu64 " segment%s by \"%s\"",
-             SIZE(comm->registered_bytes), comm->segments, plural, weir_plain_text(comm->name).text);
+             SIZE(comm->registered_bytes), comm->segments, plural, weir_fast_text(comm->name).text);
     else
         note(out, "communicator %#" PRIx64 ": %s registered in %" PRIu64 " segment%s%s%s", comm->handle,
              SIZE(comm->registered_bytes), comm->segments, plural,
@@ -141,8 +141,8 @@ static void print_work(const struct survey *survey, const struct live_device *de
         weir_survey_confirms_work(survey, device) ? "unfinished on the GPU" : "not seen to end";
     if (work->sequence)
         note(out, "oldest work: %s old, %s, %s: %s in #%" PRIu64 " \"%s\"", AGE(work->began_at),
-             weir_plain_text(work->state).text, verdict, SIZE(work->bytes), work->sequence,
-             weir_plain_text(work->name).text);
+             weir_fast_text(work->state).text, verdict, SIZE(work->bytes), work->sequence,
+             weir_fast_text(work->name).text);
 }
 
 static void print_failures(uint64_t failures, FILE *out)
@@ -200,7 +200,7 @@ static void print_job(const struct survey *survey, const struct job *job, FILE *
     note(out, "%s%s%s$ %s", view->simulated ? "(simulated) " : "",
          job->foreign ? "(another pid namespace) " : "",
          view->allocator ? cell("(allocator %" PRIu64 ") ", view->allocator).text : "",
-         weir_plain_text(view->command).text);
+         weir_fast_text(view->command).text);
 }
 
 void weir_survey_print_table(const struct survey *survey, FILE *out)

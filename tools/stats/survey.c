@@ -9,7 +9,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "stats/live_page.h"
+#include "live/page.h"
 
 #define PATIENCE LIVE_SECOND
 #define POLL_PERIOD (20 * LIVE_MILLISECOND)

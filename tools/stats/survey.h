@@ -5,8 +5,8 @@
 #ifndef WEIR_TOOLS_STATS_SURVEY_H
 #define WEIR_TOOLS_STATS_SURVEY_H
 
-#include "stats/live.h"
-#include "stats/live_folder.h"
+#include "live/folder.h"
+#include "live/view.h"
 
 /* What is older than this no longer stands for the present. */
 #define SURVEY_OLD (2 * LIVE_SECOND)

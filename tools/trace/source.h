@@ -12,8 +12,8 @@
 
 #include <weir/status.h>
 
+#include "base/process.h"
 #include "stats/event.h"
-#include "stats/process.h"
 
 #define TRACE_SIZE_LIMIT ((uint64_t)1 << 62)
 

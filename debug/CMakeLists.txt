@@ -1,0 +1,1 @@
+target_sources(weir_objects PRIVATE leaks.c poison.c)

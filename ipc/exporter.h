@@ -1,0 +1,42 @@
+/* The thread that hands exported blocks to other processes, and what is said to it.
+ *
+ * An exported block has a random key, which dies with it, so an old ticket never names a new block at the
+ * same address. A connection carries one request, for a few of the block's pages, and one reply. The thread
+ * thus keeps no state, and neither side holds many descriptors, however large the block.
+ *
+ * It takes only a device's lock. One lock of its own guards the process's list of listening sockets, which a
+ * forked child closes so that they end with their process. */
+#ifndef WEIR_IPC_EXPORTER_H
+#define WEIR_IPC_EXPORTER_H
+
+#include "api/allocator.h"
+#include "ipc/channel.h"
+
+/* "Weir", and the version of the structs below. */
+#define SHARING_FORMAT ((uint64_t)0x172696557)
+
+/* The bytes of a mapped ticket. */
+struct claim {
+    uint64_t format;
+    struct channel_name exporter;
+    uint64_t device, address, key;
+    uint64_t checksum;
+};
+
+struct request {
+    struct claim claim;
+    uint64_t from; /* bytes of the pages that the importer has */
+};
+
+struct reply {
+    int64_t status;
+    uint64_t size, offset; /* of all of the pages, and of the block in them */
+    uint64_t page_sizes[CHANNEL_MOST_DESCRIPTORS];
+    char error[WEIR_ERROR_TEXT_SIZE];
+};
+
+/* Starts the allocator's thread if it has none. No lock is held. */
+weir_status weir_exporter_start(weir_allocator *allocator, struct channel_name *name);
+void weir_exporter_stop(weir_allocator *allocator);
+
+#endif

@@ -1,0 +1,24 @@
+/* The live view's publisher: one thread for the process, which runs while any allocator has a started device,
+ * and writes each one's page four times a second. It reads the devices and the pinned host pool, so they do
+ * nothing on its behalf.
+ *
+ * Nothing here fails: a page that cannot be made, or that has been taken away, is made again later. A forked
+ * child starts with no pages and no thread. The publisher's locks come after an allocator's, and are never
+ * held across a call to the driver or an unbounded wait for a device's or that pool's. */
+#ifndef WEIR_LIVE_PUBLISHER_H
+#define WEIR_LIVE_PUBLISHER_H
+
+#include "api/allocator.h"
+
+/* With the allocator's lock held, for a device that has just started. */
+void weir_live_add_device(weir_allocator *allocator, struct device *device);
+
+/* Comes before the pinned host pool is closed, whose last figures then stand. */
+void weir_live_leave_host(weir_allocator *allocator);
+
+/* The first comes before the devices are closed, and the second after. Closing waits for their work, so the
+ * page shows the last figures meanwhile. */
+void weir_live_leave_devices(weir_allocator *allocator);
+void weir_live_end(weir_allocator *allocator);
+
+#endif

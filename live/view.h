@@ -1,0 +1,125 @@
+/* What the live view shows of one allocator, and its encoding.
+ *
+ * An encoded view is a run of strings, each ending in a zero byte. "[name]" opens a section and "name=value"
+ * sets one of its fields, to text or a decimal number. A reader skips the sections and fields that it does
+ * not know, so either may be added without a new version. Nothing here keeps state. */
+#ifndef WEIR_LIVE_VIEW_H
+#define WEIR_LIVE_VIEW_H
+
+#include <stdio.h>
+
+#include <weir/comm.h>
+#include <weir/stats.h>
+#include <weir/work.h>
+
+#define LIVE_UNKNOWN UINT64_MAX
+#define LIVE_MILLISECOND ((uint64_t)1000000)
+#define LIVE_SECOND (1000 * LIVE_MILLISECOND)
+
+enum {
+    LIVE_MOST_DEVICES = 64,
+    LIVE_MOST_COMMS = 64
+};
+
+#define LIVE_FIGURES(X)                                                                                      \
+    X(live_bytes, "Bytes of blocks allocated and not yet freed")                                             \
+    X(held_bytes, "Bytes freed, and held by work in flight or a recorded stream")                            \
+    X(pending_bytes, "Bytes freed whose fences have not been seen to pass")                                  \
+    X(cached_bytes, "Bytes unused and not pending")                                                          \
+    X(reserved_bytes, "Physical bytes taken from the driver")                                                \
+    X(peak_live_bytes, "Most live bytes since the peaks were reset")                                         \
+    X(peak_reserved_bytes, "Most reserved bytes since the peaks were reset")                                 \
+    X(requested_bytes, "Bytes of live blocks, as requested")                                                 \
+    X(live_blocks, "Blocks allocated and not yet freed")
+
+struct live_pool {
+#define LIVE_MEMBER(name, help) uint64_t name;
+    LIVE_FIGURES(LIVE_MEMBER)
+    uint64_t counters[WEIR_COUNTER_COUNT];
+};
+
+#define LIVE_PINNED_FIGURES(X)                                                                               \
+    X(live_bytes, "Bytes of pinned host buffers allocated and not yet freed")                                \
+    X(held_bytes, "Pinned bytes freed, behind work that has not been seen to end")                           \
+    X(cached_bytes, "Pinned bytes unused and not held")                                                      \
+    X(locked_bytes, "Bytes of host memory that the pinned pool has locked")                                  \
+    X(peak_live_bytes, "Most live pinned bytes since the peaks were reset")                                  \
+    X(peak_locked_bytes, "Most locked bytes since the peaks were reset")                                     \
+    X(requested_bytes, "Bytes of live pinned buffers, as requested")                                         \
+    X(live_blocks, "Pinned buffers allocated and not yet freed")
+
+/* The first column is the library's counter. */
+#define LIVE_PINNED_COUNTERS(X)                                                                              \
+    X(MAP_CALLS, lock_calls, "Calls that locked host memory")                                                \
+    X(UNMAP_CALLS, unlock_calls, "Calls that unlocked host memory")                                          \
+    X(MAPPING_NS, locking_ns, "Time spent locking and unlocking host memory")                                \
+    X(HOST_WAITS, waits, "Pinned allocations that waited for a fence")                                       \
+    X(HOST_WAIT_NS, wait_ns, "Time that pinned allocations spent waiting")                                   \
+    X(WAIT_TIMEOUTS, wait_timeouts, "Bounded waits of the pinned pool that ran out of time")                 \
+    X(OUT_OF_MEMORY, out_of_memory, "Pinned allocations that failed for lack of memory")
+
+struct live_pinned {
+    uint64_t sampled_at; /* 0 if the allocator has no pinned host pool */
+    uint64_t busy;
+#define LIVE_COUNTER_MEMBER(id, name, help) uint64_t name;
+    LIVE_PINNED_FIGURES(LIVE_MEMBER)
+    LIVE_PINNED_COUNTERS(LIVE_COUNTER_MEMBER)
+};
+
+/* One of Weir's own has a handle, and an outside party a name. */
+struct live_comm {
+    uint64_t handle;
+    uint64_t registered_bytes, segments;
+    uint64_t window_bytes; /* the part that is in symmetric windows */
+    char name[WEIR_PARTY_NAME_SIZE];
+};
+
+/* Times here are readings of weir_live_now, and 0 means never. */
+struct live_work {
+    uint64_t sequence; /* 0 if there is no such item */
+    uint64_t bytes, began_at;
+    uint64_t confirmed_at; /* when the device last said that it had not ended */
+    char name[WEIR_WORK_NAME_SIZE];
+    char state[32];
+};
+
+struct live_device {
+    uint64_t ordinal, card_bytes;
+    char card[64];       /* its entry in CUDA_VISIBLE_DEVICES, or its ordinal */
+    uint64_t sampled_at; /* of the pools and communicators */
+    uint64_t busy, lost;
+    uint64_t rough; /* there was too much to look at, so some cached bytes count as pending */
+    uint64_t outside_bytes, outside_at;
+    uint64_t probing_since;    /* a question to the driver is unanswered */
+    uint64_t unattached_bytes; /* of communication pools that have neither a communicator nor a party */
+    uint64_t unlisted_comms;
+    struct live_work oldest;
+    struct live_pool pools[WEIR_POOL_ALL + 1];
+    size_t comm_count;
+    struct live_comm comms[LIVE_MOST_COMMS];
+};
+
+struct live_view {
+    uint64_t pid, rank, world_size; /* the last two may be LIVE_UNKNOWN */
+    uint64_t allocator;             /* counts those of the process, from 0 */
+    uint64_t simulated;
+    uint64_t published_at;
+    uint64_t request; /* the latest that the publisher has seen; see live_page.h */
+    char host[72], command[256], version[32];
+    struct live_pinned pinned;
+    size_t device_count;
+    struct live_device *devices; /* in order of ordinal */
+};
+
+/* CLOCK_MONOTONIC, in nanoseconds. */
+uint64_t weir_live_now(void);
+void weir_live_sleep(uint64_t nanoseconds);
+
+const char *weir_live_pool_name(weir_pool pool);
+
+void weir_live_encode(const struct live_view *view, FILE *out);
+
+/* Takes any bytes. The caller frees view->devices, also after a failure. */
+weir_status weir_live_decode(const char *bytes, size_t length, struct live_view *view);
+
+#endif

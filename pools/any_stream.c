@@ -1,0 +1,12 @@
+#include "pools/any_stream.h"
+
+weir_status weir_any_stream(struct device *device, weir_stream *handle)
+{
+    WEIR_TRY(weir_device_own_stream(device, &device->any_stream));
+    *handle = device->any_stream;
+    if (weir_table_get(&device->streams.retained, (uintptr_t)*handle))
+        return WEIR_OK;
+    if (!device->streams.context_fence)
+        WEIR_TRY(weir_device_retain(device, NULL));
+    return weir_device_retain(device, *handle);
+}

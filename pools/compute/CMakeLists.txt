@@ -1,0 +1,1 @@
+target_sources(weir_objects PRIVATE alias_cache.c fast_path.c ladder.c policy.c)

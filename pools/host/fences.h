@@ -1,0 +1,44 @@
+/* Who may still touch a host buffer.
+ *
+ * A use ties a buffer to a lane: one stream, or all streams of one device. The free fences each use with the
+ * device's own clock and events, and queues it on its lane, where fences pass in order. So a poll costs one
+ * query for each lane, and a stalled stream holds back only its own buffers. The pool's lock is held; a
+ * device's is taken for each step on one of its lanes. */
+#ifndef WEIR_POOLS_HOST_FENCES_H
+#define WEIR_POOLS_HOST_FENCES_H
+
+#include "pools/host/host.h"
+
+void weir_host_fences_init(struct host_pool *pool);
+
+/* Ends the uses that remain, passed or not. */
+void weir_host_fences_destroy(struct host_pool *pool);
+
+weir_status weir_host_record(struct host_pool *pool, struct host_buffer *buffer, struct device *device,
+                             weir_stream handle);
+
+/* Takes the fences of a free. A use on a lost device never ends. */
+weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer,
+                            const struct host_users *users);
+
+/* Recycles the pending buffers whose fences have passed. Never waits. */
+weir_status weir_host_poll(struct host_pool *pool);
+
+/* One step of a wait that began at start, and a poll. */
+weir_status weir_host_pause(struct host_pool *pool, uint64_t start, bool bounded);
+
+/* The same on an allocation's behalf, which is counted. */
+weir_status weir_host_pause_for(struct host_pool *pool, struct host_request *request, uint64_t start,
+                                bool bounded);
+
+/* Whether a graph may be being captured, on any device, as far as Weir can see. */
+weir_status weir_host_capturing(struct host_pool *pool, bool *capturing);
+
+/* A bounded wait for the buffer has timed out: its lanes are stalled until they next advance. */
+void weir_host_stall(struct host_buffer *buffer);
+bool weir_host_stalled(const struct host_buffer *buffer);
+
+/* Whether all of its fences have events, so that they can pass during a capture. */
+bool weir_host_marked(const struct host_buffer *buffer);
+
+#endif

@@ -1,0 +1,91 @@
+/* The pinned host pool: adding a segment. When the limit or the driver refuses one, idle segments are
+ * unlocked, then pending frees are awaited without bound, and only then does the allocation fail. */
+#include "pools/host/fences.h"
+#include "pools/host/large.h"
+#include "pools/host/segments.h"
+
+static uint64_t room_under_limit(const struct host_pool *pool)
+{
+    uint64_t taken =
+        host_gauge(pool, WEIR_SIZES_ALL, WEIR_GAUGE_RESERVED_BYTES) + pool->locking[WEIR_SIZES_ALL];
+    return pool->settings.limit ? round_down(excess(pool->settings.limit, taken), HOST_PAGE) : UINT64_MAX;
+}
+
+/* Adds the segment that suits the request, or as much of it as can be had. */
+static weir_status add_segment(struct host_pool *pool, struct host_request *request)
+{
+    uint64_t least = round_up(request->size, HOST_PAGE), room = room_under_limit(pool);
+    if (least > room)
+        return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the option host_limit is %s",
+                         BYTES_TEXT(pool->settings.limit));
+    uint64_t size =
+        request->kind == HOST_FOR_ONE && pool->settings.limit ? least : min_u64(request->segment_size, room);
+    weir_status status = weir_host_segment_add(pool, request, size);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && size > least && least <= room_under_limit(pool))
+        return weir_host_segment_add(pool, request, least);
+    return status;
+}
+
+static bool something_may_return(const struct host_pool *pool, bool capturing)
+{
+    for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
+        LIST_EACH (link, &pool->pending[sizes])
+            if (!capturing || weir_host_marked(host_buffer_of(link)))
+                return true;
+    return false;
+}
+
+static uint64_t changes_of(const struct host_pool *pool)
+{
+    const struct gauge *active = &pool->stats.gauges[WEIR_SIZES_ALL][WEIR_GAUGE_ACTIVE_BLOCKS];
+    return active->base + active->added - active->current + pool->stats.counters[WEIR_COUNTER_MAP_CALLS] +
+           pool->stats.counters[WEIR_COUNTER_UNMAP_CALLS];
+}
+
+/* Waits until a buffer comes back, or another thread has locked or unlocked something. */
+static weir_status await_change(struct host_pool *pool, struct host_request *request, bool *changed)
+{
+    uint64_t start = pool->driver->now(pool->driver), seen = changes_of(pool);
+    while (!(*changed = changes_of(pool) != seen)) {
+        bool capturing, busy = pool->locking[WEIR_SIZES_ALL] || pool->unlocking[WEIR_SIZES_ALL];
+        WEIR_TRY(weir_host_capturing(pool, &capturing));
+        if (!busy && !something_may_return(pool, capturing))
+            break;
+        WEIR_TRY(weir_host_pause_for(pool, request, start, busy));
+    }
+    return WEIR_OK;
+}
+
+/* One step on a full pool: places the request, unlocks a segment, or waits. Without progress, all is lost. */
+static weir_status press(struct host_pool *pool, struct host_request *request, bool *progress)
+{
+    bool capturing, small = request->sizes == WEIR_SIZES_SMALL;
+    *progress = true;
+    WEIR_TRY(weir_host_poll(pool));
+    weir_host_empty_caches(pool);
+    WEIR_TRY(small ? weir_host_place_small(pool, request) : weir_host_large_place(pool, request));
+    if (request->buffer)
+        return WEIR_OK;
+    WEIR_TRY(weir_host_capturing(pool, &capturing));
+    struct host_segment *idle = capturing ? NULL : weir_host_segment_idle(pool, WEIR_SIZES_ALL);
+    if (idle)
+        return weir_host_segment_remove(pool, idle);
+    if (!small)
+        WEIR_TRY(weir_host_place_loosely(pool, request));
+    return request->buffer ? WEIR_OK : await_change(pool, request, progress);
+}
+
+weir_status weir_host_grow(struct host_pool *pool, struct host_request *request)
+{
+    for (bool first = true, progress = true; !request->buffer; first = false) {
+        uint64_t seen = changes_of(pool);
+        weir_status status = add_segment(pool, request);
+        if (status != WEIR_ERROR_OUT_OF_MEMORY)
+            return status;
+        if (!progress && changes_of(pool) == seen)
+            return weir_host_pool_exhausted(pool, request->requested, weir_last_error());
+        pool->stats.counters[WEIR_COUNTER_FULL_CARD] += first;
+        WEIR_TRY(press(pool, request, &progress));
+    }
+    return WEIR_OK;
+}

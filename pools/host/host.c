@@ -1,0 +1,290 @@
+#include "pools/host/host.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "pools/host/fences.h"
+#include "pools/host/large.h"
+#include "pools/host/segments.h"
+#include "pools/wait.h"
+
+#define LEAST_SMALL_SEGMENT (2 * MIB)
+#define MOST_SMALL_SEGMENT (32 * MIB)
+
+/* The caches may always hold this much before they are emptied to spare a new segment. */
+#define CACHE_ALLOWANCE (16 * MIB)
+
+struct size_class {
+    unsigned index;
+    uint64_t size;
+};
+
+static struct size_class class_of(uint64_t size)
+{
+    uint64_t last_unit = (size - 1) / WEIR_ALIGNMENT;
+    unsigned shift = log2_floor(last_unit | 4) - 2;
+    uint64_t steps = (last_unit >> shift) + 1;
+    return (struct size_class){4 * shift + (unsigned)steps, (steps << shift) * WEIR_ALIGNMENT};
+}
+
+static struct host_buffer *take_cached(struct host_pool *pool, uint64_t size)
+{
+    struct list *cache = &pool->caches[class_of(size).index];
+    if (list_empty(cache))
+        return NULL;
+    struct host_buffer *buffer = host_buffer_of(cache->next);
+    list_remove(&buffer->link);
+    pool->cached_bytes -= buffer->size;
+    return buffer;
+}
+
+void weir_host_empty_caches(struct host_pool *pool)
+{
+    for (size_t i = 0; i < HOST_SIZE_CLASSES; i++) {
+        LIST_EACH_SAFE (link, &pool->caches[i])
+            weir_host_vacate(pool, host_buffer_of(link));
+        list_init(&pool->caches[i]);
+    }
+    pool->cached_bytes = 0;
+}
+
+static void *hand_out(struct host_pool *pool, struct host_buffer *buffer, uint64_t requested)
+{
+    weir_sizes sizes = buffer->sizes;
+    uint64_t size = buffer->size;
+    buffer->state = HOST_LIVE;
+    buffer->requested = requested;
+    stats_raise(&pool->stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+    stats_raise(&pool->stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
+    stats_raise(&pool->stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
+    stats_raise(&pool->stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+    stats_raise(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
+    return buffer->pointer;
+}
+
+void weir_host_pool_recycle(struct host_pool *pool, struct host_buffer *buffer)
+{
+    stats_lower(&pool->stats, WEIR_GAUGE_ACTIVE_BLOCKS, buffer->sizes, 1);
+    stats_lower(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES, buffer->sizes, buffer->size);
+    list_remove(&buffer->link);
+    if (buffer->sizes == WEIR_SIZES_LARGE) {
+        list_remove(&buffer->in_stack);
+        weir_host_vacate(pool, buffer);
+        return;
+    }
+    buffer->state = HOST_CACHED;
+    list_insert_after(&pool->caches[class_of(buffer->size).index], &buffer->link);
+    pool->cached_bytes += buffer->size;
+}
+
+weir_status weir_host_pool_free(struct host_pool *pool, struct host_buffer *buffer,
+                                const struct host_users *users)
+{
+    if (users->device || users->unknown || !list_empty(&buffer->uses))
+        WEIR_TRY(weir_host_fence(pool, buffer, users));
+    stats_lower(&pool->stats, WEIR_GAUGE_LIVE_BLOCKS, buffer->sizes, 1);
+    stats_lower(&pool->stats, WEIR_GAUGE_REQUESTED_BYTES, buffer->sizes, buffer->requested);
+    stats_lower(&pool->stats, WEIR_GAUGE_LIVE_BYTES, buffer->sizes, buffer->size);
+    if (list_empty(&buffer->uses)) {
+        weir_host_pool_recycle(pool, buffer);
+    } else {
+        buffer->state = HOST_PENDING;
+        buffer->serial = ++pool->frees;
+        list_append(&pool->pending[buffer->sizes], &buffer->link);
+    }
+    return WEIR_OK;
+}
+
+/* A power of two that grows with the pool, so that locking calls stay few. */
+static uint64_t small_segment_size(const struct host_pool *pool, uint64_t size)
+{
+    uint64_t wanted = max_u64(2 * size, host_gauge(pool, WEIR_SIZES_SMALL, WEIR_GAUGE_RESERVED_BYTES) / 4);
+    return min_u64((uint64_t)2 << log2_floor(max_u64(wanted, LEAST_SMALL_SEGMENT) - 1), MOST_SMALL_SEGMENT);
+}
+
+static weir_status plan_small(struct host_pool *pool, struct host_request *request)
+{
+    request->kind = HOST_FOR_SMALL;
+    request->segment_size = small_segment_size(pool, request->size);
+    WEIR_TRY(weir_host_poll(pool));
+    request->buffer = take_cached(pool, request->size);
+    if (!request->buffer)
+        WEIR_TRY(weir_host_place_small(pool, request));
+    uint64_t active = host_gauge(pool, WEIR_SIZES_SMALL, WEIR_GAUGE_ACTIVE_BYTES);
+    if (request->buffer || pool->cached_bytes <= max_u64(active, CACHE_ALLOWANCE))
+        return WEIR_OK;
+    weir_host_empty_caches(pool);
+    return weir_host_place_small(pool, request);
+}
+
+static weir_status place_small(struct host_pool *pool, struct host_request *request)
+{
+    request->sizes = WEIR_SIZES_SMALL;
+    request->size = class_of(request->requested).size;
+    WEIR_TRY(plan_small(pool, request));
+    return weir_host_grow(pool, request);
+}
+
+static weir_status place_large(struct host_pool *pool, struct host_request *request)
+{
+    struct host_habits *habits = &pool->habits;
+    request->sizes = WEIR_SIZES_LARGE;
+    request->size = round_up(request->requested, WEIR_ALIGNMENT);
+    habits->asked += request->requested;
+    weir_status status = weir_host_large_plan(pool, request);
+    if (status == WEIR_OK)
+        status = weir_host_grow(pool, request);
+    habits->asked -= request->requested;
+    if (status == WEIR_OK)
+        weir_host_large_note(pool, request);
+    return status;
+}
+
+__attribute__((noinline)) static weir_status alloc_uncached(struct host_pool *pool, uint64_t size,
+                                                            void **pointer)
+{
+    struct host_request request = {.requested = size};
+    if (size > BIN_SIZE_LIMIT)
+        return weir_host_pool_exhausted(pool, size, "no buffer can be so large");
+    if (pool->settings.limit && size > pool->settings.limit)
+        return weir_host_pool_exhausted(pool, size, "that is more than the option host_limit");
+    WEIR_TRY(size < WEIR_HOST_LARGE ? place_small(pool, &request) : place_large(pool, &request));
+    *pointer = hand_out(pool, request.buffer, size);
+    return WEIR_OK;
+}
+
+weir_status weir_host_pool_alloc(struct host_pool *pool, uint64_t size, void **pointer)
+{
+    struct host_buffer *buffer = size < WEIR_HOST_LARGE ? take_cached(pool, size) : NULL;
+    if (!buffer)
+        return alloc_uncached(pool, size, pointer);
+    *pointer = hand_out(pool, buffer, size);
+    return WEIR_OK;
+}
+
+static weir_status refuse_capture(struct host_pool *pool)
+{
+    bool capturing;
+    WEIR_TRY(weir_host_capturing(pool, &capturing));
+    if (capturing)
+        return WEIR_FAIL(WEIR_ERROR_CAPTURING,
+                         "unlocking host memory would invalidate the graph capture that is "
+                         "under way; trim before or after it");
+    return WEIR_OK;
+}
+
+static bool is_pending_since(const struct host_pool *pool, uint64_t serial)
+{
+    for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
+        if (!list_empty(&pool->pending[sizes]) && host_buffer_of(pool->pending[sizes].next)->serial <= serial)
+            return true;
+    return false;
+}
+
+static weir_status await_earlier_frees(struct host_pool *pool)
+{
+    uint64_t start = pool->driver->now(pool->driver), serial = pool->frees;
+    WEIR_TRY(weir_host_poll(pool));
+    while (is_pending_since(pool, serial)) {
+        WEIR_TRY(refuse_capture(pool));
+        WEIR_TRY(weir_host_pause(pool, start, false));
+    }
+    return WEIR_OK;
+}
+
+/* Other threads may leave more segments idle meanwhile, so it takes no more than there were. */
+weir_status weir_host_pool_trim(struct host_pool *pool, bool wait)
+{
+    WEIR_TRY(refuse_capture(pool));
+    WEIR_TRY(wait ? await_earlier_frees(pool) : weir_host_poll(pool));
+    weir_host_empty_caches(pool);
+    for (size_t left = list_length(&pool->segments); left; left--) {
+        struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
+        if (!idle)
+            break;
+        WEIR_TRY(refuse_capture(pool));
+        WEIR_TRY(weir_host_segment_remove(pool, idle));
+    }
+    weir_host_large_reset(pool);
+    return WEIR_OK;
+}
+
+void weir_host_pool_configure(struct host_pool *pool, const struct weir_options *options)
+{
+    host_lock(pool);
+    pool->settings = (struct host_settings){.limit = options->host_limit,
+                                            .wait_timeout = options->wait_timeout,
+                                            .in_flight = options->in_flight,
+                                            .slack = options->host_slack,
+                                            .context_fence = options->context_fence};
+    host_leave(pool, WEIR_OK);
+}
+
+static void load_jemalloc(struct jemalloc *jemalloc, const char *library)
+{
+    weir_jemalloc_load(library, jemalloc);
+    if (jemalloc->state < JEMALLOC_LOADED)
+        weir_log(*library ? WEIR_LOG_WARNING : WEIR_LOG_INFO,
+                 "the pinned host pool works without jemalloc (%s); weir doctor says how to get it",
+                 jemalloc->reason);
+}
+
+weir_status weir_host_pool_open(weir_driver *driver, struct device *_Atomic *devices, int device_count,
+                                const struct weir_options *options, struct host_pool **opened)
+{
+    struct host_pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return WEIR_FAIL_HOST_MEMORY();
+    pthread_mutex_init(&pool->lock, NULL);
+    pool->driver = driver;
+    pool->devices = devices;
+    pool->device_count = device_count;
+    pool->buffer_slab = SLAB_OF(struct host_buffer);
+    pool->span_slab = SLAB_OF(struct span);
+    for (size_t i = 0; i < HOST_SIZE_CLASSES; i++)
+        list_init(&pool->caches[i]);
+    list_init(&pool->segments);
+    list_init(&pool->habits.stack);
+    weir_host_fences_init(pool);
+    weir_host_large_reset(pool);
+    weir_host_pool_configure(pool, options);
+    load_jemalloc(&pool->jemalloc, options->jemalloc_library);
+    *opened = pool;
+    return WEIR_OK;
+}
+
+static weir_status close_segment(struct host_pool *pool, struct host_segment *segment, bool in_use)
+{
+    LIST_EACH_SAFE (link, &segment->buffers)
+        weir_host_vacate(pool, host_tenant_of(link));
+    weir_status status = in_use ? WEIR_OK : weir_host_segment_remove(pool, segment);
+    if (in_use || status != WEIR_OK)
+        weir_host_segment_abandon(pool, segment);
+    return status;
+}
+
+static bool await_devices(struct host_pool *pool, weir_status *status)
+{
+    for (int i = 0; i < pool->device_count; i++)
+        if (pool->devices[i] && !weir_wait_for_device(pool->driver, i, status))
+            return false;
+    return true;
+}
+
+weir_status weir_host_pool_close(struct host_pool *pool)
+{
+    host_lock(pool);
+    weir_status status = await_earlier_frees(pool);
+    bool in_use = status != WEIR_OK && !await_devices(pool, &status);
+    LIST_EACH_SAFE (link, &pool->segments)
+        weir_keep_failure(&status, close_segment(pool, host_segment_of(link), in_use));
+    weir_host_fences_destroy(pool);
+    weir_host_large_reset(pool);
+    weir_table_destroy(&pool->buffers);
+    weir_slab_destroy(&pool->buffer_slab);
+    weir_slab_destroy(&pool->span_slab);
+    host_leave(pool, WEIR_OK);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+    return status;
+}

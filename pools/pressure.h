@@ -1,0 +1,35 @@
+/* Getting memory out of the pools when the card is full or the caller asks: releasing idle pages, and
+ * the unbounded waits. Those wait only for fences that hold freed memory, since any other may be behind a
+ * receive. */
+#ifndef WEIR_POOLS_PRESSURE_H
+#define WEIR_POOLS_PRESSURE_H
+
+#include "alloc/reclaimable.h"
+#include "pools/device.h"
+
+/* Releases about this many bytes of the pages whose work has ended. */
+weir_status weir_compute_release(struct device *device, uint64_t bytes);
+
+weir_status weir_compute_trim(struct device *device, weir_trim_mode mode);
+
+/* What the pool could offer once the work behind its freed blocks has ended. */
+struct reclaimable weir_compute_outlook(struct device *device);
+
+/* One step on a full card, for a request on stream or, with stream NULL, for a segment. lacking is what the
+ * request would lack even with the compute pool's reclaimable. Gives back private segments, or waits for a
+ * change that may free memory, or clears *hopeful. It also returns now and then, since room can appear
+ * outside Weir.
+ */
+weir_status weir_await_memory(struct device *device, struct stream *stream, uint64_t start, uint64_t lacking,
+                              bool *hopeful);
+
+/* Releases idle memory, waiting for it if it must, until a segment of size bytes fits. pool is the one that
+ * asks. */
+weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t size, bool *made);
+
+/* Releases all that can go without a wait. */
+weir_status weir_release_idle_memory(struct device *device);
+
+weir_status weir_trim_private_pools(struct device *device);
+
+#endif

@@ -1,0 +1,297 @@
+#include "pools/private/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "pools/events.h"
+#include "pools/inspect.h"
+#include "pools/pressure.h"
+#include "pools/wait.h"
+
+weir_status weir_private_pool_open(struct device *device, const weir_private_info *info,
+                                   weir_private_pool **pool)
+{
+    *pool = malloc(sizeof **pool);
+    if (!*pool)
+        return WEIR_FAIL_HOST_MEMORY();
+    **pool = (weir_private_pool){.device = device, .info = *info};
+    list_init(&(*pool)->segments);
+    list_init(&(*pool)->free_parts);
+    list_append(&device->private_pools, &(*pool)->link);
+    weir_emit_private_pool(*pool);
+    return WEIR_OK;
+}
+
+/* Without the lock, on a pool that is in no list. */
+static void finish(weir_private_pool *pool)
+{
+    if (pool->info.finish)
+        pool->info.finish(pool->info.context);
+    free(pool);
+}
+
+static void finish_if_empty(weir_private_pool *pool)
+{
+    struct device *device = pool->device;
+    if (!pool->released || pool->calls || !list_empty(&pool->segments))
+        return;
+    list_remove(&pool->link);
+    device_unlock(device);
+    finish(pool);
+    device_lock(device);
+}
+
+void weir_private_pool_release(weir_private_pool *pool)
+{
+    struct streams *streams = &pool->device->streams;
+    pool->released = true;
+    EMIT(device_trace(pool->device), EVENT_POOL_END, .pool = pool->number);
+    LIST_EACH (link, &pool->segments) /* a launch may be running, on any stream */
+        private_segment_of(link)->fence.everywhere = timeline_fence(&streams->clock, &streams->everything);
+    finish_if_empty(pool);
+}
+
+static weir_status build(struct device *device, struct private_segment *segment)
+{
+    weir_driver *driver = device->driver;
+    weir_address address;
+    WEIR_TRY(driver->reserve(driver, device->ordinal, segment->size, &address));
+    segment->address = address;
+    WEIR_TRY(driver->create(driver, device->ordinal, segment->size, &segment->handle));
+    segment->has_handle = true;
+    WEIR_TRY(driver->map(driver, device->ordinal, address, segment->size, segment->handle));
+    segment->mapped = true;
+    return driver->set_access(driver, device->ordinal, address, segment->size);
+}
+
+/* Takes up where an earlier attempt failed. */
+static weir_status dismantle(struct device *device, struct private_segment *segment)
+{
+    weir_driver *driver = device->driver;
+    if (segment->mapped)
+        WEIR_TRY(driver->unmap(driver, device->ordinal, segment->address, segment->size));
+    segment->mapped = false;
+    if (segment->has_handle)
+        WEIR_TRY(driver->release(driver, device->ordinal, segment->handle));
+    segment->has_handle = false;
+    return segment->address ? driver->unreserve(driver, device->ordinal, segment->address, segment->size)
+                            : WEIR_OK;
+}
+
+static weir_status obtain(weir_private_pool *pool, struct private_segment *segment)
+{
+    struct device *device = pool->device;
+    weir_stream stream = segment->stream->handle;
+    if (!pool->info.allocate)
+        return build(device, segment);
+    device_unlock(device);
+    void *pointer = pool->info.allocate(pool->info.context, device->ordinal, segment->size, stream);
+    device_lock(device);
+    segment->address = (uintptr_t)pointer;
+    if (pointer && weir_device_owns(device, segment->address))
+        return WEIR_FAIL(WEIR_ERROR_INVALID_POINTER,
+                         "the pool's source gave %p, which is this allocator's own memory", pointer);
+    return pointer ? WEIR_OK : WEIR_ERROR_OUT_OF_MEMORY;
+}
+
+/* Without the lock. */
+static void return_to_source(const weir_private_pool *pool, const struct private_segment *segment)
+{
+    if (segment->address)
+        pool->info.release(pool->info.context, pool->device->ordinal, (void *)(uintptr_t)segment->address,
+                           segment->size);
+}
+
+static weir_sizes counted_as(const struct private_segment *segment)
+{
+    return segment->small ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+}
+
+/* Ends a segment that is not whole. If that fails, it is in its pool's list. */
+static weir_status discard(weir_private_pool *pool, struct private_segment *segment)
+{
+    list_splice(&pool->segments, &segment->link, &segment->link);
+    if (!pool->info.allocate)
+        WEIR_TRY(dismantle(pool->device, segment));
+    list_remove(&segment->link);
+    if (pool->info.allocate) {
+        pool->calls++;
+        device_unlock(pool->device);
+        return_to_source(pool, segment);
+        device_lock(pool->device);
+        pool->calls--;
+    }
+    stream_unref(segment->stream);
+    free(segment);
+    return WEIR_OK;
+}
+
+static struct part *admit(weir_private_pool *pool, struct private_segment *segment)
+{
+    struct device *device = pool->device;
+    struct part *part = slab_take(&device->part_slab);
+    *part = (struct part){.segment = segment, .address = segment->address, .size = segment->size};
+    segment->whole = true;
+    list_append(&segment->parts, &part->link);
+    list_append(&pool->free_parts, &part->in_free);
+    list_append(&pool->segments, &segment->link);
+    weir_device_start_total(device);
+    weir_stats_reserve(&device->stats[WEIR_POOL_PRIVATE], counted_as(segment), segment->size);
+    weir_notify_private_segment(WEIR_SEGMENT_ADDED, segment);
+    weir_emit_private_segment(EVENT_MAP, segment);
+    return part;
+}
+
+static weir_status try_growing(weir_private_pool *pool, struct private_segment model, struct part **part)
+{
+    struct private_segment *segment = malloc(sizeof *segment);
+    if (!segment)
+        return WEIR_FAIL_HOST_MEMORY();
+    *segment = model;
+    stream_ref(segment->stream);
+    list_init(&segment->link);
+    list_init(&segment->parts);
+    weir_status status = obtain(pool, segment);
+    if (status == WEIR_OK)
+        status = slab_ensure(&pool->device->part_slab, 1);
+    if (status == WEIR_OK) {
+        *part = admit(pool, segment);
+        return WEIR_OK;
+    }
+    char cause[WEIR_ERROR_TEXT_SIZE];
+    snprintf(cause, sizeof cause, "%s", weir_last_error());
+    (void)discard(pool, segment);
+    return WEIR_FAIL(status, "%s", cause);
+}
+
+weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool small, struct stream *stream,
+                                   struct part **part)
+{
+    struct device *device = pool->device;
+    struct private_segment model = {
+        .pool = pool, .size = round_up(size, device->heap.granule), .stream = stream, .small = small};
+    bool made;
+    WEIR_TRY(weir_make_room(device, &device->stats[WEIR_POOL_PRIVATE], model.size, &made));
+    /* A source may have memory that is not the card's. */
+    if (!made && (!pool->info.allocate || device_limit(device)))
+        return WEIR_ERROR_OUT_OF_MEMORY;
+    weir_status status = try_growing(pool, model, part);
+    if (status != WEIR_ERROR_OUT_OF_MEMORY)
+        return status;
+    WEIR_TRY(weir_release_idle_memory(
+        device)); /* the source needs more than it asks for, or others took the room */
+    return try_growing(pool, model, part);
+}
+
+static bool pool_gives_back(const weir_private_pool *pool)
+{
+    bool would_break_capture = pool->info.allocate && pool->device->streams.captures; /* as cudaFree does */
+    return (pool->released || (pool->info.flags & WEIR_PRIVATE_TRIMMABLE)) && !would_break_capture;
+}
+
+/* Whether only the passing of fences keeps the segment. */
+static bool may_leave(const struct private_segment *segment)
+{
+    if (segment->whole && !pool_gives_back(segment->pool))
+        return false;
+    LIST_EACH (link, &segment->parts) {
+        const struct block *block = part_of(link)->block;
+        if (block && !(block->buffer.freed && weir_buffer_fenced(&block->buffer)))
+            return false;
+    }
+    return true;
+}
+
+static bool can_leave_now(const struct private_segment *segment)
+{
+    if (!segment->whole)
+        return true;
+    const struct part *first = part_of(segment->parts.next);
+    return !first->block && first->size == segment->size &&
+           fence_passed(&segment->pool->device->streams, segment->stream, segment->fence);
+}
+
+uint64_t weir_private_idle_bytes(const struct device *device)
+{
+    uint64_t bytes = 0;
+    LIST_EACH (pool, &device->private_pools)
+        LIST_EACH (link, &private_pool_of(pool)->segments)
+            if (private_segment_of(link)->whole && may_leave(private_segment_of(link)))
+                bytes += private_segment_of(link)->size;
+    return bytes;
+}
+
+/* The first segment that can leave now; or, with now clear, later, behind a fence that has been marked. */
+static struct private_segment *find_leaver(const struct device *device, bool now, bool capturing)
+{
+    LIST_EACH (pool, &device->private_pools) {
+        if (capturing && private_pool_of(pool)->info.allocate)
+            continue;
+        LIST_EACH (link, &private_pool_of(pool)->segments) {
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a segment leaves its list before it is freed */
+            struct private_segment *segment = private_segment_of(link);
+            if (may_leave(segment) && can_leave_now(segment) == now &&
+                (now || segment->fence.everywhere <= device->streams.everything.recorded))
+                return segment;
+        }
+    }
+    return NULL;
+}
+
+static weir_status remove_segment(struct private_segment *segment)
+{
+    weir_private_pool *pool = segment->pool;
+    struct device *device = pool->device;
+    if (segment->whole) {
+        struct part *part = part_of(segment->parts.next);
+        weir_notify_private_segment(WEIR_SEGMENT_REMOVING, segment);
+        weir_emit_private_segment(EVENT_UNMAP, segment);
+        weir_stats_unreserve(&device->stats[WEIR_POOL_PRIVATE], counted_as(segment), segment->size);
+        list_remove(&part->link);
+        list_remove(&part->in_free);
+        slab_give(&device->part_slab, part);
+        segment->whole = false;
+    }
+    WEIR_TRY(discard(pool, segment));
+    finish_if_empty(pool);
+    return WEIR_OK;
+}
+
+weir_status weir_private_give_back(struct device *device, bool wait, bool *any)
+{
+    uint64_t start = device->driver->now(device->driver);
+    bool capturing = false;
+    *any = false;
+    if (weir_private_idle_bytes(device)) {
+        WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
+        WEIR_TRY(weir_fences_mark(&device->streams, NULL));
+    }
+    uint64_t tick = device->streams.clock.tick;
+    WEIR_TRY(weir_poll(device));
+    for (bool pending = wait;;) {
+        WEIR_TRY(weir_collect(device));
+        for (struct private_segment *segment; (segment = find_leaver(device, true, capturing)); *any = true)
+            WEIR_TRY(remove_segment(segment));
+        if (pending)
+            WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
+        if (!pending || !find_leaver(device, false, capturing))
+            return WEIR_OK;
+        WEIR_TRY(weir_pause_and_poll(device, start, false));
+    }
+}
+
+weir_status weir_private_pool_close(weir_private_pool *pool)
+{
+    weir_status status = WEIR_OK;
+    LIST_EACH_SAFE (link, &pool->segments) {
+        struct private_segment *segment = private_segment_of(link);
+        if (pool->info.allocate)
+            return_to_source(pool, segment);
+        else
+            weir_keep_failure(&status, dismantle(pool->device, segment));
+        free(segment);
+    }
+    list_remove(&pool->link);
+    finish(pool);
+    return status;
+}

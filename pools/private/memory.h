@@ -1,0 +1,28 @@
+/* Private pools and their segments, coming and going. A caller's source of segments runs with the lock let
+ * go. A segment that could not be made or undone in full stays in its pool, with no parts, until a later
+ * attempt ends it. */
+#ifndef WEIR_POOLS_PRIVATE_MEMORY_H
+#define WEIR_POOLS_PRIVATE_MEMORY_H
+
+#include "pools/private/parts.h"
+
+weir_status weir_private_pool_open(struct device *device, const weir_private_info *info,
+                                   weir_private_pool **pool);
+
+/* The pool's record goes with its last segment. */
+void weir_private_pool_release(weir_private_pool *pool);
+
+/* Without the lock: ends the pool and all its segments. Goes on past a failure, and returns it. */
+weir_status weir_private_pool_close(weir_private_pool *pool);
+
+/* Adds a segment, and gives its one part, which is free. Lack of memory is neither counted nor worded. */
+weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool small, struct stream *stream,
+                                   struct part **part);
+
+/* The bytes of the device's segments that may leave once their fences pass. */
+uint64_t weir_private_idle_bytes(const struct device *device);
+
+/* Gives those segments back: the ones whose fences have passed or, with wait set, all whose fences can. */
+weir_status weir_private_give_back(struct device *device, bool wait, bool *any);
+
+#endif
