@@ -67,6 +67,7 @@ weir_status weir_arenas_tidy(struct heap *heap)
 
 struct span *weir_arena_claim(struct heap *heap, struct span *gap, weir_address address, uint64_t size)
 {
+    ASSERT(gap->state == SPAN_GAP && gap->address <= address && address + size <= span_end(gap));
     if (gap->address < address) {
         list_insert_after(&gap->link, &weir_span_split(heap, gap, address)->link);
         gap = gap->right;

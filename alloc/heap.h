@@ -29,9 +29,8 @@ struct heap {
     uint64_t granule, card_bytes, largest_page;
     uint64_t parked_bytes; /* of the addresses made up for a recording */
     uint64_t freed_bytes;  /* ever */
-    uint64_t freed_before_trim;
-    bool guarded;    /* see guards.h */
-    bool view_freed; /* a view's block may have been freed since the views were last returned */
+    bool guarded;          /* see guards.h */
+    bool view_freed;       /* a view's block may have been freed since the views were last returned */
     struct slab spans, stamps, pages;
     size_t even_holes;       /* each has a claim on a stamp in the slab */
     struct free_list common; /* holes that any stream may use */

@@ -7,6 +7,7 @@ static struct free_list *free_list_of(struct heap *heap, const struct span *hole
 
 void weir_holes_withdraw(struct heap *heap, struct span *hole)
 {
+    ASSERT(hole->state == SPAN_HOLE);
     struct free_list *free_list = free_list_of(heap, hole);
     weir_bins_remove(&free_list->bins[hole->arena->zone], hole);
     list_remove(&hole->link);
@@ -46,6 +47,7 @@ static void even_out(struct heap *heap, struct span *span)
 
 SLOW_PATH void weir_holes_add(struct heap *heap, struct span *span)
 {
+    ASSERT(span_in_order(span));
     if (list_empty(&span->stamps)) {
         span->owner = NULL;
         span->fence = (struct fence){0};
@@ -128,6 +130,8 @@ SLOW_PATH static void free_stamped(struct heap *heap, struct span *span, struct 
 
 void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
+    ASSERT(span->state == SPAN_USED && span_in_order(span));
     heap->freed_bytes += span->size;
     owner->free_list->freed_bytes += span->size;
     if (UNLIKELY(span->arena->zone == ZONE_VIEW))
@@ -138,6 +142,7 @@ void weir_holes_free(struct heap *heap, struct span *span, struct stream *owner,
 
 struct taken weir_holes_cut(struct heap *heap, struct span *span, weir_address address, uint64_t size)
 {
+    ASSERT(span->state == SPAN_USED && span->address <= address && address + size <= span_end(span));
     if (address > span->address) {
         span = weir_span_split(heap, span, address);
         weir_holes_add(heap, span->left);
@@ -199,6 +204,8 @@ static struct taken take_evenly(struct heap *heap, struct span *hole, uint64_t s
 
 struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
+    ASSERT(size && heap_is_prepared(heap, TAKE_CUTS));
     struct span *hole = weir_bins_fit(&stream->free_list->bins[zone], size);
     struct span *common = weir_bins_fit(&heap->common.bins[zone], size);
     if (UNLIKELY(common) && (!hole || common->size < hole->size))
@@ -230,6 +237,7 @@ static weir_address find_stretch(const struct heap *heap, const struct span *hol
 struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size,
                                  bool *awaitable)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     struct span *best = NULL;
     weir_address best_start = 0;
     struct list *cursor = NULL;
@@ -266,6 +274,7 @@ static void sweep_free_list(struct heap *heap, struct free_list *free_list)
 
 void weir_holes_sweep(struct heap *heap)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     LIST_EACH (link, &heap->streams->all)
         if (stream_of(link)->free_list)
             sweep_free_list(heap, stream_of(link)->free_list);

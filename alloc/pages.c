@@ -12,19 +12,19 @@ enum {
 /* Above every address that a driver gives. */
 #define PARKING ((weir_address)1 << 57)
 
-static void emit(struct heap *heap, enum event_kind kind, const struct page *page, uint32_t flags)
+static void emit(struct heap *heap, bool mapped, const struct page *page, uint32_t flags)
 {
-    EMIT(&heap->streams->clock.trace, kind, .id = page->emitted, .size = page->size,
-         .flags = flags | (page->emitted >= PARKING ? MAP_NO_ADDRESS : 0));
+    emit_mapping(&heap->streams->clock.trace, mapped, page->emitted, page->size, 0,
+                 flags | (page->emitted >= PARKING ? MAP_NO_ADDRESS : 0));
 }
 
-static void emit_place(struct heap *heap, struct page *page, weir_address address, uint32_t flags)
+static void emit_move(struct heap *heap, struct page *page, weir_address address, uint32_t flags)
 {
     flags |= page->emitted ? MAP_MOVE : 0;
     if (page->emitted)
-        emit(heap, EVENT_UNMAP, page, flags);
+        emit(heap, false, page, flags);
     page->emitted = address;
-    emit(heap, EVENT_MAP, page, flags);
+    emit(heap, true, page, flags);
 }
 
 /* Leaving pages are still reserved, so a recording needs an address for them that nothing else can take. */
@@ -33,7 +33,7 @@ static void park_leaving(struct heap *heap)
     LIST_EACH (link, &heap->leaving) {
         if (page_of(link)->emitted >= PARKING)
             continue;
-        emit_place(heap, page_of(link), PARKING + heap->parked_bytes, 0);
+        emit_move(heap, page_of(link), PARKING + heap->parked_bytes, 0);
         heap->parked_bytes += page_of(link)->size;
     }
 }
@@ -45,12 +45,12 @@ void weir_pages_emit(struct heap *heap)
         for (weir_address at = arena->address; at < arena->address + arena->size;) {
             const struct page *page = weir_arena_page(heap, arena, at);
             if (page)
-                emit(heap, EVENT_MAP, page, 0);
+                emit(heap, true, page, 0);
             at += page ? page->size : heap->granule;
         }
     }
     LIST_EACH (link, &heap->leaving)
-        emit(heap, EVENT_MAP, page_of(link), 0);
+        emit(heap, true, page_of(link), 0);
 }
 
 static weir_status prepare(struct heap *heap, const struct plan *plan)
@@ -198,7 +198,7 @@ static void settle(struct heap *heap, struct page *page, struct arena *arena, we
     weir_stats_reassign(heap->stats, sizes_of_zone(page->zone), sizes_of_zone(arena->zone), page->size);
     page->address = address;
     page->zone = arena->zone;
-    emit_place(heap, page, address, flags);
+    emit_move(heap, page, address, flags);
     weir_arena_set_page(heap, arena, address, page->size, page);
 }
 
@@ -266,6 +266,7 @@ static weir_status try_mapping(struct heap *heap, struct plan *plan, uint64_t fr
 weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
                            struct taken *taken)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     uint64_t start = heap->driver->now(heap->driver);
     weir_status status = try_mapping(heap, plan, fresh_bytes, page_size);
     heap->stats->counters[WEIR_COUNTER_MAPPING_NS] += heap->driver->now(heap->driver) - start;
@@ -281,6 +282,7 @@ weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_
 
 weir_status weir_pages_release(struct heap *heap, struct plan *plan)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     struct cutter cutter = {0};
     WEIR_TRY(prepare(heap, plan));
     list_init(&cutter.offcuts);
@@ -301,6 +303,7 @@ void weir_pages_keep(struct heap *heap, struct span *span, struct page *page)
 
 weir_status weir_pages_lift(struct heap *heap, struct plan *plan)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     struct cutter cutter = {0};
     WEIR_TRY(prepare(heap, plan));
     list_init(&cutter.offcuts);
@@ -357,7 +360,7 @@ static weir_status release_leaving(struct heap *heap)
             continue;
         WEIR_TRY(heap->driver->release(heap->driver, heap->device, page->handle));
         weir_stats_unreserve(heap->stats, sizes_of_zone(page->zone), page->size);
-        emit(heap, EVENT_UNMAP, page, 0);
+        emit(heap, false, page, 0);
         list_remove(link);
         slab_give(&heap->pages, page);
     }
@@ -366,6 +369,7 @@ static weir_status release_leaving(struct heap *heap)
 
 weir_status weir_pages_tidy(struct heap *heap)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     if (list_empty(&heap->stale) && list_empty(&heap->leaving) && list_empty(&heap->dissolved))
         return WEIR_OK;
     uint64_t start = heap->driver->now(heap->driver);

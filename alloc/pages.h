@@ -33,7 +33,7 @@ weir_status weir_pages_lift(struct heap *heap, struct plan *plan);
 /* Makes a kept mapping its page's current one: a used span, stamped with a fence of owner. */
 void weir_pages_revive(struct heap *heap, struct span *span, struct stream *owner, struct fence fence);
 
-/* Tells every page to a recording that is starting. */
+/* Emits every page for a recording that is starting. */
 void weir_pages_emit(struct heap *heap);
 
 #endif

@@ -73,6 +73,7 @@ static void choose_site(const struct heap *heap, struct plan *plan, enum zone zo
 
 weir_status weir_plan_site(struct heap *heap, struct plan *plan, enum zone zone, uint64_t size, bool snug)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     plan->size = size;
     plan->margin = snug ? 0 : heap->largest_page;
     choose_site(heap, plan, zone);
@@ -179,6 +180,7 @@ static int by_size(const void *a, const void *b)
 
 weir_status weir_plan_gather(struct heap *heap, struct plan *plan, uint64_t wanted)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     plan->cramped = plan->site.below && plan->site.above;
     size_t count = list_donors(heap, &plan->site, NULL);
     if (!count)

@@ -26,6 +26,7 @@ static void split_stamps(struct heap *heap, struct span *span, struct span *uppe
 
 struct span *weir_span_split(struct heap *heap, struct span *span, weir_address at)
 {
+    ASSERT(span->address < at && at < span_end(span));
     struct span *upper = slab_take(&heap->spans);
     *upper = *span;
     upper->address = at;
@@ -67,6 +68,7 @@ static void join_stamps(struct heap *heap, struct span *span, struct span *upper
 
 void weir_span_absorb_right(struct heap *heap, struct span *span)
 {
+    ASSERT(span->right && span_end(span) == span->right->address);
     struct span *upper = span->right;
     join_stamps(heap, span, upper);
     if (upper->owner) {
@@ -83,6 +85,8 @@ void weir_span_absorb_right(struct heap *heap, struct span *span)
 void weir_span_stamp(struct heap *heap, struct span *span, weir_address start, weir_address end,
                      struct fence fence)
 {
+    ASSERT(span->address <= start && start < end && end <= span_end(span));
+    ASSERT(list_empty(&span->stamps) || stamp_of(span->stamps.prev)->end <= start);
     span->fence = fence_join(span->fence, fence);
     if (!list_empty(&span->stamps) && continues(stamp_of(span->stamps.prev), start, fence)) {
         stamp_of(span->stamps.prev)->end = end;

@@ -92,6 +92,13 @@ static inline weir_address span_end(const struct span *span)
     return span->address + span->size;
 }
 
+/* Whether its neighbours point back at it, and meet it. */
+static inline bool span_in_order(const struct span *span)
+{
+    return (!span->left || (span->left->right == span && span_end(span->left) == span->address)) &&
+           (!span->right || (span->right->left == span && span->right->address == span_end(span)));
+}
+
 static inline bool span_is_below_gap(const struct span *span)
 {
     return span->right && span->right->state == SPAN_GAP;

@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "api/device_setup.h"
 #include "api/host.h"
 #include "api/record.h"
 #include "ipc/exporter.h"
 #include "live/publisher.h"
+#include "pools/comm/comm.h"
 #include "pools/events.h"
 #include "sim/sim_driver.h"
 
@@ -62,7 +64,7 @@ static weir_status refuse_attached(const weir_allocator *allocator)
 {
     for (int i = 0; i < allocator->device_count; i++) {
         const struct device *device = allocator->devices[i];
-        if (device && !device->lost[0] && !list_empty(&device->registry.communicators))
+        if (device && !device->lost[0] && weir_comm_any_attached(device))
             return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                              "a communicator is still attached on device %d; call weir_comm_detach first", i);
     }
@@ -77,15 +79,15 @@ weir_status weir_destroy(weir_allocator *allocator)
     if (allocator == default_allocator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default allocator lasts as long as the process");
     WEIR_TRY(refuse_attached(allocator));
-    weir_exporter_stop(allocator);
-    weir_live_leave_host(allocator);
+    weir_exporter_stop(allocator->exporter);
+    weir_live_leave_host(allocator->publication);
     status = weir_host_close(allocator);
     weir_record_close(allocator);
-    weir_live_leave_devices(allocator);
+    weir_live_leave_devices(allocator->publication);
     for (int i = 0; i < allocator->device_count; i++)
         if (allocator->devices[i])
             weir_keep_failure(&status, weir_device_close(allocator->devices[i]));
-    weir_live_end(allocator);
+    weir_live_end(allocator->publication);
     for (struct pressure_callback *callback = allocator->callbacks, *next; callback; callback = next) {
         next = callback->next;
         free(callback);

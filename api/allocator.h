@@ -5,6 +5,8 @@
 #ifndef WEIR_API_ALLOCATOR_H
 #define WEIR_API_ALLOCATOR_H
 
+#include <pthread.h>
+
 #include <weir/allocator.h>
 
 #include "pools/block.h"
@@ -22,9 +24,9 @@ struct weir_allocator {
     struct pressure_callback *_Atomic callbacks;
     struct host_pool *_Atomic host;    /* see host.h */
     atomic_bool host_ready;            /* it exists, and a device has started */
-    struct exporter *exporter;         /* see exporter.h */
-    struct recorder *_Atomic recorder; /* see record.h */
-    struct publication *publication;   /* see live.h */
+    struct exporter *exporter;         /* see ipc/exporter.h */
+    struct recorder *_Atomic recorder; /* see record/session.h */
+    struct publication *publication;   /* see live/publisher.h */
 };
 
 #define REQUIRE_ARGUMENT(argument)                                                                           \
@@ -59,21 +61,9 @@ weir_status weir_allocator_enter_block(weir_allocator *allocator, const void *po
 /* Words why pointer is not a live block, and returns WEIR_ERROR_INVALID_POINTER. No lock is held. */
 weir_status weir_allocator_explain(weir_allocator *allocator, const void *pointer);
 
-/* Unlocks the device, and passes status through. */
-static inline weir_status device_leave(struct device *device, weir_status status)
+static inline void *pointer_to(weir_address address)
 {
-    if (status != WEIR_OK)
-        weir_device_note(device, status);
-    device_unlock(device);
-    return status;
-}
-
-/* Locks a started device, unless it is lost. */
-static inline weir_status device_enter(struct device *device)
-{
-    device_lock(device);
-    weir_status status = device_usable(device);
-    return status == WEIR_OK ? WEIR_OK : device_leave(device, status);
+    return (void *)(uintptr_t)address;
 }
 
 #endif

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "alloc/bins.h"
+#include "api/memory.h"
 #include "api/record.h"
 #include "pools/budget.h"
 #include "pools/comm/communicators.h"
@@ -22,7 +24,7 @@ weir_status weir_comm_pool_default(weir_allocator *allocator, int device, weir_c
     *pool = NULL;
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    *pool = comm_pool_of(entered->comm_pools.next);
+    *pool = comm_pool_of(comm_pools_of(entered)->all.next);
     if (!(*pool)->allocator) /* other threads read it without the lock */
         (*pool)->allocator = allocator;
     return device_leave(entered, WEIR_OK);
@@ -48,7 +50,7 @@ static weir_status destroy(weir_comm_pool *pool)
 {
     if (pool->bit == DEFAULT_POOL_BIT)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default pool lasts as long as its allocator");
-    if (weir_communicator_of_pool(&pool->device->registry, pool->bit))
+    if (weir_communicator_of_pool(registry_of(pool->device), pool->bit))
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                          "a communicator is still attached; call weir_comm_detach first");
     WEIR_TRY(weir_comm_pool_settle(pool));
@@ -66,6 +68,18 @@ weir_status weir_comm_pool_destroy(weir_comm_pool *pool)
     struct device *device = pool->device;
     WEIR_TRY(enter(pool));
     return device_leave(device, destroy(pool));
+}
+
+weir_status weir_comm_alloc(weir_comm_pool *pool, size_t size, weir_stream stream, void **pointer)
+{
+    REQUIRE_ARGUMENT(pointer);
+    *pointer = NULL;
+    REQUIRE_ARGUMENT(pool);
+    WEIR_TRY(enter(pool));
+    struct device *device = pool->device;
+    struct pool *from = device->pools[device->options.comm_pool ? WEIR_POOL_COMM : WEIR_POOL_COMPUTE];
+    return weir_allocate_and_leave(pool->allocator, from, (struct pool_request){pool, size, .stream = stream},
+                                   pointer);
 }
 
 weir_status weir_comm_attach(weir_comm_pool *pool, weir_comm comm)
@@ -118,8 +132,8 @@ static weir_status reserve(weir_comm_pool *pool, size_t size, uint64_t *number)
 {
     if (!pool->device->options.comm_pool)
         return WEIR_OK;
-    if (size > min_u64(pool->device->heap.card_bytes, BIN_SIZE_LIMIT))
-        return weir_budget_exhausted(pool->device, &pool->stats, size);
+    if (size > min_u64(pool->device->card_bytes, BIN_SIZE_LIMIT))
+        return weir_budget_exhausted(pool->device->pools[WEIR_POOL_COMM], &pool->stats, size);
     WEIR_TRY(weir_consolidation_finished(pool));
     return weir_comm_pool_reserve(pool, size, number);
 }
@@ -132,7 +146,7 @@ static weir_status release(weir_comm_pool *pool, uint64_t number)
 
 static weir_status leave_reserving(weir_comm_pool *pool, weir_status status, size_t size)
 {
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && trace_running(device_trace(pool->device)))
+    if (status == WEIR_ERROR_OUT_OF_MEMORY)
         weir_emit_out_of_memory(pool->device, weir_comm_pool_number(pool), NULL, size);
     return allocation_leave(pool->allocator, pool->device, status);
 }
@@ -217,11 +231,12 @@ weir_status weir_comm_locate(weir_allocator *allocator, const void *pointer, uin
     REQUIRE_ARGUMENT(segment);
     REQUIRE_ARGUMENT(offset);
     WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
-    if (!block->piece)
+    const struct piece *piece = block_piece(block);
+    if (!piece)
         return device_leave(
             device, WEIR_FAIL(WEIR_ERROR_INVALID_POINTER,
                               "%p is a block of the compute pool, not of the communication pool", pointer));
-    *segment = block->piece->segment->number;
-    *offset = block->piece->offset;
+    *segment = piece->segment->number;
+    *offset = piece->offset;
     return device_leave(device, WEIR_OK);
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/allocator.h"
+#include "api/device_setup.h"
 #include "api/record.h"
 #include "live/publisher.h"
 
@@ -120,7 +121,9 @@ static weir_status start_device(weir_allocator *allocator, int ordinal, struct d
         return status;
     }
     publish(allocator, *device);
-    weir_live_add_device(allocator, *device);
+    if (allocator->options.live_stats)
+        weir_live_add_device(
+            &(struct live_source){&allocator->publication, &allocator->host, allocator->simulated}, *device);
     return WEIR_OK;
 }
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "pools/host/fences.h"
+#include "pools/host/host.h"
+#include "pools/host/inspect.h"
 
 static weir_status open_pool(weir_allocator *allocator)
 {
@@ -71,8 +73,12 @@ weir_status weir_host_alloc(weir_allocator *allocator, size_t size, void **point
     if (!allocator->host_ready || size >= WEIR_HOST_LARGE)
         WEIR_TRY(get_ready(allocator));
     struct host_pool *pool = allocator->host;
+    weir_address address = 0;
     host_lock(pool);
-    return host_leave(pool, weir_host_pool_alloc(pool, size, pointer));
+    weir_status status =
+        pool->base.ops->allocate(&pool->base, &(struct pool_request){.size = size}, &address);
+    *pointer = pointer_to(address);
+    return host_leave(pool, status);
 }
 
 /* Finds a live buffer, and locks the pool. */
@@ -103,16 +109,16 @@ weir_status weir_host_record_stream(weir_allocator *allocator, void *pointer, in
     return host_leave(pool, weir_host_record(pool, buffer, started, stream));
 }
 
-static weir_status free_buffer(struct host_pool *pool, void *pointer, const struct host_users *users)
+static weir_status free_buffer(struct host_pool *pool, void *pointer, const struct last_use *users)
 {
     struct host_buffer *buffer;
     WEIR_TRY(enter_buffer(pool, pointer, &buffer));
-    return host_leave(pool, weir_host_pool_free(pool, buffer, users));
+    return host_leave(pool, pool->base.ops->free(&pool->base, buffer, users));
 }
 
 weir_status weir_host_free(weir_allocator *allocator, void *pointer, int device, weir_stream stream)
 {
-    struct host_users users = {.stream = stream};
+    struct last_use users = {.stream = stream};
     REQUIRE_ARGUMENT(allocator);
     if (!pointer || weir_allocator_forked(allocator))
         return WEIR_OK;
@@ -125,7 +131,7 @@ weir_status weir_host_free_recorded(weir_allocator *allocator, void *pointer)
     REQUIRE_ARGUMENT(allocator);
     if (!pointer || weir_allocator_forked(allocator))
         return WEIR_OK;
-    return free_buffer(allocator->host, pointer, &(struct host_users){0});
+    return free_buffer(allocator->host, pointer, &(struct last_use){0});
 }
 
 weir_status weir_host_free_unjoined(weir_allocator *allocator, void *pointer)
@@ -135,7 +141,7 @@ weir_status weir_host_free_unjoined(weir_allocator *allocator, void *pointer)
         return WEIR_OK;
     if (allocator->host_ready)
         WEIR_TRY(start_active_devices(allocator));
-    return free_buffer(allocator->host, pointer, &(struct host_users){.unknown = true});
+    return free_buffer(allocator->host, pointer, &(struct last_use){.unknown = true});
 }
 
 /* Gives the pool, locked, or NULL if there is none yet. */
@@ -171,7 +177,7 @@ static weir_status trim(weir_allocator *allocator, bool wait)
 {
     struct host_pool *pool;
     WEIR_TRY(enter_pool(allocator, &pool));
-    return pool ? host_leave(pool, weir_host_pool_trim(pool, wait)) : WEIR_OK;
+    return pool ? host_leave(pool, pool->base.ops->trim(&pool->base, &(struct trim){.wait = wait})) : WEIR_OK;
 }
 
 weir_status weir_host_trim(weir_allocator *allocator)
@@ -243,10 +249,11 @@ weir_status weir_host_check(weir_allocator *allocator)
 {
     struct host_pool *pool;
     WEIR_TRY(enter_pool(allocator, &pool));
-    return pool ? host_leave(pool, weir_host_pool_check(pool)) : WEIR_OK;
+    return pool ? host_leave(pool, pool->base.ops->check(&pool->base)) : WEIR_OK;
 }
 
 weir_status weir_host_close(weir_allocator *allocator)
 {
-    return allocator->host ? weir_host_pool_close(allocator->host) : WEIR_OK;
+    struct host_pool *pool = allocator->host;
+    return pool ? pool->base.ops->close(&pool->base) : WEIR_OK;
 }

@@ -36,7 +36,7 @@ weir_status weir_describe(weir_allocator *allocator, const void *pointer, weir_w
     REQUIRE_ARGUMENT(allocator);
     REQUIRE_ARGUMENT(walker);
     WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
-    return replay(&walk, device_leave(device, weir_walk_block(device, block, &walk)), walker, context);
+    return replay(&walk, device_leave(device, weir_walk_block(block, &walk)), walker, context);
 }
 
 weir_status weir_set_observer(weir_allocator *allocator, weir_observer observer, void *context)

@@ -1,60 +1,33 @@
-#include <weir/comm.h>
 #include <weir/memory.h>
 
+#include "api/memory.h"
 #include "api/record.h"
-#include "debug/poison.h"
 #include "pools/any_stream.h"
-#include "pools/budget.h"
 #include "pools/compute/fast_path.h"
-#include "pools/compute/ladder.h"
-#include "pools/events.h"
+#include "pools/lifecycle.h"
 #include "pools/pressure.h"
+#include "pools/stream_lookup.h"
 
-static void *pointer_to(weir_address address)
+weir_status weir_allocate_and_leave(weir_allocator *allocator, struct pool *pool, struct pool_request request,
+                                    void **pointer)
 {
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): the driver gives integers */
+    weir_address address = 0;
+    ASSERT_LOCKED(pool->device);
+    weir_status status = request.size ? pool->ops->allocate(pool, &request, &address) : WEIR_OK;
+    *pointer = pointer_to(address);
+    return allocation_leave(allocator, pool->device, status);
 }
 
-/* pool is NULL for the compute pool. */
-static weir_status take(struct device *device, weir_comm_pool *pool, size_t size, struct stream *stream,
-                        weir_address *address)
-{
-    if (size > min_u64(device->heap.card_bytes, BIN_SIZE_LIMIT))
-        return weir_budget_exhausted(device, pool ? &pool->stats : &device->stats[WEIR_POOL_COMPUTE], size);
-    return pool ? weir_comm_pool_alloc(pool, size, stream, address)
-                : weir_compute_alloc(device, size, stream, address);
-}
-
-static weir_status allocate_on(struct device *device, weir_comm_pool *pool, size_t size, weir_stream handle,
-                               weir_address *address)
-{
-    struct stream *stream;
-    WEIR_TRY(weir_device_stream(device, handle, &stream));
-    if (pool || !stream_is_retained_legacy(stream))
-        WEIR_TRY(weir_device_refuse_capture(device, stream));
-    stream_ref(stream);
-    weir_status status = take(device, pool, size, stream, address);
-    if (status == WEIR_OK && !pool && device->options.debug_poison)
-        weir_poison_new(device, device_block(device, *address), handle);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && trace_running(device_trace(device)))
-        weir_emit_out_of_memory(device, pool ? weir_comm_pool_number(pool) : 0, stream, size);
-    stream_unref(stream);
-    return status;
-}
-
-SLOW_PATH static weir_status allocate(weir_allocator *allocator, int ordinal, weir_comm_pool *pool,
-                                      size_t size, weir_stream stream, void **pointer)
+SLOW_PATH static weir_status allocate(weir_allocator *allocator, int ordinal, size_t size, weir_stream stream,
+                                      void **pointer)
 {
     struct device *device;
-    weir_address address = 0;
     WEIR_TRY(weir_allocator_enter(allocator, ordinal, &device));
-    weir_status status =
-        size ? allocate_on(device, device->options.comm_pool ? pool : NULL, size, stream, &address) : WEIR_OK;
-    *pointer = pointer_to(address);
-    return allocation_leave(allocator, device, status);
+    return weir_allocate_and_leave(allocator, device->pools[WEIR_POOL_COMPUTE],
+                                   (struct pool_request){.size = size, .stream = stream}, pointer);
 }
 
-static bool allocate_plainly(struct device *device, size_t size, weir_stream stream, void **pointer)
+static bool allocate_fast(struct device *device, size_t size, weir_stream stream, void **pointer)
 {
     weir_address address = 0;
     if (UNLIKELY(!device))
@@ -72,9 +45,9 @@ FAST_PATH weir_status weir_alloc(weir_allocator *allocator, int device, size_t s
     REQUIRE_ARGUMENT(pointer);
     *pointer = NULL;
     REQUIRE_ARGUMENT(allocator);
-    if (LIKELY(allocate_plainly(weir_allocator_started(allocator, device), size, stream, pointer)))
+    if (LIKELY(allocate_fast(weir_allocator_started(allocator, device), size, stream, pointer)))
         return WEIR_OK;
-    return allocate(allocator, device, NULL, size, stream, pointer);
+    return allocate(allocator, device, size, stream, pointer);
 }
 
 weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t size, void **pointer)
@@ -86,15 +59,7 @@ weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t 
     REQUIRE_ARGUMENT(allocator);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
     WEIR_TRY(device_leave(entered, weir_any_stream(entered, &stream)));
-    return allocate(allocator, device, NULL, size, stream, pointer);
-}
-
-weir_status weir_comm_alloc(weir_comm_pool *pool, size_t size, weir_stream stream, void **pointer)
-{
-    REQUIRE_ARGUMENT(pointer);
-    *pointer = NULL;
-    REQUIRE_ARGUMENT(pool);
-    return allocate(pool->allocator, pool->device->ordinal, pool, size, stream, pointer);
+    return allocate(allocator, device, size, stream, pointer);
 }
 
 SLOW_PATH static weir_status free_block(weir_allocator *allocator, void *pointer, const weir_stream *stream)
@@ -104,11 +69,12 @@ SLOW_PATH static weir_status free_block(weir_allocator *allocator, void *pointer
     if (!pointer || weir_allocator_forked(allocator))
         return WEIR_OK;
     WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
-    return device_leave(device, device->options.debug_poison ? weir_poison_and_free(device, block, stream)
-                                                             : weir_block_free(device, block, stream));
+    struct last_use use =
+        stream ? (struct last_use){device, .stream = *stream} : (struct last_use){.unknown = true};
+    return device_leave(device, weir_block_free(block, &use));
 }
 
-static weir_status free_plainly_first(weir_allocator *allocator, void *pointer, const weir_stream *stream)
+static weir_status free_fast_first(weir_allocator *allocator, void *pointer, const weir_stream *stream)
 {
     struct device *device = weir_allocator_likely(allocator);
     if (LIKELY(device)) {
@@ -124,13 +90,13 @@ static weir_status free_plainly_first(weir_allocator *allocator, void *pointer, 
 FAST_PATH weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream)
 {
     REQUIRE_ARGUMENT(allocator);
-    return free_plainly_first(allocator, pointer, &stream);
+    return free_fast_first(allocator, pointer, &stream);
 }
 
 FAST_PATH weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer)
 {
     REQUIRE_ARGUMENT(allocator);
-    return free_plainly_first(allocator, pointer, NULL);
+    return free_fast_first(allocator, pointer, NULL);
 }
 
 static weir_status record_stream(struct device *device, struct block *block, weir_stream handle)
@@ -139,7 +105,7 @@ static weir_status record_stream(struct device *device, struct block *block, wei
     WEIR_TRY(device_usable(device));
     WEIR_TRY(weir_device_stream(device, handle, &stream));
     WEIR_TRY(weir_buffer_record_stream(&device->uses, &block->buffer, stream));
-    EMIT(device_trace(device), EVENT_USE, .id = block->address, .stream = stream_number(stream));
+    emit_use(device_trace(device), block->address, stream_number(stream));
     return WEIR_OK;
 }
 
@@ -159,7 +125,7 @@ static bool record_all_streams(struct device *device, weir_address address)
     device_lock(device);
     struct block *block = weir_block_around(device, address);
     if (block)
-        weir_block_use_everywhere(device, block);
+        weir_block_use_everywhere(block);
     device_unlock(device);
     return block != NULL;
 }
@@ -208,5 +174,5 @@ weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode
     if (!entered)
         return WEIR_OK;
     WEIR_TRY(device_enter(entered));
-    return device_leave(entered, weir_compute_trim(entered, mode));
+    return device_leave(entered, weir_device_trim(entered, mode == WEIR_TRIM_WAIT));
 }

@@ -2,11 +2,9 @@
 
 #include <weir/private.h>
 
-#include "api/record.h"
-#include "pools/budget.h"
-#include "pools/events.h"
-#include "pools/pressure.h"
+#include "api/memory.h"
 #include "pools/private/memory.h"
+#include "pools/private/parts.h"
 
 static weir_status enter(const weir_private_pool *pool)
 {
@@ -57,7 +55,7 @@ weir_status weir_private_set_flags(weir_private_pool *pool, uint32_t flags)
     bool changed = pool->info.flags != flags;
     pool->info.flags = flags;
     if (changed)
-        weir_emit_private_pool(pool);
+        weir_private_pool_define(pool);
     return device_leave(pool->device, WEIR_OK);
 }
 
@@ -71,35 +69,13 @@ weir_status weir_private_release(weir_private_pool *pool)
     return device_leave(device, WEIR_OK);
 }
 
-static weir_status allocate_on(weir_private_pool *pool, size_t size, weir_stream handle, bool may_grow,
-                               weir_address *address)
-{
-    struct device *device = pool->device;
-    struct stream *stream;
-    weir_status status = weir_device_stream(device, handle, &stream);
-    if (status == WEIR_ERROR_CAPTURING)
-        return WEIR_FAIL(status, "stream %p is capturing, so it needs weir_retain_stream first",
-                         (void *)handle);
-    WEIR_TRY(status);
-    stream_ref(stream);
-    if (size <= (pool->info.allocate ? BIN_SIZE_LIMIT : device->heap.card_bytes))
-        status = weir_private_pool_alloc(pool, size, stream, may_grow, address);
-    else if (may_grow)
-        status = weir_budget_exhausted(device, &device->stats[WEIR_POOL_PRIVATE], size);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && trace_running(device_trace(device)))
-        weir_emit_out_of_memory(device, pool->number, stream, size);
-    stream_unref(stream);
-    return status;
-}
-
 static weir_status allocate(weir_private_pool *pool, size_t size, weir_stream stream, bool may_grow,
                             void **pointer)
 {
-    weir_address address = 0;
     WEIR_TRY(enter(pool));
-    weir_status status = size ? allocate_on(pool, size, stream, may_grow, &address) : WEIR_OK;
-    *pointer = (void *)(uintptr_t)address;
-    return allocation_leave(pool->allocator, pool->device, status);
+    return weir_allocate_and_leave(pool->allocator, &pool->kind->base,
+                                   (struct pool_request){pool, size, stream, .only_if_idle = !may_grow},
+                                   pointer);
 }
 
 weir_status weir_private_alloc(weir_private_pool *pool, size_t size, weir_stream stream, void **pointer)
@@ -139,13 +115,13 @@ weir_status weir_private_trim(weir_allocator *allocator, int device)
     if (!started)
         return WEIR_OK;
     WEIR_TRY(device_enter(started));
-    return device_leave(started, weir_trim_private_pools(started));
+    return device_leave(started, weir_private_pools_trim(started));
 }
 
 static void set_captures(struct device *device, size_t captures)
 {
     device->streams.captures = captures;
-    EMIT(device_trace(device), EVENT_CAPTURES, .value = captures);
+    emit_captures(device_trace(device), captures);
 }
 
 weir_status weir_captures_begin(weir_allocator *allocator, int device)

@@ -1,4 +1,4 @@
-/* Joining an allocator's devices to its recorder, which is opened at the first need. */
+/* What the other entry points do to an allocator's recording. */
 #ifndef WEIR_API_RECORD_H
 #define WEIR_API_RECORD_H
 
@@ -10,7 +10,7 @@ weir_status weir_record_device(weir_allocator *allocator, struct device *device)
 
 void weir_record_close(weir_allocator *allocator);
 
-/* device_leave, for a call that may have told of an out of memory, which is written before it returns. */
+/* device_leave, for a call that may have emitted an out of memory, which is written before it returns. */
 weir_status weir_leave_exhausted(weir_allocator *allocator, struct device *device);
 
 static inline weir_status allocation_leave(weir_allocator *allocator, struct device *device,

@@ -4,6 +4,9 @@
 
 #include "api/allocator.h"
 #include "api/host.h"
+#include "pools/comm/comm.h"
+#include "pools/comm/pool.h"
+#include "pools/inspect.h"
 
 /* The layers below the pools count these in the compute pool's figures. */
 static const weir_counter device_wide[] = {WEIR_COUNTER_EVENTS_CREATED, WEIR_COUNTER_EVENT_RECORDS,
@@ -67,8 +70,7 @@ static weir_status reset(weir_allocator *allocator, int ordinal, void (*reset_po
     device_lock(device);
     for (int pool = 0; pool < POOL_COUNT; pool++)
         reset_pool(&device->stats[pool]);
-    LIST_EACH (link, &device->comm_pools)
-        reset_pool(&comm_pool_of(link)->stats);
+    weir_comm_reset_stats(device, reset_pool);
     return device_leave(device, WEIR_OK);
 }
 

@@ -5,7 +5,7 @@
 #include "api/allocator.h"
 #include "pools/comm/hooks.h"
 #include "pools/wait.h"
-#include "streams/events.h"
+#include "streams/work_events.h"
 
 static weir_status check_info(const weir_work_info *info)
 {
@@ -131,7 +131,7 @@ static weir_status poll_device(struct device *device)
     WEIR_TRY(weir_collect(device));
     if (device->streams.clock.advances != advances ||
         device_total(device, WEIR_GAUGE_ACTIVE_BLOCKS) != blocks)
-        EMIT(device_trace(device), EVENT_POLL);
+        emit_poll(device_trace(device));
     return WEIR_OK;
 }
 

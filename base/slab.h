@@ -7,6 +7,7 @@
 #include <weir/status.h>
 #include <weir/types.h>
 
+#include "base/assert.h"
 #include "base/hints.h"
 #include "base/sanitizers.h"
 
@@ -32,6 +33,7 @@ static inline weir_status slab_ensure(struct slab *slab, size_t count)
 /* The record's contents are undefined. */
 static inline void *slab_take(struct slab *slab)
 {
+    ASSERT(slab->spare_count);
     struct slab_link *record = slab->spare;
     TELL_ASAN(unpoison_memory_region(record, slab->record_size));
     slab->spare = record->next;

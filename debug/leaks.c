@@ -23,7 +23,7 @@ struct leak {
 static bool lock_soon(struct device *device)
 {
     for (int i = 0; i < LOCK_TRIES; i++) {
-        if (lock_try(&device->lock))
+        if (device_try_lock(device))
             return true;
         nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
     }
@@ -109,18 +109,18 @@ static void list_at_exit(void *device)
     list_leaks(device, "exit");
 }
 
-void weir_leaks_watch(struct device *device)
+void weir_leaks_watch(struct exit_task *task, struct device *device)
 {
     if (!device->options.debug_leaks)
         return;
-    device->leak_list = (struct exit_task){.run = list_at_exit, .context = device};
-    weir_exit_add(&device->leak_list);
+    *task = (struct exit_task){.run = list_at_exit, .context = device};
+    weir_exit_add(task);
 }
 
-void weir_leaks_end(struct device *device)
+void weir_leaks_end(struct exit_task *task)
 {
-    if (!device->leak_list.run)
+    if (!task->run)
         return;
-    weir_exit_remove(&device->leak_list);
-    list_leaks(device, "weir_destroy");
+    weir_exit_remove(task);
+    list_leaks(task->context, "weir_destroy");
 }

@@ -2,7 +2,14 @@
 
 #include "base/log.h"
 #include "pools/any_stream.h"
+#include "pools/lifecycle.h"
+#include "pools/stream_lookup.h"
 #include "pools/wait.h"
+
+static struct poison *poison_of(const struct pool *pool)
+{
+    return CONTAINER_OF(pool->ops, struct poison, ops);
+}
 
 static bool succeeds(struct device *device, weir_status status)
 {
@@ -37,17 +44,22 @@ static weir_status fill_new(struct device *device, struct block *block, weir_str
 }
 
 /* A block for any stream is in use at once, so no fill can come first. */
-void weir_poison_new(struct device *device, struct block *block, weir_stream handle)
+static weir_status allocate(struct pool *pool, const struct pool_request *request, weir_address *address)
 {
-    if (is_any_stream(device, block->buffer.stream) || succeeds(device, fill_new(device, block, handle)))
+    struct device *device = pool->device;
+    WEIR_TRY(poison_of(pool)->inner->allocate(pool, request, address));
+    struct block *block = device_block(device, *address);
+    if (is_any_stream(device, block->buffer.stream) ||
+        succeeds(device, fill_new(device, block, request->stream)))
         succeeds(device, catch_up(device));
+    return WEIR_OK;
 }
 
-static weir_status open_poisoner(struct device *device)
+static weir_status open_stream(struct device *device, struct poison *poison)
 {
-    WEIR_TRY(weir_device_own_stream(device, &device->poisoner));
-    weir_stream handle = device->poisoner;
-    return streams_retained(&device->streams, handle) ? WEIR_OK : weir_device_retain(device, handle);
+    WEIR_TRY(weir_device_own_stream(device, &poison->stream));
+    return streams_retained(&device->streams, poison->stream) ? WEIR_OK
+                                                              : weir_device_retain(device, poison->stream);
 }
 
 static bool has_other_users(const struct device *device, const struct block *block,
@@ -57,50 +69,71 @@ static bool has_other_users(const struct device *device, const struct block *blo
            device->relays.count;
 }
 
-static weir_status prepare_free(struct device *device, struct block *block, const weir_stream *handle,
+static weir_status prepare_free(struct device *device, struct block *block, const struct last_use *use,
                                 bool *at_once)
 {
     struct stream *stream = NULL;
     bool capturing;
-    WEIR_TRY(open_poisoner(device));
-    if (handle)
-        WEIR_TRY(weir_device_working_stream(device, *handle, &stream));
+    WEIR_TRY(open_stream(device, poison_of(block->pool)));
+    if (use->device)
+        WEIR_TRY(weir_device_working_stream(device, use->stream, &stream));
     WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
     *at_once = !has_other_users(device, block, stream);
     block->wants_poison = !*at_once && !capturing;
     if (block->wants_poison)
-        weir_block_use_everywhere(device, block);
+        weir_block_use_everywhere(block);
     return WEIR_OK;
 }
 
-weir_status weir_poison_and_free(struct device *device, struct block *block, const weir_stream *handle)
+static weir_status free_block(struct pool *pool, void *block, const struct last_use *use)
 {
-    if (!block->span || device->lost[0])
-        return weir_block_free(device, block, handle);
-    bool at_once = false;
-    weir_status status = weir_device_note(device, prepare_free(device, block, handle, &at_once));
-    if (status != WEIR_OK && status != WEIR_ERROR_DEVICE_LOST)
-        return status;
-    if (at_once && handle)
-        succeeds(device, fill(device, block, *handle, WEIR_POISON_FREED));
-    WEIR_TRY(weir_block_free(device, block, handle));
+    struct device *device = pool->device;
+    bool at_once;
+    WEIR_TRY(prepare_free(device, block, use, &at_once));
+    if (at_once && use->device)
+        succeeds(device, fill(device, block, use->stream, WEIR_POISON_FREED));
+    WEIR_TRY(device_usable(device));
+    WEIR_TRY(poison_of(pool)->inner->free(pool, block, use));
     if (!device->lost[0])
         succeeds(device, catch_up(device));
     return WEIR_OK;
 }
 
-/* Work that was waited for releases a block before it has ended, and that block goes unfilled. */
-bool weir_poison_released(struct device *device, struct block *block)
+/* Work that was waited for releases a block before it has ended, and that block goes unfilled. Gives whether
+ * it is held again. */
+static bool fill_released(struct device *device, struct block *block)
 {
+    weir_stream handle = poison_of(block->pool)->stream;
     struct streams *streams = &device->streams;
-    struct stream *poisoner = streams_retained(streams, device->poisoner);
+    struct stream *poisoner = streams_retained(streams, handle);
     block->wants_poison = false;
     if (!fence_passed(streams, block->buffer.stream, block->buffer.fence) ||
         !succeeds(device, slab_ensure(&device->uses.slab, 1)) ||
-        !succeeds(device, fill(device, block, device->poisoner, WEIR_POISON_FREED)))
+        !succeeds(device, fill(device, block, handle, WEIR_POISON_FREED)))
         return false;
     weir_buffer_hold_again(&device->uses, &block->buffer, poisoner,
                            (struct fence){.tick = timeline_fence(&streams->clock, &poisoner->line)});
     succeeds(device, weir_fences_mark_streams(streams));
     return true;
+}
+
+static weir_status reclaim(struct pool *pool, struct block *block)
+{
+    if (block && block->wants_poison && fill_released(pool->device, block))
+        return WEIR_OK;
+    return poison_of(pool)->inner->reclaim(pool, block);
+}
+
+void weir_poison_wrap(struct poison *poison, struct pool *pool)
+{
+    *poison = (struct poison){*pool->ops, .inner = pool->ops};
+    poison->ops.allocate = allocate;
+    poison->ops.free = free_block;
+    poison->ops.reclaim = reclaim;
+    pool->ops = &poison->ops;
+}
+
+weir_status weir_poison_end(struct poison *poison, struct device *device)
+{
+    return weir_device_destroy_stream(device, poison->stream);
 }

@@ -6,19 +6,22 @@
  * fence over all streams can be marked, so such a block is freed unfilled, or its own stream could never
  * reuse it.
  *
- * A fill that fails is logged, and does not fail the call. */
+ * A fill that fails is logged, and does not fail the call. The pool knows nothing of this: its table is
+ * wrapped. */
 #ifndef WEIR_DEBUG_POISON_H
 #define WEIR_DEBUG_POISON_H
 
-#include "pools/block.h"
+#include "pools/device.h"
 
-/* Follows the allocation of a block on handle. */
-void weir_poison_new(struct device *device, struct block *block, weir_stream handle);
+/* Zeroed, it wraps nothing. */
+struct poison {
+    struct pool_ops ops;
+    const struct pool_ops *inner;
+    weir_stream stream; /* NULL until it is needed */
+};
 
-/* In place of weir_block_free. */
-weir_status weir_poison_and_free(struct device *device, struct block *block, const weir_stream *handle);
-
-/* For a released block that wants poison. Gives whether it is held again. */
-bool weir_poison_released(struct device *device, struct block *block);
+/* Both are called without the lock: before the device's first use, and before it is destroyed. */
+void weir_poison_wrap(struct poison *poison, struct pool *pool);
+weir_status weir_poison_end(struct poison *poison, struct device *device);
 
 #endif

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/own_thread.h"
-#include "ipc/import.h"
 
 enum {
     REQUEST_SECONDS = 10,
@@ -17,7 +16,8 @@ enum {
 
 struct exporter {
     struct list link;
-    weir_allocator *allocator;
+    struct device *_Atomic *devices;
+    int device_count;
     struct channel_name name;
     int listener, stop;
     struct lasting_thread thread;
@@ -27,6 +27,26 @@ static pthread_mutex_t exporters_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list exporters = {&exporters, &exporters};
 static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
 
+weir_status weir_block_page(const struct block *block, weir_address address, struct weir_mapping *page)
+{
+    struct device *device = block->pool->device;
+    ASSERT_LOCKED(device);
+    struct location found = block->pool->ops->inspect.locate(block, address, 1);
+    if (!found.pages)
+        return device->driver->mapping_describe(device->driver, device->ordinal, address, page);
+    *page = (struct weir_mapping){.address = (uintptr_t)found.extent.pointer, .size = found.extent.size};
+    return WEIR_OK;
+}
+
+static weir_status find_all_pages(const struct block *block, struct weir_mapping *all)
+{
+    struct weir_mapping last;
+    WEIR_TRY(weir_block_page(block, block->address, all));
+    WEIR_TRY(weir_block_page(block, block->address + block->buffer.size - 1, &last));
+    all->size = last.address + last.size - all->address;
+    return WEIR_OK;
+}
+
 static weir_status export_pages(struct device *device, const struct request *request, struct reply *reply,
                                 struct descriptors *pages)
 {
@@ -34,12 +54,12 @@ static weir_status export_pages(struct device *device, const struct request *req
     if (!block || !block->share_key || block->share_key != request->claim.key)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process has freed the block");
     struct weir_mapping all, page;
-    WEIR_TRY(weir_block_pages(device, block, &all));
+    WEIR_TRY(find_all_pages(block, &all));
     reply->size = all.size;
     reply->offset = block->address - all.address;
     for (uint64_t at = request->from; at < all.size && pages->count < CHANNEL_MOST_DESCRIPTORS;
          at += page.size) {
-        WEIR_TRY(weir_block_page(device, block, all.address + at, &page));
+        WEIR_TRY(weir_block_page(block, all.address + at, &page));
         WEIR_TRY(device->driver->mapping_export(device->driver, device->ordinal, page.address,
                                                 &pages->items[pages->count]));
         reply->page_sizes[pages->count++] = page.size;
@@ -47,11 +67,11 @@ static weir_status export_pages(struct device *device, const struct request *req
     return WEIR_OK;
 }
 
-static weir_status answer(weir_allocator *allocator, const struct request *request, struct reply *reply,
+static weir_status answer(const struct exporter *exporter, const struct request *request, struct reply *reply,
                           struct descriptors *pages)
 {
     uint64_t ordinal = request->claim.device;
-    struct device *device = ordinal < (uint64_t)allocator->device_count ? allocator->devices[ordinal] : NULL;
+    struct device *device = ordinal < (uint64_t)exporter->device_count ? exporter->devices[ordinal] : NULL;
     if (!device)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the exporting process has no such device");
     WEIR_TRY(device_enter(device));
@@ -59,7 +79,7 @@ static weir_status answer(weir_allocator *allocator, const struct request *reque
 }
 
 /* If the exchange fails, the importer reports it. */
-static void serve(weir_allocator *allocator, int channel)
+static void serve(const struct exporter *exporter, int channel)
 {
     struct request request;
     struct descriptors pages;
@@ -67,7 +87,7 @@ static void serve(weir_allocator *allocator, int channel)
         return;
     weir_descriptors_close(&pages);
     struct reply reply = {0};
-    reply.status = answer(allocator, &request, &reply, &pages);
+    reply.status = answer(exporter, &request, &reply, &pages);
     if (reply.status != WEIR_OK)
         snprintf(reply.error, sizeof reply.error, "%s", weir_last_error());
     (void)weir_channel_send(channel, &reply, sizeof reply, &pages);
@@ -78,7 +98,7 @@ static void serve_next(const struct exporter *exporter)
 {
     int channel;
     if (weir_channel_accept(exporter->listener, &channel) == WEIR_OK) {
-        serve(exporter->allocator, channel);
+        serve(exporter, channel);
         close(channel);
     } else { /* out of descriptors, the listener stays readable */
         poll(&(struct pollfd){.fd = exporter->stop, .events = POLLIN}, 1, RETRY_MILLISECONDS);
@@ -149,34 +169,36 @@ static weir_status launch(struct exporter *exporter)
     return status;
 }
 
-static weir_status create_exporter(weir_allocator *allocator)
+static weir_status create_exporter(struct device *_Atomic *devices, int device_count,
+                                   struct exporter **created)
 {
     struct exporter *exporter = calloc(1, sizeof *exporter);
     if (!exporter)
         return WEIR_FAIL_HOST_MEMORY();
-    exporter->allocator = allocator;
+    exporter->devices = devices;
+    exporter->device_count = device_count;
     weir_status status = launch(exporter);
     if (status == WEIR_OK)
-        allocator->exporter = exporter;
+        *created = exporter;
     else
         free(exporter);
     return status;
 }
 
-weir_status weir_exporter_start(weir_allocator *allocator, struct channel_name *name)
+weir_status weir_exporter_start(struct exporter **exporter, struct device *_Atomic *devices, int device_count,
+                                struct channel_name *name)
 {
     pthread_once(&fork_watch, watch_forks);
     lock_exporters();
-    weir_status status = allocator->exporter ? WEIR_OK : create_exporter(allocator);
+    weir_status status = *exporter ? WEIR_OK : create_exporter(devices, device_count, exporter);
     if (status == WEIR_OK)
-        *name = allocator->exporter->name;
+        *name = (*exporter)->name;
     unlock_exporters();
     return status;
 }
 
-void weir_exporter_stop(weir_allocator *allocator)
+void weir_exporter_stop(struct exporter *exporter)
 {
-    struct exporter *exporter = allocator->exporter;
     if (!exporter)
         return;
     eventfd_write(exporter->stop, 1);
@@ -185,5 +207,4 @@ void weir_exporter_stop(weir_allocator *allocator)
     close_sockets(exporter);
     unlock_exporters();
     free(exporter);
-    allocator->exporter = NULL;
 }

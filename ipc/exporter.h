@@ -9,8 +9,8 @@
 #ifndef WEIR_IPC_EXPORTER_H
 #define WEIR_IPC_EXPORTER_H
 
-#include "api/allocator.h"
 #include "ipc/channel.h"
+#include "pools/block.h"
 
 /* "Weir", and the version of the structs below. */
 #define SHARING_FORMAT ((uint64_t)0x172696557)
@@ -35,8 +35,17 @@ struct reply {
     char error[WEIR_ERROR_TEXT_SIZE];
 };
 
-/* Starts the allocator's thread if it has none. No lock is held. */
-weir_status weir_exporter_start(weir_allocator *allocator, struct channel_name *name);
-void weir_exporter_stop(weir_allocator *allocator);
+/* The page at an address that a live block's pages hold. */
+weir_status weir_block_page(const struct block *block, weir_address address, struct weir_mapping *page);
+
+struct exporter;
+
+/* Starts a thread for an allocator's devices, each NULL until it starts, unless *exporter has one. No lock is
+ * held. */
+weir_status weir_exporter_start(struct exporter **exporter, struct device *_Atomic *devices, int device_count,
+                                struct channel_name *name);
+
+/* NULL is accepted. */
+void weir_exporter_stop(struct exporter *exporter);
 
 #endif

@@ -4,26 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "alloc/arena.h"
-
-weir_status weir_block_page(struct device *device, const struct block *block, weir_address address,
-                            struct weir_mapping *page)
-{
-    if (!block->span)
-        return device->driver->mapping_describe(device->driver, device->ordinal, address, page);
-    const struct page *found = weir_arena_page(&device->heap, block->span->arena, address);
-    *page = (struct weir_mapping){.address = found->address, .size = found->size};
-    return WEIR_OK;
-}
-
-weir_status weir_block_pages(struct device *device, const struct block *block, struct weir_mapping *all)
-{
-    struct weir_mapping last;
-    WEIR_TRY(weir_block_page(device, block, block->address, all));
-    WEIR_TRY(weir_block_page(device, block, block->address + block->buffer.size - 1, &last));
-    all->size = last.address + last.size - all->address;
-    return WEIR_OK;
-}
+#include "pools/peers.h"
 
 weir_status weir_import_legacy(weir_import *import, const weir_ticket *ticket)
 {
@@ -121,31 +102,33 @@ static void free_import(weir_import *import)
 static weir_status undo(weir_import *import)
 {
     WEIR_TRY(unmap_all(import));
-    weir_table_remove(&import->device->imports, (uintptr_t)import);
+    weir_table_remove(import->imports, (uintptr_t)import);
     free_import(import);
     return WEIR_OK;
 }
 
 /* They keep their exporters' memory alive. Undoing one may move another into its slot. */
-static weir_status undo_abandoned(struct device *device)
+static weir_status undo_abandoned(struct table *imports)
 {
-    for (size_t i = 0; i < device->imports.capacity; i++)
+    for (size_t i = 0; i < imports->capacity; i++)
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): an import leaves the table before it is freed */
-        for (weir_import *import; (import = device->imports.slots[i].value) && import->abandoned;)
+        for (weir_import *import; (import = imports->slots[i].value) && import->abandoned;)
             WEIR_TRY(undo(import));
     return WEIR_OK;
 }
 
-weir_status weir_import_create(struct device *device, weir_import **import)
+weir_status weir_import_create(struct device *device, struct table *imports, weir_import **import)
 {
-    if (undo_abandoned(device) == WEIR_ERROR_DEVICE_LOST) /* a lesser failure need not stop this one */
+    ASSERT_LOCKED(device);
+    if (undo_abandoned(imports) == WEIR_ERROR_DEVICE_LOST) /* a lesser failure need not stop this one */
         return WEIR_ERROR_DEVICE_LOST;
-    WEIR_TRY(weir_table_make_room(&device->imports));
+    WEIR_TRY(weir_table_make_room(imports));
     *import = calloc(1, sizeof **import);
     if (!*import)
         return WEIR_FAIL_HOST_MEMORY();
     (*import)->device = device;
-    weir_table_put(&device->imports, (uintptr_t)*import, *import);
+    (*import)->imports = imports;
+    weir_table_put(imports, (uintptr_t)*import, *import);
     return WEIR_OK;
 }
 
@@ -172,17 +155,27 @@ weir_status weir_import_end(weir_import *import)
     return status == WEIR_OK ? undo(import) : status;
 }
 
-weir_status weir_imports_destroy(struct device *device)
+weir_status weir_imports_open_to_peers(struct device *device, const struct table *imports)
+{
+    for (size_t i = 0; i < imports->capacity; i++) {
+        const weir_import *import = imports->slots[i].value;
+        if (import && import->usable && !import->legacy)
+            WEIR_TRY(weir_peers_grant(device, import->address, import->size));
+    }
+    return WEIR_OK;
+}
+
+weir_status weir_imports_destroy(struct device *device, struct table *imports)
 {
     weir_status status =
-        device->imports.count ? device->driver->synchronize(device->driver, device->ordinal) : WEIR_OK;
-    for (size_t i = 0; i < device->imports.capacity; i++) {
-        weir_import *import = device->imports.slots[i].value;
+        imports->count ? device->driver->synchronize(device->driver, device->ordinal) : WEIR_OK;
+    for (size_t i = 0; i < imports->capacity; i++) {
+        weir_import *import = imports->slots[i].value;
         if (!import)
             continue;
         weir_keep_failure(&status, unmap_all(import));
         free_import(import);
     }
-    weir_table_destroy(&device->imports);
+    weir_table_destroy(imports);
     return status;
 }

@@ -1,4 +1,4 @@
-/* The pages behind an exported block, and other processes' blocks that are mapped here.
+/* Other processes' blocks that are mapped here.
  *
  * Each import has addresses and mappings of its own, even where two of them share a page, so none can outlast
  * its export and be taken for another. A mapping keeps its page alive, so no handle or descriptor is kept.
@@ -9,11 +9,12 @@
 
 #include <weir/share.h>
 
-#include "pools/block.h"
+#include "pools/device.h"
 
 struct weir_import {
     weir_allocator *allocator;
     struct device *device;
+    struct table *imports; /* the device's, which has this one */
     bool legacy;
     bool usable; /* it is all mapped and accessible */
     bool abandoned, has_handle;
@@ -24,12 +25,7 @@ struct weir_import {
     uint64_t *page_sizes;
 };
 
-/* The page at an address that a live block's pages hold, and the range of all of them. */
-weir_status weir_block_page(struct device *device, const struct block *block, weir_address address,
-                            struct weir_mapping *page);
-weir_status weir_block_pages(struct device *device, const struct block *block, struct weir_mapping *all);
-
-weir_status weir_import_create(struct device *device, weir_import **import);
+weir_status weir_import_create(struct device *device, struct table *imports, weir_import **import);
 
 /* Without the lock. An import is either opened the legacy way, or reserved and then mapped page by page. */
 weir_status weir_import_legacy(weir_import *import, const weir_ticket *ticket);
@@ -45,7 +41,10 @@ void weir_import_abandon(weir_import *import);
 /* Waits for the device, with the lock let go, and then undoes the import. */
 weir_status weir_import_end(weir_import *import);
 
+/* Opens the imports to the device's peers. */
+weir_status weir_imports_open_to_peers(struct device *device, const struct table *imports);
+
 /* For the device's closing. Goes on past a failure, and returns it. */
-weir_status weir_imports_destroy(struct device *device);
+weir_status weir_imports_destroy(struct device *device, struct table *imports);
 
 #endif

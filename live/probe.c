@@ -26,7 +26,7 @@ static void measure_outside(struct live_probe *probe)
             device->driver->free_bytes(device->driver, device->ordinal, &free_bytes) != WEIR_OK)
             return;
         note_reserved(probe);
-        probe->outside_bytes = excess(device->heap.card_bytes, free_bytes + before);
+        probe->outside_bytes = excess(device->card_bytes, free_bytes + before);
         probe->outside_at = probe->reserved == before ? weir_live_now() : 0;
     }
 }

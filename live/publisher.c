@@ -207,15 +207,15 @@ static void describe_process(struct live_view *view)
     snprintf(view->version, sizeof view->version, "%s", weir_version());
 }
 
-static weir_status add_publication(weir_allocator *allocator)
+static weir_status add_publication(const struct live_source *source)
 {
-    struct publication *publication = allocator->publication = calloc(1, sizeof *publication);
+    struct publication *publication = *source->publication = calloc(1, sizeof *publication);
     if (!publication)
         return WEIR_FAIL_HOST_MEMORY();
     describe_process(&publication->view);
     publication->view.allocator = publisher.allocators++;
-    publication->view.simulated = allocator->simulated;
-    publication->host = &allocator->host;
+    publication->view.simulated = source->simulated;
+    publication->host = source->host;
     weir_live_folders(&publication->folders);
     for (size_t i = 0; i < publication->folders.count && !publisher.page_count; i++)
         (void)weir_live_folder_walk(publication->folders.paths[i], NULL, NULL);
@@ -242,37 +242,35 @@ static weir_status add_watch(struct publication *publication, struct device *dev
     return WEIR_OK;
 }
 
-static weir_status add_device(weir_allocator *allocator, struct device *device)
+static weir_status add_device(const struct live_source *source, struct device *device)
 {
-    if (!allocator->publication)
-        WEIR_TRY(add_publication(allocator));
-    WEIR_TRY(add_watch(allocator->publication, device));
+    if (!*source->publication)
+        WEIR_TRY(add_publication(source));
+    WEIR_TRY(add_watch(*source->publication, device));
     if (!publisher.ticking)
         WEIR_TRY(weir_ticker_start(&publisher.ticker, "weir-live", PERIOD, tick, NULL));
     publisher.ticking = true;
-    WEIR_TRY(keep_page(allocator->publication));
+    WEIR_TRY(keep_page(*source->publication));
     weir_ticker_wake(&publisher.ticker);
     return WEIR_OK;
 }
 
-void weir_live_add_device(weir_allocator *allocator, struct device *device)
+void weir_live_add_device(const struct live_source *source, struct device *device)
 {
     static pthread_once_t prepared = PTHREAD_ONCE_INIT;
-    if (!allocator->options.live_stats)
-        return;
+
     pthread_once(&prepared, prepare_process);
     pthread_mutex_lock(&publisher.thread_lock);
     pthread_mutex_lock(&publisher.lock);
-    weir_status status = publisher.exiting ? WEIR_OK : add_device(allocator, device);
+    weir_status status = publisher.exiting ? WEIR_OK : add_device(source, device);
     pthread_mutex_unlock(&publisher.lock);
     pthread_mutex_unlock(&publisher.thread_lock);
     if (status != WEIR_OK)
         weir_log(WEIR_LOG_INFO, "weir stats cannot see device %d: %s", device->ordinal, weir_last_error());
 }
 
-void weir_live_leave_host(weir_allocator *allocator)
+void weir_live_leave_host(struct publication *publication)
 {
-    struct publication *publication = allocator->publication;
     if (!publication)
         return;
     pthread_mutex_lock(&publisher.lock);
@@ -281,9 +279,8 @@ void weir_live_leave_host(weir_allocator *allocator)
     pthread_mutex_unlock(&publisher.lock);
 }
 
-void weir_live_leave_devices(weir_allocator *allocator)
+void weir_live_leave_devices(struct publication *publication)
 {
-    struct publication *publication = allocator->publication;
     if (!publication)
         return;
     pthread_mutex_lock(&publisher.lock);
@@ -303,9 +300,8 @@ static void remove_page_quietly(struct publication *publication)
     weir_set_error("%s", error);
 }
 
-void weir_live_end(weir_allocator *allocator)
+void weir_live_end(struct publication *publication)
 {
-    struct publication *publication = allocator->publication;
     if (!publication)
         return;
     pthread_mutex_lock(&publisher.thread_lock);

@@ -8,17 +8,28 @@
 #ifndef WEIR_LIVE_PUBLISHER_H
 #define WEIR_LIVE_PUBLISHER_H
 
-#include "api/allocator.h"
+#include "pools/device.h"
+
+struct host_pool;
+struct publication;
+
+/* What the live view needs of an allocator. */
+struct live_source {
+    struct publication **publication; /* NULL until its first device */
+    struct host_pool *_Atomic *host;  /* NULL until its first use */
+    bool simulated;
+};
 
 /* With the allocator's lock held, for a device that has just started. */
-void weir_live_add_device(weir_allocator *allocator, struct device *device);
+void weir_live_add_device(const struct live_source *source, struct device *device);
 
-/* Comes before the pinned host pool is closed, whose last figures then stand. */
-void weir_live_leave_host(weir_allocator *allocator);
+/* The rest accept NULL. This one comes before the pinned host pool is closed, whose last figures then stand.
+ */
+void weir_live_leave_host(struct publication *publication);
 
 /* The first comes before the devices are closed, and the second after. Closing waits for their work, so the
  * page shows the last figures meanwhile. */
-void weir_live_leave_devices(weir_allocator *allocator);
-void weir_live_end(weir_allocator *allocator);
+void weir_live_leave_devices(struct publication *publication);
+void weir_live_end(struct publication *publication);
 
 #endif

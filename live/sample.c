@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "pools/host/host.h"
-#include "pools/private/parts.h"
+#include "pools/comm/pool.h"
+#include "pools/host/pool.h"
 
 enum {
     LOCK_TRIES = 24,
@@ -13,12 +13,12 @@ enum {
 
 static bool try_device(void *device)
 {
-    return lock_try(&((struct device *)device)->lock);
+    return device_try_lock(device);
 }
 
 static bool try_host(void *pool)
 {
-    return pthread_mutex_trylock(&((struct host_pool *)pool)->lock) == 0;
+    return host_try_lock(pool);
 }
 
 static bool keep_trying(bool (*try_lock)(void *), void *owner)
@@ -36,96 +36,6 @@ bool weir_live_try_lock(struct device *device)
     return keep_trying(try_device, device);
 }
 
-/* A look through one pool's free memory. */
-struct look {
-    const struct streams *streams;
-    size_t steps;
-    uint64_t cached;
-};
-
-static bool cut_short(const struct look *look)
-{
-    return look->steps > MOST_STEPS;
-}
-
-static bool step(struct look *look)
-{
-    look->steps++;
-    return !cut_short(look);
-}
-
-static void look_at_hole(struct look *look, const struct span *hole)
-{
-    weir_address from = hole->address;
-    if (!fence_passed(look->streams, hole->owner, hole->fence)) {
-        struct stamp whole;
-        for (const struct stamp *stamp = span_first_stamp(hole, &whole); stamp;
-             stamp = span_next_stamp(hole, stamp)) {
-            if (!step(look))
-                return;
-            if (fence_passed(look->streams, hole->owner, stamp->fence))
-                continue;
-            look->cached += stamp->start - from;
-            from = stamp->end;
-        }
-    }
-    look->cached += span_end(hole) - from;
-}
-
-static void look_at_free_list(struct look *look, const struct stream *stream)
-{
-    struct fence latest = {stream->line.wanted, look->streams->everything.wanted};
-    const struct list *holes = &stream->free_list->holes;
-    if (fence_passed(look->streams, stream, latest))
-        look->cached += stream->free_list->bytes;
-    else
-        for (struct list *link = holes->next; link != holes && step(look); link = link->next)
-            look_at_hole(look, span_of(link));
-}
-
-static void look_at_heap(struct look *look, const struct device *device)
-{
-    look->cached = device->heap.common.bytes;
-    LIST_EACH (link, &device->streams.all)
-        if (stream_of(link)->free_list)
-            look_at_free_list(look, stream_of(link));
-}
-
-static bool is_safe(const struct streams *streams, const struct piece *piece)
-{
-    LIST_EACH (link, &piece->hazards)
-        if (!fence_passed(streams, hazard_of(link)->stream, hazard_of(link)->fence))
-            return false;
-    return true;
-}
-
-static void look_at_segment(struct look *look, const struct segment *segment)
-{
-    for (struct list *link = segment->pieces.next; link != &segment->pieces && step(look); link = link->next)
-        if (piece_of(link)->free && is_safe(look->streams, piece_of(link)))
-            look->cached += piece_of(link)->size;
-}
-
-static void look_at_comm_pools(struct look *look, const struct device *device)
-{
-    LIST_EACH (pool, &device->comm_pools)
-        LIST_EACH (link, &comm_pool_of(pool)->segments.all)
-            look_at_segment(look, segment_of(link));
-}
-
-/* A private segment has one fence, that of its latest free. */
-static void look_at_private_pools(struct look *look, const struct device *device)
-{
-    LIST_EACH (pool, &device->private_pools) {
-        const struct list *parts = &private_pool_of(pool)->free_parts;
-        for (struct list *link = parts->next; link != parts && step(look); link = link->next) {
-            const struct part *part = CONTAINER_OF(link, struct part, in_free);
-            if (fence_passed(look->streams, part->segment->stream, part->segment->fence))
-                look->cached += part->size;
-        }
-    }
-}
-
 static void copy_gauges(const weir_stats *stats, uint64_t cached, struct live_pool *pool)
 {
     const struct gauge *gauges = stats->gauges[WEIR_SIZES_ALL];
@@ -141,20 +51,21 @@ static void copy_gauges(const weir_stats *stats, uint64_t cached, struct live_po
     pool->peak_reserved_bytes = gauges[WEIR_GAUGE_RESERVED_BYTES].peak;
 }
 
+/* Gives false if it was cut short. */
+static bool sample_pool(const struct pool *pool, struct live_pool *sample)
+{
+    struct step_limit limit = {.left = MOST_STEPS};
+    copy_gauges(pool->stats, pool->ops->inspect.cached_bytes(pool, &limit), sample);
+    return !limit.reached;
+}
+
 static void sample_pools(const struct device *device, struct live_device *sample)
 {
-    static void (*const look_at[])(struct look *,
-                                   const struct device *) = {[WEIR_POOL_COMPUTE] = look_at_heap,
-                                                             [WEIR_POOL_COMM] = look_at_comm_pools,
-                                                             [WEIR_POOL_PRIVATE] = look_at_private_pools};
     struct live_pool *total = &sample->pools[WEIR_POOL_ALL];
     *total = (struct live_pool){0};
     sample->rough = false;
     for (int pool = 0; pool < WEIR_POOL_ALL; pool++) {
-        struct look look = {.streams = &device->streams};
-        look_at[pool](&look, device);
-        sample->rough |= cut_short(&look);
-        copy_gauges(&device->stats[pool], look.cached, &sample->pools[pool]);
+        sample->rough |= !sample_pool(device->pools[pool], &sample->pools[pool]);
         total->cached_bytes += sample->pools[pool].cached_bytes;
         for (int id = 0; id < WEIR_COUNTER_COUNT; id++)
             total->counters[id] += sample->pools[pool].counters[id] = device->stats[pool].counters[id];
@@ -213,7 +124,7 @@ static void count_party(const weir_comm_pool *pool, const struct party *party, s
 static uint64_t sample_parties(const struct device *device, struct live_device *sample)
 {
     uint64_t pools = 0;
-    LIST_EACH (pool, &device->comm_pools) {
+    LIST_EACH (pool, &comm_pools_of(device)->all) {
         LIST_EACH (link, &comm_pool_of(pool)->parties) {
             pools |= comm_pool_of(pool)->bit;
             count_party(comm_pool_of(pool), party_of(link), sample);
@@ -224,7 +135,7 @@ static uint64_t sample_parties(const struct device *device, struct live_device *
 
 static void sample_communicators(const struct device *device, struct live_device *sample)
 {
-    const struct registry *registry = &device->registry;
+    const struct registry *registry = registry_of(device);
     uint64_t attached = 0;
     sample->comm_count = sample->unlisted_comms = sample->unattached_bytes = 0;
     LIST_EACH (link, &registry->communicators) {
@@ -242,6 +153,7 @@ static void sample_communicators(const struct device *device, struct live_device
 
 void weir_live_sample(const struct device *device, struct live_device *sample)
 {
+    ASSERT_LOCKED(device);
     sample->lost = device->lost[0] != '\0';
     sample_pools(device, sample);
     sample_communicators(device, sample);
@@ -252,7 +164,7 @@ void weir_live_sample_pinned(struct host_pool *pool, struct live_pinned *sample)
     struct live_pool figures;
     if (!keep_trying(try_host, pool))
         return;
-    copy_gauges(&pool->stats, UINT64_MAX, &figures); /* what is not active can be reused at once */
+    sample_pool(&pool->base, &figures);
 #define COPY_COUNTER(id, name, help) sample->name = pool->stats.counters[WEIR_COUNTER_##id];
     LIVE_PINNED_COUNTERS(COPY_COUNTER)
     host_leave(pool, WEIR_OK);

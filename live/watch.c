@@ -23,7 +23,7 @@ void weir_watch_init(struct live_watch *watch, struct device *device, bool simul
 {
     *watch = (struct live_watch){.device = device, .simulated = simulated};
     watch->figures.ordinal = (uint64_t)device->ordinal;
-    watch->figures.card_bytes = device->heap.card_bytes;
+    watch->figures.card_bytes = device->card_bytes;
     watch->figures.sampled_at = weir_live_now();
     name_card(&watch->figures, simulated);
 }

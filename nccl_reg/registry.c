@@ -29,6 +29,7 @@ void weir_registry_destroy(struct registry *registry)
 
 void weir_region_add(struct registry *registry, struct region *region)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     list_init(&region->registrations);
     list_append(&registry->regions, &region->link);
     LIST_EACH (link, &registry->communicators)
@@ -59,6 +60,7 @@ struct communicator *weir_communicator_of_pool(const struct registry *registry, 
 
 weir_status weir_communicator_join(struct registry *registry, weir_comm comm, uint64_t pool)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     struct communicator *communicator = weir_communicator_find(registry, comm);
     if (!communicator) {
         communicator = calloc(1, sizeof *communicator);
@@ -96,6 +98,7 @@ void weir_communicator_forget(struct registry *registry, struct communicator *co
 
 weir_status weir_communicator_catch_up(struct registry *registry, struct communicator *communicator)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     LIST_EACH (link, &registry->regions) {
         struct region *region = region_of(link);
         struct registration *registration;

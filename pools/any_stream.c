@@ -1,5 +1,7 @@
 #include "pools/any_stream.h"
 
+#include "pools/stream_lookup.h"
+
 weir_status weir_any_stream(struct device *device, weir_stream *handle)
 {
     WEIR_TRY(weir_device_own_stream(device, &device->any_stream));

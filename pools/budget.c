@@ -5,9 +5,6 @@
 #include "base/log.h"
 #include "pools/events.h"
 
-/* What optional growth leaves free, for kernels and library handles that load late. */
-#define HEADROOM (128 * MIB)
-
 /* The driver is asked again after this many answers from memory. */
 enum {
     ESTIMATE_USES = 64
@@ -32,18 +29,18 @@ weir_status weir_budget_room(struct device *device, uint64_t *room)
 {
     size_t free_bytes;
     WEIR_TRY(ask_driver(device, &free_bytes));
-    *room = round_down(min_u64(free_bytes, room_under_limit(device)), device->heap.granule);
+    *room = round_down(min_u64(free_bytes, room_under_limit(device)), device->granule);
     return WEIR_OK;
 }
 
-weir_status weir_budget_spare_room(struct device *device, uint64_t *room)
+weir_status weir_budget_estimate(struct device *device, uint64_t headroom, uint64_t *room)
 {
     size_t free_bytes;
     if (!device->ceiling_uses)
         WEIR_TRY(ask_driver(device, &free_bytes));
     device->ceiling_uses--;
-    uint64_t on_card = excess(device->ceiling, device_total(device, WEIR_GAUGE_RESERVED_BYTES) + HEADROOM);
-    *room = round_down(min_u64(on_card, room_under_limit(device)), device->heap.granule);
+    uint64_t on_card = excess(device->ceiling, device_total(device, WEIR_GAUGE_RESERVED_BYTES) + headroom);
+    *room = round_down(min_u64(on_card, room_under_limit(device)), device->granule);
     return WEIR_OK;
 }
 
@@ -73,7 +70,7 @@ static void describe_pool(const weir_stats *stats, char *text, size_t capacity)
 static void describe_card(struct device *device, char *text, size_t capacity)
 {
     size_t free_bytes;
-    uint64_t total = device->heap.card_bytes;
+    uint64_t total = device->card_bytes;
     if (ask_driver(device, &free_bytes) == WEIR_OK)
         snprintf(text, capacity, "the card has %s: %s free, %s outside Weir", BYTES_TEXT(total),
                  BYTES_TEXT(free_bytes), BYTES_TEXT(excess(total, device->ceiling)));
@@ -81,20 +78,13 @@ static void describe_card(struct device *device, char *text, size_t capacity)
         snprintf(text, capacity, "the card has %s", BYTES_TEXT(total));
 }
 
-static const char *name_of(const struct device *device, const weir_stats *pool)
+weir_status weir_budget_exhausted(struct pool *pool, weir_stats *stats, uint64_t size)
 {
-    if (pool == &device->stats[WEIR_POOL_COMPUTE])
-        return "compute";
-    return pool == &device->stats[WEIR_POOL_PRIVATE] ? "private" : "communication";
-}
-
-weir_status weir_budget_exhausted(struct device *device, weir_stats *pool, uint64_t size)
-{
+    struct device *device = pool->device;
+    struct pool *shared_by_ranks = device->pools[WEIR_POOL_COMM];
     char card[128], compute[160], comm[160], private[200] = "", limit[64] = "", advice[96] = "";
-    uint64_t idle_segments = 0;
-    LIST_EACH (link, &device->comm_pools)
-        idle_segments += weir_segments_idle_bytes(&comm_pool_of(link)->segments);
-    stats_count(pool, WEIR_COUNTER_OUT_OF_MEMORY, 1);
+    uint64_t idle_segments = shared_by_ranks->ops->inspect.idle_bytes(shared_by_ranks);
+    stats_count(stats, WEIR_COUNTER_OUT_OF_MEMORY, 1);
     describe_card(device, card, sizeof card);
     describe_pool(&device->stats[WEIR_POOL_COMPUTE], compute, sizeof compute);
     describe_pool(&device->stats[WEIR_POOL_COMM], comm, sizeof comm);
@@ -113,6 +103,5 @@ weir_status weir_budget_exhausted(struct device *device, weir_stats *pool, uint6
         WEIR_ERROR_OUT_OF_MEMORY,
         "out of memory on device %d, asking the %s pool for %s; %s, %s in the compute pool, %s in "
         "the communication pool%s%s%s",
-        device->ordinal, name_of(device, pool), BYTES_TEXT(size), card, compute, comm, private, limit,
-        advice);
+        device->ordinal, pool->ops->name, BYTES_TEXT(size), card, compute, comm, private, limit, advice);
 }

@@ -1,23 +1,19 @@
-/* Everything that Weir keeps for one device.
+/* What the pools of one device share: the driver, the budget, streams, work in flight and the live blocks.
  *
- * One lock guards it all, the layers below included. It is let go around every wait, pressure callback and
+ * One lock guards it, its pools and the layers below. It is let go around every wait, pressure callback and
  * deregistration, so a free or a hook never queues behind one. Every function in pools/ is called with it
  * held, unless it says otherwise. */
 #ifndef WEIR_POOLS_DEVICE_H
 #define WEIR_POOLS_DEVICE_H
 
-#include <pthread.h>
-
 #include <weir/inspect.h>
 #include <weir/memory.h>
 
-#include "alloc/plan.h"
-#include "base/at_exit.h"
 #include "base/index.h"
 #include "base/lock.h"
 #include "base/options.h"
-#include "pools/comm/pool.h"
-#include "pools/compute/policy.h"
+#include "base/witness.h"
+#include "pools/pool.h"
 #include "streams/work.h"
 
 enum {
@@ -37,8 +33,8 @@ struct observer {
     void *context;
 };
 
-/* What a recording was last told. */
-struct told {
+/* What the trace has last been given. */
+struct emitted {
     char options[EMITTED_OPTIONS_SIZE];
     uint64_t limit, ceiling;
     bool out_of_memory; /* by the call that holds the lock */
@@ -48,12 +44,14 @@ struct device {
     struct lock lock;
     weir_driver *driver;
     int ordinal;
+    uint64_t card_bytes, granule;
     bool has_context_fence; /* whatever the option says */
     struct weir_options options;
     uint64_t own_limit; /* in place of the option, unless it is 0 */
     struct observer observer;
-    struct told emitted;
+    struct emitted emitted;
     struct pressure_callback *_Atomic *callbacks;
+    struct pool *pools[WEIR_POOL_ALL];
     weir_stats stats[POOL_COUNT];
 
     struct streams streams;
@@ -61,35 +59,44 @@ struct device {
     struct works works;
     size_t stream_limit; /* unused stream records are forgotten when there are this many */
 
-    struct index blocks;    /* the live ones, by address */
-    struct slab block_slab; /* for the pools other than the compute pool */
-    uint64_t frees;         /* lets a waiter notice one */
+    struct index blocks; /* the live ones, by address */
+    uint64_t frees;      /* lets a waiter notice one */
+
+    size_t unfenced_owners; /* whose free memory may be in use behind no fence, as a graph's is */
 
     uint64_t ceiling;      /* what the pools could have reserved in all, when the driver was last asked */
     unsigned ceiling_uses; /* before it is asked again */
 
-    struct heap heap;
-    struct plan plan;
-    struct slack slack;
-    struct registry registry;
-    struct list comm_pools; /* the default one first */
-    struct list private_pools;
-    struct slab part_slab;
-    struct table imports, relays;
+    struct table relays;    /* see peers.h */
     weir_stream any_stream; /* see any_stream.h; NULL until it is needed */
-    weir_stream poisoner; /* see poison.h; likewise */
-    struct exit_task leak_list;
 
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };
 
+#define EACH_POOL(pool, device)                                                                              \
+    for (struct pool *const *at_ = (device)->pools, *pool;                                                   \
+         at_ < (device)->pools + WEIR_POOL_ALL && (pool = *at_); at_++)
+
+#define ASSERT_LOCKED(device) ASSERT(witness_holds(RANK_DEVICE, device))
+
 static inline void device_lock(struct device *device)
 {
+    witness_check_order(RANK_DEVICE);
     lock_take(&device->lock);
+    witness_take(RANK_DEVICE, device);
+}
+
+static inline bool device_try_lock(struct device *device)
+{
+    bool taken = lock_try(&device->lock);
+    if (taken)
+        witness_take(RANK_DEVICE, device);
+    return taken;
 }
 
 static inline void device_unlock(struct device *device)
 {
+    witness_leave(RANK_DEVICE, device);
     lock_leave(&device->lock);
 }
 
@@ -119,20 +126,11 @@ static inline uint64_t device_limit(const struct device *device)
     return device->own_limit ? device->own_limit : device->options.limit;
 }
 
-/* Both are called without the lock. Closing goes on past a failure, and returns it. */
-weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir_options *options,
-                             struct pressure_callback *_Atomic *callbacks, struct device **opened);
-weir_status weir_device_close(struct device *device);
-
-/* Finds a stream's record, and gives it a free list. This may forget unused records, so whoever keeps one
- * across another such call, or across a wait, holds a reference. */
-weir_status weir_device_stream(struct device *device, weir_stream handle, struct stream **stream);
-
-/* The same, for a stream that the call works on: WEIR_ERROR_CAPTURING if it is capturing. */
-weir_status weir_device_working_stream(struct device *device, weir_stream handle, struct stream **stream);
-
-/* Its second half, for a stream that has just been found. */
-weir_status weir_device_refuse_capture(struct device *device, struct stream *stream);
+/* Both are called without the lock. The first takes a zeroed device, and leaves it with no pool. The second
+ * closes the pools, whose work has ended; it goes on past a failure, and returns it. */
+void weir_device_init(struct device *device, weir_driver *driver, int ordinal,
+                      const struct weir_device_info *info, const struct weir_options *options);
+weir_status weir_device_destroy(struct device *device);
 
 /* Passes status through, and remembers a sticky error. */
 weir_status weir_device_note(struct device *device, weir_status status);
@@ -143,12 +141,25 @@ static inline weir_status device_usable(const struct device *device)
     return device->lost[0] ? WEIR_FAIL(WEIR_ERROR_DEVICE_LOST, "%s", device->lost) : WEIR_OK;
 }
 
-weir_status weir_device_check(struct device *device);
+/* Unlocks the device, and passes status through. */
+static inline weir_status device_leave(struct device *device, weir_status status)
+{
+    if (status != WEIR_OK)
+        weir_device_note(device, status);
+    device_unlock(device);
+    return status;
+}
 
-/* Makes the stream in that member of the device, unless it is there. It lasts until the device closes. */
+/* Locks the device, unless it is lost. */
+static inline weir_status device_enter(struct device *device)
+{
+    device_lock(device);
+    weir_status status = device_usable(device);
+    return status == WEIR_OK ? WEIR_OK : device_leave(device, status);
+}
+
+/* Makes a stream of Weir's own in *own, unless it is there, and destroys it, if it is. */
 weir_status weir_device_own_stream(struct device *device, weir_stream *own);
-
-/* Accepts a capturing stream. */
-weir_status weir_device_retain(struct device *device, weir_stream handle);
+weir_status weir_device_destroy_stream(struct device *device, weir_stream own);
 
 #endif

@@ -1,39 +1,41 @@
-/* The pools' records as the events of a recording. Each function does nothing unless the device's trace
- * buffer runs, except where it says so. */
+/* What the pools report: to the observer, and to the device's trace. Each function does nothing for one that
+ * is not listening. A number is an owner's in the trace, and 0 in the compute pool. */
 #ifndef WEIR_POOLS_EVENTS_H
 #define WEIR_POOLS_EVENTS_H
 
 #include "pools/block.h"
 
-/* These need a running trace buffer. The first defines the pool if need be: the default communication pool
- * stays out of a recording until it is used. */
-uint32_t weir_comm_pool_number(weir_comm_pool *pool);
-void weir_emit_allocation(struct device *device, const struct block *block, uint32_t flags);
+static inline void observe(const struct device *device, weir_change change, weir_extent extent)
+{
+    if (device->observer.call)
+        device->observer.call(device->observer.context, change, &extent);
+}
 
-/* For a block that is not held. stream is NULL if the free is unjoined. */
-void weir_emit_free(struct device *device, weir_address address, const struct stream *stream);
+static inline void observe_block(weir_change change, const struct block *block)
+{
+    if (UNLIKELY(block->pool->device->observer.call))
+        observe(block->pool->device, change, block_extent(block_segment(block), block));
+}
 
-/* After a private pool's flags have been set. */
-void weir_emit_private_pool(weir_private_pool *pool);
+/* For the trace alone, which is running. */
+void weir_emit_allocation(const struct block *block, uint32_t number, uint32_t flags);
 
-/* kind is EVENT_MAP or EVENT_UNMAP. */
-void weir_emit_comm_segment(enum event_kind kind, const struct segment *segment);
-void weir_emit_private_segment(enum event_kind kind, const struct private_segment *segment);
+static inline void emit_allocated(const struct block *block, uint32_t number, uint32_t flags)
+{
+    observe_block(WEIR_BLOCK_ALLOCATED, block);
+    if (trace_running(device_trace(block->pool->device)))
+        weir_emit_allocation(block, number, flags);
+}
 
-/* Tells how a communicator's pools differ from those last told, or with pools 0 that it has none. */
-void weir_emit_attachments(struct device *device, struct communicator *communicator, uint64_t pools,
-                           bool aborted);
+/* change is WEIR_SEGMENT_ADDED or WEIR_SEGMENT_REMOVING. */
+void weir_emit_segment(struct device *device, weir_change change, weir_extent segment, uint32_t number);
 
-/* Both tell only a change. */
+/* Both emit only a change. */
 void weir_emit_options(struct device *device);
 void weir_emit_outside(struct device *device);
 
-/* Tells the thread's error text. It needs a running trace buffer. stream may be NULL. */
-void weir_emit_out_of_memory(struct device *device, uint32_t pool, const struct stream *stream,
+/* With the thread's error text. stream may be NULL. */
+void weir_emit_out_of_memory(struct device *device, uint32_t number, const struct stream *stream,
                              uint64_t size);
-
-/* Starts the device's trace buffer. With earlier set, the device has been in use, and its state is told
- * first. */
-void weir_device_start_trace(struct device *device, struct timebase timebase, bool earlier);
 
 #endif

@@ -1,22 +1,8 @@
-/* The pools' records as public extents: for the observer, and for walks. */
+/* Looking through all of a device's pools: walks, and the whole-heap check. */
 #ifndef WEIR_POOLS_INSPECT_H
 #define WEIR_POOLS_INSPECT_H
 
 #include "pools/block.h"
-
-void weir_notify_block(struct device *device, weir_change change, const struct block *block);
-
-static inline void notify_block(struct device *device, weir_change change, const struct block *block)
-{
-    if (device->observer.call)
-        weir_notify_block(device, change, block);
-}
-
-void weir_notify_comm_segment(weir_change change, const struct segment *segment);
-void weir_notify_private_segment(weir_change change, const struct private_segment *segment);
-
-/* Tells what the device's plan has done, if it was carried out. */
-void weir_notify_pages(struct device *device);
 
 /* A walk that was copied under the lock, to be replayed without it. Zeroed, it is empty. */
 struct walk {
@@ -28,6 +14,14 @@ struct walk {
 };
 
 weir_status weir_walk_device(struct device *device, const void *owner, struct walk *walk);
-weir_status weir_walk_block(struct device *device, const struct block *block, struct walk *walk);
+weir_status weir_walk_block(const struct block *block, struct walk *walk);
+
+weir_status weir_device_check(struct device *device);
+
+/* For a pool's check: that the bytes which it found in what, such as "used spans", are its active bytes. */
+weir_status weir_check_active_bytes(const struct pool *pool, const char *what, uint64_t found);
+
+/* Words a check's failure. */
+weir_status weir_block_unsound(const struct block *block, const char *how);
 
 #endif

@@ -1,10 +1,6 @@
 #include "pools/peers.h"
-#include "alloc/views.h"
 
 #include <stdlib.h>
-
-#include "alloc/arena.h"
-#include "ipc/import.h"
 
 struct relay {
     int peer;
@@ -12,58 +8,21 @@ struct relay {
     weir_event event; /* the peer's */
 };
 
-static weir_status grant(struct device *device, weir_address address, uint64_t size)
+weir_status weir_peers_grant(struct device *device, weir_address address, uint64_t size)
 {
     return size ? device->driver->set_access(device->driver, device->ordinal, address, size) : WEIR_OK;
 }
 
-/* Neighbouring spans that are used or free add up to whole pages. */
-static weir_status grant_arena(struct device *device, const struct arena *arena)
-{
-    weir_address start = arena->address;
-    for (const struct span *span = arena->first; span; span = span->right) {
-        if (span->state == SPAN_USED || span->state == SPAN_HOLE)
-            continue;
-        WEIR_TRY(grant(device, start, span->address - start));
-        start = span_end(span);
-    }
-    return grant(device, start, arena->address + arena->size - start);
-}
-
-static weir_status grant_imports(struct device *device)
-{
-    for (size_t i = 0; i < device->imports.capacity; i++) {
-        const weir_import *import = device->imports.slots[i].value;
-        if (import && import->usable && !import->legacy)
-            WEIR_TRY(grant(device, import->address, import->size));
-    }
-    return WEIR_OK;
-}
-
-static weir_status grant_private_segments(struct device *device)
-{
-    LIST_EACH (pool, &device->private_pools) {
-        LIST_EACH (link, &private_pool_of(pool)->segments) {
-            const struct private_segment *segment = private_segment_of(link);
-            if (segment->mapped)
-                WEIR_TRY(grant(device, segment->address, segment->size));
-        }
-    }
-    return WEIR_OK;
-}
-
-/* NCCL opens the communication pool's segments to every peer as it makes them. */
 weir_status weir_peer_admit(struct device *device, int peer)
 {
     if (peer >= WEIR_MOST_PEERS)
         return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "device %d cannot be a peer: only the first %d can", peer,
                          WEIR_MOST_PEERS);
     WEIR_TRY(device->driver->peer_allow(device->driver, device->ordinal, peer));
-    weir_views_limit(&device->heap, 0, 0); /* kept mappings are not open to the peer */
-    LIST_EACH (link, &device->heap.arenas)
-        WEIR_TRY(grant_arena(device, arena_of(link)));
-    WEIR_TRY(grant_private_segments(device));
-    return grant_imports(device);
+    EACH_POOL (pool, device)
+        if (pool->ops->open_to_peers)
+            WEIR_TRY(pool->ops->open_to_peers(pool));
+    return WEIR_OK;
 }
 
 static struct relay *find_relay(const struct device *device, int peer, weir_stream source)

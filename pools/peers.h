@@ -17,6 +17,9 @@ weir_status weir_peer_admit(struct device *device, int peer);
 /* Replaces a stream of peer by its relay. */
 weir_status weir_peer_relay(struct device *device, int peer, weir_stream *stream);
 
+/* Opens a range of whole mappings, which may be empty, to the peers. */
+weir_status weir_peers_grant(struct device *device, weir_address address, uint64_t size);
+
 /* Brings the relays on which a block is recorded up to date. */
 weir_status weir_peers_catch_up(struct device *device, const struct block *block);
 

@@ -1,37 +1,52 @@
 #include "pools/pressure.h"
 
-#include "alloc/pages.h"
-#include "alloc/views.h"
-#include "pools/block.h"
 #include "pools/budget.h"
-#include "pools/inspect.h"
-#include "pools/private/memory.h"
 #include "pools/wait.h"
 
 #define RECHECK_NS UINT64_C(100000000)
 
-struct reclaimable weir_compute_outlook(struct device *device)
+/* Who gives way, in order: the pool of pages, then the pool of segments that one rank may release. */
+#define PAGES(device) ((device)->pools[WEIR_POOL_COMPUTE])
+#define SEGMENTS(device) ((device)->pools[WEIR_POOL_PRIVATE])
+
+static weir_status trim_all(struct device *device, struct trim trim)
 {
-    LIST_EACH (link, &device->uses.held)
-        if (block_of(buffer_of(link))->span)
-            block_of(buffer_of(link))->span->returning = weir_buffer_fenced(buffer_of(link));
-    LIST_EACH (link, &device->uses.released)
-        if (block_of(buffer_of(link))->span)
-            block_of(buffer_of(link))->span->returning = true;
-    return weir_heap_reclaimable(&device->heap);
+    EACH_POOL (pool, device)
+        if (pool->ops->trim)
+            WEIR_TRY(pool->ops->trim(pool, &trim));
+    return WEIR_OK;
+}
+
+static uint64_t idle_bytes(struct pool *pool)
+{
+    return pool->ops->inspect.idle_bytes(pool);
+}
+
+weir_status weir_release_pages(struct device *device, uint64_t bytes)
+{
+    return PAGES(device)->ops->trim(PAGES(device), &(struct trim){.bytes = bytes});
+}
+
+static weir_status release_segments(struct device *device, bool wait, bool *any)
+{
+    struct trim trim = {.bytes = UINT64_MAX, .wait = wait};
+    WEIR_TRY(SEGMENTS(device)->ops->trim(SEGMENTS(device), &trim));
+    *any = trim.released;
+    return WEIR_OK;
 }
 
 static bool fences_hold_memory(const struct device *device, const struct stream *stream)
 {
-    const struct heap *heap = &device->heap;
     LIST_EACH (link, &device->uses.held)
         if (weir_buffer_fenced(buffer_of(link)))
             return true;
-    return weir_holes_foreign_bytes(heap, stream) || !list_empty(stream ? &heap->leaving : &heap->stale);
+    EACH_POOL (pool, device)
+        if (pool->ops->inspect.fenced && pool->ops->inspect.fenced(pool, stream))
+            return true;
+    return false;
 }
 
-static weir_status await_compute_pool(struct device *device, struct stream *stream, uint64_t start,
-                                      bool *hopeful)
+static weir_status await_change(struct device *device, struct stream *stream, uint64_t start, bool *hopeful)
 {
     uint64_t advances = device->streams.clock.advances;
     bool timed_out;
@@ -47,20 +62,7 @@ static weir_status await_compute_pool(struct device *device, struct stream *stre
     return *hopeful ? weir_wait_for_change(device, start, until, false, &timed_out) : WEIR_OK;
 }
 
-weir_status weir_compute_release(struct device *device, uint64_t bytes)
-{
-    weir_views_limit(&device->heap, 0, 0);
-    WEIR_TRY(weir_fences_mark(&device->streams, NULL));
-    WEIR_TRY(weir_reclaim(device));
-    weir_plan_reset(&device->plan, NULL);
-    WEIR_TRY(weir_plan_gather(&device->heap, &device->plan, bytes));
-    weir_status status = weir_pages_release(&device->heap, &device->plan);
-    weir_notify_pages(device);
-    return status;
-}
-
-/* Other threads' later frees are not waited for. */
-static weir_status await_freed_blocks(struct device *device)
+weir_status weir_await_freed_blocks(struct device *device)
 {
     uint64_t start = device->driver->now(device->driver);
     WEIR_TRY(weir_fences_mark(&device->streams, NULL));
@@ -74,47 +76,34 @@ static weir_status await_freed_blocks(struct device *device)
     }
 }
 
-weir_status weir_compute_trim(struct device *device, weir_trim_mode mode)
+weir_status weir_device_trim(struct device *device, bool wait)
 {
-    EMIT(device_trace(device), EVENT_TRIM, .value = mode == WEIR_TRIM_WAIT ? TRIM_WAIT : TRIM_IDLE);
-    if (mode == WEIR_TRIM_WAIT)
-        WEIR_TRY(await_freed_blocks(device));
-    if (mode == WEIR_TRIM_WAIT && device->options.debug_poison) /* for their fills */
-        WEIR_TRY(await_freed_blocks(device));
-    WEIR_TRY(weir_compute_release(device, UINT64_MAX));
-    WEIR_TRY(weir_private_give_back(device, mode == WEIR_TRIM_WAIT, &(bool){false}));
-    device->heap.freed_before_trim = device->heap.freed_bytes;
-    device->slack =
-        (struct slack){.peak = stats_current(&device->stats[WEIR_POOL_COMPUTE], WEIR_GAUGE_LIVE_BYTES)};
+    ASSERT_LOCKED(device);
+    emit_trim(device_trace(device), 0, wait ? TRIM_WAIT : TRIM_IDLE, 0);
+    if (wait)
+        WEIR_TRY(weir_await_freed_blocks(device));
+    if (wait && device->options.debug_poison) /* for their fills */
+        WEIR_TRY(weir_await_freed_blocks(device));
+    WEIR_TRY(trim_all(device, (struct trim){.bytes = UINT64_MAX, .wait = wait}));
     weir_budget_doubt(device);
-    return WEIR_OK;
-}
-
-weir_status weir_trim_private_pools(struct device *device)
-{
-    EMIT(device_trace(device), EVENT_TRIM, .value = TRIM_PRIVATE);
-    if (!list_empty(&device->uses.held))
-        WEIR_TRY(await_freed_blocks(device));
-    WEIR_TRY(weir_collect(device));
-    return weir_private_give_back(device, true, &(bool){false});
+    return trim_all(device, (struct trim){.history = true});
 }
 
 weir_status weir_release_idle_memory(struct device *device)
 {
-    WEIR_TRY(weir_compute_release(device, UINT64_MAX));
-    return weir_private_give_back(device, false, &(bool){false});
+    return trim_all(device, (struct trim){.bytes = UINT64_MAX});
 }
 
 weir_status weir_await_memory(struct device *device, struct stream *stream, uint64_t start, uint64_t lacking,
                               bool *hopeful)
 {
-    WEIR_TRY(weir_private_give_back(device, false, hopeful));
+    WEIR_TRY(release_segments(device, false, hopeful));
     if (*hopeful)
         return WEIR_OK;
     if (!lacking)
-        WEIR_TRY(await_compute_pool(device, stream, start, hopeful));
-    if (!*hopeful && lacking <= weir_private_idle_bytes(device))
-        WEIR_TRY(weir_private_give_back(device, true, hopeful));
+        WEIR_TRY(await_change(device, stream, start, hopeful));
+    if (!*hopeful && lacking <= idle_bytes(SEGMENTS(device)))
+        WEIR_TRY(release_segments(device, true, hopeful));
     return WEIR_OK;
 }
 
@@ -130,7 +119,7 @@ static weir_status measure_lack(struct device *device, uint64_t size, uint64_t *
 
 static uint64_t releasable_bytes(const struct device *device)
 {
-    const weir_stats *stats = &device->stats[WEIR_POOL_COMPUTE];
+    const weir_stats *stats = PAGES(device)->stats;
     return stats_current(stats, WEIR_GAUGE_RESERVED_BYTES) - stats_current(stats, WEIR_GAUGE_LIVE_BYTES);
 }
 
@@ -143,7 +132,7 @@ static weir_status release_idle_pages(struct device *device, uint64_t size, uint
         before = *lacking;
         if (!before || before > releasable_bytes(device))
             return WEIR_OK;
-        WEIR_TRY(weir_compute_release(device, before));
+        WEIR_TRY(weir_release_pages(device, before));
         WEIR_TRY(measure_lack(device, size, lacking));
     } while (*lacking < before);
     return WEIR_OK;
@@ -161,8 +150,8 @@ weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t siz
         WEIR_TRY(release_idle_pages(device, size, &lacking));
     }
     while (lacking && hopeful) {
-        WEIR_TRY(weir_await_memory(device, NULL, start,
-                                   excess(lacking, weir_compute_outlook(device).page_bytes), &hopeful));
+        WEIR_TRY(
+            weir_await_memory(device, NULL, start, excess(lacking, idle_bytes(PAGES(device))), &hopeful));
         WEIR_TRY(release_idle_pages(device, size, &lacking));
     }
     *made = !lacking;

@@ -4,19 +4,18 @@
 #ifndef WEIR_POOLS_PRESSURE_H
 #define WEIR_POOLS_PRESSURE_H
 
-#include "alloc/reclaimable.h"
 #include "pools/device.h"
 
 /* Releases about this many bytes of the pages whose work has ended. */
-weir_status weir_compute_release(struct device *device, uint64_t bytes);
+weir_status weir_release_pages(struct device *device, uint64_t bytes);
 
-weir_status weir_compute_trim(struct device *device, weir_trim_mode mode);
+weir_status weir_device_trim(struct device *device, bool wait);
 
-/* What the pool could offer once the work behind its freed blocks has ended. */
-struct reclaimable weir_compute_outlook(struct device *device);
+/* Other threads' later frees are not waited for. */
+weir_status weir_await_freed_blocks(struct device *device);
 
 /* One step on a full card, for a request on stream or, with stream NULL, for a segment. lacking is what the
- * request would lack even with the compute pool's reclaimable. Gives back private segments, or waits for a
+ * request would lack even with every reclaimable page. Gives back private segments, or waits for a
  * change that may free memory, or clears *hopeful. It also returns now and then, since room can appear
  * outside Weir.
  */
@@ -29,7 +28,5 @@ weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t siz
 
 /* Releases all that can go without a wait. */
 weir_status weir_release_idle_memory(struct device *device);
-
-weir_status weir_trim_private_pools(struct device *device);
 
 #endif

@@ -1,10 +1,10 @@
 #include "pools/wait.h"
 
-#include "alloc/pages.h"
-#include "debug/poison.h"
+#include "pools/block.h"
 
 weir_status weir_poll(struct device *device)
 {
+    ASSERT_LOCKED(device);
     WEIR_TRY(weir_fences_poll(&device->streams));
     weir_works_retire(&device->works);
     weir_uses_retire(&device->uses);
@@ -13,11 +13,10 @@ weir_status weir_poll(struct device *device)
 
 weir_status weir_collect(struct device *device)
 {
+    ASSERT_LOCKED(device);
     LIST_EACH_SAFE (link, &device->uses.released) {
         struct block *block = block_of(buffer_of(link));
-        WEIR_TRY(heap_prepare_stamps(&device->heap, 1));
-        if (!block->wants_poison || !weir_poison_released(device, block))
-            weir_block_give_back(device, block);
+        WEIR_TRY(block->pool->ops->reclaim(block->pool, block));
     }
     return WEIR_OK;
 }
@@ -26,8 +25,10 @@ weir_status weir_reclaim(struct device *device)
 {
     WEIR_TRY(weir_poll(device));
     WEIR_TRY(weir_collect(device));
-    weir_holes_sweep(&device->heap);
-    return weir_pages_tidy(&device->heap);
+    EACH_POOL (pool, device)
+        if (pool->ops->reclaim)
+            WEIR_TRY(pool->ops->reclaim(pool, NULL));
+    return WEIR_OK;
 }
 
 weir_status weir_pause(struct device *device, uint64_t start, bool bounded)
@@ -64,7 +65,8 @@ weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t
     return WEIR_OK;
 }
 
-weir_status weir_wait_for_all_fences(struct device *device)
+/* But for those that a capture keeps from being marked. */
+static weir_status wait_for_all_fences(struct device *device)
 {
     uint64_t start = device->driver->now(device->driver);
     WEIR_TRY(weir_fences_mark(&device->streams, NULL));
@@ -88,4 +90,17 @@ bool weir_wait_for_device(weir_driver *driver, int ordinal, weir_status *status)
     else if (*status != WEIR_ERROR_DEVICE_LOST)
         *status = waited;
     return ended;
+}
+
+bool weir_device_drain(struct device *device, weir_status *status)
+{
+    device_lock(device);
+    *status = device_usable(device);
+    device->streams.captures = 0;
+    if (device->unfenced_owners) /* a graph may be running on freed blocks */
+        timeline_fence(&device->streams.clock, &device->streams.everything);
+    if (*status == WEIR_OK)
+        *status = wait_for_all_fences(device);
+    device_unlock(device);
+    return *status == WEIR_OK || weir_wait_for_device(device->driver, device->ordinal, status);
 }

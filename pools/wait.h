@@ -12,10 +12,10 @@ weir_status weir_poll(struct device *device);
 weir_status weir_pause(struct device *device, uint64_t start, bool bounded);
 weir_status weir_pause_and_poll(struct device *device, uint64_t start, bool bounded);
 
-/* Polls every fence, and returns to the heap whatever they have let go. Never waits. */
+/* Polls every fence, and returns to the pools whatever they have let go. Never waits. */
 weir_status weir_reclaim(struct device *device);
 
-/* Returns released blocks to the heap. */
+/* Returns released blocks to the pools. */
 weir_status weir_collect(struct device *device);
 
 /* Waits until a fence passes or a block is freed or released, or until timeout nanoseconds after start. It is
@@ -23,11 +23,12 @@ weir_status weir_collect(struct device *device);
 weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool bounded,
                                  bool *timed_out);
 
-/* Waits for the fences taken so far, but for those that a capture keeps from being marked. */
-weir_status weir_wait_for_all_fences(struct device *device);
-
 /* For an end that could not follow its fences: waits for the whole device, with no lock, and says whether its
  * work has ended. If so *status becomes WEIR_OK, unless a device is lost, which runs nothing more. */
 bool weir_wait_for_device(weir_driver *driver, int ordinal, weir_status *status);
+
+/* Without the lock, before the device is destroyed: waits for its work, and says in the same way whether that
+ * has ended. */
+bool weir_device_drain(struct device *device, weir_status *status);
 
 #endif

@@ -1,1 +1,1 @@
-target_sources(weir_objects PRIVATE file.c initial_state.c past.c recorder.c ring.c)
+target_sources(weir_objects PRIVATE file.c initial_state.c past.c recorder.c ring.c session.c)

@@ -1,116 +1,69 @@
-/* The state of a device at the start of a recording, as events that could have led to it. */
+#include "record/initial_state.h"
+
 #include <stdlib.h>
 
-#include "alloc/pages.h"
+#include "pools/comm/comm.h"
 #include "pools/events.h"
-#include "streams/events.h"
-
-typedef void block_visitor(struct device *device, const struct block *block);
-
-static void visit_compute_blocks(struct device *device, block_visitor *visit)
-{
-    LIST_EACH (link, &device->heap.arenas)
-        for (const struct span *span = arena_of(link)->first; span; span = span->right)
-            if (span->state == SPAN_USED)
-                visit(device, span_room(span));
-}
-
-static void visit_comm_blocks(weir_comm_pool *pool, block_visitor *visit)
-{
-    LIST_EACH (segment, &pool->segments.all)
-        LIST_EACH (link, &segment_of(segment)->pieces)
-            if (!piece_of(link)->free)
-                visit(pool->device, piece_of(link)->block);
-}
-
-static void visit_private_blocks(weir_private_pool *pool, block_visitor *visit)
-{
-    LIST_EACH (segment, &pool->segments)
-        LIST_EACH (link, &private_segment_of(segment)->parts)
-            if (part_of(link)->block)
-                visit(pool->device, part_of(link)->block);
-}
-
-static void visit_blocks(struct device *device, block_visitor *visit)
-{
-    visit_compute_blocks(device, visit);
-    LIST_EACH (link, &device->comm_pools)
-        visit_comm_blocks(comm_pool_of(link), visit);
-    LIST_EACH (link, &device->private_pools)
-        visit_private_blocks(private_pool_of(link), visit);
-}
+#include "streams/work_events.h"
 
 static void emit_streams(struct streams *streams)
 {
     LIST_EACH (link, &streams->all) {
         struct stream *stream = stream_of(link);
-        weir_emit_stream(streams, stream);
+        weir_stream_define(streams, stream);
         if (stream->retains)
-            weir_emit_retains(streams, stream);
+            emit_retains(&streams->clock.trace, stream_number(stream), stream->retains);
     }
 }
 
-static void emit_comm_pool(weir_comm_pool *pool)
+static void emit_pools(struct device *device, enum state_part part)
 {
-    pool->number = 0;
-    if (pool->bit != DEFAULT_POOL_BIT)
-        weir_comm_pool_number(pool);
-    LIST_EACH (link, &pool->segments.all)
-        if (!list_empty(&segment_of(link)->region.link)) /* another thread may be giving it back */
-            weir_emit_comm_segment(EVENT_MAP, segment_of(link));
+    EACH_POOL (pool, device)
+        pool->ops->inspect.emit_state(pool, part);
 }
 
-static void emit_private_pool(weir_private_pool *pool)
+static void visit_blocks(struct device *device, struct pool_visitor visitor)
 {
-    pool->number = 0;
-    weir_emit_private_pool(pool);
-    LIST_EACH (link, &pool->segments)
-        if (private_segment_of(link)->whole)
-            weir_emit_private_segment(EVENT_MAP, private_segment_of(link));
+    EACH_POOL (pool, device)
+        (void)pool->ops->inspect.walk(pool, &visitor);
 }
 
-static void emit_pools(struct device *device)
+static weir_status emit_block(struct pool_visitor *visitor, weir_extent extent, const struct block *block,
+                              uint32_t number)
 {
-    weir_pages_emit(&device->heap);
-    LIST_EACH (link, &device->comm_pools)
-        emit_comm_pool(comm_pool_of(link));
-    LIST_EACH (link, &device->private_pools)
-        emit_private_pool(private_pool_of(link));
-    LIST_EACH (link, &device->registry.communicators) {
-        struct communicator *communicator = communicator_of(link);
-        communicator->number = 0;
-        communicator->emitted_pools = 0;
-        weir_emit_attachments(device, communicator, communicator->pools, false);
-    }
-}
-
-static void emit_block(struct device *device, const struct block *block)
-{
-    weir_emit_allocation(device, block, 0);
+    (void)visitor, (void)extent;
+    if (!block)
+        return WEIR_OK;
+    struct trace_buffer *trace = device_trace(block->pool->device);
+    weir_emit_allocation(block, number, 0);
     if (block->buffer.everywhere)
-        EMIT(device_trace(device), EVENT_USE, .id = block->address);
+        emit_use(trace, block->address, 0);
     LIST_EACH (link, &block->buffer.uses)
         if (!use_of(link)->work && use_of(link)->stream)
-            EMIT(device_trace(device), EVENT_USE, .id = block->address,
-                 .stream = stream_number(use_of(link)->stream));
+            emit_use(trace, block->address, stream_number(use_of(link)->stream));
+    return WEIR_OK;
 }
 
-static void emit_free(struct device *device, const struct block *block)
+static weir_status emit_if_held(struct pool_visitor *visitor, weir_extent extent, const struct block *block,
+                                uint32_t number)
 {
+    (void)visitor, (void)extent, (void)number;
+    if (!block || !block->buffer.freed)
+        return WEIR_OK;
     const struct buffer *buffer = &block->buffer;
-    if (buffer->freed)
-        EMIT(device_trace(device), EVENT_FREE, .id = block->address, .flags = BLOCK_HELD,
-             .stream = buffer->fence.tick || buffer->joined ? stream_number(buffer->stream) : 0);
+    emit_free(device_trace(block->pool->device), block->address,
+              buffer->fence.tick || buffer->joined ? stream_number(buffer->stream) : 0, BLOCK_HELD);
+    return WEIR_OK;
 }
 
 static void emit_work_begun(struct device *device, struct work *work, uint64_t now)
 {
-    const struct communicator *communicator = weir_communicator_find(&device->registry, work->comm);
-    weir_emit_work(&device->works, work, communicator ? communicator->number : 0,
+
+    weir_emit_work(&device->works, work, weir_comm_number(device, work->comm),
                    excess(now, atomic_load(&work->entry.began)));
     LIST_EACH (link, &work->uses)
-        EMIT(device_trace(device), EVENT_WORK_BUFFER, .id = work_sequence(work),
-             .value = block_of(CONTAINER_OF(link, struct use, in_source)->buffer)->address);
+        emit_work_buffer(device_trace(device), work_sequence(work),
+                         block_of(CONTAINER_OF(link, struct use, in_source)->buffer)->address);
 }
 
 static void emit_work_since(struct device *device, struct work *work)
@@ -122,8 +75,7 @@ static void emit_work_since(struct device *device, struct work *work)
     for (unsigned i = 0; i < work->waiter_count; i++) {
         const struct stream *waiter = weir_table_get(&device->streams.by_id, work->waiters[i]);
         if (waiter)
-            EMIT(device_trace(device), EVENT_WORK_WAITED, .id = work_sequence(work),
-                 .stream = stream_number(waiter));
+            emit_work_waited(device_trace(device), work_sequence(work), stream_number(waiter));
     }
 }
 
@@ -162,7 +114,7 @@ static void emit_marks(struct clock *clock)
     size_t count = list_marks(clock, marks);
     qsort(marks, count, sizeof *marks, by_tick);
     for (size_t i = 0; i < count; i++)
-        EMIT(&clock->trace, EVENT_MARK, .stream = marks[i].stream, .value = marks[i].tick);
+        emit_mark(&clock->trace, marks[i].stream, marks[i].tick);
     free(marks);
 }
 
@@ -171,31 +123,31 @@ static void emit_state(struct device *device)
     uint64_t now = device->driver->now(device->driver);
     weir_emit_outside(device);
     emit_streams(&device->streams);
-    emit_pools(device);
-    visit_blocks(device, emit_block);
+    emit_pools(device, STATE_MAPPINGS);
+    emit_pools(device, STATE_ATTACHMENTS);
+    visit_blocks(device, (struct pool_visitor){.range = emit_block});
     LIST_EACH (link, &device->works.active)
         emit_work_begun(device, work_of(link), now);
     emit_marks(&device->streams.clock);
     LIST_EACH (link, &device->works.active)
         emit_work_since(device, work_of(link));
-    visit_blocks(device, emit_free);
-    LIST_EACH (link, &device->private_pools)
-        if (private_pool_of(link)->released)
-            EMIT(device_trace(device), EVENT_POOL_END, .pool = private_pool_of(link)->number);
+    visit_blocks(device, (struct pool_visitor){.range = emit_if_held});
+    emit_pools(device, STATE_ENDS);
     if (device->streams.captures)
-        EMIT(device_trace(device), EVENT_CAPTURES, .value = device->streams.captures);
+        emit_captures(device_trace(device), device->streams.captures);
 }
 
-void weir_device_start_trace(struct device *device, struct timebase timebase, bool earlier)
+void weir_device_start_trace(struct device *device, struct timebase timebase, bool in_use)
 {
+    ASSERT_LOCKED(device);
     struct event first = {.kind = EVENT_DEVICE,
-                          .size = device->heap.card_bytes,
-                          .value = device->heap.granule,
+                          .size = device->card_bytes,
+                          .value = device->granule,
                           .flags = device->has_context_fence ? DEVICE_CONTEXT_FENCE : 0};
-    weir_trace_buffer_start(device_trace(device), timebase, &first, earlier);
-    device->emitted = (struct told){0};
+    weir_trace_buffer_start(device_trace(device), timebase, &first, in_use);
+    device->emitted = (struct emitted){0};
     weir_emit_options(device);
-    if (earlier)
+    if (in_use)
         emit_state(device);
     weir_trace_buffer_reach_present(device_trace(device));
 }

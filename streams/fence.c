@@ -94,6 +94,7 @@ static weir_status mark_everything(struct streams *streams, const struct stream 
 weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size,
                             struct fence *fence)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     if (!stream->retains)
         return fence_and_mark(streams, stream, false, fence);
     bool due = weir_fence_needs_mark(streams, &stream->line, size);
@@ -121,6 +122,7 @@ weir_status weir_fence_exactly(struct streams *streams, struct stream *stream, s
 
 weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool exact, struct fence *fence)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     *fence = (struct fence){.tick = streams->clock.tick};
     weir_status status = weir_stream_check(streams, stream);
     if (status == WEIR_ERROR_CAPTURING && stream->retains && !exact) {
@@ -154,8 +156,7 @@ static weir_status await_mark(struct streams *streams, const struct stream *wait
     struct clock *clock = &streams->clock;
     const struct mark *mark = weir_timeline_mark_of(line, tick);
     WEIR_TRY(clock->driver->stream_wait(clock->driver, clock->device, waiter->handle, mark->event));
-    EMIT(&clock->trace, EVENT_ORDER, .stream = stream_number(waiter), .value = mark->tick,
-         .extra = line->number);
+    emit_order(&clock->trace, stream_number(waiter), line->number, mark->tick);
     return WEIR_OK;
 }
 
@@ -198,6 +199,7 @@ static weir_status await_everything(struct streams *streams, struct stream *wait
 weir_status weir_fence_await(struct streams *streams, struct stream *waiter, struct stream *stream,
                              struct fence fence, bool *waited)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     *waited = false;
     if (stream == waiter || fence_passed(streams, stream, fence))
         return WEIR_OK;
@@ -218,6 +220,7 @@ weir_status weir_fences_mark_streams(struct streams *streams)
 
 weir_status weir_fences_mark(struct streams *streams, struct stream *caller)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     if (timeline_needs_mark(&streams->everything))
         WEIR_TRY(mark_everything(streams, caller));
     return mark_streams_late(streams, caller);
@@ -230,6 +233,7 @@ void weir_fences_share(struct streams *streams)
 
 weir_status weir_fences_poll(struct streams *streams)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     uint64_t slowest = streams->everything.recorded;
     LIST_EACH (link, &streams->all) {
         struct timeline *line = &stream_of(link)->line;
@@ -275,7 +279,7 @@ static void stall(struct clock *clock, struct timeline *line, uint64_t since)
     if (line->stalled || line->wanted <= line->passed || line->advanced_at > since)
         return;
     line->stalled = true;
-    EMIT(&clock->trace, EVENT_STALLED, .stream = line->number);
+    emit_stalled(&clock->trace, line->number);
 }
 
 void weir_fences_stall(struct streams *streams, uint64_t since)

@@ -40,7 +40,7 @@ struct work {
     struct timer *timer;
     uint64_t unwaited; /* the pools that skip this send's or receive's buffers */
     uint64_t excused;  /* the pools that were reset after it failed */
-    uint64_t emitted;  /* see events.h; the trace buffer's lock guards it */
+    uint64_t emitted;  /* see work_events.h; the trace buffer's lock guards it */
     unsigned waiter_count;
     uint64_t waiters[WORK_WAITERS]; /* stream ids; any further ones just go undischarged */
 };

@@ -23,17 +23,11 @@ void weir_streams_destroy(struct streams *streams)
     weir_table_destroy(&streams->retained);
 }
 
-void weir_emit_stream(struct streams *streams, struct stream *stream)
+void weir_stream_define(struct streams *streams, struct stream *stream)
 {
     struct trace_buffer *trace = &streams->clock.trace;
     stream->line.number = ++trace->streams;
-    EMIT(trace, EVENT_STREAM, .stream = stream_number(stream), .id = (uintptr_t)stream->handle,
-         .flags = stream->legacy ? STREAM_LEGACY : 0);
-}
-
-void weir_emit_retains(struct streams *streams, const struct stream *stream)
-{
-    EMIT(&streams->clock.trace, EVENT_RETAIN, .stream = stream_number(stream), .value = stream->retains);
+    emit_stream(trace, stream_number(stream), stream->handle, stream->legacy);
 }
 
 static weir_status add_record(struct streams *streams, weir_stream handle, uint64_t id, bool legacy,
@@ -50,7 +44,7 @@ static weir_status add_record(struct streams *streams, weir_stream handle, uint6
     list_init(&stream->works);
     list_append(&streams->all, &stream->link);
     weir_table_put(&streams->by_id, id, stream);
-    weir_emit_stream(streams, stream);
+    weir_stream_define(streams, stream);
     *added = stream;
     return WEIR_OK;
 }
@@ -97,11 +91,12 @@ static void drop_retention(struct streams *streams, struct stream *stream)
     weir_table_remove(&streams->retained, (uintptr_t)stream->handle);
     streams->latest = NULL;
     stream->retains = 0;
-    weir_emit_retains(streams, stream);
+    emit_retains(&streams->clock.trace, stream_number(stream), stream->retains);
 }
 
 weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct stream **stream)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     *stream = streams_retained(streams, handle);
     if (*stream && (*stream)->nameless)
         WEIR_TRY(weir_stream_capturing(streams, *stream, &(bool){false}));
@@ -164,18 +159,20 @@ weir_status weir_stream_check(struct streams *streams, struct stream *stream)
 
 weir_status weir_stream_retain(struct streams *streams, struct stream *stream, weir_stream handle)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     if (!stream->retains) {
         WEIR_TRY(weir_table_make_room(&streams->retained));
         stream->handle = handle; /* the legacy stream has several */
         weir_table_put(&streams->retained, (uintptr_t)handle, stream);
     }
     stream->retains++;
-    weir_emit_retains(streams, stream);
+    emit_retains(&streams->clock.trace, stream_number(stream), stream->retains);
     return WEIR_OK;
 }
 
 weir_status weir_stream_release(struct streams *streams, struct stream *stream)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     if (!stream->retains)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "stream %p is not retained", (void *)stream->handle);
     if (stream->retains == 1) {
@@ -188,7 +185,7 @@ weir_status weir_stream_release(struct streams *streams, struct stream *stream)
         return WEIR_OK;
     }
     stream->retains--;
-    weir_emit_retains(streams, stream);
+    emit_retains(&streams->clock.trace, stream_number(stream), stream->retains);
     return WEIR_OK;
 }
 

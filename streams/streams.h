@@ -118,9 +118,8 @@ weir_status weir_stream_check(struct streams *streams, struct stream *stream);
 weir_status weir_stream_retain(struct streams *streams, struct stream *stream, weir_stream handle);
 weir_status weir_stream_release(struct streams *streams, struct stream *stream);
 
-/* For a recording. The first numbers the stream. */
-void weir_emit_stream(struct streams *streams, struct stream *stream);
-void weir_emit_retains(struct streams *streams, const struct stream *stream);
+/* Gives the stream its number in a trace, and defines it there. */
+void weir_stream_define(struct streams *streams, struct stream *stream);
 
 /* Whether nothing but its free list may still need the record, which can then be forgotten. */
 bool weir_stream_unused(const struct stream *stream);

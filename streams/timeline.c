@@ -104,7 +104,7 @@ static weir_status next_mark(struct clock *clock, struct timeline *line, struct 
 uint64_t weir_timeline_cover(struct clock *clock, struct timeline *line)
 {
     line->unmarked_bytes = 0;
-    EMIT(&clock->trace, EVENT_MARK, .stream = line->number, .value = clock->tick);
+    emit_mark(&clock->trace, line->number, clock->tick);
     return line->recorded = line->wanted = clock->tick++;
 }
 
@@ -146,7 +146,7 @@ void weir_timeline_advance(struct clock *clock, struct timeline *line, uint64_t 
     line->advanced_at = clock->wall_time;
     line->stalled = false;
     clock->advances++;
-    EMIT(&clock->trace, EVENT_PASSED, .stream = line->number, .value = tick);
+    emit_passed(&clock->trace, line->number, tick);
 }
 
 /* Marks pass in order, so after the oldest they are bisected: a query costs as much as a hundred steps along

@@ -10,9 +10,10 @@
 #define WEIR_STREAMS_TIMELINE_H
 
 #include "base/list.h"
+#include "base/witness.h"
 #include "device/driver.h"
+#include "stats/emit.h"
 #include "stats/stats.h"
-#include "stats/trace_buffer.h"
 
 struct mark {
     struct list link;

@@ -58,6 +58,8 @@ static struct use *recorded_use(const struct buffer *buffer, const struct stream
 
 weir_status weir_buffer_record_stream(struct uses *uses, struct buffer *buffer, struct stream *stream)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
+    ASSERT(!buffer->freed);
     struct use *use = recorded_use(buffer, stream);
     if (!use) {
         WEIR_TRY(slab_ensure(&uses->slab, 1));
@@ -185,6 +187,8 @@ static weir_status fence_free(struct streams *streams, const struct buffer *buff
 
 weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct stream *stream)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
+    ASSERT(!buffer->freed);
     struct stream *heir = stream ? stream : buffer->stream;
     struct fence fence, all_streams = {0};
     WEIR_TRY(slab_ensure(&uses->slab, 3));
@@ -220,6 +224,7 @@ static void retire_timeline(struct uses *uses, struct timeline *line)
 
 void weir_uses_retire(struct uses *uses)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     retire_timeline(uses, &uses->streams->everything);
     LIST_EACH (link, &uses->streams->all)
         retire_timeline(uses, &stream_of(link)->line);

@@ -1,7 +1,7 @@
 #include "streams/work.h"
 
 #include "base/error.h"
-#include "streams/events.h"
+#include "streams/work_events.h"
 
 static struct use *use_in_work(struct list *link)
 {
@@ -39,6 +39,7 @@ static weir_status prepare(struct works *works, size_t buffers, bool timed)
 weir_status weir_work_open(struct works *works, const weir_work_info *info, struct stream *stream,
                            uint64_t bytes, uint64_t pools, struct work **opened)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     struct clock *clock = &works->uses->streams->clock;
     struct timer *timer = NULL;
     bool timed = stream && (info->flags & WEIR_WORK_TIMED);
@@ -147,7 +148,8 @@ void weir_work_untrack(struct works *works, struct work *work)
     LIST_EACH_SAFE (link, &work->uses)
         weir_use_end(works->uses, use_in_work(link));
     entry_flag(&work->entry, ENTRY_UNTRACKED);
-    EMIT(works_trace(works), EVENT_WORK_ENQUEUED, .id = work_sequence(work), .flags = WORK_UNTRACKED);
+    if (trace_running(works_trace(works)))
+        weir_emit_work_untracked(works, work);
     let_go(works, work);
 }
 
@@ -185,6 +187,8 @@ static inline void put_in_flight(struct works *works, struct work *work, struct 
 
 weir_status weir_work_fence(struct works *works, struct work *work)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
+    ASSERT(work->active && !work_fenced(work));
     struct streams *streams = works->uses->streams;
     struct fence fence;
     WEIR_TRY(weir_stream_check(streams, work->stream));
@@ -233,12 +237,13 @@ static void retire_if_ended(struct works *works, struct work *work)
 
 weir_status weir_work_discharge(struct works *works, struct work *work, struct stream *waiter)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     struct fence fence = {0};
     bool ended = has_ended(works, work);
     if (!ended && holds_freed_buffer(work, waiter))
         WEIR_TRY(weir_fence_exactly(works->uses->streams, waiter, &fence));
 
-    EMIT(works_trace(works), EVENT_WORK_WAITED, .id = work_sequence(work), .stream = stream_number(waiter));
+    emit_work_waited(works_trace(works), work_sequence(work), stream_number(waiter));
     work->unwaited = 0;
     if (!fence_empty(fence))
         end_uses_on(works, work, waiter, fence);
@@ -267,6 +272,7 @@ void weir_work_fail(struct works *works, struct work *slot, uint32_t generation,
 
 void weir_works_retire(struct works *works)
 {
+    ASSERT_SOME_DEVICE_LOCKED();
     LIST_EACH (stream_link, &works->uses->streams->all) {
         LIST_EACH_SAFE (link, &stream_of(stream_link)->works) {
             struct work *work = CONTAINER_OF(link, struct work, in_stream);

@@ -1,2 +1,2 @@
-target_sources(weir_objects PRIVATE communicators.c consolidation.c dry_run.c hooks.c ledger.c memory.c
-               pool.c segments.c)
+target_sources(weir_objects PRIVATE allocate.c comm.c communicators.c consolidation.c dry_run.c hooks.c
+               ledger.c memory.c pool.c segments.c)

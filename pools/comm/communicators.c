@@ -2,12 +2,12 @@
 
 #include <stdio.h>
 
-#include "pools/events.h"
 #include "pools/wait.h"
 
 weir_status weir_comm_find(struct device *device, weir_comm comm, struct communicator **communicator)
 {
-    *communicator = weir_communicator_find(&device->registry, comm);
+    ASSERT_LOCKED(device);
+    *communicator = weir_communicator_find(registry_of(device), comm);
     if (!*communicator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                          "communicator %p is not attached on device %d, or was aborted; see weir_comm_attach",
@@ -64,7 +64,7 @@ __attribute__((noinline)) static weir_status catch_up(struct device *device, wei
 {
     WEIR_TRY(weir_comm_await_ready(device, comm));
     WEIR_TRY(weir_comm_find(device, comm, communicator));
-    return weir_communicator_catch_up(&device->registry, *communicator);
+    return weir_communicator_catch_up(registry_of(device), *communicator);
 }
 
 weir_status weir_comm_catch_up(struct device *device, weir_comm comm, struct communicator **communicator)
@@ -77,7 +77,7 @@ weir_status weir_comm_catch_up(struct device *device, weir_comm comm, struct com
 static weir_status deregister(weir_comm_pool *pool, const struct region *region, weir_comm comm)
 {
     struct device *device = pool->device;
-    struct registry *registry = &device->registry;
+    struct registry *registry = registry_of(device);
     for (weir_comm ready = NULL;;) {
         struct registration *registration = region ? weir_registration_of_region(region)
                                                    : weir_registration_of_comm(registry, comm, pool->bit);
@@ -106,11 +106,28 @@ weir_status weir_comm_deregister_region(weir_comm_pool *pool, const struct regio
     return deregister(pool, region, NULL);
 }
 
+void weir_comm_emit_attachments(struct device *device, struct communicator *communicator, uint64_t pools,
+                                bool aborted)
+{
+    struct trace_buffer *trace = device_trace(device);
+    if (!trace_running(trace))
+        return;
+    if (pools && !communicator->number)
+        communicator->number = ++trace->communicators;
+    LIST_EACH (link, &comm_pools_of(device)->all) {
+        weir_comm_pool *pool = comm_pool_of(link);
+        if ((pools ^ communicator->emitted_pools) & pool->bit)
+            emit_attachment(trace, pools & pool->bit, weir_comm_pool_number(pool), communicator->number,
+                            aborted);
+    }
+    communicator->emitted_pools = pools;
+}
+
 void weir_comm_forget(struct device *device, struct communicator *communicator, bool aborted)
 {
     weir_works_forget_comm(&device->works, communicator->comm, aborted);
-    weir_emit_attachments(device, communicator, 0, aborted);
-    weir_communicator_forget(&device->registry, communicator);
+    weir_comm_emit_attachments(device, communicator, 0, aborted);
+    weir_communicator_forget(registry_of(device), communicator);
 }
 
 static weir_status leave(weir_comm_pool *pool, weir_comm comm)
@@ -119,7 +136,7 @@ static weir_status leave(weir_comm_pool *pool, weir_comm comm)
     WEIR_TRY(deregister(pool, NULL, comm));
     WEIR_TRY(weir_comm_find(pool->device, comm, &communicator));
     communicator->pools &= ~pool->bit;
-    weir_emit_attachments(pool->device, communicator, communicator->pools, false);
+    weir_comm_emit_attachments(pool->device, communicator, communicator->pools, false);
     if (!communicator->pools)
         weir_comm_forget(pool->device, communicator, false);
     return WEIR_OK;
@@ -127,7 +144,7 @@ static weir_status leave(weir_comm_pool *pool, weir_comm comm)
 
 bool weir_comm_note_untracked(struct device *device, weir_comm comm, struct stream *stream)
 {
-    struct communicator *communicator = weir_communicator_find(&device->registry, comm);
+    struct communicator *communicator = weir_communicator_find(registry_of(device), comm);
     for (int i = 0; i < COMMUNICATOR_STREAMS && stream->retains; i++) {
         if (!communicator->untracked[i])
             communicator->untracked[i] = stream_ref(stream);
@@ -216,7 +233,7 @@ weir_status weir_comm_pool_detach(weir_comm_pool *pool, weir_comm comm)
 
 static weir_status check_newcomer(const weir_comm_pool *pool, weir_comm comm)
 {
-    const struct registry *registry = &pool->device->registry;
+    const struct registry *registry = registry_of(pool->device);
     const struct communicator *communicator = weir_communicator_find(registry, comm);
     if (communicator && (communicator->pools & pool->bit))
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "communicator %p is already attached to this pool",
@@ -244,16 +261,16 @@ static weir_status welcome(struct device *device, weir_comm comm)
         return WEIR_FAIL(WEIR_ERROR_INVALID_DEVICE, "communicator %p belongs to device %d, not to device %d",
                          (void *)comm, owner, device->ordinal);
     WEIR_TRY(weir_comm_find(device, comm, &communicator));
-    return weir_communicator_catch_up(&device->registry, communicator);
+    return weir_communicator_catch_up(registry_of(device), communicator);
 }
 
 static weir_status attach(weir_comm_pool *pool, weir_comm comm)
 {
     struct device *device = pool->device;
     WEIR_TRY(check_newcomer(pool, comm));
-    WEIR_TRY(weir_communicator_join(&device->registry, comm, pool->bit));
+    WEIR_TRY(weir_communicator_join(registry_of(device), comm, pool->bit));
     weir_status status = welcome(device, comm);
-    if (status == WEIR_OK || !weir_communicator_find(&device->registry, comm))
+    if (status == WEIR_OK || !weir_communicator_find(registry_of(device), comm))
         return status;
     char cause[WEIR_ERROR_TEXT_SIZE];
     snprintf(cause, sizeof cause, "%s", weir_last_error());
@@ -265,8 +282,8 @@ static weir_status attach(weir_comm_pool *pool, weir_comm comm)
 weir_status weir_comm_pool_attach(weir_comm_pool *pool, weir_comm comm)
 {
     weir_status status = attach(pool, comm);
-    struct communicator *communicator = weir_communicator_find(&pool->device->registry, comm);
+    struct communicator *communicator = weir_communicator_find(registry_of(pool->device), comm);
     if (communicator)
-        weir_emit_attachments(pool->device, communicator, communicator->pools, false);
+        weir_comm_emit_attachments(pool->device, communicator, communicator->pools, false);
     return status;
 }

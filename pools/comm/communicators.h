@@ -3,7 +3,7 @@
 #ifndef WEIR_POOLS_COMM_COMMUNICATORS_H
 #define WEIR_POOLS_COMM_COMMUNICATORS_H
 
-#include "pools/device.h"
+#include "pools/comm/pool.h"
 
 /* Finds an attached communicator's record. */
 weir_status weir_comm_find(struct device *device, weir_comm comm, struct communicator **communicator);
@@ -24,6 +24,10 @@ weir_status weir_comm_deregister_region(weir_comm_pool *pool, const struct regio
 weir_status weir_comm_pool_attach(weir_comm_pool *pool, weir_comm comm);
 weir_status weir_comm_pool_detach(weir_comm_pool *pool, weir_comm comm);
 void weir_comm_forget(struct device *device, struct communicator *communicator, bool aborted);
+
+/* Emits how a communicator's pools differ from those last emitted, or with pools 0 that it has none. */
+void weir_comm_emit_attachments(struct device *device, struct communicator *communicator, uint64_t pools,
+                                bool aborted);
 
 /* Notes that comm has work with no fence on stream, for a detach to wait for; false if it cannot. */
 bool weir_comm_note_untracked(struct device *device, weir_comm comm, struct stream *stream);

@@ -3,7 +3,7 @@
 #ifndef WEIR_POOLS_COMM_CONSOLIDATION_H
 #define WEIR_POOLS_COMM_CONSOLIDATION_H
 
-#include "pools/device.h"
+#include "pools/comm/pool.h"
 
 /* Does nothing unless that one is smaller than they are. */
 weir_status weir_comm_pool_consolidate(weir_comm_pool *pool);

@@ -1,6 +1,6 @@
-/* A communication pool's latest allocations and frees, and trying them again in a segment that exists only on
- * paper. Blocks cannot move, so a segment as large as their peak may not hold them, and this tells whether
- * one does. Like placement, it depends on the calls alone. */
+/* A log of a communication pool's latest allocations and frees, and a dry run of them in a segment that
+ * exists only on paper. Blocks cannot move, so a segment as large as their peak may not hold them, and this
+ * tells whether one does. Like placement, it depends on the calls alone. */
 #ifndef WEIR_POOLS_COMM_DRY_RUN_H
 #define WEIR_POOLS_COMM_DRY_RUN_H
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pools/block.h"
 #include "pools/comm/communicators.h"
-#include "streams/events.h"
+#include "pools/stream_lookup.h"
+#include "streams/work_events.h"
 
 /* Any more of an item's buffers are looked up twice. */
 enum {
@@ -63,13 +63,15 @@ static void add_buffers(struct device *device, struct work *work, const weir_wor
             continue;
         struct block *block = i < SURVEYED_BLOCKS ? survey->blocks[i] : block_at(device, info->buffers[i]);
         weir_work_add_buffer(&device->works, work, &block->buffer);
-        EMIT(device_trace(device), EVENT_WORK_BUFFER, .id = work_sequence(work), .value = block->address);
-        if (!block->piece)
+        emit_work_buffer(device_trace(device), work_sequence(work), block->address);
+        const struct piece *piece = block_piece(block);
+        if (!piece)
             continue;
-        if (block_pool(block)->segments.latest == block->piece)
-            block_pool(block)->segments.latest = NULL;
+        weir_comm_pool *pool = piece->segment->pool;
+        if (pool->segments.latest == piece)
+            pool->segments.latest = NULL;
         if (info->comm && (block->buffer.pool & ~attached))
-            stats_count(&block_pool(block)->stats, WEIR_COUNTER_UNREGISTERED_USES, 1);
+            stats_count(&pool->stats, WEIR_COUNTER_UNREGISTERED_USES, 1);
     }
 }
 

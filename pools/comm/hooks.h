@@ -4,7 +4,7 @@
 #ifndef WEIR_POOLS_COMM_HOOKS_H
 #define WEIR_POOLS_COMM_HOOKS_H
 
-#include "pools/device.h"
+#include "pools/comm/pool.h"
 
 /* If a buffer is not a live block of this device, gives it in *stranger, with WEIR_ERROR_INVALID_POINTER and
  * no text. */

@@ -7,7 +7,6 @@
 #include "pools/budget.h"
 #include "pools/comm/communicators.h"
 #include "pools/events.h"
-#include "pools/inspect.h"
 #include "pools/pressure.h"
 #include "pools/wait.h"
 
@@ -15,12 +14,18 @@ weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size)
 {
     bool made;
     WEIR_TRY(weir_make_room(pool->device, &pool->stats, size, &made));
-    return made ? WEIR_OK : weir_budget_exhausted(pool->device, &pool->stats, size);
+    return made ? WEIR_OK : weir_budget_exhausted(&comm_pools_of(pool->device)->base, &pool->stats, size);
 }
 
 static weir_sizes counted_as(const struct segment *segment)
 {
     return segment->made_for == CLASS_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+}
+
+static void emit_change(weir_change change, const struct segment *segment)
+{
+    weir_emit_segment(segment->pool->device, change, comm_extent(segment),
+                      weir_comm_pool_number(segment->pool));
 }
 
 /* The driver may need a little more than the segment, or another process may have taken the room. */
@@ -31,7 +36,7 @@ static weir_status obtain(struct device *device, uint64_t size, weir_address *ad
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
     uint64_t reserved = device_total(device, WEIR_GAUGE_RESERVED_BYTES);
-    WEIR_TRY(weir_compute_release(device, UINT64_MAX));
+    WEIR_TRY(weir_release_pages(device, UINT64_MAX));
     bool released = device_total(device, WEIR_GAUGE_RESERVED_BYTES) < reserved;
     return released ? driver->segment_alloc(driver, device->ordinal, size, address) : status;
 }
@@ -39,6 +44,7 @@ static weir_status obtain(struct device *device, uint64_t size, weir_address *ad
 weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_class made_for,
                                 struct segment **added)
 {
+    ASSERT_LOCKED(pool->device);
     struct device *device = pool->device;
     weir_address address;
     WEIR_TRY(slab_ensure(&pool->segments.pieces, 2)); /* its own, and its first block's */
@@ -49,7 +55,7 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
     if (status != WEIR_OK) {
         free(segment);
         if (status == WEIR_ERROR_OUT_OF_MEMORY)
-            weir_budget_exhausted(device, &pool->stats, size);
+            weir_budget_exhausted(&comm_pools_of(device)->base, &pool->stats, size);
         return status;
     }
     *segment = (struct segment){.pool = pool,
@@ -59,14 +65,13 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
                                            .pool = pool->bit,
                                            .stats = &pool->stats,
                                            .symmetric = pool->kind == WEIR_COMM_SYMMETRIC}};
-    weir_region_add(&device->registry, &segment->region);
+    weir_region_add(registry_of(device), &segment->region);
     weir_segment_add(&pool->segments, segment);
     weir_device_start_total(device);
     weir_stats_reserve(&pool->stats, counted_as(segment), size);
-    weir_notify_comm_segment(WEIR_SEGMENT_ADDED, segment);
     if (made_for == CLASS_ANY)
-        EMIT(device_trace(device), EVENT_RESERVE, .pool = weir_comm_pool_number(pool), .size = size);
-    weir_emit_comm_segment(EVENT_MAP, segment);
+        emit_reserve(device_trace(device), weir_comm_pool_number(pool), size);
+    emit_change(WEIR_SEGMENT_ADDED, segment);
     *added = segment;
     return WEIR_OK;
 }
@@ -74,18 +79,17 @@ weir_status weir_comm_pool_grow(weir_comm_pool *pool, uint64_t size, enum block_
 /* Releases a segment that takes no block, and has no registration and no pending work. */
 static weir_status drop(weir_comm_pool *pool, struct segment *segment)
 {
+    ASSERT(weir_segment_idle(segment) && list_empty(&segment->region.registrations));
     struct device *device = pool->device;
-    weir_notify_comm_segment(WEIR_SEGMENT_REMOVING, segment);
-    weir_emit_comm_segment(EVENT_UNMAP, segment); /* now, since another thread may get the address */
+    emit_change(WEIR_SEGMENT_REMOVING, segment); /* now, since another thread may get the address */
     weir_region_remove(&segment->region);
     device_unlock(device);
     weir_status status =
         device->driver->segment_free(device->driver, device->ordinal, segment->region.address);
     device_lock(device);
     if (status != WEIR_OK) {
-        weir_region_add(&device->registry, &segment->region);
-        weir_notify_comm_segment(WEIR_SEGMENT_ADDED, segment);
-        weir_emit_comm_segment(EVENT_MAP, segment);
+        weir_region_add(registry_of(device), &segment->region);
+        emit_change(WEIR_SEGMENT_ADDED, segment);
         return status;
     }
     weir_stats_unreserve(&pool->stats, counted_as(segment), segment->region.size);
@@ -102,7 +106,7 @@ static weir_status finish_window(weir_comm_pool *pool, struct registration *regi
     WEIR_TRY(weir_comm_find(pool->device, registration->comm, &communicator));
     WEIR_TRY(weir_comm_await_ready(pool->device, registration->comm));
     if (!registration->window)
-        return weir_registration_make(&pool->device->registry, registration);
+        return weir_registration_make(registry_of(pool->device), registration);
     stats_count(&pool->stats, WEIR_COUNTER_REGISTRATIONS, 1);
     stats_count(&pool->stats, WEIR_COUNTER_WINDOWS, 1);
     return WEIR_OK;
@@ -125,13 +129,13 @@ static weir_status make_window(weir_comm_pool *pool, struct region *region, weir
     if (taken && status != WEIR_OK)
         weir_works_stop_pools(&device->works, pool->bit, 0,
                               status == WEIR_ERROR_TIMEOUT ? WEIR_FAILURE_TIMEOUT : WEIR_FAILURE_NCCL);
-    weir_registration_land(&device->registry, registration, taken);
+    weir_registration_land(registry_of(device), registration, taken);
     return status;
 }
 
 static weir_status find_window_comm(weir_comm_pool *pool, weir_comm *comm)
 {
-    const struct communicator *communicator = weir_communicator_of_pool(&pool->device->registry, pool->bit);
+    const struct communicator *communicator = weir_communicator_of_pool(registry_of(pool->device), pool->bit);
     if (!communicator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
                          "a symmetric pool needs weir_comm_attach before it can reserve");
@@ -260,8 +264,8 @@ weir_status weir_comm_pool_release(weir_comm_pool *pool, const uint64_t *number)
     WEIR_TRY(start_reshaping(pool));
     weir_status status = choose_leavers(pool, number);
     if (status == WEIR_OK)
-        EMIT(device_trace(pool->device), EVENT_TRIM, .pool = weir_comm_pool_number(pool),
-             .value = number ? TRIM_SEGMENT : TRIM_COMM, .extra = number ? *number : 0);
+        emit_trim(device_trace(pool->device), weir_comm_pool_number(pool), number ? TRIM_SEGMENT : TRIM_COMM,
+                  number ? *number : 0);
     LIST_EACH_SAFE (link, &pool->segments.all) {
         struct segment *segment = segment_of(link);
         bool released = false;

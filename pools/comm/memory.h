@@ -2,7 +2,7 @@
 #ifndef WEIR_POOLS_COMM_MEMORY_H
 #define WEIR_POOLS_COMM_MEMORY_H
 
-#include "pools/device.h"
+#include "pools/comm/pool.h"
 
 /* Has the other pools make room for a segment of size bytes. */
 weir_status weir_comm_pool_make_room(weir_comm_pool *pool, uint64_t size);

@@ -1,15 +1,10 @@
-/* A communication pool. Where a block goes is decided in segments.h, from the sequence of calls alone; what
- * depends on timing, such as whether the stream must wait for that memory, is settled afterwards.
- *
- *   ledger.h         the digest and the recent placements, which ranks compare
- *   comm_memory.h    segments and windows, coming and going
- *   consolidation.h  replacing idle segments with one, whose size dry_run.h tries out
- *   communicators.h  attaching, detaching and waiting for communicators */
+/* One communication pool: its state, its opening and closing, and its freed blocks. */
 #ifndef WEIR_POOLS_COMM_POOL_H
 #define WEIR_POOLS_COMM_POOL_H
 
 #include <weir/comm.h>
 
+#include "pools/block.h"
 #include "pools/comm/dry_run.h"
 #include "pools/comm/ledger.h"
 
@@ -17,8 +12,13 @@ enum {
     COMM_POOL_LIMIT = 64
 };
 
-struct device;
-struct block;
+/* All of a device's. */
+struct comm_pools {
+    struct pool base;
+    struct list all; /* the default one first */
+    struct registry registry;
+    struct slab blocks;
+};
 
 /* Registers a pool's segments from outside Weir. Only the live view reads it. */
 struct party {
@@ -40,7 +40,7 @@ struct weir_comm_pool {
     weir_allocator *allocator;
     struct device *device;
     uint64_t bit;    /* in masks of pools; the default one has the lowest */
-    uint32_t number; /* in a recording; 0 until it is told */
+    uint32_t number; /* in a recording; 0 until it is defined there */
     weir_comm_kind kind;
     weir_stats stats;
     struct segments segments;
@@ -80,6 +80,35 @@ static inline struct party *party_of(struct list *link)
     return CONTAINER_OF(link, struct party, link);
 }
 
+static inline struct comm_pools *comm_pools_of(const struct device *device)
+{
+    return CONTAINER_OF(device->pools[WEIR_POOL_COMM], struct comm_pools, base);
+}
+
+static inline struct registry *registry_of(const struct device *device)
+{
+    return &comm_pools_of(device)->registry;
+}
+
+/* NULL for a block of another kind of pool. */
+static inline struct piece *block_piece(const struct block *block)
+{
+    return block->buffer.pool ? block->place : NULL;
+}
+
+static inline weir_extent comm_extent(const struct segment *segment)
+{
+    weir_extent like = {.device = segment->pool->device->ordinal,
+                        .pool = WEIR_POOL_COMM,
+                        .owner = segment->pool,
+                        .small = segment->made_for == CLASS_SMALL};
+    return extent_at(like, segment->region.address, segment->region.size);
+}
+
+/* Its number in the trace, where it is defined first if need be: the default pool stays out until it is used.
+ */
+uint32_t weir_comm_pool_number(weir_comm_pool *pool);
+
 weir_status weir_comm_pool_open(struct device *device, weir_comm_kind kind, weir_comm_pool **opened);
 
 /* Releases every segment, none of which is registered. Goes on past a failure, and returns it. */
@@ -88,12 +117,8 @@ weir_status weir_comm_pool_close(weir_comm_pool *pool);
 /* Gives WEIR_ERROR_WORK_FAILED if the pool is in the error state. */
 weir_status weir_comm_pool_usable(const weir_comm_pool *pool);
 
-/* size is from 1 to BIN_SIZE_LIMIT. The caller holds a reference to stream. */
-weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct stream *stream,
-                                 weir_address *address);
-
 /* Takes a block that has just been freed, and gives whether it has become a free piece. */
-bool weir_comm_pool_take_back(weir_comm_pool *pool, struct block *block);
+bool weir_comm_pool_take_back(struct block *block);
 
 /* Makes free pieces of the freed blocks that no open or captured work, send or receive blocks. */
 weir_status weir_comm_pool_settle(weir_comm_pool *pool);

@@ -239,6 +239,8 @@ struct place weir_segments_find(const struct segments *segments, uint64_t size, 
 
 struct piece *weir_piece_take(struct segments *segments, struct place place)
 {
+    ASSERT(place.first->free && place.first->offset <= place.offset);
+    ASSERT(place.offset + place.size <= place.first->segment->region.size);
     struct piece *first = place.first, *taken = new_piece(segments, first->segment, place.offset, place.size);
     uint64_t end = place.offset + place.size;
     taken->free = false;
@@ -293,6 +295,7 @@ static void absorb(struct segments *segments, struct piece *piece, struct piece 
 
 void weir_piece_free(struct segments *segments, struct piece *piece, uint64_t now)
 {
+    ASSERT(!piece->free);
     struct segment *segment = piece->segment;
     struct piece *old = NULL;
     piece->free = true;

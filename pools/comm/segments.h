@@ -46,6 +46,8 @@ struct hazard {
     struct fence fence;
 };
 
+struct block;
+
 struct piece {
     struct list link;
     struct segment *segment;

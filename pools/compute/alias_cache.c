@@ -1,63 +1,38 @@
 #include "pools/compute/alias_cache.h"
 
 #include "alloc/views.h"
-#include "pools/inspect.h"
+#include "pools/compute/inspect.h"
 
-enum {
-    MOST_VIEWS = 128,
-    MOST_PEAKS = 2, /* of addresses, in all views */
-    MOVES_A_REPAYMENT = 16
-};
-
-bool weir_loans_possible(const struct device *device, bool may_make)
+weir_status weir_alias_take(struct compute_pool *pool, uint64_t size, bool may_make, struct taken *taken)
 {
-    return !device->slack.loans.refused && (may_make || !list_empty(&device->heap.views));
-}
-
-static void settle_account(struct device *device, uint64_t debt)
-{
-    struct slack *slack = &device->slack;
-    slack->loans.debt = debt;
-    slack->loans.refused = debt > slack->peak;
-    weir_views_limit(&device->heap, slack->loans.refused ? 0 : MOST_VIEWS, MOST_PEAKS * slack->peak);
-}
-
-weir_status weir_loans_take(struct device *device, uint64_t size, bool may_make, struct taken *taken)
-{
-    struct heap *heap = &device->heap;
-    struct plan *plan = &device->plan;
-    uint64_t debt = excess(device->slack.loans.debt, plan->idle_bytes);
+    struct heap *heap = &pool->heap;
+    struct plan *plan = &pool->plan;
+    uint64_t spared = plan->idle_bytes, made = 0;
     weir_plan_reset(plan, plan->stream);
     WEIR_TRY(weir_plan_gather(heap, plan, UINT64_MAX));
     struct arena *view = weir_view_find(heap, plan, size);
     if (!view) {
         if (!may_make || plan->idle_bytes < size)
             return WEIR_OK;
-        debt = device->slack.loans.debt + size;
+        made = size;
         /* This one may displace another, whose mappings can go only once their fences are marked. */
-        WEIR_TRY(weir_fences_mark(&device->streams, plan->stream));
+        WEIR_TRY(weir_fences_mark(heap->streams, plan->stream));
         weir_status status = weir_view_make(heap, plan, size, &view);
         if (status != WEIR_OK) /* a move may need less */
             return status == WEIR_ERROR_OUT_OF_MEMORY ? WEIR_OK : status;
     }
     WEIR_TRY(weir_view_take(heap, plan, view, taken));
-    weir_notify_pages(device);
-    settle_account(device, debt);
+    weir_compute_observe_plan(pool);
+    struct alias_limits limits = weir_policy_note_alias(&pool->policy, made, spared);
+    weir_views_limit(heap, limits.views, limits.bytes);
     return WEIR_OK;
 }
 
-weir_status weir_loans_return(struct device *device)
+weir_status weir_aliases_return(struct compute_pool *pool)
 {
-    for (struct arena *view; (view = weir_view_freed(&device->heap));) {
-        WEIR_TRY(weir_view_return(&device->heap, &device->plan, view));
-        weir_notify_pages(device);
+    for (struct arena *view; (view = weir_view_freed(&pool->heap));) {
+        WEIR_TRY(weir_view_return(&pool->heap, &pool->plan, view));
+        weir_compute_observe_plan(pool);
     }
     return WEIR_OK;
-}
-
-void weir_loans_note_moves(struct device *device, uint64_t bytes)
-{
-    struct slack *slack = &device->slack;
-    slack->loans.debt = excess(slack->loans.debt, bytes / MOVES_A_REPAYMENT);
-    slack->loans.refused = slack->loans.refused && slack->loans.debt;
 }

@@ -2,6 +2,7 @@
 
 #include "alloc/holes.h"
 #include "pools/any_stream.h"
+#include "pools/compute/pool.h"
 #include "pools/events.h"
 
 static bool is_unwatched(struct device *device)
@@ -10,7 +11,7 @@ static bool is_unwatched(struct device *device)
            !(device->options.debug_poison | device->options.debug_guard);
 }
 
-static bool is_plain(const struct stream *stream)
+static bool is_ordinary(const struct stream *stream)
 {
     return stream && stream->free_list && !stream->nameless && !stream->foreign;
 }
@@ -23,46 +24,53 @@ static bool is_not_capturing(struct device *device, const struct stream *stream)
            !capturing;
 }
 
-static bool is_ready(const struct device *device)
+static bool is_ready(const struct device *device, const struct heap *heap)
 {
-    return list_empty(&device->uses.released) && !device->heap.view_freed &&
-           index_has_room(&device->blocks) && heap_is_prepared(&device->heap, TAKE_CUTS);
+    return list_empty(&device->uses.released) && !heap->view_freed && index_has_room(&device->blocks) &&
+           heap_is_prepared(heap, TAKE_CUTS);
 }
 
 bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle, weir_address *address)
 {
+    struct compute_pool *pool = compute_of(device->pools[WEIR_POOL_COMPUTE]);
+    ASSERT_LOCKED(device);
     struct stream *stream = streams_retained(&device->streams, handle);
-    if (UNLIKELY(!size || size > BIN_SIZE_LIMIT || !is_plain(stream) || !is_unwatched(device) ||
-                 !is_ready(device) ||
+    if (UNLIKELY(!size || size > BIN_SIZE_LIMIT || !is_ordinary(stream) || !is_unwatched(device) ||
+                 !is_ready(device, &pool->heap) ||
                  !(stream_is_retained_legacy(stream) || is_not_capturing(device, stream))))
         return false;
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
-    struct taken taken = weir_holes_take_fit(&device->heap, stream, zone_for(rounded), rounded);
+    struct taken taken = weir_holes_take_fit(&pool->heap, stream, zone_for(rounded), rounded);
     if (UNLIKELY(!taken.span))
         return false;
-    struct block *block =
-        weir_block_open(device, (struct home){.span = taken.span}, size, stream, taken.fence);
+    struct block *block = start_in_span(pool, taken.span, size, stream, taken.fence);
     *address = block->address;
     if (trace_running(device_trace(device)))
-        weir_emit_allocation(device, block, 0);
-    slack_note_allocation(&device->slack, stats_current(device->heap.stats, WEIR_GAUGE_LIVE_BYTES));
+        weir_emit_allocation(block, 0, 0);
     return true;
 }
 
 static bool has_one_user(const struct device *device, const struct block *block)
 {
-    return block->span && list_empty(&block->buffer.uses) && !block->buffer.everywhere &&
-           !device->relays.count;
+    return list_empty(&block->buffer.uses) && !block->buffer.everywhere && !device->relays.count;
 }
 
 static bool is_own(struct device *device, const struct stream *stream, const weir_stream *handle)
 {
-    return handle ? *handle == stream->handle && is_plain(stream) && is_not_capturing(device, stream)
+    return handle ? *handle == stream->handle && is_ordinary(stream) && is_not_capturing(device, stream)
                   : !is_any_stream(device, stream);
+}
+
+/* Out of line, so that the fast path keeps no event on its stack. */
+SLOW_PATH static void emit_fast_free(struct device *device, weir_address address, const struct stream *stream)
+{
+    emit_free(device_trace(device), address, stream_number(stream), 0);
 }
 
 bool weir_fast_free(struct device *device, weir_address address, const weir_stream *handle)
 {
+    struct compute_pool *pool = compute_of(device->pools[WEIR_POOL_COMPUTE]);
+    ASSERT_LOCKED(device);
     struct index_entry **place = index_find(&device->blocks, address);
     if (UNLIKELY(!place))
         return false;
@@ -70,17 +78,17 @@ bool weir_fast_free(struct device *device, weir_address address, const weir_stre
     struct stream *stream = block->buffer.stream;
     struct timeline *line = handle ? &stream->line : &device->streams.everything;
     uint64_t size = block->buffer.size;
-    if (UNLIKELY(!has_one_user(device, block) || !stream->retains || !is_unwatched(device) ||
-                 weir_fence_needs_mark(&device->streams, line, size) || !heap_is_prepared(&device->heap, 1) ||
-                 !is_own(device, stream, handle)))
+    if (UNLIKELY(block->pool != &pool->base || !has_one_user(device, block) || !stream->retains ||
+                 !is_unwatched(device) || weir_fence_needs_mark(&device->streams, line, size) ||
+                 !heap_is_prepared(&pool->heap, 1) || !is_own(device, stream, handle)))
         return false;
     uint64_t tick = weir_fence_unmarked(&device->streams, line, size);
     struct fence fence =
         handle ? (struct fence){tick, block->buffer.fence.everywhere} : (struct fence){0, tick};
     stream_note_kept(stream, size);
-    weir_block_close(device, place);
-    weir_holes_free(&device->heap, span_of_room(block), stream, fence);
+    weir_block_drop(device, place);
+    weir_holes_free(&pool->heap, span_of_room(block), stream, fence);
     if (trace_running(device_trace(device)))
-        weir_emit_free(device, address, handle ? stream : NULL);
+        emit_fast_free(device, address, handle ? stream : NULL);
     return true;
 }

@@ -1,4 +1,4 @@
-/* The compute pool. An allocation climbs a ladder, and starts again from the bottom after every wait:
+/* An allocation in the compute pool climbs a ladder, and starts again from the bottom after every wait:
  *
  *   1. a hole that is safe on its stream;
  *   2. a new mapping: of new pages within the slack or the allowance for memory in flight, else of idle
@@ -10,14 +10,14 @@
  *      hold enough;
  *   5. out of memory.
  *
- * It never makes a stream wait. */
+ * policy.h makes each choice. It never makes a stream wait. */
 #ifndef WEIR_POOLS_COMPUTE_LADDER_H
 #define WEIR_POOLS_COMPUTE_LADDER_H
 
-#include "pools/device.h"
+#include "pools/compute/pool.h"
 
 /* size is from 1 to BIN_SIZE_LIMIT. The caller holds a reference to stream. */
-weir_status weir_compute_alloc(struct device *device, uint64_t size, struct stream *stream,
+weir_status weir_compute_alloc(struct compute_pool *pool, uint64_t size, struct stream *stream,
                                weir_address *address);
 
 #endif

@@ -1,1 +1,2 @@
-target_sources(weir_objects PRIVATE fences.c growth.c host.c inspect.c jemalloc.c large.c segments.c)
+target_sources(weir_objects PRIVATE cache.c fences.c growth.c host.c inspect.c jemalloc.c large.c
+               segments.c)

@@ -1,5 +1,8 @@
 #include "pools/host/fences.h"
 
+#include "pools/host/cache.h"
+#include "pools/stream_lookup.h"
+
 struct host_lane {
     struct list link;
     struct device *device;
@@ -105,6 +108,7 @@ static weir_status record(struct host_pool *pool, struct host_buffer *buffer, st
 weir_status weir_host_record(struct host_pool *pool, struct host_buffer *buffer, struct device *device,
                              weir_stream handle)
 {
+    ASSERT_HOST_LOCKED(pool);
     WEIR_TRY(prepare_uses(pool, 1));
     device_lock(device);
     return leave(device, record(pool, buffer, device, handle));
@@ -145,7 +149,7 @@ static void fence_everything(struct host_pool *pool, struct host_buffer *buffer,
 }
 
 static weir_status fence_named(struct host_pool *pool, struct host_buffer *buffer,
-                               const struct host_users *users)
+                               const struct last_use *users)
 {
     device_lock(users->device);
     weir_status status = leave(users->device, fence_last(pool, buffer, users->device, users->stream));
@@ -155,9 +159,9 @@ static weir_status fence_named(struct host_pool *pool, struct host_buffer *buffe
     return WEIR_OK;
 }
 
-weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer,
-                            const struct host_users *users)
+weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer, const struct last_use *users)
 {
+    ASSERT_HOST_LOCKED(pool);
     WEIR_TRY(prepare_uses(pool, users->unknown ? (size_t)pool->device_count : 1));
     LIST_EACH (link, &buffer->uses)
         if (host_use_of(link)->lane->stream)
@@ -217,6 +221,7 @@ static weir_status poll_lane(struct host_pool *pool, struct host_lane *lane)
 
 weir_status weir_host_poll(struct host_pool *pool)
 {
+    ASSERT_HOST_LOCKED(pool);
     LIST_EACH_SAFE (link, &pool->lanes) {
         struct device *device = lane_of(link)->device;
         if (list_empty(&lane_of(link)->queue))

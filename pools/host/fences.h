@@ -7,7 +7,7 @@
 #ifndef WEIR_POOLS_HOST_FENCES_H
 #define WEIR_POOLS_HOST_FENCES_H
 
-#include "pools/host/host.h"
+#include "pools/host/pool.h"
 
 void weir_host_fences_init(struct host_pool *pool);
 
@@ -18,8 +18,7 @@ weir_status weir_host_record(struct host_pool *pool, struct host_buffer *buffer,
                              weir_stream handle);
 
 /* Takes the fences of a free. A use on a lost device never ends. */
-weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer,
-                            const struct host_users *users);
+weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer, const struct last_use *users);
 
 /* Recycles the pending buffers whose fences have passed. Never waits. */
 weir_status weir_host_poll(struct host_pool *pool);

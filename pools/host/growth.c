@@ -1,6 +1,8 @@
-/* The pinned host pool: adding a segment. When the limit or the driver refuses one, idle segments are
- * unlocked, then pending frees are awaited without bound, and only then does the allocation fail. */
+#include "pools/host/growth.h"
+
+#include "pools/host/cache.h"
 #include "pools/host/fences.h"
+#include "pools/host/inspect.h"
 #include "pools/host/large.h"
 #include "pools/host/segments.h"
 

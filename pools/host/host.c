@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "pools/host/cache.h"
 #include "pools/host/fences.h"
+#include "pools/host/growth.h"
+#include "pools/host/inspect.h"
 #include "pools/host/large.h"
 #include "pools/host/segments.h"
 #include "pools/wait.h"
@@ -14,41 +17,7 @@
 /* The caches may always hold this much before they are emptied to spare a new segment. */
 #define CACHE_ALLOWANCE (16 * MIB)
 
-struct size_class {
-    unsigned index;
-    uint64_t size;
-};
-
-static struct size_class class_of(uint64_t size)
-{
-    uint64_t last_unit = (size - 1) / WEIR_ALIGNMENT;
-    unsigned shift = log2_floor(last_unit | 4) - 2;
-    uint64_t steps = (last_unit >> shift) + 1;
-    return (struct size_class){4 * shift + (unsigned)steps, (steps << shift) * WEIR_ALIGNMENT};
-}
-
-static struct host_buffer *take_cached(struct host_pool *pool, uint64_t size)
-{
-    struct list *cache = &pool->caches[class_of(size).index];
-    if (list_empty(cache))
-        return NULL;
-    struct host_buffer *buffer = host_buffer_of(cache->next);
-    list_remove(&buffer->link);
-    pool->cached_bytes -= buffer->size;
-    return buffer;
-}
-
-void weir_host_empty_caches(struct host_pool *pool)
-{
-    for (size_t i = 0; i < HOST_SIZE_CLASSES; i++) {
-        LIST_EACH_SAFE (link, &pool->caches[i])
-            weir_host_vacate(pool, host_buffer_of(link));
-        list_init(&pool->caches[i]);
-    }
-    pool->cached_bytes = 0;
-}
-
-static void *hand_out(struct host_pool *pool, struct host_buffer *buffer, uint64_t requested)
+static weir_address hand_out(struct host_pool *pool, struct host_buffer *buffer, uint64_t requested)
 {
     weir_sizes sizes = buffer->sizes;
     uint64_t size = buffer->size;
@@ -59,27 +28,15 @@ static void *hand_out(struct host_pool *pool, struct host_buffer *buffer, uint64
     stats_raise(&pool->stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
     stats_raise(&pool->stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
     stats_raise(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
-    return buffer->pointer;
+    return (uintptr_t)buffer->pointer;
 }
 
-void weir_host_pool_recycle(struct host_pool *pool, struct host_buffer *buffer)
+static weir_status free_buffer(struct pool *base, void *record, const struct last_use *users)
 {
-    stats_lower(&pool->stats, WEIR_GAUGE_ACTIVE_BLOCKS, buffer->sizes, 1);
-    stats_lower(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES, buffer->sizes, buffer->size);
-    list_remove(&buffer->link);
-    if (buffer->sizes == WEIR_SIZES_LARGE) {
-        list_remove(&buffer->in_stack);
-        weir_host_vacate(pool, buffer);
-        return;
-    }
-    buffer->state = HOST_CACHED;
-    list_insert_after(&pool->caches[class_of(buffer->size).index], &buffer->link);
-    pool->cached_bytes += buffer->size;
-}
-
-weir_status weir_host_pool_free(struct host_pool *pool, struct host_buffer *buffer,
-                                const struct host_users *users)
-{
+    struct host_pool *pool = host_of(base);
+    struct host_buffer *buffer = record;
+    ASSERT_HOST_LOCKED(pool);
+    ASSERT(buffer->state == HOST_LIVE);
     if (users->device || users->unknown || !list_empty(&buffer->uses))
         WEIR_TRY(weir_host_fence(pool, buffer, users));
     stats_lower(&pool->stats, WEIR_GAUGE_LIVE_BLOCKS, buffer->sizes, 1);
@@ -107,7 +64,7 @@ static weir_status plan_small(struct host_pool *pool, struct host_request *reque
     request->kind = HOST_FOR_SMALL;
     request->segment_size = small_segment_size(pool, request->size);
     WEIR_TRY(weir_host_poll(pool));
-    request->buffer = take_cached(pool, request->size);
+    request->buffer = weir_host_take_cached(pool, request->size);
     if (!request->buffer)
         WEIR_TRY(weir_host_place_small(pool, request));
     uint64_t active = host_gauge(pool, WEIR_SIZES_SMALL, WEIR_GAUGE_ACTIVE_BYTES);
@@ -120,7 +77,7 @@ static weir_status plan_small(struct host_pool *pool, struct host_request *reque
 static weir_status place_small(struct host_pool *pool, struct host_request *request)
 {
     request->sizes = WEIR_SIZES_SMALL;
-    request->size = class_of(request->requested).size;
+    request->size = weir_host_class_size(request->requested);
     WEIR_TRY(plan_small(pool, request));
     return weir_host_grow(pool, request);
 }
@@ -141,7 +98,7 @@ static weir_status place_large(struct host_pool *pool, struct host_request *requ
 }
 
 __attribute__((noinline)) static weir_status alloc_uncached(struct host_pool *pool, uint64_t size,
-                                                            void **pointer)
+                                                            weir_address *address)
 {
     struct host_request request = {.requested = size};
     if (size > BIN_SIZE_LIMIT)
@@ -149,16 +106,19 @@ __attribute__((noinline)) static weir_status alloc_uncached(struct host_pool *po
     if (pool->settings.limit && size > pool->settings.limit)
         return weir_host_pool_exhausted(pool, size, "that is more than the option host_limit");
     WEIR_TRY(size < WEIR_HOST_LARGE ? place_small(pool, &request) : place_large(pool, &request));
-    *pointer = hand_out(pool, request.buffer, size);
+    *address = hand_out(pool, request.buffer, size);
     return WEIR_OK;
 }
 
-weir_status weir_host_pool_alloc(struct host_pool *pool, uint64_t size, void **pointer)
+static weir_status allocate(struct pool *base, const struct pool_request *request, weir_address *address)
 {
-    struct host_buffer *buffer = size < WEIR_HOST_LARGE ? take_cached(pool, size) : NULL;
+    struct host_pool *pool = host_of(base);
+    uint64_t size = request->size;
+    ASSERT_HOST_LOCKED(pool);
+    struct host_buffer *buffer = size < WEIR_HOST_LARGE ? weir_host_take_cached(pool, size) : NULL;
     if (!buffer)
-        return alloc_uncached(pool, size, pointer);
-    *pointer = hand_out(pool, buffer, size);
+        return alloc_uncached(pool, size, address);
+    *address = hand_out(pool, buffer, size);
     return WEIR_OK;
 }
 
@@ -193,10 +153,11 @@ static weir_status await_earlier_frees(struct host_pool *pool)
 }
 
 /* Other threads may leave more segments idle meanwhile, so it takes no more than there were. */
-weir_status weir_host_pool_trim(struct host_pool *pool, bool wait)
+static weir_status trim(struct pool *base, struct trim *how)
 {
+    struct host_pool *pool = host_of(base);
     WEIR_TRY(refuse_capture(pool));
-    WEIR_TRY(wait ? await_earlier_frees(pool) : weir_host_poll(pool));
+    WEIR_TRY(how->wait ? await_earlier_frees(pool) : weir_host_poll(pool));
     weir_host_empty_caches(pool);
     for (size_t left = list_length(&pool->segments); left; left--) {
         struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
@@ -208,6 +169,61 @@ weir_status weir_host_pool_trim(struct host_pool *pool, bool wait)
     weir_host_large_reset(pool);
     return WEIR_OK;
 }
+
+static weir_status close_segment(struct host_pool *pool, struct host_segment *segment, bool in_use)
+{
+    LIST_EACH_SAFE (link, &segment->buffers)
+        weir_host_vacate(pool, host_tenant_of(link));
+    weir_status status = in_use ? WEIR_OK : weir_host_segment_remove(pool, segment);
+    if (in_use || status != WEIR_OK)
+        weir_host_segment_abandon(pool, segment);
+    return status;
+}
+
+static bool await_devices(struct host_pool *pool, weir_status *status)
+{
+    for (int i = 0; i < pool->device_count; i++)
+        if (pool->devices[i] && !weir_wait_for_device(pool->driver, i, status))
+            return false;
+    return true;
+}
+
+static weir_status close_pool(struct pool *base)
+{
+    struct host_pool *pool = host_of(base);
+    host_lock(pool);
+    weir_status status = await_earlier_frees(pool);
+    bool in_use = status != WEIR_OK && !await_devices(pool, &status);
+    LIST_EACH_SAFE (link, &pool->segments)
+        weir_keep_failure(&status, close_segment(pool, host_segment_of(link), in_use));
+    weir_host_fences_destroy(pool);
+    weir_host_large_reset(pool);
+    weir_table_destroy(&pool->buffers);
+    weir_slab_destroy(&pool->buffer_slab);
+    weir_slab_destroy(&pool->span_slab);
+    host_leave(pool, WEIR_OK);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+    return status;
+}
+
+/* What is not active can be reused at once. */
+static uint64_t cached_bytes(const struct pool *pool, struct step_limit *limit)
+{
+    (void)limit;
+    return stats_current(pool->stats, WEIR_GAUGE_RESERVED_BYTES) -
+           stats_current(pool->stats, WEIR_GAUGE_ACTIVE_BYTES);
+}
+
+static const struct pool_ops ops = {
+    .name = "pinned host",
+    .allocate = allocate,
+    .free = free_buffer,
+    .trim = trim,
+    .check = weir_host_pool_check,
+    .inspect.cached_bytes = cached_bytes,
+    .close = close_pool,
+};
 
 void weir_host_pool_configure(struct host_pool *pool, const struct weir_options *options)
 {
@@ -236,6 +252,7 @@ weir_status weir_host_pool_open(weir_driver *driver, struct device *_Atomic *dev
     if (!pool)
         return WEIR_FAIL_HOST_MEMORY();
     pthread_mutex_init(&pool->lock, NULL);
+    pool->base = (struct pool){.ops = &ops, .stats = &pool->stats};
     pool->driver = driver;
     pool->devices = devices;
     pool->device_count = device_count;
@@ -251,40 +268,4 @@ weir_status weir_host_pool_open(weir_driver *driver, struct device *_Atomic *dev
     load_jemalloc(&pool->jemalloc, options->jemalloc_library);
     *opened = pool;
     return WEIR_OK;
-}
-
-static weir_status close_segment(struct host_pool *pool, struct host_segment *segment, bool in_use)
-{
-    LIST_EACH_SAFE (link, &segment->buffers)
-        weir_host_vacate(pool, host_tenant_of(link));
-    weir_status status = in_use ? WEIR_OK : weir_host_segment_remove(pool, segment);
-    if (in_use || status != WEIR_OK)
-        weir_host_segment_abandon(pool, segment);
-    return status;
-}
-
-static bool await_devices(struct host_pool *pool, weir_status *status)
-{
-    for (int i = 0; i < pool->device_count; i++)
-        if (pool->devices[i] && !weir_wait_for_device(pool->driver, i, status))
-            return false;
-    return true;
-}
-
-weir_status weir_host_pool_close(struct host_pool *pool)
-{
-    host_lock(pool);
-    weir_status status = await_earlier_frees(pool);
-    bool in_use = status != WEIR_OK && !await_devices(pool, &status);
-    LIST_EACH_SAFE (link, &pool->segments)
-        weir_keep_failure(&status, close_segment(pool, host_segment_of(link), in_use));
-    weir_host_fences_destroy(pool);
-    weir_host_large_reset(pool);
-    weir_table_destroy(&pool->buffers);
-    weir_slab_destroy(&pool->buffer_slab);
-    weir_slab_destroy(&pool->span_slab);
-    host_leave(pool, WEIR_OK);
-    pthread_mutex_destroy(&pool->lock);
-    free(pool);
-    return status;
 }

@@ -1,4 +1,5 @@
-/* The pinned host pool: finding a buffer, wording its errors, and checking it. */
+#include "pools/host/inspect.h"
+
 #include <inttypes.h>
 
 #include "pools/host/segments.h"
@@ -144,8 +145,10 @@ static weir_status check_lists(const struct host_pool *pool, const struct counts
                       list_length(&pool->pending[WEIR_SIZES_LARGE]));
 }
 
-weir_status weir_host_pool_check(const struct host_pool *pool)
+weir_status weir_host_pool_check(const struct pool *base)
 {
+    const struct host_pool *pool = host_of(base);
+    ASSERT_HOST_LOCKED(pool);
     struct counts counts = {.gauges[WEIR_GAUGE_RESERVED_BYTES] = pool->unlocking[WEIR_SIZES_ALL]};
     LIST_EACH (link, &pool->segments)
         WEIR_TRY(check_segment(pool, host_segment_of(link), &counts));

@@ -148,7 +148,7 @@ static weir_status drain(struct host_pool *pool, struct host_request *request, b
     *drained = false;
     if (weir_host_stalled(probe))
         return WEIR_OK;
-    WEIR_TRY(weir_host_fence(pool, probe, &(struct host_users){.unknown = true}));
+    WEIR_TRY(weir_host_fence(pool, probe, &(struct last_use){.unknown = true}));
     WEIR_TRY(weir_host_poll(pool));
     while (!list_empty(&probe->uses) && !timed_out(pool, start))
         WEIR_TRY(weir_host_pause_for(pool, request, start, true));

@@ -15,7 +15,7 @@
 #ifndef WEIR_POOLS_HOST_LARGE_H
 #define WEIR_POOLS_HOST_LARGE_H
 
-#include "pools/host/host.h"
+#include "pools/host/pool.h"
 
 /* Places the request, or makes room for a segment and chooses its kind and size. */
 weir_status weir_host_large_plan(struct host_pool *pool, struct host_request *request);

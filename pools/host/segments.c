@@ -219,6 +219,7 @@ static void keep_unused(struct host_pool *pool, struct host_segment *segment)
 
 weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *request, uint64_t size)
 {
+    ASSERT_HOST_LOCKED(pool);
     struct host_segment *segment = malloc(sizeof *segment);
     if (!segment)
         return WEIR_FAIL_HOST_MEMORY();
@@ -256,6 +257,8 @@ void weir_host_segment_abandon(struct host_pool *pool, struct host_segment *segm
 
 weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment *segment)
 {
+    ASSERT_HOST_LOCKED(pool);
+    ASSERT(list_empty(&segment->buffers));
     withdraw(pool, segment);
     weir_status status = call_driver(pool, segment);
     if (status == WEIR_OK)

@@ -7,7 +7,7 @@
 #ifndef WEIR_POOLS_HOST_SEGMENTS_H
 #define WEIR_POOLS_HOST_SEGMENTS_H
 
-#include "pools/host/host.h"
+#include "pools/host/pool.h"
 
 /* Segments are multiples of this. */
 #define HOST_PAGE (4 * KIB)

@@ -4,9 +4,18 @@
 #include <stdlib.h>
 
 #include "pools/events.h"
-#include "pools/inspect.h"
 #include "pools/pressure.h"
 #include "pools/wait.h"
+
+void weir_private_pool_define(weir_private_pool *pool)
+{
+    struct trace_buffer *trace = device_trace(pool->device);
+    if (!trace_running(trace))
+        return;
+    if (!pool->number)
+        pool->number = ++trace->pools;
+    emit_pool(trace, pool->number, POOL_KIND_PRIVATE, false, pool->info.flags);
+}
 
 weir_status weir_private_pool_open(struct device *device, const weir_private_info *info,
                                    weir_private_pool **pool)
@@ -14,11 +23,13 @@ weir_status weir_private_pool_open(struct device *device, const weir_private_inf
     *pool = malloc(sizeof **pool);
     if (!*pool)
         return WEIR_FAIL_HOST_MEMORY();
-    **pool = (weir_private_pool){.device = device, .info = *info};
+    **pool = (weir_private_pool){
+        .device = device, .kind = private_pools_of(device->pools[WEIR_POOL_PRIVATE]), .info = *info};
     list_init(&(*pool)->segments);
     list_init(&(*pool)->free_parts);
-    list_append(&device->private_pools, &(*pool)->link);
-    weir_emit_private_pool(*pool);
+    list_append(&(*pool)->kind->all, &(*pool)->link);
+    device->unfenced_owners++;
+    weir_private_pool_define(*pool);
     return WEIR_OK;
 }
 
@@ -36,6 +47,7 @@ static void finish_if_empty(weir_private_pool *pool)
     if (!pool->released || pool->calls || !list_empty(&pool->segments))
         return;
     list_remove(&pool->link);
+    device->unfenced_owners--;
     device_unlock(device);
     finish(pool);
     device_lock(device);
@@ -45,7 +57,7 @@ void weir_private_pool_release(weir_private_pool *pool)
 {
     struct streams *streams = &pool->device->streams;
     pool->released = true;
-    EMIT(device_trace(pool->device), EVENT_POOL_END, .pool = pool->number);
+    emit_pool_end(device_trace(pool->device), pool->number);
     LIST_EACH (link, &pool->segments) /* a launch may be running, on any stream */
         private_segment_of(link)->fence.everywhere = timeline_fence(&streams->clock, &streams->everything);
     finish_if_empty(pool);
@@ -102,11 +114,6 @@ static void return_to_source(const weir_private_pool *pool, const struct private
                            segment->size);
 }
 
-static weir_sizes counted_as(const struct private_segment *segment)
-{
-    return segment->small ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
-}
-
 /* Ends a segment that is not whole. If that fails, it is in its pool's list. */
 static weir_status discard(weir_private_pool *pool, struct private_segment *segment)
 {
@@ -129,16 +136,15 @@ static weir_status discard(weir_private_pool *pool, struct private_segment *segm
 static struct part *admit(weir_private_pool *pool, struct private_segment *segment)
 {
     struct device *device = pool->device;
-    struct part *part = slab_take(&device->part_slab);
+    struct part *part = slab_take(&pool->kind->parts);
     *part = (struct part){.segment = segment, .address = segment->address, .size = segment->size};
     segment->whole = true;
     list_append(&segment->parts, &part->link);
     list_append(&pool->free_parts, &part->in_free);
     list_append(&pool->segments, &segment->link);
     weir_device_start_total(device);
-    weir_stats_reserve(&device->stats[WEIR_POOL_PRIVATE], counted_as(segment), segment->size);
-    weir_notify_private_segment(WEIR_SEGMENT_ADDED, segment);
-    weir_emit_private_segment(EVENT_MAP, segment);
+    weir_stats_reserve(pool->kind->base.stats, counted_as(segment), segment->size);
+    weir_emit_segment(device, WEIR_SEGMENT_ADDED, private_extent(segment), pool->number);
     return part;
 }
 
@@ -153,7 +159,7 @@ static weir_status try_growing(weir_private_pool *pool, struct private_segment m
     list_init(&segment->parts);
     weir_status status = obtain(pool, segment);
     if (status == WEIR_OK)
-        status = slab_ensure(&pool->device->part_slab, 1);
+        status = slab_ensure(&pool->kind->parts, 1);
     if (status == WEIR_OK) {
         *part = admit(pool, segment);
         return WEIR_OK;
@@ -169,9 +175,9 @@ weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool 
 {
     struct device *device = pool->device;
     struct private_segment model = {
-        .pool = pool, .size = round_up(size, device->heap.granule), .stream = stream, .small = small};
+        .pool = pool, .size = round_up(size, device->granule), .stream = stream, .small = small};
     bool made;
-    WEIR_TRY(weir_make_room(device, &device->stats[WEIR_POOL_PRIVATE], model.size, &made));
+    WEIR_TRY(weir_make_room(device, pool->kind->base.stats, model.size, &made));
     /* A source may have memory that is not the card's. */
     if (!made && (!pool->info.allocate || device_limit(device)))
         return WEIR_ERROR_OUT_OF_MEMORY;
@@ -211,10 +217,10 @@ static bool can_leave_now(const struct private_segment *segment)
            fence_passed(&segment->pool->device->streams, segment->stream, segment->fence);
 }
 
-uint64_t weir_private_idle_bytes(const struct device *device)
+uint64_t weir_private_idle_bytes(const struct private_pools *pools)
 {
     uint64_t bytes = 0;
-    LIST_EACH (pool, &device->private_pools)
+    LIST_EACH (pool, &pools->all)
         LIST_EACH (link, &private_pool_of(pool)->segments)
             if (private_segment_of(link)->whole && may_leave(private_segment_of(link)))
                 bytes += private_segment_of(link)->size;
@@ -222,16 +228,16 @@ uint64_t weir_private_idle_bytes(const struct device *device)
 }
 
 /* The first segment that can leave now; or, with now clear, later, behind a fence that has been marked. */
-static struct private_segment *find_leaver(const struct device *device, bool now, bool capturing)
+static struct private_segment *find_leaver(const struct private_pools *pools, bool now, bool capturing)
 {
-    LIST_EACH (pool, &device->private_pools) {
+    LIST_EACH (pool, &pools->all) {
         if (capturing && private_pool_of(pool)->info.allocate)
             continue;
         LIST_EACH (link, &private_pool_of(pool)->segments) {
             /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a segment leaves its list before it is freed */
             struct private_segment *segment = private_segment_of(link);
             if (may_leave(segment) && can_leave_now(segment) == now &&
-                (now || segment->fence.everywhere <= device->streams.everything.recorded))
+                (now || segment->fence.everywhere <= pools->base.device->streams.everything.recorded))
                 return segment;
         }
     }
@@ -244,12 +250,11 @@ static weir_status remove_segment(struct private_segment *segment)
     struct device *device = pool->device;
     if (segment->whole) {
         struct part *part = part_of(segment->parts.next);
-        weir_notify_private_segment(WEIR_SEGMENT_REMOVING, segment);
-        weir_emit_private_segment(EVENT_UNMAP, segment);
-        weir_stats_unreserve(&device->stats[WEIR_POOL_PRIVATE], counted_as(segment), segment->size);
+        weir_emit_segment(device, WEIR_SEGMENT_REMOVING, private_extent(segment), pool->number);
+        weir_stats_unreserve(pool->kind->base.stats, counted_as(segment), segment->size);
         list_remove(&part->link);
         list_remove(&part->in_free);
-        slab_give(&device->part_slab, part);
+        slab_give(&pool->kind->parts, part);
         segment->whole = false;
     }
     WEIR_TRY(discard(pool, segment));
@@ -257,12 +262,14 @@ static weir_status remove_segment(struct private_segment *segment)
     return WEIR_OK;
 }
 
-weir_status weir_private_give_back(struct device *device, bool wait, bool *any)
+weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool *any)
 {
+    struct device *device = pools->base.device;
+    ASSERT_LOCKED(device);
     uint64_t start = device->driver->now(device->driver);
     bool capturing = false;
     *any = false;
-    if (weir_private_idle_bytes(device)) {
+    if (weir_private_idle_bytes(pools)) {
         WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
         WEIR_TRY(weir_fences_mark(&device->streams, NULL));
     }
@@ -270,11 +277,11 @@ weir_status weir_private_give_back(struct device *device, bool wait, bool *any)
     WEIR_TRY(weir_poll(device));
     for (bool pending = wait;;) {
         WEIR_TRY(weir_collect(device));
-        for (struct private_segment *segment; (segment = find_leaver(device, true, capturing)); *any = true)
+        for (struct private_segment *segment; (segment = find_leaver(pools, true, capturing)); *any = true)
             WEIR_TRY(remove_segment(segment));
         if (pending)
             WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
-        if (!pending || !find_leaver(device, false, capturing))
+        if (!pending || !find_leaver(pools, false, capturing))
             return WEIR_OK;
         WEIR_TRY(weir_pause_and_poll(device, start, false));
     }
@@ -294,4 +301,13 @@ weir_status weir_private_pool_close(weir_private_pool *pool)
     list_remove(&pool->link);
     finish(pool);
     return status;
+}
+
+weir_status weir_private_pools_trim(struct device *device)
+{
+    emit_trim(device_trace(device), 0, TRIM_PRIVATE, 0);
+    if (!list_empty(&device->uses.held))
+        WEIR_TRY(weir_await_freed_blocks(device));
+    WEIR_TRY(weir_collect(device));
+    return weir_private_give_back(private_pools_of(device->pools[WEIR_POOL_PRIVATE]), true, &(bool){false});
 }

@@ -4,10 +4,13 @@
 #ifndef WEIR_POOLS_PRIVATE_MEMORY_H
 #define WEIR_POOLS_PRIVATE_MEMORY_H
 
-#include "pools/private/parts.h"
+#include "pools/private/pool.h"
 
 weir_status weir_private_pool_open(struct device *device, const weir_private_info *info,
                                    weir_private_pool **pool);
+
+/* Defines the pool in the trace, or gives it the pool's new flags. */
+void weir_private_pool_define(weir_private_pool *pool);
 
 /* The pool's record goes with its last segment. */
 void weir_private_pool_release(weir_private_pool *pool);
@@ -20,9 +23,12 @@ weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool 
                                    struct part **part);
 
 /* The bytes of the device's segments that may leave once their fences pass. */
-uint64_t weir_private_idle_bytes(const struct device *device);
+uint64_t weir_private_idle_bytes(const struct private_pools *pools);
 
 /* Gives those segments back: the ones whose fences have passed or, with wait set, all whose fences can. */
-weir_status weir_private_give_back(struct device *device, bool wait, bool *any);
+weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool *any);
+
+/* The same, once the blocks that have been freed are back. */
+weir_status weir_private_pools_trim(struct device *device);
 
 #endif

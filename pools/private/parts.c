@@ -2,18 +2,14 @@
 
 #include <inttypes.h>
 
-#include "pools/block.h"
 #include "pools/budget.h"
+#include "pools/events.h"
+#include "pools/lifecycle.h"
 #include "pools/private/memory.h"
 #include "pools/wait.h"
 
 #define SMALL_SEGMENT (2 * MIB)
 #define SHARED_SEGMENT (20 * MIB) /* for large blocks under half its size */
-
-static struct part *free_part_of(struct list *in_free)
-{
-    return CONTAINER_OF(in_free, struct part, in_free);
-}
 
 static uint64_t segment_size_for(uint64_t size)
 {
@@ -38,7 +34,8 @@ static struct part *best_fit(const weir_private_pool *pool, uint64_t size, const
 /* Cuts a free part at an address inside it, and returns the upper one. */
 static struct part *split(struct part *part, weir_address at)
 {
-    struct part *upper = slab_take(&part->segment->pool->device->part_slab);
+    ASSERT(!part->block && part->address < at && at < part->address + part->size);
+    struct part *upper = slab_take(&part->segment->pool->kind->parts);
     *upper = (struct part){.segment = part->segment, .address = at, .size = part->address + part->size - at};
     part->size -= upper->size;
     list_insert_after(&part->link, &upper->link);
@@ -48,17 +45,23 @@ static struct part *split(struct part *part, weir_address at)
 
 static weir_address start_block(struct part *part, uint64_t requested, uint32_t flags)
 {
+    const struct private_segment *segment = part->segment;
+    struct pool *kind = &segment->pool->kind->base;
+    ASSERT(!part->block && segment->whole);
     list_remove(&part->in_free);
-    struct home home = {.part = part, .flags = flags};
-    return weir_block_start(part->segment->pool->device, home, requested, part->segment->stream,
-                            (struct fence){0})
-        ->address;
+    part->block = slab_take(&segment->pool->kind->blocks);
+    weir_block_start(part->block,
+                     &(struct allotment){kind, kind->stats, part, part->address, part->size, requested,
+                                         counted_as(segment), .stream = segment->stream});
+    part->block->buffer.bound = true;
+    emit_allocated(part->block, segment->pool->number, flags);
+    return part->address;
 }
 
-static weir_status prepare(struct device *device)
+static weir_status prepare(weir_private_pool *pool)
 {
-    WEIR_TRY(weir_block_prepare(device));
-    return slab_ensure(&device->part_slab, 2);
+    WEIR_TRY(weir_block_prepare(pool->device, &pool->kind->blocks));
+    return slab_ensure(&pool->kind->parts, 2);
 }
 
 static bool worth_splitting(const weir_private_pool *pool, const struct part *part, uint64_t size)
@@ -70,9 +73,9 @@ static bool worth_splitting(const weir_private_pool *pool, const struct part *pa
 static bool holds_block_for(const weir_private_pool *pool, uint64_t size, const struct stream *stream)
 {
     LIST_EACH (link, &pool->device->uses.held) {
-        const struct part *part = block_of(buffer_of(link))->part;
-        if (part && part->segment->pool == pool && part->segment->stream == stream &&
-            part->segment->size >= size && weir_buffer_fenced(buffer_of(link)))
+        const struct part *part = part_in(pool, block_of(buffer_of(link)));
+        if (part && part->segment->stream == stream && part->segment->size >= size &&
+            weir_buffer_fenced(buffer_of(link)))
             return true;
     }
     return false;
@@ -100,13 +103,15 @@ static weir_status grow_or_wait(weir_private_pool *pool, uint64_t size, struct s
             break;
         WEIR_TRY(weir_pause_and_poll(device, start, false));
     }
-    weir_budget_exhausted(device, &device->stats[WEIR_POOL_PRIVATE], size);
+    weir_budget_exhausted(&pool->kind->base, pool->kind->base.stats, size);
     return WEIR_ERROR_OUT_OF_MEMORY;
 }
 
 weir_status weir_private_pool_alloc(weir_private_pool *pool, uint64_t size, struct stream *stream,
                                     bool may_grow, weir_address *address)
 {
+    ASSERT_LOCKED(pool->device);
+    ASSERT(size && stream->references);
     struct device *device = pool->device;
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
     if (!list_empty(&device->uses.held)) {
@@ -120,7 +125,7 @@ weir_status weir_private_pool_alloc(weir_private_pool *pool, uint64_t size, stru
         return WEIR_OK;
     if (!part)
         WEIR_TRY(grow_or_wait(pool, rounded, stream, &part));
-    WEIR_TRY(prepare(device));
+    WEIR_TRY(prepare(pool));
     if (worth_splitting(pool, part, rounded))
         split(part, part->address + rounded);
     *address = start_block(part, size, may_grow ? 0 : BLOCK_BORROWED);
@@ -142,9 +147,8 @@ static void stop_holding_for_all_streams(weir_private_pool *pool, weir_address a
 {
     struct uses *uses = &pool->device->uses;
     LIST_EACH_SAFE (link, &uses->held) {
-        const struct part *part = block_of(buffer_of(link))->part;
-        if (part && part->segment->pool == pool && part->address < address + size &&
-            address < part->address + part->size)
+        const struct part *part = part_in(pool, block_of(buffer_of(link)));
+        if (part && part->address < address + size && address < part->address + part->size)
             weir_buffer_forget_everywhere(uses, buffer_of(link));
     }
 }
@@ -152,6 +156,7 @@ static void stop_holding_for_all_streams(weir_private_pool *pool, weir_address a
 weir_status weir_private_pool_alloc_at(weir_private_pool *pool, weir_address address, uint64_t size,
                                        uint64_t requested)
 {
+    ASSERT_LOCKED(pool->device);
     if (!free_part_around(pool, address, size)) {
         stop_holding_for_all_streams(pool, address, size);
         WEIR_TRY(weir_fences_mark_streams(&pool->device->streams));
@@ -162,7 +167,7 @@ weir_status weir_private_pool_alloc_at(weir_private_pool *pool, weir_address add
         return WEIR_FAIL(WEIR_ERROR_INVALID_POINTER,
                          "the %" PRIu64 " bytes at %#" PRIx64 " are not free memory of this pool", size,
                          address);
-    WEIR_TRY(prepare(pool->device));
+    WEIR_TRY(prepare(pool));
     if (address > part->address)
         part = split(part, address);
     if (size < part->size)
@@ -177,11 +182,12 @@ static void absorb_next(struct part *part)
     part->size += next->size;
     list_remove(&next->link);
     list_remove(&next->in_free);
-    slab_give(&part->segment->pool->device->part_slab, next);
+    slab_give(&part->segment->pool->kind->parts, next);
 }
 
 void weir_part_free(struct part *part, struct fence fence)
 {
+    ASSERT(part->block);
     struct private_segment *segment = part->segment;
     segment->fence = fence_join(segment->fence, fence);
     part->block = NULL;

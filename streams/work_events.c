@@ -1,4 +1,4 @@
-#include "streams/events.h"
+#include "streams/work_events.h"
 
 enum progress {
     EMITTED_BEGUN,
@@ -62,10 +62,22 @@ void weir_emit_work(struct works *works, struct work *work, uint32_t communicato
     weir_trace_buffer_leave(trace);
 }
 
+static struct event enqueued(const struct work *work, uint64_t tick, uint32_t flags)
+{
+    return (struct event){
+        .kind = EVENT_WORK_ENQUEUED, .id = work_sequence(work), .value = tick, .flags = flags};
+}
+
+void weir_emit_work_untracked(struct works *works, struct work *work)
+{
+    struct event event = enqueued(work, 0, WORK_UNTRACKED);
+    weir_trace_buffer_add(works_trace(works), &event);
+}
+
 void weir_emit_work_fenced(struct works *works, struct work *work)
 {
     struct trace_buffer *trace = works_trace(works);
-    struct event event = {.kind = EVENT_WORK_ENQUEUED, .id = work_sequence(work), .value = work->fence.tick};
+    struct event event = enqueued(work, work->fence.tick, 0);
     if (work_captured(work)) {
         event.kind = EVENT_WORK_RETIRED;
         event.stream = stream_number(work->stream);

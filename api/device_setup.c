@@ -1,0 +1,75 @@
+#include "api/device_setup.h"
+
+#include <stdlib.h>
+
+#include "debug/leaks.h"
+#include "debug/poison.h"
+#include "ipc/import.h"
+#include "pools/comm/comm.h"
+#include "pools/compute/compute.h"
+#include "pools/peers.h"
+#include "pools/private/private.h"
+#include "pools/wait.h"
+
+struct whole_device {
+    struct device device;
+    struct table imports;
+    struct poison poison;
+    struct exit_task leaks;
+};
+
+static struct whole_device *whole_of(struct device *device)
+{
+    return CONTAINER_OF(device, struct whole_device, device);
+}
+
+struct table *weir_device_imports(struct device *device)
+{
+    return &whole_of(device)->imports;
+}
+
+static weir_status destroy(struct whole_device *whole, weir_status status)
+{
+    struct device *device = &whole->device;
+    weir_keep_failure(&status, weir_imports_destroy(device, &whole->imports));
+    weir_keep_failure(&status, weir_peers_destroy(device));
+    weir_keep_failure(&status, weir_poison_end(&whole->poison, device));
+    weir_keep_failure(&status, weir_device_destroy(device));
+    free(whole);
+    return status;
+}
+
+static weir_status open_pools(struct device *device, const struct weir_device_info *info)
+{
+    WEIR_TRY(weir_compute_open(device, info));
+    WEIR_TRY(weir_comm_open(device));
+    return weir_private_open(device);
+}
+
+weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir_options *options,
+                             struct pressure_callback *_Atomic *callbacks, struct device **opened)
+{
+    struct weir_device_info info;
+    WEIR_TRY(driver->device_open(driver, ordinal, &info));
+    struct whole_device *whole = calloc(1, sizeof *whole);
+    if (!whole)
+        return WEIR_FAIL_HOST_MEMORY();
+    struct device *device = &whole->device;
+    weir_device_init(device, driver, ordinal, &info, options);
+    device->callbacks = callbacks;
+    weir_status status = open_pools(device, &info);
+    if (status != WEIR_OK)
+        return destroy(whole, status);
+    if (options->debug_poison)
+        weir_poison_wrap(&whole->poison, device->pools[WEIR_POOL_COMPUTE]);
+    weir_leaks_watch(&whole->leaks, device);
+    *opened = device;
+    return WEIR_OK;
+}
+
+weir_status weir_device_close(struct device *device)
+{
+    weir_status status;
+    weir_leaks_end(&whole_of(device)->leaks);
+    return weir_device_drain(device, &status) ? destroy(whole_of(device), status) : status;
+}

@@ -1,0 +1,3 @@
+#include "base/witness.h"
+
+_Thread_local const void *weir_locks_held[LOCK_RANKS];

@@ -1,0 +1,20 @@
+/* Tickets: what one process gives another so that it can map a block. A legacy ticket is the driver's own
+ * handle. Any other is a claim, which the importer takes to the exporter's thread. */
+#ifndef WEIR_IPC_TICKET_H
+#define WEIR_IPC_TICKET_H
+
+#include "ipc/exporter.h"
+#include "ipc/import.h"
+
+/* With the device's lock held. Fills the ticket if it is a legacy one, and otherwise the claim's part that
+ * names the block. */
+weir_status weir_ticket_begin(struct device *device, struct block *block, weir_ticket *ticket,
+                              struct claim *claim);
+
+/* Makes the ticket of a claim that also names its exporter. */
+void weir_ticket_seal(struct claim *claim, weir_ticket *ticket);
+
+/* With no lock held: maps the ticket's block into a new import. */
+weir_status weir_ticket_redeem(weir_import *import, const weir_ticket *ticket);
+
+#endif

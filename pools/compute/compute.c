@@ -1,0 +1,150 @@
+#include "pools/compute/compute.h"
+
+#include <stdlib.h>
+
+#include "alloc/pages.h"
+#include "alloc/views.h"
+#include "pools/budget.h"
+#include "pools/compute/inspect.h"
+#include "pools/compute/ladder.h"
+#include "pools/events.h"
+#include "pools/peers.h"
+#include "pools/stream_lookup.h"
+#include "pools/wait.h"
+
+static weir_status allocate(struct pool *pool, const struct pool_request *request, weir_address *address)
+{
+    struct device *device = pool->device;
+    struct stream *stream;
+    WEIR_TRY(weir_device_stream(device, request->stream, &stream));
+    if (!stream_is_retained_legacy(stream))
+        WEIR_TRY(weir_device_refuse_capture(device, stream));
+    stream_ref(stream);
+    weir_status status = request->size <= min_u64(device->card_bytes, BIN_SIZE_LIMIT)
+                             ? weir_compute_alloc(compute_of(pool), request->size, stream, address)
+                             : weir_budget_exhausted(pool, pool->stats, request->size);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY)
+        weir_emit_out_of_memory(device, 0, stream, request->size);
+    stream_unref(stream);
+    return status;
+}
+
+/* Needs one prepared stamp. */
+static bool give_back(struct block *block)
+{
+    if (!list_empty(&block->buffer.uses))
+        return false;
+    weir_block_discard(block); /* first, since the observer is shown where it lay */
+    weir_holes_free(&compute_of(block->pool)->heap, block_span(block), block->buffer.stream,
+                    block->buffer.fence);
+    return true;
+}
+
+static weir_status free_block(struct pool *pool, void *block, const struct last_use *use)
+{
+    struct stream *last = NULL;
+    if (use->device)
+        WEIR_TRY(weir_device_working_stream(pool->device, use->stream, &last));
+    WEIR_TRY(heap_prepare_stamps(&compute_of(pool)->heap, 1));
+    return weir_block_fence_and_end(block, last, give_back);
+}
+
+static weir_status reclaim(struct pool *pool, struct block *block)
+{
+    struct heap *heap = &compute_of(pool)->heap;
+    if (!block) {
+        weir_holes_sweep(heap);
+        return weir_pages_tidy(heap);
+    }
+    WEIR_TRY(heap_prepare_stamps(heap, 1));
+    give_back(block);
+    return WEIR_OK;
+}
+
+/* Releases only pages whose work has ended, so it never waits. */
+static weir_status trim(struct pool *base, struct trim *how)
+{
+    struct compute_pool *pool = compute_of(base);
+    if (how->history) {
+        weir_policy_forget(&pool->policy);
+        return WEIR_OK;
+    }
+    weir_views_limit(&pool->heap, 0, 0);
+    WEIR_TRY(weir_fences_mark(&base->device->streams, NULL));
+    WEIR_TRY(weir_reclaim(base->device));
+    weir_plan_reset(&pool->plan, NULL);
+    WEIR_TRY(weir_plan_gather(&pool->heap, &pool->plan, how->bytes));
+    weir_status status = weir_pages_release(&pool->heap, &pool->plan);
+    weir_compute_observe_plan(pool);
+    return status;
+}
+
+struct granter {
+    struct pool_visitor visitor;
+    struct device *device;
+};
+
+static weir_status grant(struct pool_visitor *visitor, weir_extent segment)
+{
+    return weir_peers_grant(CONTAINER_OF(visitor, struct granter, visitor)->device,
+                            (uintptr_t)segment.pointer, segment.size);
+}
+
+static weir_status open_to_peers(struct pool *pool)
+{
+    struct granter granter = {{.segment = grant}, pool->device};
+    weir_views_limit(&compute_of(pool)->heap, 0, 0); /* kept mappings are not open to the peer */
+    return weir_compute_walk(pool, &granter.visitor);
+}
+
+static uint64_t idle_bytes(struct pool *pool)
+{
+    return weir_compute_reclaimable(compute_of(pool)).page_bytes;
+}
+
+static bool fenced(const struct pool *pool, const struct stream *stream)
+{
+    const struct heap *heap = &compute_of(pool)->heap;
+    return weir_holes_foreign_bytes(heap, stream) || !list_empty(stream ? &heap->leaving : &heap->stale);
+}
+
+static void emit_state(struct pool *pool, enum state_part part)
+{
+    if (part == STATE_MAPPINGS)
+        weir_pages_emit(&compute_of(pool)->heap);
+}
+
+static weir_status close_pool(struct pool *base)
+{
+    struct compute_pool *pool = compute_of(base);
+    weir_status status = weir_heap_destroy(&pool->heap);
+    weir_plan_destroy(&pool->plan);
+    free(pool);
+    return status;
+}
+
+static const struct pool_ops ops = {
+    .name = "compute",
+    .allocate = allocate,
+    .free = free_block,
+    .trim = trim,
+    .check = weir_compute_check,
+    .reclaim = reclaim,
+    .open_to_peers = open_to_peers,
+    .inspect = {weir_compute_owns, weir_compute_locate, weir_compute_walk, weir_compute_cached_bytes,
+                idle_bytes, fenced, emit_state},
+    .close = close_pool,
+};
+
+weir_status weir_compute_open(struct device *device, const struct weir_device_info *info)
+{
+    struct compute_pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return WEIR_FAIL_HOST_MEMORY();
+    pool->base = (struct pool){&ops, device, &device->stats[WEIR_POOL_COMPUTE]};
+    pool->policy = (struct policy){.device = device, .heap = &pool->heap, .plan = &pool->plan};
+    weir_heap_init(&pool->heap, &device->streams, info, sizeof(struct block));
+    pool->heap.guarded = device->options.debug_guard;
+    device->pools[WEIR_POOL_COMPUTE] = &pool->base;
+    return WEIR_OK;
+}

@@ -1,0 +1,149 @@
+#include "pools/lifecycle.h"
+
+#include "pools/any_stream.h"
+#include "pools/events.h"
+#include "pools/peers.h"
+
+weir_status weir_block_prepare(struct device *device, struct slab *records)
+{
+    WEIR_TRY(index_make_room(&device->blocks));
+    return slab_ensure(records, 1);
+}
+
+static void count_start(weir_stats *stats, weir_sizes sizes, uint64_t requested, uint64_t size)
+{
+    stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+    stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
+    stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
+    stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+    stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
+}
+
+static void count_end(weir_stats *stats, weir_sizes sizes, uint64_t requested, uint64_t size)
+{
+    stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+    stats_lower(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
+    stats_lower(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
+}
+
+static void count_return(weir_stats *stats, weir_sizes sizes, uint64_t size)
+{
+    stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+    stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
+}
+
+/* Field by field: the compiler zeroes a whole record with a string instruction, which is slow to start. */
+static void clear(struct block *block)
+{
+    struct buffer *buffer = &block->buffer;
+    list_init(&buffer->uses);
+    list_init(&buffer->link);
+    buffer->pool = 0;
+    buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
+    block->held = block->wants_poison = false;
+    block->share_key = 0;
+}
+
+void weir_block_start(struct block *block, const struct allotment *allotment)
+{
+    struct device *device = allotment->pool->device;
+    ASSERT(!device_block(device, allotment->address));
+    ASSERT(allotment->requested && allotment->requested <= allotment->size);
+    ASSERT(allotment->address % WEIR_ALIGNMENT == 0);
+    struct labels labels = weir_thread_labels();
+    clear(block);
+    block->pool = allotment->pool;
+    block->stats = allotment->stats;
+    block->place = allotment->place;
+    block->address = allotment->address;
+    block->sizes = allotment->sizes;
+    block->buffer.size = allotment->size;
+    block->buffer.stream = stream_ref(allotment->stream);
+    block->buffer.fence = allotment->fence;
+    block->requested = allotment->requested;
+    block->labels = labels;
+    index_add(&device->blocks, &block->entry);
+    for (weir_stats *stats = allotment->stats; stats; stats = stats->total)
+        count_start(stats, allotment->sizes, allotment->requested, allotment->size);
+}
+
+void weir_block_drop(struct device *device, struct index_entry **place)
+{
+    const struct block *block = block_in_index(*place);
+    ASSERT_LOCKED(device);
+    ASSERT(!block->buffer.freed && list_empty(&block->buffer.uses));
+    uint64_t size = block->buffer.size, requested = block->requested;
+    weir_sizes sizes = block->sizes;
+    index_remove(&device->blocks, place);
+    device->frees++;
+    stream_unref(block->buffer.stream);
+    for (weir_stats *stats = block->stats; stats; stats = stats->total) {
+        count_end(stats, sizes, requested, size);
+        count_return(stats, sizes, size);
+    }
+}
+
+static void end(struct block *block)
+{
+    struct device *device = block->pool->device;
+    index_remove(&device->blocks, index_find(&device->blocks, block->address));
+    device->frees++;
+    block->buffer.freed = true;
+    observe_block(WEIR_BLOCK_FREED, block);
+    for (weir_stats *stats = block->stats; stats; stats = stats->total)
+        count_end(stats, block->sizes, block->requested, block->buffer.size);
+}
+
+void weir_block_discard(struct block *block)
+{
+    ASSERT_LOCKED(block->pool->device);
+    ASSERT(block->buffer.freed && list_empty(&block->buffer.uses));
+    for (weir_stats *stats = block->stats; stats; stats = stats->total)
+        count_return(stats, block->sizes, block->buffer.size);
+    observe_block(WEIR_BLOCK_RETURNED, block);
+    if (block->held)
+        emit_return(device_trace(block->pool->device), block->address);
+    stream_unref(block->buffer.stream);
+    list_remove(&block->buffer.link);
+}
+
+void weir_block_use_everywhere(struct block *block)
+{
+    if (!block->buffer.everywhere)
+        emit_use(device_trace(block->pool->device), block->address, 0);
+    block->buffer.everywhere = true;
+}
+
+weir_status weir_block_fence_and_end(struct block *block, struct stream *last,
+                                     bool (*give_back)(struct block *block))
+{
+    struct device *device = block->pool->device;
+    weir_address address = block->address;
+    if (!last && is_any_stream(device, block->buffer.stream))
+        weir_block_use_everywhere(block);
+    if (device->relays.count)
+        WEIR_TRY(weir_peers_catch_up(device, block));
+    WEIR_TRY(weir_buffer_free(&device->uses, &block->buffer, block->buffer.bound ? NULL : last));
+    end(block);
+    bool held = !give_back(block);
+    if (held)
+        block->held = true;
+    emit_free(device_trace(device), address, stream_number(last), held ? BLOCK_HELD : 0);
+    return WEIR_OK;
+}
+
+weir_status weir_block_free(struct block *block, const struct last_use *use)
+{
+    struct device *device = block->pool->device;
+    ASSERT(device_block(device, block->address) == block);
+    ASSERT(use->device == (use->unknown ? NULL : device));
+    if (!device->lost[0]) {
+        weir_status status = block->pool->ops->free(block->pool, block, use);
+        if (status == WEIR_OK || weir_device_note(device, status) != WEIR_ERROR_DEVICE_LOST)
+            return status;
+    }
+    end(block); /* it stays active for good, so its memory is never reused */
+    block->held = true;
+    emit_free(device_trace(device), block->address, 0, BLOCK_HELD);
+    return WEIR_OK;
+}

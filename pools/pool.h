@@ -1,0 +1,127 @@
+/* A kind of pool, as everything outside it sees it: a table of operations.
+ *
+ * A device has one pool of each kind of weir_pool, and an allocator one of pinned host memory. The pools that
+ * users make, such as a weir_comm_pool, are owners within the pool of their kind. Every operation is called
+ * with the lock that guards the pool held, and may let it go only where it says so. One that a kind has no
+ * use for is NULL. The host pool has no blocks, so it has only the first four, cached_bytes and close. */
+#ifndef WEIR_POOLS_POOL_H
+#define WEIR_POOLS_POOL_H
+
+#include <weir/inspect.h>
+
+#include "streams/streams.h"
+
+struct block;
+struct device;
+struct pool;
+
+struct pool_request {
+    void *owner;   /* a kind that has none ignores it */
+    uint64_t size; /* not 0 */
+    weir_stream stream;
+    bool only_if_idle; /* the pool is not to grow, and may give address 0 */
+};
+
+/* Who may touch memory after its free, besides the users that were declared. */
+struct last_use {
+    struct device *device; /* of stream; NULL if no stream is named */
+    weir_stream stream;
+    bool unknown; /* the free is unjoined */
+};
+
+struct trim {
+    uint64_t bytes; /* about how many to release, where a pool can choose */
+    bool wait;      /* for the fences of memory that could then go */
+    bool history;   /* instead, forget the peak and whatever else was learnt of the job */
+    bool released;  /* set if a segment has gone */
+};
+
+/* Is shown each segment, and then the ranges that tile it. Either function may be NULL. */
+struct pool_visitor {
+    const void *owner; /* the only one to show, or NULL */
+    weir_status (*segment)(struct pool_visitor *visitor, weir_extent extent);
+    /* block is NULL in a free range. number is the owner's in a trace. */
+    weir_status (*range)(struct pool_visitor *visitor, weir_extent extent, const struct block *block,
+                         uint32_t number);
+};
+
+/* What holds some bytes of a block. */
+struct location {
+    weir_extent extent;
+    bool pages; /* it is the run of pages under them, each one handle; otherwise it is their segment */
+};
+
+/* A look through free memory is cut short after so many steps, so that the lock is held briefly. */
+struct step_limit {
+    size_t left;
+    bool reached;
+};
+
+static inline bool take_step(struct step_limit *limit)
+{
+    limit->reached |= !limit->left;
+    limit->left -= !limit->reached;
+    return !limit->reached;
+}
+
+enum state_part {
+    STATE_MAPPINGS, /* with the definitions of their owners */
+    STATE_ATTACHMENTS,
+    STATE_ENDS /* of owners that have been released */
+};
+
+/* None of these calls the driver or lets the lock go. */
+struct pool_inspector {
+    bool (*owns)(const struct pool *pool, weir_address address);
+    struct location (*locate)(const struct block *block, weir_address address, uint64_t size);
+    weir_status (*walk)(struct pool *pool, struct pool_visitor *visitor);
+
+    /* The free bytes whose fences have been seen to pass. */
+    uint64_t (*cached_bytes)(const struct pool *pool, struct step_limit *limit);
+
+    /* What could go back to the driver once the pending fences have passed. */
+    uint64_t (*idle_bytes)(struct pool *pool);
+
+    /* Whether fences keep free memory from stream or, with stream NULL, from the driver. */
+    bool (*fenced)(const struct pool *pool, const struct stream *stream);
+
+    /* For a trace that starts in mid-run. */
+    void (*emit_state)(struct pool *pool, enum state_part part);
+};
+
+struct pool_ops {
+    const char *name;
+
+    /* May let the lock go. */
+    weir_status (*allocate)(struct pool *pool, const struct pool_request *request, weir_address *address);
+
+    /* record is a live block or, in the host pool, buffer. Never waits. */
+    weir_status (*free)(struct pool *pool, void *record, const struct last_use *use);
+
+    /* Gives memory back to the driver, on this rank alone. May let the lock go. */
+    weir_status (*trim)(struct pool *pool, struct trim *trim);
+
+    /* Checks every invariant. */
+    weir_status (*check)(const struct pool *pool);
+
+    /* Takes back a freed block whose last use has ended or, with block NULL, tidies what else lay behind the
+     * fences that have passed. Never waits. */
+    weir_status (*reclaim)(struct pool *pool, struct block *block);
+
+    /* Opens what it has mapped to the device's peers. */
+    weir_status (*open_to_peers)(struct pool *pool);
+
+    struct pool_inspector inspect;
+
+    /* Without the lock: releases everything, and the pool. Goes on past a failure, and returns it. */
+    weir_status (*close)(struct pool *pool);
+};
+
+/* Each kind's state begins with this. */
+struct pool {
+    const struct pool_ops *ops;
+    struct device *device; /* NULL in the host pool */
+    weir_stats *stats;
+};
+
+#endif

@@ -1,0 +1,128 @@
+/* The one place where each event of stats/event.h is made. Streams, pools and communicators are given by
+ * their numbers in the trace. Each function does nothing unless the trace buffer runs, and needs the device's
+ * lock.
+ *
+ * The events that keep state between emissions are made beside it instead: the life of a work item in
+ * streams/work_events.c; allocations, options and memory outside Weir in pools/events.c. */
+#ifndef WEIR_STATS_EMIT_H
+#define WEIR_STATS_EMIT_H
+
+#include "stats/trace_buffer.h"
+
+static inline void emit_free(struct trace_buffer *trace, weir_address block, uint32_t stream, uint32_t flags)
+{
+    EMIT(trace, EVENT_FREE, .id = block, .stream = stream, .flags = flags);
+}
+
+static inline void emit_return(struct trace_buffer *trace, weir_address block)
+{
+    EMIT(trace, EVENT_RETURN, .id = block);
+}
+
+static inline void emit_use(struct trace_buffer *trace, weir_address block, uint32_t stream)
+{
+    EMIT(trace, EVENT_USE, .id = block, .stream = stream);
+}
+
+static inline void emit_place(struct trace_buffer *trace, weir_address block, uint32_t pool, uint64_t segment,
+                              uint64_t offset, uint64_t serial)
+{
+    EMIT(trace, EVENT_PLACE, .id = block, .pool = pool, .value = segment, .size = offset, .extra = serial);
+}
+
+static inline void emit_mapping(struct trace_buffer *trace, bool mapped, weir_address address, uint64_t size,
+                                uint32_t pool, uint32_t flags)
+{
+    EMIT(trace, mapped ? EVENT_MAP : EVENT_UNMAP, .id = address, .size = size, .pool = pool, .flags = flags);
+}
+
+static inline void emit_trim(struct trace_buffer *trace, uint32_t pool, enum trim_kind how, uint64_t segment)
+{
+    EMIT(trace, EVENT_TRIM, .pool = pool, .value = how, .extra = segment);
+}
+
+static inline void emit_stream(struct trace_buffer *trace, uint32_t stream, weir_stream handle, bool legacy)
+{
+    EMIT(trace, EVENT_STREAM, .stream = stream, .id = (uintptr_t)handle, .flags = legacy ? STREAM_LEGACY : 0);
+}
+
+static inline void emit_retains(struct trace_buffer *trace, uint32_t stream, uint64_t count)
+{
+    EMIT(trace, EVENT_RETAIN, .stream = stream, .value = count);
+}
+
+static inline void emit_mark(struct trace_buffer *trace, uint32_t stream, uint64_t tick)
+{
+    EMIT(trace, EVENT_MARK, .stream = stream, .value = tick);
+}
+
+static inline void emit_passed(struct trace_buffer *trace, uint32_t stream, uint64_t tick)
+{
+    EMIT(trace, EVENT_PASSED, .stream = stream, .value = tick);
+}
+
+static inline void emit_order(struct trace_buffer *trace, uint32_t waiter, uint32_t stream, uint64_t tick)
+{
+    EMIT(trace, EVENT_ORDER, .stream = waiter, .value = tick, .extra = stream);
+}
+
+static inline void emit_waited(struct trace_buffer *trace, uint32_t stream, uint64_t size,
+                               uint64_t nanoseconds, uint32_t flags)
+{
+    EMIT(trace, EVENT_WAITED, .size = size, .stream = stream, .value = nanoseconds, .flags = flags);
+}
+
+static inline void emit_stalled(struct trace_buffer *trace, uint32_t stream)
+{
+    EMIT(trace, EVENT_STALLED, .stream = stream);
+}
+
+static inline void emit_captures(struct trace_buffer *trace, uint64_t count)
+{
+    EMIT(trace, EVENT_CAPTURES, .value = count);
+}
+
+static inline void emit_poll(struct trace_buffer *trace)
+{
+    EMIT(trace, EVENT_POLL);
+}
+
+static inline void emit_pool(struct trace_buffer *trace, uint32_t pool, enum pool_kind what, bool is_default,
+                             uint32_t flags)
+{
+    EMIT(trace, EVENT_POOL, .pool = pool, .value = what, .extra = is_default, .flags = flags);
+}
+
+static inline void emit_pool_end(struct trace_buffer *trace, uint32_t pool)
+{
+    EMIT(trace, EVENT_POOL_END, .pool = pool);
+}
+
+static inline void emit_reserve(struct trace_buffer *trace, uint32_t pool, uint64_t size)
+{
+    EMIT(trace, EVENT_RESERVE, .pool = pool, .size = size);
+}
+
+static inline void emit_reset(struct trace_buffer *trace, uint32_t pool)
+{
+    EMIT(trace, EVENT_RESET, .pool = pool);
+}
+
+static inline void emit_attachment(struct trace_buffer *trace, bool attached, uint32_t pool,
+                                   uint32_t communicator, bool aborted)
+{
+    EMIT(trace, attached ? EVENT_ATTACH : EVENT_DETACH, .pool = pool, .value = communicator,
+         .flags = aborted ? DETACH_ABORTED : 0);
+}
+
+static inline void emit_work_buffer(struct trace_buffer *trace, uint64_t work, weir_address block)
+{
+    EMIT(trace, EVENT_WORK_BUFFER, .id = work, .value = block);
+}
+
+static inline void emit_work_waited(struct trace_buffer *trace, uint64_t work, uint32_t stream)
+{
+    EMIT(trace, EVENT_WORK_WAITED, .id = work, .stream = stream);
+}
+
+#endif
