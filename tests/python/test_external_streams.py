@@ -8,7 +8,9 @@ from test_gpu import PROGRAMS
 
 @pytest.mark.torch
 def test_they_are_reused_on_their_stream_and_come_back_after_it_has_gone(build, tmp_path):
-    done = build.execute(sys.executable, PROGRAMS / "strays.py", tmp_path, PYTHONPATH=build.packages)
+    done = build.execute(
+        sys.executable, PROGRAMS / "external_streams.py", tmp_path, PYTHONPATH=build.packages
+    )
     assert build.output(done) == "passed"
     assert "weir:" not in done.stderr
 

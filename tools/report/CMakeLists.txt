@@ -1,3 +1,3 @@
 add_subdirectory(page)
-target_sources(weir_tools PRIVATE census.c command.c diagnosis.c findings.c flight.c html.c inputs.c leak.c notes.c past.c
+target_sources(weir_tools PRIVATE breakdown.c command.c diagnosis.c findings.c flight.c html.c inputs.c leak.c notes.c past.c
                                   phrases.c print.c print_json.c sequences.c stall.c tally.c texts.c wording.c)

@@ -42,9 +42,9 @@ static bool supersedes(const struct summary *other, const struct summary *ring)
 {
     if (other == ring || other->facts.kind != TRACE_RECORDING || !same_process(other, ring))
         return false;
-    if (!ring->shortage.count)
-        return !other->facts.ring || other->shortage.count;
-    if (other->device != ring->device || !other->shortage.count)
+    if (!ring->oom.count)
+        return !other->facts.ring || other->oom.count;
+    if (other->device != ring->device || !other->oom.count)
         return false;
     uint64_t its = other->facts.started + other->duration, own = ring->facts.started + ring->duration;
     return !other->facts.ring || (its != own ? its > own : other->input > ring->input);

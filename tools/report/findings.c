@@ -24,9 +24,9 @@ static weir_status add_finding(struct diagnosis *diagnosis, enum finding_kind ki
 
 /* Each of these is 0 for a rank without the trouble, and otherwise says how bad it is. */
 
-static uint64_t shortage_of(const struct summary *rank)
+static uint64_t oom_of(const struct summary *rank)
 {
-    return rank->shortage.count ? rank->shortage.scene.all.live + 1 : 0;
+    return rank->oom.count ? rank->oom.state.all.live + 1 : 0;
 }
 
 static uint64_t held_of(const struct summary *rank)
@@ -214,23 +214,25 @@ static weir_status find_growth(struct diagnosis *diagnosis, enum finding_kind ki
 }
 
 /* A share that is not listed is no larger than the last that is. */
-static uint64_t bytes_at_most(const struct census *census, const struct share *share)
+static uint64_t bytes_at_most(const struct breakdown *breakdown, const struct share *share)
 {
-    for (size_t i = 0; i < census->count; i++)
-        if (same_blocks(&census->shares[i], share))
-            return census->shares[i].bytes;
-    return census->rest.bytes ? min_u64(census->rest.bytes, census->shares[census->count - 1].bytes) : 0;
+    for (size_t i = 0; i < breakdown->count; i++)
+        if (same_blocks(&breakdown->shares[i], share))
+            return breakdown->shares[i].bytes;
+    return breakdown->rest.bytes
+               ? min_u64(breakdown->rest.bytes, breakdown->shares[breakdown->count - 1].bytes)
+               : 0;
 }
 
 static void explain_peak(struct finding *finding)
 {
-    const struct census *census = &finding->rank->census;
+    const struct breakdown *breakdown = &finding->rank->breakdown;
     uint64_t difference = finding->rank->peak.all.live - finding->peak.typical->peak.all.live;
     struct share *excesses = finding->peak.excesses;
     size_t *count = &finding->peak.count;
-    for (size_t i = 0; i < census->count; i++) {
-        struct share share = census->shares[i];
-        share.bytes = excess(share.bytes, bytes_at_most(&finding->peak.typical->census, &share));
+    for (size_t i = 0; i < breakdown->count; i++) {
+        struct share share = breakdown->shares[i];
+        share.bytes = excess(share.bytes, bytes_at_most(&finding->peak.typical->breakdown, &share));
         if (share.bytes < difference / 20 ||
             (*count == MOST_EXCESSES && excesses[MOST_EXCESSES - 1].bytes >= share.bytes))
             continue;
@@ -302,7 +304,7 @@ static weir_status find_peak_that_differs(struct diagnosis *diagnosis)
 
 weir_status weir_findings_draw(struct diagnosis *diagnosis)
 {
-    WEIR_TRY(find_worst(diagnosis, FINDING_OUT_OF_MEMORY, shortage_of));
+    WEIR_TRY(find_worst(diagnosis, FINDING_OUT_OF_MEMORY, oom_of));
     WEIR_TRY(find_stall(diagnosis));
     WEIR_TRY(find_divergence(diagnosis));
     for (size_t i = 0; i < MOST_LEAKS; i++)

@@ -27,7 +27,7 @@ struct account {
 };
 
 /* A block's other users and then, once it is held, who is charged. */
-struct lien {
+struct hold {
     uint64_t work, since, size;
     uint32_t stream;
     struct account *account;
@@ -40,7 +40,7 @@ weir_status weir_flight_init(struct flight *flight, const struct names *names, s
                               summary,
                               sequences,
                               .work_stock = STOCK_OF(struct item),
-                              .lien_stock = STOCK_OF(struct lien),
+                              .hold_stock = STOCK_OF(struct hold),
                               .account_stock = STOCK_OF(struct account)};
     struct lane all_streams = {0};
     return VECTOR_APPEND(&flight->streams, all_streams);
@@ -50,10 +50,10 @@ void weir_flight_destroy(struct flight *flight)
 {
     vector_clear(&flight->streams);
     weir_table_destroy(&flight->works);
-    weir_table_destroy(&flight->liens);
+    weir_table_destroy(&flight->holds);
     weir_table_destroy(&flight->accounts);
     weir_stock_destroy(&flight->work_stock);
-    weir_stock_destroy(&flight->lien_stock);
+    weir_stock_destroy(&flight->hold_stock);
     weir_stock_destroy(&flight->account_stock);
 }
 
@@ -73,38 +73,38 @@ static void *obtain(struct table *table, struct stock *stock, uint64_t key)
     return record;
 }
 
-static struct lien *lien_on(struct flight *flight, struct trace_block *block)
+static struct hold *hold_on(struct flight *flight, struct trace_block *block)
 {
     block->user.number |= BLOCK_HAS_USERS;
-    return obtain(&flight->liens, &flight->lien_stock, block->id);
+    return obtain(&flight->holds, &flight->hold_stock, block->id);
 }
 
 static weir_status note_user(struct flight *flight, const struct event *event, struct trace_block *block)
 {
     if (!block || block->held || (event->kind == EVENT_USE && event->stream == block->stream))
         return WEIR_OK;
-    struct lien *lien = lien_on(flight, block);
-    if (!lien)
+    struct hold *hold = hold_on(flight, block);
+    if (!hold)
         return WEIR_FAIL_HOST_MEMORY();
     if (event->kind == EVENT_USE)
-        lien->stream = event->stream;
+        hold->stream = event->stream;
     else
-        lien->work = event->id;
+        hold->work = event->id;
     return WEIR_OK;
 }
 
-static weir_status hold(struct flight *flight, struct trace_block *block, uint64_t time)
+static weir_status begin_hold(struct flight *flight, struct trace_block *block, uint64_t time)
 {
-    struct lien *lien = lien_on(flight, block);
-    if (!lien)
+    struct hold *hold = hold_on(flight, block);
+    if (!hold)
         return WEIR_FAIL_HOST_MEMORY();
-    const struct item *item = weir_table_get(&flight->works, lien->work);
-    uint32_t stream = item ? item->facts.stream : lien->stream;
+    const struct item *item = weir_table_get(&flight->works, hold->work);
+    uint32_t stream = item ? item->facts.stream : hold->stream;
     uint64_t key = item ? (uint64_t)1 << 32 | item->name : stream;
     struct account *account = obtain(&flight->accounts, &flight->account_stock, key);
     if (!account)
         return WEIR_FAIL_HOST_MEMORY();
-    *lien = (struct lien){.since = time, .size = block->size, .stream = stream, .account = account};
+    *hold = (struct hold){.since = time, .size = block->size, .stream = stream, .account = account};
     lane_of(flight, stream)->held += block->size;
     account->held += block->size;
 
@@ -118,30 +118,30 @@ static weir_status hold(struct flight *flight, struct trace_block *block, uint64
     return WEIR_OK;
 }
 
-static void charge_time(const struct lien *lien, uint64_t now)
+static void charge_time(const struct hold *hold, uint64_t now)
 {
-    struct holder *holder = &lien->account->holder;
-    uint64_t time = now - lien->since;
+    struct holder *holder = &hold->account->holder;
+    uint64_t time = now - hold->since;
     holder->total_time += min_u64(time, UINT64_MAX - holder->total_time);
     holder->longest_time = max_u64(holder->longest_time, time);
 }
 
-static void lift_lien(struct flight *flight, const struct trace_block *block, uint64_t time)
+static void lift_hold(struct flight *flight, const struct trace_block *block, uint64_t time)
 {
-    struct lien *lien =
-        block->user.number & BLOCK_HAS_USERS ? weir_table_remove(&flight->liens, block->id) : NULL;
-    if (!lien)
+    struct hold *hold =
+        block->user.number & BLOCK_HAS_USERS ? weir_table_remove(&flight->holds, block->id) : NULL;
+    if (!hold)
         return;
-    if (lien->account) {
-        charge_time(lien, time);
-        lien->account->held -= lien->size;
-        lane_of(flight, lien->stream)->held -= lien->size;
+    if (hold->account) {
+        charge_time(hold, time);
+        hold->account->held -= hold->size;
+        lane_of(flight, hold->stream)->held -= hold->size;
     }
     /* A communication pool takes a block back at once, although work may still have it. */
-    struct item *item = weir_table_get(&flight->works, lien->work);
+    struct item *item = weir_table_get(&flight->works, hold->work);
     if (item && !item->facts.waited)
         item->facts.held += block->size;
-    stock_give(&flight->lien_stock, lien);
+    stock_give(&flight->hold_stock, hold);
 }
 
 static weir_status follow_collective(struct flight *flight, const struct event *event, struct stall *facts)
@@ -156,9 +156,9 @@ static weir_status follow_collective(struct flight *flight, const struct event *
     facts->key = (struct sequence_key){.number = event->value, .base = flight->work_base};
     struct step step = {.tag = facts->name, .size = event->size};
     WEIR_TRY(weir_sequences_follow(flight->sequences, flight->summary, facts->key, 0, &step));
-    const struct course *course = weir_course_find(flight->summary, facts->key);
-    facts->collective = course;
-    facts->index = course ? course->next - 1 : 0;
+    const struct cursor *cursor = weir_cursor_find(flight->summary, facts->key);
+    facts->collective = cursor;
+    facts->index = cursor ? cursor->next - 1 : 0;
     return WEIR_OK;
 }
 
@@ -253,8 +253,8 @@ weir_status weir_flight_note(struct flight *flight, const struct event *event, s
     case EVENT_FREE:
     case EVENT_RETURN:
         if (event->kind == EVENT_FREE && event->flags & BLOCK_HELD)
-            return hold(flight, block, event->time);
-        lift_lien(flight, block, event->time);
+            return begin_hold(flight, block, event->time);
+        lift_hold(flight, block, event->time);
         break;
     case EVENT_WORK_ENQUEUED:
     case EVENT_WORK_WAITED:
@@ -291,13 +291,13 @@ static void close_accounts(struct flight *flight)
 {
     for (uint32_t i = 0; i < flight->streams.count; i++)
         lane_of(flight, i)->held_since = flight->summary->duration;
-    for (size_t i = 0; i < flight->liens.capacity; i++) {
-        const struct lien *lien = flight->liens.slots[i].value;
-        if (!lien || !lien->account)
+    for (size_t i = 0; i < flight->holds.capacity; i++) {
+        const struct hold *hold = flight->holds.slots[i].value;
+        if (!hold || !hold->account)
             continue;
-        struct lane *lane = lane_of(flight, lien->stream);
-        charge_time(lien, flight->summary->duration);
-        lane->held_since = min_u64(lane->held_since, lien->since);
+        struct lane *lane = lane_of(flight, hold->stream);
+        charge_time(hold, flight->summary->duration);
+        lane->held_since = min_u64(lane->held_since, hold->since);
     }
     for (size_t i = 0; i < flight->accounts.capacity; i++) {
         const struct account *account = flight->accounts.slots[i].value;

@@ -6,7 +6,7 @@
 #define WEIR_TOOLS_REPORT_FLIGHT_H
 
 #include "base/stock.h"
-#include "tools/report/census.h"
+#include "tools/report/breakdown.h"
 #include "tools/report/sequences.h"
 
 struct flight {
@@ -14,8 +14,8 @@ struct flight {
     struct summary *summary;
     struct sequences *sequences;
     struct vector streams;
-    struct table works, liens, accounts; /* by sequence number, block and holder */
-    struct stock work_stock, lien_stock, account_stock;
+    struct table works, holds, accounts; /* by sequence number, block and holder */
+    struct stock work_stock, hold_stock, account_stock;
     uint64_t work_base; /* how many items came before the trace began */
     bool seen_work;
     uint64_t polled_at;

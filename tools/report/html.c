@@ -55,43 +55,43 @@ weir_status weir_html_check(const char *path, const struct vector *inputs)
     return access(dirname(copy), W_OK | X_OK) == 0 ? WEIR_OK : FAIL_TO_WRITE(WEIR_ERROR_INVALID_ARGUMENT);
 }
 
-struct binder {
+struct builder {
     struct page *page;
     struct vector *inputs;
     bool progress;
     const char **culprit;
 };
 
-static weir_status add_trace(struct binder *binder, const struct summary *rank)
+static weir_status add_trace(struct builder *builder, const struct summary *rank)
 {
-    struct input *input = input_at(binder->inputs, rank->input);
+    struct input *input = input_at(builder->inputs, rank->input);
     if (input->on_page)
         return WEIR_OK;
     input->on_page = true;
-    *binder->culprit = input->path;
+    *builder->culprit = input->path;
     WEIR_TRY(input->trace ? weir_trace_rewind(input->trace)
                           : weir_trace_open(input->path, false, &input->trace));
-    weir_trace_show_progress(input->trace, "weir report: drawing", binder->progress);
-    weir_status status = weir_page_add_trace(binder->page, input->path, input->trace);
+    weir_trace_show_progress(input->trace, "weir report: drawing", builder->progress);
+    weir_status status = weir_page_add_trace(builder->page, input->path, input->trace);
     weir_trace_close(input->trace);
     input->trace = NULL;
     return status;
 }
 
 /* The page may leave later traces out, so those that the findings name come first. */
-static weir_status add_traces(struct binder *binder, const struct diagnosis *diagnosis)
+static weir_status add_traces(struct builder *builder, const struct diagnosis *diagnosis)
 {
     for (size_t i = 0; i < diagnosis->findings.count; i++) {
         const struct finding *finding = finding_at(diagnosis, i);
-        WEIR_TRY(add_trace(binder, finding->rank));
+        WEIR_TRY(add_trace(builder, finding->rank));
         if (finding->others.count)
-            WEIR_TRY(add_trace(binder, rank_at(&finding->others, 0)));
+            WEIR_TRY(add_trace(builder, rank_at(&finding->others, 0)));
         if (finding->kind == FINDING_PEAK_DIFFERS)
-            WEIR_TRY(add_trace(binder, finding->peak.typical));
+            WEIR_TRY(add_trace(builder, finding->peak.typical));
     }
-    WEIR_TRY(add_trace(binder, weir_highest_rank(diagnosis)));
+    WEIR_TRY(add_trace(builder, weir_highest_rank(diagnosis)));
     for (size_t i = 0; i < diagnosis->ranks.count; i++)
-        WEIR_TRY(add_trace(binder, rank_at(&diagnosis->ranks, i)));
+        WEIR_TRY(add_trace(builder, rank_at(&diagnosis->ranks, i)));
     return WEIR_OK;
 }
 
@@ -152,17 +152,17 @@ static weir_status print_to_text(const struct diagnosis *diagnosis, char **text)
 weir_status weir_html_write(const char *path, const struct diagnosis *diagnosis, struct vector *inputs,
                             bool progress, const char **culprit)
 {
-    struct binder binder = {NULL, inputs, progress, culprit};
+    struct builder builder = {NULL, inputs, progress, culprit};
     char *text = NULL;
-    WEIR_TRY(weir_page_create(&binder.page));
-    weir_status status = add_traces(&binder, diagnosis);
+    WEIR_TRY(weir_page_create(&builder.page));
+    weir_status status = add_traces(&builder, diagnosis);
     if (status == WEIR_OK) {
         *culprit = path;
         status = print_to_text(diagnosis, &text);
     }
     if (status == WEIR_OK)
-        status = save(path, binder.page, text);
+        status = save(path, builder.page, text);
     free(text);
-    weir_page_destroy(binder.page);
+    weir_page_destroy(builder.page);
     return status;
 }

@@ -31,11 +31,11 @@ struct suspect {
     uint64_t dropped;
 };
 
-struct inquiry {
+struct search {
     struct past *past;
     const struct names *names;
     struct summary *summary;
-    struct elder *elders;
+    struct survivor *survivors;
     struct span spans[LATEST_START];
     struct suspect everything;
     size_t width;          /* parts are taken this many together */
@@ -52,13 +52,13 @@ enum grouping {
     GROUPINGS
 };
 
-static bool key_by(enum grouping grouping, const struct specimen *specimen, struct group_key *key)
+static bool key_by(enum grouping grouping, const struct block_info *info, struct group_key *key)
 {
-    *key = grouping == BY_NAME ? key_of(specimen)
-                               : (struct group_key){.site = grouping == BY_SITE ? specimen->site : 0,
-                                                    .tag = grouping == BY_TAG ? specimen->tag : 0,
-                                                    .size = grouping == BY_SIZE ? specimen->requested : 0};
-    return specimen->size && (key->size || key->tag || key->site || grouping == ALL_TOGETHER);
+    *key = grouping == BY_NAME ? key_of(info)
+                               : (struct group_key){.site = grouping == BY_SITE ? info->site : 0,
+                                                    .tag = grouping == BY_TAG ? info->tag : 0,
+                                                    .size = grouping == BY_SIZE ? info->requested : 0};
+    return info->size && (key->size || key->tag || key->site || grouping == ALL_TOGETHER);
 }
 
 static uint64_t start_of_part(struct span span, size_t part)
@@ -66,26 +66,27 @@ static uint64_t start_of_part(struct span span, size_t part)
     return span.start + ((span.end - span.start) * part + PARTS - 1) / PARTS;
 }
 
-static bool is_kept(const struct inquiry *inquiry, const struct elder *elder)
+static bool is_kept(const struct search *search, const struct survivor *survivor)
 {
-    return elder->death > inquiry->kept_if_past;
+    return survivor->death > search->kept_if_past;
 }
 
-static bool kept_from(const struct inquiry *inquiry, const struct elder *elder, struct span span)
+static bool kept_from(const struct search *search, const struct survivor *survivor, struct span span)
 {
-    return is_kept(inquiry, elder) && elder->birth >= span.start && elder->birth < span.end;
+    return is_kept(search, survivor) && survivor->birth >= span.start && survivor->birth < span.end;
 }
 
-static void note_elder(const struct inquiry *inquiry, const struct elder *elder, struct suspect *suspect)
+static void note_survivor(const struct search *search, const struct survivor *survivor,
+                          struct suspect *suspect)
 {
-    if (!is_kept(inquiry, elder) && elder->death - elder->birth > inquiry->past->allocations / 5)
-        suspect->dropped += elder->specimen.size;
-    for (size_t i = 0; i < LATEST_START && kept_from(inquiry, elder, inquiry->spans[i]); i++) {
-        struct span span = inquiry->spans[i];
+    if (!is_kept(search, survivor) && survivor->death - survivor->birth > search->past->allocations / 5)
+        suspect->dropped += survivor->info.size;
+    for (size_t i = 0; i < LATEST_START && kept_from(search, survivor, search->spans[i]); i++) {
+        struct span span = search->spans[i];
         struct intake *intake = &suspect->intakes[i];
-        size_t part = (elder->birth - span.start) * PARTS / (span.end - span.start);
-        for (size_t j = 0; j < inquiry->width; j++)
-            intake->bytes[part - part % inquiry->width + j] += elder->specimen.size / inquiry->width;
+        size_t part = (survivor->birth - span.start) * PARTS / (span.end - span.start);
+        for (size_t j = 0; j < search->width; j++)
+            intake->bytes[part - part % search->width + j] += survivor->info.size / search->width;
         intake->blocks++;
     }
 }
@@ -127,26 +128,26 @@ static bool fades(const uint64_t *parts)
     return parts[PARTS - 2] + parts[PARTS - 1] < (parts[1] + parts[2]) / 2;
 }
 
-static struct window extremes_of(const struct inquiry *inquiry, struct span span, size_t part)
+static struct window extremes_of(const struct search *search, struct span span, size_t part)
 {
-    const struct past *past = inquiry->past;
-    part -= part % inquiry->width;
+    const struct past *past = search->past;
+    part -= part % search->width;
     const struct window *window = past_window(past, start_of_part(span, part));
     struct window extremes = *window;
-    for (; window <= past_window(past, start_of_part(span, part + inquiry->width) - 1); window++) {
+    for (; window <= past_window(past, start_of_part(span, part + search->width) - 1); window++) {
         extremes.floor = min_u64(extremes.floor, window->floor);
         extremes.ceiling = max_u64(extremes.ceiling, window->ceiling);
     }
     return extremes;
 }
 
-static struct odometer travel_in(const struct past *past, struct span span)
+static struct totals travel_in(const struct past *past, struct span span)
 {
-    const struct odometer *from = &past_window(past, span.start)->start;
-    const struct odometer *to = &past_window(past, span.end)->start;
-    return (struct odometer){.time = to->time - from->time,
-                             .events = to->events - from->events,
-                             .allocated = to->allocated - from->allocated};
+    const struct totals *from = &past_window(past, span.start)->start;
+    const struct totals *to = &past_window(past, span.end)->start;
+    return (struct totals){.time = to->time - from->time,
+                           .events = to->events - from->events,
+                           .allocated = to->allocated - from->allocated};
 }
 
 /* How the parts of a span compare. */
@@ -156,20 +157,20 @@ struct rhythm {
     uint64_t typical_time;
 };
 
-static struct rhythm rhythm_of(const struct inquiry *inquiry, size_t attempt)
+static struct rhythm rhythm_of(const struct search *search, size_t attempt)
 {
-    const uint64_t *kept = inquiry->everything.intakes[attempt].bytes;
-    struct span span = inquiry->spans[attempt];
+    const uint64_t *kept = search->everything.intakes[attempt].bytes;
+    struct span span = search->spans[attempt];
     struct rhythm rhythm = {.least_tooth = UINT64_MAX};
     uint64_t lowest = UINT64_MAX, highest = 0, to_come = sum_of(kept), times[PARTS];
     for (size_t part = 0; part < PARTS; to_come -= kept[part++]) {
-        struct window extremes = extremes_of(inquiry, span, part);
+        struct window extremes = extremes_of(search, span, part);
         struct span of_part = {start_of_part(span, part), start_of_part(span, part + 1)};
         lowest = min_u64(lowest, extremes.floor + to_come);
         highest = max_u64(highest, extremes.floor + to_come);
         rhythm.least_tooth = min_u64(rhythm.least_tooth, extremes.ceiling - extremes.floor);
         rhythm.most_tooth = max_u64(rhythm.most_tooth, extremes.ceiling - extremes.floor);
-        times[part] = travel_in(inquiry->past, of_part).time;
+        times[part] = travel_in(search->past, of_part).time;
     }
     rhythm.drift = highest - lowest;
     rhythm.typical_time = typical_of(times);
@@ -179,26 +180,26 @@ static struct rhythm rhythm_of(const struct inquiry *inquiry, size_t attempt)
 /* The layers of one pass repeat as the steps of a job do. But a pass is over soon, its layers are few and
  * short, and it keeps a good part of what it allocates. Without any of those signs, only a very regular run
  * counts, and not if it may begin or end inside a step. */
-static bool looks_like_a_loop(const struct inquiry *inquiry, size_t attempt, uint64_t blocks)
+static bool looks_like_a_loop(const struct search *search, size_t attempt, uint64_t blocks)
 {
-    const struct summary *summary = inquiry->summary;
-    struct span span = inquiry->spans[attempt];
-    struct rhythm rhythm = rhythm_of(inquiry, attempt);
-    uint64_t kept = typical_of(inquiry->everything.intakes[attempt].bytes);
-    double churn = travel_in(inquiry->past, span).allocated / ((double)kept * (double)PARTS);
+    const struct summary *summary = search->summary;
+    struct span span = search->spans[attempt];
+    struct rhythm rhythm = rhythm_of(search, attempt);
+    uint64_t kept = typical_of(search->everything.intakes[attempt].bytes);
+    double churn = travel_in(search->past, span).allocated / ((double)kept * (double)PARTS);
     bool lasting = churn >= 2 && rhythm.typical_time >= LONGEST_PASS / PARTS;
     bool long_steps = span.end - span.start > blocks * LONGEST_LAYER;
-    if (inquiry->width == 1 && (lasting || (churn >= 1024 && blocks >= 32)))
+    if (search->width == 1 && (lasting || (churn >= 1024 && blocks >= 32)))
         return true;
     if (churn < 8 || rhythm.drift > rhythm.least_tooth / 4 + kept ||
         rhythm.most_tooth / 8 > rhythm.least_tooth)
         return false;
-    if (inquiry->width > 1)
+    if (search->width > 1)
         return attempt == 0 && long_steps;
     if (churn >= 256 || blocks > MOST_LAYERS || long_steps)
         return true;
     return attempt == 0 && rhythm.most_tooth / 2 <= rhythm.least_tooth && !summary->facts.skipped_frees &&
-           !summary->shortage.count;
+           !summary->oom.count;
 }
 
 static bool outweighs(const struct growth *a, const struct growth *b)
@@ -207,13 +208,12 @@ static bool outweighs(const struct growth *a, const struct growth *b)
 }
 
 /* Keeps the weightiest growths, in order. */
-static weir_status report(struct inquiry *inquiry, enum growth_kind kind, struct group group,
-                          struct span span)
+static weir_status report(struct search *search, enum growth_kind kind, struct group group, struct span span)
 {
-    struct summary *summary = inquiry->summary;
-    struct odometer travel = travel_in(inquiry->past, span);
+    struct summary *summary = search->summary;
+    struct totals travel = travel_in(search->past, span);
     struct growth *growths = summary->growths, growth = {kind, .time = travel.time, .events = travel.events};
-    WEIR_TRY(weir_share_of(inquiry->names, &group, &growth.share));
+    WEIR_TRY(weir_share_of(search->names, &group, &growth.share));
     if (summary->growth_count == MOST_LEAKS && !outweighs(&growth, &growths[MOST_LEAKS - 1]))
         return WEIR_OK;
     size_t at = summary->growth_count < MOST_LEAKS ? summary->growth_count++ : MOST_LEAKS - 1;
@@ -238,89 +238,89 @@ static size_t span_of_leak(const struct suspect *suspect)
 }
 
 /* A block that has been accounted for has size 0. */
-static void account_for(struct inquiry *inquiry, enum grouping grouping, struct group_key leaking)
+static void account_for(struct search *search, enum grouping grouping, struct group_key leaking)
 {
-    for (size_t i = 0; i < inquiry->past->elders.count; i++) {
+    for (size_t i = 0; i < search->past->survivors.count; i++) {
         struct group_key key;
-        if (key_by(grouping, &inquiry->elders[i].specimen, &key) && same_key(key, leaking))
-            inquiry->elders[i].specimen.size = 0;
+        if (key_by(grouping, &search->survivors[i].info, &key) && same_key(key, leaking))
+            search->survivors[i].info.size = 0;
     }
 }
 
-static weir_status judge(struct inquiry *inquiry, enum grouping grouping, const struct suspect *suspect)
+static weir_status judge(struct search *search, enum grouping grouping, const struct suspect *suspect)
 {
     size_t attempt = span_of_leak(suspect);
     if (attempt == LATEST_START)
         return WEIR_OK;
     const struct intake *intake = &suspect->intakes[attempt];
-    bool leaks = looks_like_a_loop(inquiry, attempt, intake->blocks);
-    if (!leaks && inquiry->width > 1)
+    bool leaks = looks_like_a_loop(search, attempt, intake->blocks);
+    if (!leaks && search->width > 1)
         return WEIR_OK;
-    account_for(inquiry, grouping, suspect->key);
-    return report(inquiry, leaks ? GROWTH_LEAK : GROWTH_UNCLEAR,
+    account_for(search, grouping, suspect->key);
+    return report(search, leaks ? GROWTH_LEAK : GROWTH_UNCLEAR,
                   (struct group){suspect->key, sum_of(intake->bytes), intake->blocks},
-                  inquiry->spans[attempt]);
+                  search->spans[attempt]);
 }
 
-static weir_status find_largest(const struct inquiry *inquiry, enum grouping grouping, struct span span,
+static weir_status find_largest(const struct search *search, enum grouping grouping, struct span span,
                                 uint64_t least_blocks, struct group *largest, size_t *count)
 {
     struct groups groups = {0};
     weir_status status = WEIR_OK;
-    for (size_t i = 0; i < inquiry->past->elders.count && status == WEIR_OK; i++) {
-        const struct elder *elder = &inquiry->elders[i];
+    for (size_t i = 0; i < search->past->survivors.count && status == WEIR_OK; i++) {
+        const struct survivor *survivor = &search->survivors[i];
         struct group_key key;
-        if (kept_from(inquiry, elder, span) && key_by(grouping, &elder->specimen, &key))
-            status = weir_groups_add(&groups, key, elder->specimen.size);
+        if (kept_from(search, survivor, span) && key_by(grouping, &survivor->info, &key))
+            status = weir_groups_add(&groups, key, survivor->info.size);
     }
     *count = weir_groups_largest(&groups, least_blocks, largest);
     weir_groups_clear(&groups);
     return status;
 }
 
-static weir_status try_grouping(struct inquiry *inquiry, enum grouping grouping)
+static weir_status try_grouping(struct search *search, enum grouping grouping)
 {
     struct group largest[MOST_SHARES];
     struct suspect suspects[MOST_SHARES];
     size_t count;
-    WEIR_TRY(find_largest(inquiry, grouping, inquiry->spans[0], PARTS / inquiry->width, largest, &count));
+    WEIR_TRY(find_largest(search, grouping, search->spans[0], PARTS / search->width, largest, &count));
     for (size_t i = 0; i < count; i++)
         suspects[i] = (struct suspect){.key = largest[i].key};
-    for (size_t at = 0; count && at < inquiry->past->elders.count; at++) {
+    for (size_t at = 0; count && at < search->past->survivors.count; at++) {
         struct group_key key;
-        if (!key_by(grouping, &inquiry->elders[at].specimen, &key))
+        if (!key_by(grouping, &search->survivors[at].info, &key))
             continue;
         for (size_t i = 0; i < count; i++)
             if (same_key(key, suspects[i].key))
-                note_elder(inquiry, &inquiry->elders[at], &suspects[i]);
+                note_survivor(search, &search->survivors[at], &suspects[i]);
     }
     for (size_t i = 0; i < count; i++)
-        WEIR_TRY(judge(inquiry, grouping, &suspects[i]));
+        WEIR_TRY(judge(search, grouping, &suspects[i]));
     return WEIR_OK;
 }
 
-static uint64_t kept_bytes(const struct inquiry *inquiry, struct span span, bool still_live)
+static uint64_t kept_bytes(const struct search *search, struct span span, bool still_live)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < inquiry->past->elders.count; i++) {
-        const struct elder *elder = &inquiry->elders[i];
-        if (kept_from(inquiry, elder, span) && (elder->death == STILL_LIVE) == still_live)
-            bytes += elder->specimen.size;
+    for (size_t i = 0; i < search->past->survivors.count; i++) {
+        const struct survivor *survivor = &search->survivors[i];
+        if (kept_from(search, survivor, span) && (survivor->death == STILL_LIVE) == still_live)
+            bytes += survivor->info.size;
     }
     return bytes;
 }
 
 /* A job that ends frees what it leaked, along with what it began with. A cache is dropped alone; but so is a
  * leak, if cycles keep the model alive, so in a long job that ended the doubt goes the other way. */
-static bool ends_in_teardown(const struct inquiry *inquiry)
+static bool ends_in_teardown(const struct search *search)
 {
-    const struct summary *summary = inquiry->summary;
+    const struct summary *summary = search->summary;
     bool ended = summary->facts.kind == TRACE_RECORDING && !summary->facts.cut_short;
-    if (ended && travel_in(inquiry->past, inquiry->spans[0]).time >= LONGEST_PASS)
+    if (ended && travel_in(search->past, search->spans[0]).time >= LONGEST_PASS)
         return true;
-    struct span warm_up = {0, inquiry->spans[0].start};
-    uint64_t freed = kept_bytes(inquiry, warm_up, false), left = kept_bytes(inquiry, warm_up, true);
-    uint64_t later = kept_bytes(inquiry, inquiry->spans[0], false);
+    struct span warm_up = {0, search->spans[0].start};
+    uint64_t freed = kept_bytes(search, warm_up, false), left = kept_bytes(search, warm_up, true);
+    uint64_t later = kept_bytes(search, search->spans[0], false);
     /* Steady growth has this much of its own in the warm-up. */
     uint64_t of_growth = later / 5;
     bool had_a_base = freed + left > of_growth;
@@ -328,39 +328,39 @@ static bool ends_in_teardown(const struct inquiry *inquiry)
 }
 
 /* The floor rises although no old block is kept, as when a cache or a history is extended by copying. */
-static weir_status find_replacement(struct inquiry *inquiry)
+static weir_status find_replacement(struct search *search)
 {
-    struct span span = inquiry->spans[0];
-    uint64_t rises[PARTS], first = extremes_of(inquiry, span, 0).floor, floor = first;
+    struct span span = search->spans[0];
+    uint64_t rises[PARTS], first = extremes_of(search, span, 0).floor, floor = first;
     for (size_t part = 1; part < PARTS; part++) {
-        uint64_t next = extremes_of(inquiry, span, part).floor;
+        uint64_t next = extremes_of(search, span, part).floor;
         rises[part] = excess(next, floor);
         floor = next;
     }
     rises[0] = rises[1];
     uint64_t risen = excess(floor, first);
-    uint64_t piled_up = typical_of(inquiry->everything.intakes[0].bytes) * PARTS;
+    uint64_t piled_up = typical_of(search->everything.intakes[0].bytes) * PARTS;
     if (!fills_every_part(rises) || fades(rises) || piled_up > risen / 4 ||
-        risen < max_u64(LEAST_REPLACED_GROWTH, inquiry->summary->peak.all.live / 10) ||
-        travel_in(inquiry->past, span).allocated < 32 * (double)risen)
+        risen < max_u64(LEAST_REPLACED_GROWTH, search->summary->peak.all.live / 10) ||
+        travel_in(search->past, span).allocated < 32 * (double)risen)
         return WEIR_OK;
     struct group largest[MOST_SHARES];
     struct span latest = {start_of_part(span, PARTS - 1), UINT64_MAX};
     size_t count;
-    WEIR_TRY(find_largest(inquiry, BY_NAME, latest, 1, largest, &count));
-    if (!count || kept_bytes(inquiry, latest, true) + kept_bytes(inquiry, latest, false) < risen)
+    WEIR_TRY(find_largest(search, BY_NAME, latest, 1, largest, &count));
+    if (!count || kept_bytes(search, latest, true) + kept_bytes(search, latest, false) < risen)
         return WEIR_OK;
     largest[0].bytes = risen;
     span.end = latest.start;
-    return report(inquiry, GROWTH_REPLACED, largest[0], span);
+    return report(search, GROWTH_REPLACED, largest[0], span);
 }
 
-static void set_width(struct inquiry *inquiry, size_t width)
+static void set_width(struct search *search, size_t width)
 {
-    inquiry->width = width;
-    inquiry->everything = (struct suspect){0};
-    for (size_t i = 0; i < inquiry->past->elders.count; i++)
-        note_elder(inquiry, &inquiry->elders[i], &inquiry->everything);
+    search->width = width;
+    search->everything = (struct suspect){0};
+    for (size_t i = 0; i < search->past->survivors.count; i++)
+        note_survivor(search, &search->survivors[i], &search->everything);
 }
 
 weir_status weir_leaks_find(struct past *past, const struct names *names, struct summary *summary)
@@ -368,26 +368,26 @@ weir_status weir_leaks_find(struct past *past, const struct names *names, struct
     uint64_t count = past->allocations, window = (uint64_t)1 << past->shift;
     if (count < LEAST_ALLOCATIONS || summary->facts.ring)
         return WEIR_OK;
-    uint64_t end = round_down(count - 1 - count / ELDER_PART, window);
-    struct inquiry inquiry = {past, names, summary, past->elders.items,
-                              .kept_if_past = count - 1 - count / (2 * ELDER_PART)};
+    uint64_t end = round_down(count - 1 - count / SURVIVOR_PART, window);
+    struct search search = {past, names, summary, past->survivors.items,
+                            .kept_if_past = count - 1 - count / (2 * SURVIVOR_PART)};
     uint64_t earlier = past->earlier;
     for (size_t i = 0; i < LATEST_START; i++)
-        inquiry.spans[i] = (struct span){round_up(earlier + (count - earlier) * (i + 1) / 8, window), end};
-    if (inquiry.spans[LATEST_START - 1].start + PARTS > end)
+        search.spans[i] = (struct span){round_up(earlier + (count - earlier) * (i + 1) / 8, window), end};
+    if (search.spans[LATEST_START - 1].start + PARTS > end)
         return WEIR_OK;
-    if (!ends_in_teardown(&inquiry))
-        inquiry.kept_if_past = count;
+    if (!ends_in_teardown(&search))
+        search.kept_if_past = count;
 
-    WEIR_TRY(weir_past_spread_sites(past, inquiry.spans[0].start));
-    set_width(&inquiry, 1);
+    WEIR_TRY(weir_past_spread_sites(past, search.spans[0].start));
+    set_width(&search, 1);
     for (enum grouping grouping = 0; grouping < GROUPINGS; grouping++)
-        WEIR_TRY(try_grouping(&inquiry, grouping));
+        WEIR_TRY(try_grouping(&search, grouping));
     if (!summary->growth_count)
-        WEIR_TRY(find_replacement(&inquiry));
+        WEIR_TRY(find_replacement(&search));
     if (summary->growth_count)
         return WEIR_OK;
     /* A snapshot often has only four or five steps. */
-    set_width(&inquiry, 2);
-    return try_grouping(&inquiry, BY_NAME);
+    set_width(&search, 2);
+    return try_grouping(&search, BY_NAME);
 }

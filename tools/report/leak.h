@@ -10,7 +10,7 @@
 
 #include "tools/report/past.h"
 
-/* Fills in the summary's growths, from a past that has been closed. It uses the elders up. */
+/* Fills in the summary's growths, from a past that has been closed. It uses the survivors up. */
 weir_status weir_leaks_find(struct past *past, const struct names *names, struct summary *summary);
 
 #endif

@@ -12,7 +12,7 @@ static void merge_windows(struct past *past)
     past->shift++;
 }
 
-void weir_past_note_allocation(struct past *past, const struct odometer *now, uint64_t live, uint64_t size)
+void weir_past_note_allocation(struct past *past, const struct totals *now, uint64_t live, uint64_t size)
 {
     if (past->allocations >> past->shift == PAST_WINDOWS)
         merge_windows(past);
@@ -24,29 +24,29 @@ void weir_past_note_allocation(struct past *past, const struct odometer *now, ui
     past->allocations++;
 }
 
-static bool lived_long(const struct past *past, const struct elder *elder)
+static bool lived_long(const struct past *past, const struct survivor *survivor)
 {
-    return elder->death - elder->birth >= past->allocations / ELDER_PART;
+    return survivor->death - survivor->birth >= past->allocations / SURVIVOR_PART;
 }
 
 static void prune(struct past *past)
 {
-    struct elder *elders = past->elders.items;
+    struct survivor *survivors = past->survivors.items;
     size_t kept = 0;
-    for (size_t i = 0; i < past->elders.count; i++)
-        if (lived_long(past, &elders[i]))
-            elders[kept++] = elders[i];
-    past->elders.count = past->elders_after_pruning = kept;
+    for (size_t i = 0; i < past->survivors.count; i++)
+        if (lived_long(past, &survivors[i]))
+            survivors[kept++] = survivors[i];
+    past->survivors.count = past->survivors_after_pruning = kept;
 }
 
 weir_status weir_past_note_free(struct past *past, const struct trace_block *block)
 {
-    struct elder elder = {specimen_of(block), birth_of(block), past->allocations};
-    if (!lived_long(past, &elder))
+    struct survivor survivor = {block_info_of(block), birth_of(block), past->allocations};
+    if (!lived_long(past, &survivor))
         return WEIR_OK;
-    if (past->elders.count > 2 * past->elders_after_pruning)
+    if (past->survivors.count > 2 * past->survivors_after_pruning)
         prune(past);
-    return VECTOR_APPEND(&past->elders, elder);
+    return VECTOR_APPEND(&past->survivors, survivor);
 }
 
 struct closing {
@@ -57,9 +57,9 @@ struct closing {
 static void add_if_live(void *context, struct trace_block *block)
 {
     struct closing *closing = context;
-    struct elder elder = {specimen_of(block), birth_of(block), STILL_LIVE};
+    struct survivor survivor = {block_info_of(block), birth_of(block), STILL_LIVE};
     if (!block->held && closing->status == WEIR_OK)
-        closing->status = VECTOR_APPEND(&closing->past->elders, elder);
+        closing->status = VECTOR_APPEND(&closing->past->survivors, survivor);
 }
 
 weir_status weir_past_close(struct past *past, const struct names *names)
@@ -71,16 +71,16 @@ weir_status weir_past_close(struct past *past, const struct names *names)
 }
 
 /* Sizes that are not small have none, which is 0. */
-static uint64_t likeness_of(const struct specimen *specimen)
+static uint64_t likeness_of(const struct block_info *info)
 {
-    return specimen->requested < MIB ? (uint64_t)specimen->tag << 32 | specimen->requested : 0;
+    return info->requested < MIB ? (uint64_t)info->tag << 32 | info->requested : 0;
 }
 
 /* samples maps a likeness to a sampled block, or to disputed. */
-static weir_status note_sample(struct table *samples, struct specimen *sample, struct specimen *disputed)
+static weir_status note_sample(struct table *samples, struct block_info *sample, struct block_info *disputed)
 {
     uint64_t likeness = likeness_of(sample);
-    const struct specimen *known = weir_table_remove(samples, likeness);
+    const struct block_info *known = weir_table_remove(samples, likeness);
     WEIR_TRY(weir_table_make_room(samples));
     weir_table_put(samples, likeness, known && known->site != sample->site ? disputed : sample);
     return WEIR_OK;
@@ -88,17 +88,17 @@ static weir_status note_sample(struct table *samples, struct specimen *sample, s
 
 weir_status weir_past_spread_sites(struct past *past, uint64_t since)
 {
-    struct elder *elders = past->elders.items;
+    struct survivor *survivors = past->survivors.items;
     struct table samples = {0};
-    struct specimen disputed = {0};
+    struct block_info disputed = {0};
     weir_status status = WEIR_OK;
-    for (size_t i = 0; i < past->elders.count && status == WEIR_OK; i++)
-        if (elders[i].specimen.site && elders[i].birth >= since && likeness_of(&elders[i].specimen))
-            status = note_sample(&samples, &elders[i].specimen, &disputed);
-    for (size_t i = 0; i < past->elders.count && samples.count; i++) {
-        const struct specimen *sample = weir_table_get(&samples, likeness_of(&elders[i].specimen));
-        if (sample && !elders[i].specimen.site)
-            elders[i].specimen.site = sample->site;
+    for (size_t i = 0; i < past->survivors.count && status == WEIR_OK; i++)
+        if (survivors[i].info.site && survivors[i].birth >= since && likeness_of(&survivors[i].info))
+            status = note_sample(&samples, &survivors[i].info, &disputed);
+    for (size_t i = 0; i < past->survivors.count && samples.count; i++) {
+        const struct block_info *sample = weir_table_get(&samples, likeness_of(&survivors[i].info));
+        if (sample && !survivors[i].info.site)
+            survivors[i].info.site = sample->site;
     }
     weir_table_destroy(&samples);
     return status;

@@ -6,28 +6,28 @@
 #ifndef WEIR_TOOLS_REPORT_PAST_H
 #define WEIR_TOOLS_REPORT_PAST_H
 
-#include "tools/report/census.h"
+#include "tools/report/breakdown.h"
 
 enum {
     PAST_WINDOWS = 512,
-    ELDER_PART = 32 /* an elder lived for at least one part in this many */
+    SURVIVOR_PART = 32 /* a survivor lived for at least one part in this many */
 };
 
 /* Running totals. */
-struct odometer {
+struct totals {
     uint64_t time, events, moves;
     double allocated;
 };
 
 struct window {
-    struct odometer start;
+    struct totals start;
     uint64_t floor, ceiling; /* of live bytes, before and after each allocation */
 };
 
 #define STILL_LIVE UINT64_MAX
 
-struct elder {
-    struct specimen specimen;
+struct survivor {
+    struct block_info info;
     uint64_t birth, death;
 };
 
@@ -37,18 +37,18 @@ struct past {
     unsigned shift; /* a window has 1 << shift allocations */
     uint64_t allocations;
     uint64_t earlier; /* the first ones, made before the trace began */
-    struct vector elders;
-    size_t elders_after_pruning;
+    struct vector survivors;
+    size_t survivors_after_pruning;
 };
 
-void weir_past_note_allocation(struct past *past, const struct odometer *now, uint64_t live, uint64_t size);
+void weir_past_note_allocation(struct past *past, const struct totals *now, uint64_t live, uint64_t size);
 weir_status weir_past_note_free(struct past *past, const struct trace_block *block);
 
-/* Adds the blocks that are live to the elders, whatever their age. */
+/* Adds the blocks that are live to the survivors, whatever their age. */
 weir_status weir_past_close(struct past *past, const struct names *names);
 
-/* The sites of small blocks are sampled. This gives one to each small elder that has none, if all the sampled
- * elders of its size and tag that were born since then agree. */
+/* The sites of small blocks are sampled. This gives one to each small survivor that has none, if all the
+ * sampled survivors of its size and tag that were born since then agree. */
 weir_status weir_past_spread_sites(struct past *past, uint64_t since);
 
 /* The window of an allocation that has been made. */

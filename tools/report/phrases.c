@@ -130,12 +130,12 @@ void weir_say_holder(FILE *out, const struct holder *holder)
     weir_say_stream(out, holder->stream, holder->handle);
 }
 
-void weir_say_when(FILE *out, const struct summary *rank, const struct scene *scene)
+void weir_say_when(FILE *out, const struct summary *rank, const struct memory_state *state)
 {
     if (rank->duration)
-        fprintf(out, "at %s", TIME_TEXT(scene->time));
+        fprintf(out, "at %s", TIME_TEXT(state->time));
     else
-        fprintf(out, "at event %s", COUNT_TEXT(scene->event));
+        fprintf(out, "at event %s", COUNT_TEXT(state->event));
 }
 
 static int64_t number_at(const struct vector *ranks, size_t place)

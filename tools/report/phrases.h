@@ -30,7 +30,7 @@ void weir_say_stream(FILE *out, uint32_t stream, uint64_t handle);
 void weir_say_holder(FILE *out, const struct holder *holder);
 
 /* Such as "at 1.2 s" or, in a trace with no times, "at event 40". */
-void weir_say_when(FILE *out, const struct summary *rank, const struct scene *scene);
+void weir_say_when(FILE *out, const struct summary *rank, const struct memory_state *state);
 
 /* Such as "ranks 0-2, 5 and 90 more". */
 void weir_say_ranks(FILE *out, const struct vector *ranks);

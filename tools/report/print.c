@@ -97,7 +97,7 @@ static void print_usage(FILE *out, const char *name, const struct usage *usage)
 
 static void print_pools(FILE *out, const struct summary *rank)
 {
-    const struct scene *peak = &rank->peak;
+    const struct memory_state *peak = &rank->peak;
     size_t shown = 0;
     fprintf(out, "  %-14s%12s%12s%12s%12s\n", "pool", "live", "held", "cached", "reserved");
     for (enum pool_kind kind = 0; kind < POOL_KINDS; kind++)
@@ -124,20 +124,20 @@ static void print_amount(FILE *out, const struct share *share, uint64_t whole)
             share->blocks == 1 ? "block" : "blocks");
 }
 
-static void print_census(FILE *out, const struct summary *rank)
+static void print_breakdown(FILE *out, const struct summary *rank)
 {
-    const struct census *census = &rank->census;
-    struct share rest = census->rest;
-    size_t shown = census->count == SHOWN_SHARES + 1 ? census->count : SHOWN_SHARES;
-    fputs(census->count ? "Live at the peak\n" : "", out);
-    for (size_t i = 0; i < census->count; i++) {
+    const struct breakdown *breakdown = &rank->breakdown;
+    struct share rest = breakdown->rest;
+    size_t shown = breakdown->count == SHOWN_SHARES + 1 ? breakdown->count : SHOWN_SHARES;
+    fputs(breakdown->count ? "Live at the peak\n" : "", out);
+    for (size_t i = 0; i < breakdown->count; i++) {
         if (i >= shown) {
-            rest.bytes += census->shares[i].bytes;
-            rest.blocks += census->shares[i].blocks;
+            rest.bytes += breakdown->shares[i].bytes;
+            rest.blocks += breakdown->shares[i].blocks;
             continue;
         }
-        print_amount(out, &census->shares[i], rank->peak.all.live);
-        weir_say_share(out, &census->shares[i]);
+        print_amount(out, &breakdown->shares[i], rank->peak.all.live);
+        weir_say_share(out, &breakdown->shares[i]);
         fputc('\n', out);
     }
     if (rest.blocks) {
@@ -186,7 +186,7 @@ static void print_rank(const struct diagnosis *diagnosis, const struct summary *
     fputc('\n', out);
     if (rank->facts.kind != TRACE_TEXT)
         print_pools(out, rank);
-    print_census(out, rank);
+    print_breakdown(out, rank);
     print_holders(out, rank);
     if (rank->facts.kind == TRACE_RECORDING)
         print_costs(out, rank);

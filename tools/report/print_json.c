@@ -43,23 +43,23 @@ static void put_usage_members(struct json *json, const struct summary *rank, con
     put_if(json, "reserved_bytes", usage->reserved, rank->facts.kind != TRACE_TEXT);
 }
 
-static void put_scene_members(struct json *json, const struct summary *rank, const struct scene *scene,
-                              const struct census *census)
+static void put_state_members(struct json *json, const struct summary *rank, const struct memory_state *state,
+                              const struct breakdown *breakdown)
 {
-    put_if(json, "time_ns", scene->time, rank->duration);
-    put_number(json, "event", scene->event);
-    put_usage_members(json, rank, &scene->all);
-    put_if(json, "outside_bytes", scene->outside, scene->outside_known);
-    put_if(json, "limit_bytes", scene->limit, scene->limit);
+    put_if(json, "time_ns", state->time, rank->duration);
+    put_number(json, "event", state->event);
+    put_usage_members(json, rank, &state->all);
+    put_if(json, "outside_bytes", state->outside, state->outside_known);
+    put_if(json, "limit_bytes", state->limit, state->limit);
     begin(json, "pools", '{');
     for (enum pool_kind kind = 0; kind < POOL_KINDS; kind++) {
         begin(json, weir_pool_kind_name(kind), '{');
-        put_usage_members(json, rank, &scene->pools[kind]);
+        put_usage_members(json, rank, &state->pools[kind]);
         end(json, '}');
     }
     end(json, '}');
-    put_shares(json, "live", census->shares, census->count);
-    put_number(json, "unlisted_bytes", census->rest.bytes);
+    put_shares(json, "live", breakdown->shares, breakdown->count);
+    put_number(json, "unlisted_bytes", breakdown->rest.bytes);
 }
 
 static void put_holders(struct json *json, const struct summary *rank)
@@ -96,20 +96,20 @@ static void put_costs(struct json *json, const struct summary *rank)
     end(json, '}');
 }
 
-static void put_shortage(struct json *json, const struct summary *rank)
+static void put_oom(struct json *json, const struct summary *rank)
 {
-    const struct shortage *shortage = &rank->shortage;
-    if (!shortage->count) {
+    const struct oom *oom = &rank->oom;
+    if (!oom->count) {
         put_text_if_any(json, "out_of_memory", NULL);
         return;
     }
     begin(json, "out_of_memory", '{');
-    put_number(json, "count", shortage->count);
-    put_number(json, "requested_bytes", shortage->request.bytes);
-    put_text_if_any(json, "pool", weir_pool_kind_name(shortage->pool));
-    put_text_if_any(json, "tag", shortage->request.tag);
-    put_text_if_any(json, "site", shortage->request.site);
-    put_scene_members(json, rank, &shortage->scene, &shortage->census);
+    put_number(json, "count", oom->count);
+    put_number(json, "requested_bytes", oom->request.bytes);
+    put_text_if_any(json, "pool", weir_pool_kind_name(oom->pool));
+    put_text_if_any(json, "tag", oom->request.tag);
+    put_text_if_any(json, "site", oom->request.site);
+    put_state_members(json, rank, &oom->state, &oom->breakdown);
     end(json, '}');
 }
 
@@ -135,11 +135,11 @@ static void put_rank(struct json *json, const struct summary *rank)
     put_number(json, "peak_held_bytes", rank->peak_held);
     put_if(json, "peak_reserved_bytes", rank->peak_reserved, rank->facts.kind != TRACE_TEXT);
     begin(json, "peak", '{');
-    put_scene_members(json, rank, &rank->peak, &rank->census);
+    put_state_members(json, rank, &rank->peak, &rank->breakdown);
     end(json, '}');
     put_holders(json, rank);
     put_costs(json, rank);
-    put_shortage(json, rank);
+    put_oom(json, rank);
     end(json, '}');
 }
 

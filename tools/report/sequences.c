@@ -21,11 +21,11 @@ static bool same_sequence(struct sequence_key a, struct sequence_key b)
     return a.placements == b.placements && a.number == b.number && a.base == b.base;
 }
 
-struct course *weir_course_find(const struct summary *rank, struct sequence_key key)
+struct cursor *weir_cursor_find(const struct summary *rank, struct sequence_key key)
 {
-    for (size_t i = 0; i < rank->course_count; i++)
-        if (same_sequence(rank->courses[i].key, key))
-            return &rank->courses[i];
+    for (size_t i = 0; i < rank->cursor_count; i++)
+        if (same_sequence(rank->cursors[i].key, key))
+            return &rank->cursors[i];
     return NULL;
 }
 
@@ -68,25 +68,25 @@ static weir_status join(struct sequences *sequences, struct summary *rank, struc
     struct reference fresh = {.key = key, .first = first};
     if (place == sequences->references.count)
         WEIR_TRY(VECTOR_APPEND(&sequences->references, fresh));
-    struct course *courses = realloc(rank->courses, (rank->course_count + 1) * sizeof *courses);
-    if (!courses)
+    struct cursor *cursors = realloc(rank->cursors, (rank->cursor_count + 1) * sizeof *cursors);
+    if (!cursors)
         return WEIR_FAIL_HOST_MEMORY();
-    rank->courses = courses;
-    courses[rank->course_count++] = (struct course){key, .reference = place, .first = first, .next = first};
+    rank->cursors = cursors;
+    cursors[rank->cursor_count++] = (struct cursor){key, .reference = place, .first = first, .next = first};
     return WEIR_OK;
 }
 
-static weir_status advance(struct sequences *sequences, struct course *course, const struct step *step)
+static weir_status advance(struct sequences *sequences, struct cursor *cursor, const struct step *step)
 {
-    struct reference *reference = reference_at(sequences, course->reference);
-    uint64_t index = course->next++;
-    if (course->departed)
+    struct reference *reference = reference_at(sequences, cursor->reference);
+    uint64_t index = cursor->next++;
+    if (cursor->departed)
         return WEIR_OK;
     const struct step *expected = step_of(reference, index);
-    if (expected && !weir_steps_agree(course->key, expected, step)) {
-        course->departed = true;
-        course->departure = index;
-        course->step = *step;
+    if (expected && !weir_steps_agree(cursor->key, expected, step)) {
+        cursor->departed = true;
+        cursor->departure = index;
+        cursor->step = *step;
     }
     if (expected || index != reference->first + reference->steps.count)
         return WEIR_OK;
@@ -101,41 +101,41 @@ static weir_status advance(struct sequences *sequences, struct course *course, c
 weir_status weir_sequences_follow(struct sequences *sequences, struct summary *rank, struct sequence_key key,
                                   uint64_t first, const struct step *step)
 {
-    struct course *course = weir_course_find(rank, key);
-    if (course)
-        return advance(sequences, course, step);
-    if (rank->course_count == MOST_COURSES) {
+    struct cursor *cursor = weir_cursor_find(rank, key);
+    if (cursor)
+        return advance(sequences, cursor, step);
+    if (rank->cursor_count == MOST_CURSORS) {
         sequences->overflowed = true;
         return WEIR_OK;
     }
     WEIR_TRY(join(sequences, rank, key, first));
-    return advance(sequences, &rank->courses[rank->course_count - 1], step);
+    return advance(sequences, &rank->cursors[rank->cursor_count - 1], step);
 }
 
 const struct step *weir_divergence_step(const struct sequences *sequences,
                                         const struct divergence *divergence, const struct summary *rank)
 {
-    const struct course *course = weir_course_find(rank, divergence->key);
-    if (!course || divergence->index < course->first || divergence->index >= course->next)
+    const struct cursor *cursor = weir_cursor_find(rank, divergence->key);
+    if (!cursor || divergence->index < cursor->first || divergence->index >= cursor->next)
         return NULL;
-    if (course->departed && course->departure == divergence->index)
-        return &course->step;
-    return step_of(reference_at(sequences, course->reference), divergence->index);
+    if (cursor->departed && cursor->departure == divergence->index)
+        return &cursor->step;
+    return step_of(reference_at(sequences, cursor->reference), divergence->index);
 }
 
-static bool departs_sooner(const struct course *a, const struct course *b)
+static bool departs_sooner(const struct cursor *a, const struct cursor *b)
 {
     return a->key.placements != b->key.placements ? a->key.placements : a->departure < b->departure;
 }
 
-static const struct course *first_departure(struct summary *const *ranks, size_t count)
+static const struct cursor *first_departure(struct summary *const *ranks, size_t count)
 {
-    const struct course *first = NULL;
+    const struct cursor *first = NULL;
     for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < ranks[i]->course_count; j++) {
-            const struct course *course = &ranks[i]->courses[j];
-            if (course->departed && (!first || departs_sooner(course, first)))
-                first = course;
+        for (size_t j = 0; j < ranks[i]->cursor_count; j++) {
+            const struct cursor *cursor = &ranks[i]->cursors[j];
+            if (cursor->departed && (!first || departs_sooner(cursor, first)))
+                first = cursor;
         }
     return first;
 }
@@ -154,7 +154,7 @@ static size_t count_party(const struct sequences *sequences, const struct diverg
 bool weir_sequences_diverge(const struct sequences *sequences, struct summary *const *ranks, size_t count,
                             struct divergence *divergence)
 {
-    const struct course *first = first_departure(ranks, count);
+    const struct cursor *first = first_departure(ranks, count);
     if (!first)
         return false;
     *divergence = (struct divergence){.key = first->key, .index = first->departure};

@@ -11,7 +11,7 @@
 #include "tools/report/vector.h"
 
 enum {
-    MOST_COURSES = 128,  /* of one rank */
+    MOST_CURSORS = 128,  /* of one rank */
     MOST_STEPS = 1 << 22 /* of all references together */
 };
 
@@ -25,7 +25,7 @@ struct sequences {
 void weir_sequences_destroy(struct sequences *sequences);
 
 /* NULL if the rank has no part in that sequence. */
-struct course *weir_course_find(const struct summary *rank, struct sequence_key key);
+struct cursor *weir_cursor_find(const struct summary *rank, struct sequence_key key);
 
 /* Notes a rank's next step. If it is the rank's first in that sequence, it has index first. */
 weir_status weir_sequences_follow(struct sequences *sequences, struct summary *rank, struct sequence_key key,

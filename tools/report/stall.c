@@ -11,9 +11,9 @@
 /* How many of a sequence's steps a rank has begun, if its trace can tell. */
 static bool steps_begun(const struct summary *rank, struct sequence_key key, uint64_t *count)
 {
-    const struct course *course = weir_course_find(rank, key);
-    *count = course ? course->next : 0;
-    return course ||
+    const struct cursor *cursor = weir_cursor_find(rank, key);
+    *count = cursor ? cursor->next : 0;
+    return cursor ||
            (rank->facts.kind == TRACE_RECORDING && !rank->facts.ring && !rank->mid_run && !key.base);
 }
 
@@ -24,11 +24,11 @@ bool weir_never_began(const struct summary *rank, const struct stall *stall)
            (count || !stall->index);
 }
 
-static const struct stall *unfinished_at(const struct summary *rank, const struct course *course,
+static const struct stall *unfinished_at(const struct summary *rank, const struct cursor *cursor,
                                          uint64_t index)
 {
     for (const struct stall *stall = rank->stalls; stall && stall < rank->stalls + rank->stall_count; stall++)
-        if (stall->collective && stall->index == index && weir_course_find(rank, stall->key) == course)
+        if (stall->collective && stall->index == index && weir_cursor_find(rank, stall->key) == cursor)
             return stall;
     return NULL;
 }
@@ -37,12 +37,12 @@ static const struct stall *unfinished_at(const struct summary *rank, const struc
 static const struct stall *first_left_alone(const struct vector *ranks, const struct summary *rank)
 {
     const struct stall *first = NULL;
-    for (const struct course *course = rank->courses; course && course < rank->courses + rank->course_count;
-         course++)
-        for (size_t i = 0; i < ranks->count && !course->key.placements; i++) {
+    for (const struct cursor *cursor = rank->cursors; cursor && cursor < rank->cursors + rank->cursor_count;
+         cursor++)
+        for (size_t i = 0; i < ranks->count && !cursor->key.placements; i++) {
             uint64_t count;
-            bool behind = steps_begun(rank_at(ranks, i), course->key, &count) && count < course->next;
-            const struct stall *stall = behind ? unfinished_at(rank, course, count) : NULL;
+            bool behind = steps_begun(rank_at(ranks, i), cursor->key, &count) && count < cursor->next;
+            const struct stall *stall = behind ? unfinished_at(rank, cursor, count) : NULL;
             if (stall && stall->age >= LONG_ALONE && (!first || stall < first))
                 first = stall;
         }

@@ -25,13 +25,13 @@ struct share {
 };
 
 /* Live blocks: the largest shares first, and the sum of the rest. */
-struct census {
+struct breakdown {
     struct share shares[MOST_SHARES], rest;
     size_t count;
 };
 
 /* A device at one moment. */
-struct scene {
+struct memory_state {
     uint64_t time, event, allocations;
     struct usage all, pools[POOL_KINDS];
     uint64_t outside, limit;
@@ -73,7 +73,7 @@ struct sequence_key {
 };
 
 /* A rank's way along one sequence. It has made the steps from first to before next. */
-struct course {
+struct cursor {
     struct sequence_key key;
     size_t reference; /* its place among the references */
     uint64_t first, next;
@@ -107,12 +107,12 @@ struct stall {
 };
 
 /* The latest out of memory. */
-struct shortage {
+struct oom {
     uint64_t count;
     struct share request;
     enum pool_kind pool;
-    struct scene scene;
-    struct census census;
+    struct memory_state state;
+    struct breakdown breakdown;
 };
 
 struct waits {
@@ -133,19 +133,19 @@ struct summary {
     bool mid_run;
     uint64_t card, duration, events, allocations;
     uint64_t peak_requested, peak_active, peak_held, peak_reserved;
-    struct scene peak, fullest, end; /* at the peak of live bytes, and of reserved ones */
-    struct census census;            /* at the peak */
+    struct memory_state peak, fullest, end; /* at the peak of live bytes, and of reserved ones */
+    struct breakdown breakdown;             /* at the peak */
     struct holder holders[MOST_HOLDERS];
     size_t holder_count;
     struct waits waits;
     struct moves moves;
-    struct shortage shortage;
+    struct oom oom;
     struct growth growths[MOST_LEAKS];
     size_t growth_count;
     struct stall *stalls; /* the first failure; or else unfinished work, oldest first; or else a stream */
     size_t stall_count;
-    struct course *courses;
-    size_t course_count;
+    struct cursor *cursors;
+    size_t cursor_count;
 };
 
 #endif

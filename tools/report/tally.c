@@ -13,12 +13,12 @@ struct pool {
 struct tally {
     struct summary *summary;
     struct names names;
-    struct scene now;
-    struct odometer odometer;
+    struct memory_state now;
+    struct totals totals;
     uint64_t requested, last_allocation;
     struct vector pools; /* from pool 1 on */
     uint32_t comm_pools;
-    struct moment peak, shortage;
+    struct moment peak, oom;
     struct flight flight;
     struct past past;
 };
@@ -27,7 +27,7 @@ void weir_summary_destroy(struct summary *summary)
 {
     if (!summary)
         return;
-    free(summary->courses);
+    free(summary->cursors);
     free(summary->stalls);
     free(summary);
 }
@@ -39,8 +39,8 @@ static void destroy(struct tally *tally)
     weir_flight_destroy(&tally->flight);
     vector_clear(&tally->pools);
     vector_clear(&tally->peak.departed);
-    vector_clear(&tally->shortage.departed);
-    vector_clear(&tally->past.elders);
+    vector_clear(&tally->oom.departed);
+    vector_clear(&tally->past.survivors);
     weir_summary_destroy(tally->summary);
     free(tally);
 }
@@ -80,9 +80,9 @@ static struct usage *usage_of(struct tally *tally, uint32_t pool)
 static void allocate(struct tally *tally, const struct event *event, struct trace_block *block)
 {
     struct summary *summary = tally->summary;
-    struct scene *now = &tally->now;
-    weir_past_note_allocation(&tally->past, &tally->odometer, now->all.live, block->size);
-    tally->odometer.allocated += (double)block->size;
+    struct memory_state *now = &tally->now;
+    weir_past_note_allocation(&tally->past, &tally->totals, now->all.live, block->size);
+    tally->totals.allocated += (double)block->size;
     tally->last_allocation = event->time;
     block->user.number = now->allocations++;
     summary->allocations = now->allocations;
@@ -114,7 +114,7 @@ static weir_status release(struct tally *tally, const struct event *event, const
     tally->requested -= block->requested;
     tally->summary->peak_held = max_u64(tally->summary->peak_held, all->held);
     WEIR_TRY(moment_note_free(&tally->peak, block));
-    WEIR_TRY(moment_note_free(&tally->shortage, block));
+    WEIR_TRY(moment_note_free(&tally->oom, block));
     return weir_past_note_free(&tally->past, block);
 }
 
@@ -139,7 +139,7 @@ static void remap(struct tally *tally, const struct event *event)
     all->reserved += size;
     summary->peak_reserved = max_u64(summary->peak_reserved, all->reserved);
     if ((event->flags & (MAP_MOVE | MAP_KEPT)) == MAP_MOVE) {
-        summary->moves.count = ++tally->odometer.moves;
+        summary->moves.count = ++tally->totals.moves;
         summary->moves.bytes += size;
     }
 }
@@ -157,15 +157,15 @@ static void note_wait(struct waits *waits, const struct event *event)
     }
 }
 
-static weir_status note_shortage(struct tally *tally, const struct event *event)
+static weir_status note_oom(struct tally *tally, const struct event *event)
 {
-    struct shortage *shortage = &tally->summary->shortage;
+    struct oom *oom = &tally->summary->oom;
     struct group request = {{event->size, event->tag, event->site}, event->size, 1};
-    shortage->count++;
-    shortage->pool = pool_at(tally, event->pool).kind;
-    shortage->scene = tally->now;
-    moment_move(&tally->shortage, tally->now.allocations);
-    return weir_share_of(&tally->names, &request, &shortage->request);
+    oom->count++;
+    oom->pool = pool_at(tally, event->pool).kind;
+    oom->state = tally->now;
+    moment_move(&tally->oom, tally->now.allocations);
+    return weir_share_of(&tally->names, &request, &oom->request);
 }
 
 static weir_status note_placement(struct tally *tally, const struct event *event,
@@ -183,7 +183,7 @@ static weir_status note_placement(struct tally *tally, const struct event *event
 /* The memory outside is sampled now and then, so a peak before the first sample takes that one. */
 static void note_outside(struct tally *tally, uint64_t size)
 {
-    struct scene *peak = &tally->summary->peak;
+    struct memory_state *peak = &tally->summary->peak;
     tally->now.outside = min_u64(size, TRACE_SIZE_LIMIT);
     tally->now.outside_known = true;
     if (!peak->outside_known) {
@@ -194,8 +194,8 @@ static void note_outside(struct tally *tally, uint64_t size)
 
 static weir_status note(struct tally *tally, const struct event *event, struct trace_block *block)
 {
-    tally->now.time = tally->odometer.time = event->time;
-    tally->now.event = tally->odometer.events += event->kind != EVENT_DEVICE;
+    tally->now.time = tally->totals.time = event->time;
+    tally->now.event = tally->totals.events += event->kind != EVENT_DEVICE;
     switch (event->kind) {
     case EVENT_ALLOCATE:
         allocate(tally, event, block);
@@ -227,7 +227,7 @@ static weir_status note(struct tally *tally, const struct event *event, struct t
     case EVENT_PLACE:
         return note_placement(tally, event, block);
     case EVENT_OUT_OF_MEMORY:
-        return note_shortage(tally, event);
+        return note_oom(tally, event);
     default:
         break;
     }
@@ -251,16 +251,16 @@ static weir_status finish(struct tally *tally, uint64_t duration)
     summary->end = tally->now;
     count_late_moves(&tally->past, tally->last_allocation, &summary->moves);
     WEIR_TRY(weir_flight_close(&tally->flight));
-    WEIR_TRY(weir_moment_census(&tally->names, &tally->peak, &summary->census));
-    if (summary->shortage.count)
-        WEIR_TRY(weir_moment_census(&tally->names, &tally->shortage, &summary->shortage.census));
+    WEIR_TRY(weir_moment_breakdown(&tally->names, &tally->peak, &summary->breakdown));
+    if (summary->oom.count)
+        WEIR_TRY(weir_moment_breakdown(&tally->names, &tally->oom, &summary->oom.breakdown));
     WEIR_TRY(weir_past_close(&tally->past, &tally->names));
     return weir_leaks_find(&tally->past, &tally->names, summary);
 }
 
 static bool is_idle(const struct tally *tally)
 {
-    return !tally->summary->allocations && !tally->summary->shortage.count && !tally->flight.seen_work;
+    return !tally->summary->allocations && !tally->summary->oom.count && !tally->flight.seen_work;
 }
 
 static weir_status hand_over(struct tally *tally, uint64_t duration, struct vector *ranks)

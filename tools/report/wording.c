@@ -8,29 +8,29 @@
 #include "tools/report/phrases.h"
 #include "tools/report/stall.h"
 
-struct pens {
+struct outputs {
     FILE *summary, *advice, *command;
     bool several_ranks;
 };
 
-static void say_title(const struct pens *pens, const struct finding *finding, const char *title)
+static void say_title(const struct outputs *outputs, const struct finding *finding, const char *title)
 {
-    fputs(title, pens->summary);
-    if (pens->several_ranks) {
-        fputs(" on ", pens->summary);
-        weir_say_ranks(pens->summary, &finding->ranks);
+    fputs(title, outputs->summary);
+    if (outputs->several_ranks) {
+        fputs(" on ", outputs->summary);
+        weir_say_ranks(outputs->summary, &finding->ranks);
     }
     if (finding->ranks.count > 1) {
-        fputs(". On ", pens->summary);
-        weir_say_text(pens->summary, finding->rank->label);
+        fputs(". On ", outputs->summary);
+        weir_say_text(outputs->summary, finding->rank->label);
     }
-    fputs(": ", pens->summary);
+    fputs(": ", outputs->summary);
 }
 
-static void say_replay(const struct pens *pens, const struct summary *rank, const char *conf)
+static void say_replay(const struct outputs *outputs, const struct summary *rank, const char *conf)
 {
-    fprintf(pens->command, "%sweir replay ", conf);
-    weir_say_shell_word(pens->command, rank->path);
+    fprintf(outputs->command, "%sweir replay ", conf);
+    weir_say_shell_word(outputs->command, rank->path);
 }
 
 static void say_largest(FILE *out, const struct share *shares, size_t count)
@@ -42,58 +42,58 @@ static void say_largest(FILE *out, const struct share *shares, size_t count)
 }
 
 /* The most that the allocator could have reserved, or what it had if the trace does not say. */
-static uint64_t budget_of(const struct summary *rank, const struct scene *scene)
+static uint64_t budget_of(const struct summary *rank, const struct memory_state *state)
 {
-    uint64_t on_card = rank->card ? excess(rank->card, scene->outside) : UINT64_MAX;
-    uint64_t budget = min_u64(on_card, scene->limit ? scene->limit : UINT64_MAX);
-    return budget == UINT64_MAX ? scene->all.reserved : budget;
+    uint64_t on_card = rank->card ? excess(rank->card, state->outside) : UINT64_MAX;
+    uint64_t budget = min_u64(on_card, state->limit ? state->limit : UINT64_MAX);
+    return budget == UINT64_MAX ? state->all.reserved : budget;
 }
 
-static enum pool_kind most_cached(const struct scene *scene, enum pool_kind from)
+static enum pool_kind most_cached(const struct memory_state *state, enum pool_kind from)
 {
     enum pool_kind most = from;
     for (enum pool_kind kind = from; kind < POOL_KINDS; kind++)
-        if (weir_cached_bytes(&scene->pools[kind]) > weir_cached_bytes(&scene->pools[most]))
+        if (weir_cached_bytes(&state->pools[kind]) > weir_cached_bytes(&state->pools[most]))
             most = kind;
     return most;
 }
 
-static void advise_on_cache(FILE *out, const struct scene *scene, enum pool_kind kind)
+static void advise_on_cache(FILE *out, const struct memory_state *state, enum pool_kind kind)
 {
     static const char *const cures[POOL_KINDS] = {
         [POOL_KIND_COMPUTE] = "; max_slack and max_page bound that",
         [POOL_KIND_REGISTERED] = "; weir_comm_trim on every rank gives idle segments back",
         [POOL_KIND_SYMMETRIC] = "; reserve smaller windows, or release them on every rank",
         [POOL_KIND_PRIVATE] = "; release the graphs and pools that are done with, or share one pool"};
-    fprintf(out, "%s lay unused in %s pools%s.", BYTES_TEXT(weir_cached_bytes(&scene->pools[kind])),
+    fprintf(out, "%s lay unused in %s pools%s.", BYTES_TEXT(weir_cached_bytes(&state->pools[kind])),
             weir_pool_kind_name(kind), cures[kind]);
 }
 
-static void advise_on_shortage(const struct pens *pens, const struct summary *rank)
+static void advise_on_oom(const struct outputs *outputs, const struct summary *rank)
 {
-    const struct scene *scene = &rank->shortage.scene;
-    uint64_t size = min_u64(rank->shortage.request.bytes, TRACE_SIZE_LIMIT), need = scene->all.live + size;
-    uint64_t budget = budget_of(rank, scene), cached = weir_cached_bytes(&scene->all);
-    uint64_t missing = max_u64(excess(size, excess(budget, scene->all.reserved)), 1);
-    enum pool_kind idle = most_cached(scene, POOL_KIND_REGISTERED);
-    FILE *out = pens->advice;
-    if (rank->facts.kind == TRACE_SNAPSHOT && cached + scene->all.held >= missing) {
+    const struct memory_state *state = &rank->oom.state;
+    uint64_t size = min_u64(rank->oom.request.bytes, TRACE_SIZE_LIMIT), need = state->all.live + size;
+    uint64_t budget = budget_of(rank, state), cached = weir_cached_bytes(&state->all);
+    uint64_t missing = max_u64(excess(size, excess(budget, state->all.reserved)), 1);
+    enum pool_kind idle = most_cached(state, POOL_KIND_REGISTERED);
+    FILE *out = outputs->advice;
+    if (rank->facts.kind == TRACE_SNAPSHOT && cached + state->all.held >= missing) {
         fprintf(out, "PyTorch had %s reserved beyond live. See whether it fits on Weir:",
-                BYTES_TEXT(cached + scene->all.held));
-        say_replay(pens, rank, "");
-    } else if (scene->limit && need > scene->limit && need + scene->outside <= rank->card) {
+                BYTES_TEXT(cached + state->all.held));
+        say_replay(outputs, rank, "");
+    } else if (state->limit && need > state->limit && need + state->outside <= rank->card) {
         fprintf(out, "The card had room: raise the limit option from %s to over %s.",
-                BYTES_TEXT(scene->limit), BYTES_TEXT(need));
-    } else if (need <= budget && scene->all.held >= missing) {
+                BYTES_TEXT(state->limit), BYTES_TEXT(need));
+    } else if (need <= budget && state->all.held >= missing) {
         fputs("It would have fitted but for the held blocks: wait for the work that holds them first.", out);
     } else if (need <= budget && cached) {
-        advise_on_cache(out, scene,
-                        weir_cached_bytes(&scene->pools[idle]) >= min_u64(missing, cached / 2 + 1)
+        advise_on_cache(out, state,
+                        weir_cached_bytes(&state->pools[idle]) >= min_u64(missing, cached / 2 + 1)
                             ? idle
                             : POOL_KIND_COMPUTE);
-    } else if (need <= rank->card && scene->outside >= rank->card / 16) {
+    } else if (need <= rank->card && state->outside >= rank->card / 16) {
         fprintf(out, "It would have fitted but for the %s outside Weir: look for another process or library.",
-                BYTES_TEXT(scene->outside));
+                BYTES_TEXT(state->outside));
     } else {
         fprintf(out,
                 "Live blocks and the request come to %s, so no allocator would help: free %s, or use a "
@@ -102,31 +102,31 @@ static void advise_on_shortage(const struct pens *pens, const struct summary *ra
     }
 }
 
-static void word_shortage(const struct pens *pens, const struct finding *finding)
+static void word_oom(const struct outputs *outputs, const struct finding *finding)
 {
-    const struct shortage *shortage = &finding->rank->shortage;
-    const struct scene *scene = &shortage->scene;
-    FILE *out = pens->summary;
-    say_title(pens, finding, "Out of memory");
-    if (shortage->count > 1)
-        fprintf(out, "%s times; last ", COUNT_TEXT(shortage->count));
-    weir_say_when(out, finding->rank, scene);
-    fprintf(out, ", asking the %s pool for %s", weir_pool_kind_name(shortage->pool),
-            BYTES_TEXT(shortage->request.bytes));
-    if (shortage->request.tag || shortage->request.site) {
+    const struct oom *oom = &finding->rank->oom;
+    const struct memory_state *state = &oom->state;
+    FILE *out = outputs->summary;
+    say_title(outputs, finding, "Out of memory");
+    if (oom->count > 1)
+        fprintf(out, "%s times; last ", COUNT_TEXT(oom->count));
+    weir_say_when(out, finding->rank, state);
+    fprintf(out, ", asking the %s pool for %s", weir_pool_kind_name(oom->pool),
+            BYTES_TEXT(oom->request.bytes));
+    if (oom->request.tag || oom->request.site) {
         fputs(" with ", out);
-        weir_say_share(out, &shortage->request);
+        weir_say_share(out, &oom->request);
     }
-    fprintf(out, ". %s was live, %s held, %s cached", BYTES_TEXT(scene->all.live),
-            BYTES_TEXT(scene->all.held), BYTES_TEXT(weir_cached_bytes(&scene->all)));
-    if (scene->outside_known)
-        fprintf(out, ", %s outside", BYTES_TEXT(scene->outside));
+    fprintf(out, ". %s was live, %s held, %s cached", BYTES_TEXT(state->all.live),
+            BYTES_TEXT(state->all.held), BYTES_TEXT(weir_cached_bytes(&state->all)));
+    if (state->outside_known)
+        fprintf(out, ", %s outside", BYTES_TEXT(state->outside));
     if (finding->rank->card)
         fprintf(out, ", on a card of %s", BYTES_TEXT(finding->rank->card));
-    fputs(shortage->census.count ? ". Largest: " : "", out);
-    say_largest(out, shortage->census.shares, min_u64(shortage->census.count, 3));
+    fputs(oom->breakdown.count ? ". Largest: " : "", out);
+    say_largest(out, oom->breakdown.shares, min_u64(oom->breakdown.count, 3));
     fputc('.', out);
-    advise_on_shortage(pens, finding->rank);
+    advise_on_oom(outputs, finding->rank);
 }
 
 static const char *fate_of(const struct stall *stall)
@@ -163,11 +163,11 @@ static void advise_on_stall(FILE *out, const struct finding *finding)
     }
 }
 
-static void word_stall(const struct pens *pens, const struct finding *finding)
+static void word_stall(const struct outputs *outputs, const struct finding *finding)
 {
     const struct stall *stall = finding->stall;
-    FILE *out = pens->summary;
-    say_title(pens, finding, stall->kind == STALL_STREAM ? "Stalled stream" : "Stalled collective");
+    FILE *out = outputs->summary;
+    say_title(outputs, finding, stall->kind == STALL_STREAM ? "Stalled stream" : "Stalled collective");
     if (stall->kind != STALL_STREAM) {
         fputs(stall->name ? "\"" : "", out);
         weir_say_text(out, stall->name ? stall->name : "unnamed work");
@@ -183,7 +183,7 @@ static void word_stall(const struct pens *pens, const struct finding *finding)
         fputs(" never began it", out);
     }
     fputc('.', out);
-    advise_on_stall(pens->advice, finding);
+    advise_on_stall(outputs->advice, finding);
 }
 
 static void say_step(FILE *out, bool placement, const struct step *step)
@@ -202,11 +202,11 @@ static void say_step(FILE *out, bool placement, const struct step *step)
     }
 }
 
-static void word_divergence(const struct pens *pens, const struct finding *finding)
+static void word_divergence(const struct outputs *outputs, const struct finding *finding)
 {
     const struct divergence *at = &finding->divergence.at;
     const struct step *step = &finding->divergence.step;
-    FILE *out = pens->summary;
+    FILE *out = outputs->summary;
     fputs("Ranks diverge: ", out);
     weir_say_ranks(out, &finding->ranks);
     fprintf(out, " first %s from %s at %s %" PRIu64 " of %s %" PRIu64 ". There ",
@@ -220,17 +220,18 @@ static void word_divergence(const struct pens *pens, const struct finding *findi
     say_step(out, at->key.placements, &at->usual);
     fputc('.', out);
     if (!at->key.placements)
-        fputs("Every rank of a communicator must make the same collectives in the same order.", pens->advice);
+        fputs("Every rank of a communicator must make the same collectives in the same order.",
+              outputs->advice);
     else if (step->size == at->usual.size)
         fputs("The sizes agree, so look for a free, a reservation or a trim that only some ranks made before "
               "it. Zero-copy needs equal offsets.",
-              pens->advice);
+              outputs->advice);
     else
         fputs("Zero-copy needs equal offsets: make the same calls on this pool on every rank, and take what "
               "differs from the compute pool.",
-              pens->advice);
+              outputs->advice);
     if (finding->ranks.count > 1)
-        fputs(" If these ranks are separate groups, report on each alone.", pens->advice);
+        fputs(" If these ranks are separate groups, report on each alone.", outputs->advice);
 }
 
 uint64_t weir_growth_rate(const struct growth *growth)
@@ -240,14 +241,14 @@ uint64_t weir_growth_rate(const struct growth *growth)
     return rate < (double)TRACE_SIZE_LIMIT ? (uint64_t)rate : TRACE_SIZE_LIMIT;
 }
 
-static void word_growth(const struct pens *pens, const struct finding *finding)
+static void word_growth(const struct outputs *outputs, const struct finding *finding)
 {
     const struct growth *growth = finding->growth;
     const struct summary *rank = finding->rank;
     bool leak = finding->kind == FINDING_LEAK;
     uint64_t rate = weir_growth_rate(growth);
-    FILE *out = pens->summary;
-    say_title(pens, finding, leak ? "Leak" : "Steady growth");
+    FILE *out = outputs->summary;
+    say_title(outputs, finding, leak ? "Leak" : "Steady growth");
     fputs(leak ? "blocks with " : "blocks keep giving way to larger ones, lately with ", out);
     weir_say_share(out, &growth->share);
     fprintf(out, "%s %s %s: %s", leak ? " pile up at" : ". The floor of live bytes rises by",
@@ -263,79 +264,80 @@ static void word_growth(const struct pens *pens, const struct finding *finding)
                 TIME_TEXT((uint64_t)((double)room / (double)rate * 1e9)));
     fputs(leak ? "Find what keeps them, such as a list of losses or outputs, or a cache with no bound."
                : "That is normal while a sequence is being generated. Otherwise bound the cache or history.",
-          pens->advice);
+          outputs->advice);
     if (!growth->share.tag && !growth->share.site)
-        fputs(" A recording with tags or call sites would name the code.", pens->advice);
+        fputs(" A recording with tags or call sites would name the code.", outputs->advice);
 }
 
-static void word_peak(const struct pens *pens, const struct finding *finding)
+static void word_peak(const struct outputs *outputs, const struct finding *finding)
 {
     uint64_t peak = finding->rank->peak.all.live, typical = finding->peak.typical->peak.all.live;
-    FILE *out = pens->summary;
-    say_title(pens, finding, "Higher peak");
+    FILE *out = outputs->summary;
+    say_title(outputs, finding, "Higher peak");
     fprintf(out, "%s live, which is %s more than on ", BYTES_TEXT(peak), BYTES_TEXT(peak - typical));
     weir_say_text(out, finding->peak.typical->label);
     fputs(finding->peak.count ? ", the median. The extra: " : ", the median, spread over many small parts",
           out);
     say_largest(out, finding->peak.excesses, finding->peak.count);
     fputc('.', out);
-    fputs("The fullest rank sets the job's limit: spread that memory, or move it to the host.", pens->advice);
+    fputs("The fullest rank sets the job's limit: spread that memory, or move it to the host.",
+          outputs->advice);
 }
 
-static void word_held(const struct pens *pens, const struct finding *finding)
+static void word_held(const struct outputs *outputs, const struct finding *finding)
 {
     const struct summary *rank = finding->rank;
-    say_title(pens, finding, "Held memory");
-    fprintf(pens->summary, "freed blocks raise the peak by %s. Up to %s was held by ",
+    say_title(outputs, finding, "Held memory");
+    fprintf(outputs->summary, "freed blocks raise the peak by %s. Up to %s was held by ",
             BYTES_TEXT(rank->peak_active - rank->peak.all.live), BYTES_TEXT(rank->holders[0].peak));
-    weir_say_holder(pens->summary, &rank->holders[0]);
-    fputc('.', pens->summary);
+    weir_say_holder(outputs->summary, &rank->holders[0]);
+    fputc('.', outputs->summary);
     fputs(rank->holders[0].is_work
               ? "Wait for that work before freeing its buffers, or keep less in flight."
               : "The host runs ahead of that stream. Join the streams before the free in "
                 "place of record_stream, or prefetch less.",
-          pens->advice);
+          outputs->advice);
 }
 
-static void word_waits(const struct pens *pens, const struct finding *finding)
+static void word_waits(const struct outputs *outputs, const struct finding *finding)
 {
     const struct waits *waits = &finding->rank->waits;
-    say_title(pens, finding, "Host waits");
-    weir_say_count(pens->summary, waits->count, "allocation");
-    fprintf(pens->summary, " waited for %s of the %s; %s timed out, and %s met a full card.",
+    say_title(outputs, finding, "Host waits");
+    weir_say_count(outputs->summary, waits->count, "allocation");
+    fprintf(outputs->summary, " waited for %s of the %s; %s timed out, and %s met a full card.",
             TIME_TEXT(waits->time), TIME_TEXT(finding->rank->duration), COUNT_TEXT(waits->timeouts),
             COUNT_TEXT(waits->on_full_card));
     fputs(waits->timeouts
               ? "After a timeout the pool grows instead. Raise wait_timeout if the stream is only "
                 "slow; lower it if the stream waits for this thread."
               : "There is no room for the memory in flight. Free some, or keep less in flight.",
-          pens->advice);
+          outputs->advice);
 }
 
-static void word_moves(const struct pens *pens, const struct finding *finding)
+static void word_moves(const struct outputs *outputs, const struct finding *finding)
 {
     const struct moves *moves = &finding->rank->moves;
-    say_title(pens, finding, "Page-move storm");
-    fprintf(pens->summary, "%s moves for the last %s allocations, and %s in all.",
+    say_title(outputs, finding, "Page-move storm");
+    fprintf(outputs->summary, "%s moves for the last %s allocations, and %s in all.",
             COUNT_TEXT(moves->late_count), COUNT_TEXT(moves->late_allocations), COUNT_TEXT(moves->count));
     fputs("Each costs host time. If the card has room, more slack ends them; if not, use fewer shapes. Try:",
-          pens->advice);
-    say_replay(pens, finding->rank, "WEIR_CONF=slack:10% ");
+          outputs->advice);
+    say_replay(outputs, finding->rank, "WEIR_CONF=slack:10% ");
 }
 
-static void word_cached(const struct pens *pens, const struct finding *finding)
+static void word_cached(const struct outputs *outputs, const struct finding *finding)
 {
     const struct summary *rank = finding->rank;
     bool pytorch = rank->facts.kind == TRACE_SNAPSHOT;
-    say_title(pens, finding, "Reserved beyond live");
-    fprintf(pens->summary, "%s reserved up to %s, which is %s more than was ever live.",
+    say_title(outputs, finding, "Reserved beyond live");
+    fprintf(outputs->summary, "%s reserved up to %s, which is %s more than was ever live.",
             pytorch ? "PyTorch" : "Weir", BYTES_TEXT(rank->peak_reserved),
             BYTES_TEXT(rank->peak_reserved - rank->peak.all.live));
     if (pytorch) {
-        fputs("See how much of that Weir would save:", pens->advice);
-        say_replay(pens, rank, "");
+        fputs("See how much of that Weir would save:", outputs->advice);
+        say_replay(outputs, rank, "");
     } else {
-        advise_on_cache(pens->advice, &rank->fullest, most_cached(&rank->fullest, POOL_KIND_COMPUTE));
+        advise_on_cache(outputs->advice, &rank->fullest, most_cached(&rank->fullest, POOL_KIND_COMPUTE));
     }
 }
 
@@ -347,8 +349,8 @@ static bool close_pen(FILE *pen)
 weir_status weir_finding_word(const struct diagnosis *diagnosis, const struct finding *finding,
                               struct wording *wording)
 {
-    static void (*const words[])(const struct pens *,
-                                 const struct finding *) = {[FINDING_OUT_OF_MEMORY] = word_shortage,
+    static void (*const words[])(const struct outputs *,
+                                 const struct finding *) = {[FINDING_OUT_OF_MEMORY] = word_oom,
                                                             [FINDING_STALL] = word_stall,
                                                             [FINDING_DIVERGENCE] = word_divergence,
                                                             [FINDING_LEAK] = word_growth,
@@ -360,12 +362,12 @@ weir_status weir_finding_word(const struct diagnosis *diagnosis, const struct fi
                                                             [FINDING_CACHED] = word_cached};
     size_t lengths[3];
     *wording = (struct wording){0};
-    struct pens pens = {open_memstream(&wording->summary, &lengths[0]),
-                        open_memstream(&wording->advice, &lengths[1]),
-                        open_memstream(&wording->command, &lengths[2]), diagnosis->ranks.count > 1};
-    if (pens.summary && pens.advice && pens.command)
-        words[finding->kind](&pens, finding);
-    int closed = close_pen(pens.summary) + close_pen(pens.advice) + close_pen(pens.command);
+    struct outputs outputs = {open_memstream(&wording->summary, &lengths[0]),
+                              open_memstream(&wording->advice, &lengths[1]),
+                              open_memstream(&wording->command, &lengths[2]), diagnosis->ranks.count > 1};
+    if (outputs.summary && outputs.advice && outputs.command)
+        words[finding->kind](&outputs, finding);
+    int closed = close_pen(outputs.summary) + close_pen(outputs.advice) + close_pen(outputs.command);
     return closed == 3 ? WEIR_OK : WEIR_FAIL_HOST_MEMORY();
 }
 

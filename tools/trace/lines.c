@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "tools/trace/foreign.h"
+#include "tools/trace/file_type.h"
 
 enum {
     STREAM = 1,
@@ -144,7 +144,7 @@ static weir_status take_any_line(const struct lines *lines, struct input *input,
     if (status == WEIR_OK && text.length)
         status = parse_line(text, event);
     const char *foreign =
-        status != WEIR_OK && lines->events == OPENING_EVENTS ? weir_foreign_file(text) : NULL;
+        status != WEIR_OK && lines->events == OPENING_EVENTS ? weir_file_type_message(text) : NULL;
     if (foreign)
         return BAD_TRACE("%s", foreign);
     return status;

@@ -5,12 +5,12 @@
 
 #include "base/text.h"
 #include "tools/exit_status.h"
-#include "tools/trace/census.h"
 #include "tools/trace/lines.h"
 #include "tools/trace/progress.h"
 #include "tools/trace/recording.h"
 #include "tools/trace/snapshot/snapshot.h"
 #include "tools/trace/snapshot/unpickler.h"
+#include "tools/trace/validator.h"
 
 enum {
     SIGNATURE_SIZE = 16,
@@ -23,7 +23,7 @@ struct trace {
     struct recording recording;
     struct snapshot snapshot;
     struct progress progress;
-    struct census census;
+    struct validator validator;
     struct input input;
     char where[PLACE_SIZE];
 };
@@ -34,7 +34,7 @@ static void start_over(struct trace *trace, enum trace_kind kind)
     trace->lines = (struct lines){0};
     trace->recording = (struct recording){0};
     trace->snapshot.next = 0;
-    weir_census_clear(&trace->census);
+    weir_validator_clear(&trace->validator);
 }
 
 static enum trace_kind kind_of(const struct input *input)
@@ -70,7 +70,7 @@ void weir_trace_close(struct trace *trace)
     if (!trace)
         return;
     weir_progress_clear(&trace->progress);
-    weir_census_clear(&trace->census);
+    weir_validator_clear(&trace->validator);
     weir_snapshot_destroy(&trace->snapshot);
     weir_input_close(&trace->input);
     free(trace);
@@ -106,7 +106,7 @@ static weir_status read_checked_event(struct trace *trace, struct event *event, 
         WEIR_TRY(read_event(trace, event));
         if (event->kind == EVENT_NONE)
             return WEIR_OK;
-        WEIR_TRY(weir_census_take(&trace->census, event, block));
+        WEIR_TRY(weir_validator_apply(&trace->validator, event, block));
     } while (event->kind == EVENT_NONE);
     return WEIR_OK;
 }
@@ -114,7 +114,7 @@ static weir_status read_checked_event(struct trace *trace, struct event *event, 
 static void update_progress(struct trace *trace)
 {
     if (trace->snapshot.loaded)
-        weir_progress_update(&trace->progress, trace->snapshot.next, trace->snapshot.script.cues.count);
+        weir_progress_update(&trace->progress, trace->snapshot.next, trace->snapshot.list.events.count);
     else
         weir_progress_update(&trace->progress, input_offset(&trace->input), trace->input.size);
 }
@@ -123,7 +123,7 @@ weir_status weir_trace_next(struct trace *trace, struct event *event, struct tra
 {
     *block = NULL;
     weir_status status = read_checked_event(trace, event, block);
-    trace->facts.skipped_frees = trace->census.skipped_frees;
+    trace->facts.skipped_frees = trace->validator.skipped_frees;
     if (status != WEIR_OK || event->kind == EVENT_NONE)
         weir_progress_clear(&trace->progress);
     else if (++trace->facts.events % EVENTS_AN_UPDATE == 0)
@@ -138,15 +138,16 @@ const struct trace_facts *weir_trace_facts(const struct trace *trace)
 
 const char *weir_trace_name(const struct trace *trace, uint32_t device, uint32_t name)
 {
-    bool defined = device < TRACE_DEVICE_LIMIT && name && name <= trace->census.devices[device].names.count;
-    return defined ? trace->census.devices[device].names.items[name - 1] : "";
+    bool defined =
+        device < TRACE_DEVICE_LIMIT && name && name <= trace->validator.devices[device].names.count;
+    return defined ? trace->validator.devices[device].names.items[name - 1] : "";
 }
 
 void weir_trace_blocks(const struct trace *trace, uint32_t device,
                        void (*visit)(void *context, struct trace_block *block), void *context)
 {
     if (device < TRACE_DEVICE_LIMIT)
-        weir_blocks_visit(&trace->census.devices[device].blocks, visit, context);
+        weir_blocks_visit(&trace->validator.devices[device].blocks, visit, context);
 }
 
 const char *weir_trace_where(struct trace *trace)

@@ -36,7 +36,7 @@ void note_names(size_t size)
 void *allocate_mirrored(size_t size)
 {
     std::optional<weir_torch::Naming> naming;
-    if (weir_torch::detours & weir_torch::naming_detour)
+    if (weir_torch::slow_path_reasons & weir_torch::naming_bit)
         naming.emplace(size);
     if (watching)
         note_names(size);

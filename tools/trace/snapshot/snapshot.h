@@ -1,14 +1,14 @@
 /* Reads a pickled snapshot of PyTorch's memory. The first event needs the whole file: the pickle becomes a
- * dump, and the dump a script, and only the script is kept. A zeroed reader is at the start. It belongs to
+ * dump, and the dump an event list, and only the list is kept. A zeroed reader is at the start. It belongs to
  * one thread. */
 #ifndef WEIR_TOOLS_TRACE_SNAPSHOT_SNAPSHOT_H
 #define WEIR_TOOLS_TRACE_SNAPSHOT_SNAPSHOT_H
 
 #include "tools/trace/progress.h"
-#include "tools/trace/snapshot/script.h"
+#include "tools/trace/snapshot/event_list.h"
 
 struct snapshot {
-    struct script script;
+    struct event_list list;
     size_t next; /* 0 rewinds it */
     uint64_t started;
     bool loaded;

@@ -2,12 +2,12 @@
  *
  * A tensor's deleter needs only its pointer, so an ordinary allocation or free is one call into the process's
  * default allocator, with no record and no lock of the adapter's. Whatever needs more counts itself in
- * `detours` while it lasts. The one instance is never destroyed, nor is any other state of the adapter,
- * because tensors may outlive every static object. */
+ * `slow_path_reasons` while it lasts. The one instance is never destroyed, nor is any other state of the
+ * adapter, because tensors may outlive every static object. */
 #ifndef WEIR_TORCH_ALLOCATOR_H
 #define WEIR_TORCH_ALLOCATOR_H
 
-#include "detours.h"
+#include "slow_path.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <torch/headeronly/version.h>

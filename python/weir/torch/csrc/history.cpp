@@ -186,7 +186,7 @@ void update_observer()
         return;
     check(weir_set_observer(heap, wanted ? observe_change : nullptr, nullptr));
     history.observing = wanted;
-    detours += wanted ? 1 : -1;
+    slow_path_reasons += wanted ? 1 : -1;
 }
 
 } // namespace

@@ -5,10 +5,10 @@
  * both retain a stream, which is harmless since it is never released. */
 #include "allocator.h"
 #include "extents.h"
+#include "external_frees.h"
 #include "history.h"
 #include "names.h"
 #include "routing.h"
-#include "strays.h"
 #include "uncached.h"
 
 #include <c10/core/impl/GPUTrace.h>
@@ -75,18 +75,18 @@ void ensure_context(DeviceIndex device)
     if (void *pointer = id == no_pool ? borrow(request.device, request.size, request.stream) : nullptr)
         return pointer;
     if (void *pointer = nullptr;
-        !pool && free_all_strays(request.device) &&
+        !pool && finish_all_external_frees(request.device) &&
         weir_alloc(heap, request.device, request.size, request.stream, &pointer) == WEIR_OK)
         return pointer;
     raise_out_of_memory(request.device, request.size, request.stream, id, report);
 }
 
-void *allocate_by_detour(const Request &request)
+void *allocate_on_slow_path(const Request &request)
 {
     if (void *pointer = allocate_if_uncached(request.size))
         return pointer;
     Call call(caching::RecordContext::STATE);
-    free_strays_on(request.device, request.stream);
+    finish_external_frees_on(request.device, request.stream);
     std::shared_ptr<Pool> pool = route(request.device, request.stream, request.retained);
     void *pointer = nullptr;
     weir_status status = pool ? pool->allocate(request.size, request.stream, &pointer)
@@ -109,18 +109,19 @@ void *allocate_directly(const Request &request)
     return C10_LIKELY(status == WEIR_OK) ? pointer : borrow_or_raise(status, request, nullptr);
 }
 
-[[gnu::noinline]] void *allocate_with_care(const Request &request)
+[[gnu::noinline]] void *name_and_allocate(const Request &request)
 {
-    if (!(detours.load(std::memory_order_relaxed) & naming_detour))
-        return allocate_by_detour(request);
+    if (!(slow_path_reasons.load(std::memory_order_relaxed) & naming_bit))
+        return allocate_on_slow_path(request);
     Naming naming(request.size);
-    return has_detours() ? allocate_by_detour(request) : allocate_directly(request);
+    return needs_slow_path() ? allocate_on_slow_path(request) : allocate_directly(request);
 }
 
 void *serve(const Request &request)
 {
-    void *pointer = C10_UNLIKELY(detours.load(std::memory_order_relaxed)) ? allocate_with_care(request)
-                                                                          : allocate_directly(request);
+    void *pointer = C10_UNLIKELY(slow_path_reasons.load(std::memory_order_relaxed))
+                        ? name_and_allocate(request)
+                        : allocate_directly(request);
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); C10_UNLIKELY(sanitizer))
         (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
     if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
@@ -140,7 +141,7 @@ void *allocate_on_current_stream(DeviceIndex device, size_t size)
     return serve({device, size, handle, /*retained=*/true});
 }
 
-[[gnu::noinline]] weir_status free_by_detour(void *pointer)
+[[gnu::noinline]] weir_status free_on_slow_path(void *pointer)
 {
     if (free_if_uncached(pointer))
         return WEIR_OK;
@@ -157,8 +158,9 @@ weir_status give_back(void *pointer)
     if (C10_UNLIKELY(c10::memoryProfilingEnabled()))
         profile_block(pointer, /*freeing=*/true);
     weir_status status =
-        C10_UNLIKELY(has_detours()) ? free_by_detour(pointer) : weir_free_unjoined(heap, pointer);
-    return C10_UNLIKELY(status == WEIR_ERROR_INVALID_STATE) && keep_stray(pointer) ? WEIR_OK : status;
+        C10_UNLIKELY(needs_slow_path()) ? free_on_slow_path(pointer) : weir_free_unjoined(heap, pointer);
+    return C10_UNLIKELY(status == WEIR_ERROR_INVALID_STATE) && defer_external_free(pointer) ? WEIR_OK
+                                                                                            : status;
 }
 
 /* A deleter cannot throw. A lost device fails every free, and is reported once. */
@@ -244,7 +246,7 @@ void Allocator::recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream str
     bool retained = retain_if_own(stream);
     if (C10_UNLIKELY(!retained))
         note_recorded(stream.stream());
-    if (C10_UNLIKELY(has_detours())) {
+    if (C10_UNLIKELY(needs_slow_path())) {
         if (is_uncached(data.get()))
             return;
         if (!retained)

@@ -1,7 +1,7 @@
 #include "names.h"
-#include "detours.h"
 #include "frames.h"
 #include "options.h"
+#include "slow_path.h"
 
 #include <ATen/ThreadLocalPythonObjects.h>
 #include <c10/util/Type.h>
@@ -44,9 +44,9 @@ void set_naming(NamingReason reason, bool on)
     std::lock_guard<std::mutex> lock(mutex);
     reasons = on ? reasons | reason : reasons & ~reason;
     if (reasons)
-        detours |= naming_detour;
+        slow_path_reasons |= naming_bit;
     else
-        detours &= ~naming_detour;
+        slow_path_reasons &= ~naming_bit;
 }
 
 /* Each thread starts elsewhere in the sequence, or a thread for each request would be periodic again. */

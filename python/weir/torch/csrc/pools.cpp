@@ -148,7 +148,7 @@ void Router::open(std::shared_ptr<Pool> pool, Filter filter) const
     }
     routes_.scopes.push_back(
         {std::move(pool), std::move(filter), std::this_thread::get_id(), may_capture, external});
-    detours++;
+    slow_path_reasons++;
 }
 
 /* Closes the pool's innermost scope, preferring the calling thread's. */
@@ -165,7 +165,7 @@ Scope Router::close(MempoolId_t id) const
 
     Scope scope = std::move(*found);
     scopes.erase(std::next(found).base());
-    detours--;
+    slow_path_reasons--;
     if (scope.external)
         routes_.lingering.push_back(scope.external);
     release_lingering();
@@ -193,7 +193,7 @@ void start_routing()
     char value[8];
     check(weir_get_option(heap, "legacy_ipc", value, sizeof value));
     if (strcmp(value, "on") == 0 && !all_legacy_ipc.exchange(true))
-        detours++;
+        slow_path_reasons++;
 }
 
 std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream, bool retained)

@@ -22,7 +22,7 @@ Uncached &uncached = make_immortal<Uncached>();
 void forbid_caching()
 {
     if (!uncached.forbidden.exchange(true))
-        detours++;
+        slow_path_reasons++;
 }
 
 void *allocate_if_uncached(size_t size)
@@ -34,7 +34,7 @@ void *allocate_if_uncached(size_t size)
     std::lock_guard<std::mutex> lock(uncached.mutex);
     uncached.blocks.insert(pointer);
     uncached.ever_used = true;
-    detours++;
+    slow_path_reasons++;
     return pointer;
 }
 
@@ -52,7 +52,7 @@ bool free_if_uncached(void *pointer)
         return false;
     {
         std::lock_guard<std::mutex> lock(uncached.mutex);
-        detours -= static_cast<int>(uncached.blocks.erase(pointer));
+        slow_path_reasons -= static_cast<int>(uncached.blocks.erase(pointer));
     }
     C10_CUDA_CHECK_WARN(cudaFree(pointer));
     return true;
@@ -66,7 +66,7 @@ bool Allocator::isEnabled() const
 void Allocator::enable(bool caching_on)
 {
     if (uncached.switched_off.exchange(!caching_on) == caching_on)
-        detours += caching_on ? -1 : 1;
+        slow_path_reasons += caching_on ? -1 : 1;
 }
 
 } // namespace weir_torch

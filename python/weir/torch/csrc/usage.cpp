@@ -1,10 +1,10 @@
 /* How much memory is in use and how much may be: statistics, emptying the cache, the memory fraction and
  * running out. Nothing is called under the lock of the figures that the adapter keeps itself. */
 #include "extents.h"
+#include "external_frees.h"
 #include "history.h"
 #include "options.h"
 #include "routing.h"
-#include "strays.h"
 
 #include <algorithm>
 #include <cmath>
@@ -225,7 +225,7 @@ void Allocator::emptyCache(MempoolId_t pool)
         if (Figures(device).current(WEIR_GAUGE_RESERVED_BYTES) == 0)
             continue;
         if (pool == no_pool) {
-            free_all_strays(device);
+            finish_all_external_frees(device);
             check(weir_trim(heap, device, WEIR_TRIM_WAIT));
         } else if (!owners_on(device, pool).empty() && weir_private_trim(heap, device) != WEIR_OK) {
             fprintf(stderr, "weir: could not empty a pool of PyTorch's: %s\n", weir_last_error());

@@ -23,7 +23,7 @@ assert library.weir_sim_create((ctypes.c_size_t * 5)(40, 0, 1, 1024 * MIB, 0), c
 assert library.weir_create_simulated(sim, b"context_fence:off", ctypes.byref(allocator)) == 0
 weir._stats.default_allocator = lambda: allocator
 
-source, built = Path(__file__).with_name("strays_without_gpu.cpp"), Path(sys.argv[1], "program.so")
+source, built = Path(__file__).with_name("external_streams_without_gpu.cpp"), Path(sys.argv[1], "program.so")
 subprocess.run([sys.executable, "-c", COMPILE, source, "-o", built], check=True)
 program = ctypes.CDLL(str(built), ctypes.RTLD_GLOBAL)
 program.allocate.restype = ctypes.c_size_t

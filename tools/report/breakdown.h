@@ -1,10 +1,10 @@
-/* What was live at a moment that is known only afterwards, such as the peak.
+/* Breaks down by tag and site what was live at a moment that is known only afterwards, such as the peak.
  *
  * Blocks are numbered as they are allocated. A moment keeps the count at its time, and a list of the older
  * blocks that have been freed since; moving it empties the list. Its blocks are then that list and the older
  * ones that are still live. So an event costs a constant, and blocks are grouped only once, at the end. */
-#ifndef WEIR_TOOLS_REPORT_CENSUS_H
-#define WEIR_TOOLS_REPORT_CENSUS_H
+#ifndef WEIR_TOOLS_REPORT_BREAKDOWN_H
+#define WEIR_TOOLS_REPORT_BREAKDOWN_H
 
 #include "tools/report/summary.h"
 #include "tools/report/texts.h"
@@ -18,14 +18,14 @@ static inline uint64_t birth_of(const struct trace_block *block)
     return block->user.number & ~BLOCK_HAS_USERS;
 }
 
-struct specimen {
+struct block_info {
     uint64_t requested, size;
     uint32_t tag, site;
 };
 
-static inline struct specimen specimen_of(const struct trace_block *block)
+static inline struct block_info block_info_of(const struct trace_block *block)
 {
-    return (struct specimen){block->requested, block->size, block->tag, block->site};
+    return (struct block_info){block->requested, block->size, block->tag, block->site};
 }
 
 struct group_key {
@@ -33,10 +33,10 @@ struct group_key {
     uint32_t tag, site;
 };
 
-static inline struct group_key key_of(const struct specimen *specimen)
+static inline struct group_key key_of(const struct block_info *info)
 {
-    bool named = specimen->tag || specimen->site;
-    return (struct group_key){named ? 0 : specimen->requested, specimen->tag, specimen->site};
+    bool named = info->tag || info->site;
+    return (struct group_key){named ? 0 : info->requested, info->tag, info->site};
 }
 
 static inline bool same_key(struct group_key a, struct group_key b)
@@ -66,7 +66,7 @@ weir_status weir_share_of(const struct names *names, const struct group *group, 
 
 struct moment {
     uint64_t allocations;
-    struct vector departed; /* of struct specimen */
+    struct vector departed; /* of struct block_info */
 };
 
 static inline void moment_move(struct moment *moment, uint64_t allocations)
@@ -77,11 +77,12 @@ static inline void moment_move(struct moment *moment, uint64_t allocations)
 
 static inline weir_status moment_note_free(struct moment *moment, const struct trace_block *block)
 {
-    struct specimen specimen = specimen_of(block);
-    return birth_of(block) < moment->allocations ? VECTOR_APPEND(&moment->departed, specimen) : WEIR_OK;
+    struct block_info info = block_info_of(block);
+    return birth_of(block) < moment->allocations ? VECTOR_APPEND(&moment->departed, info) : WEIR_OK;
 }
 
 /* This uses the moment up. */
-weir_status weir_moment_census(const struct names *names, struct moment *moment, struct census *census);
+weir_status weir_moment_breakdown(const struct names *names, struct moment *moment,
+                                  struct breakdown *breakdown);
 
 #endif

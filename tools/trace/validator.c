@@ -1,19 +1,19 @@
-#include "tools/trace/census.h"
+#include "tools/trace/validator.h"
 
 #include <inttypes.h>
 
 #include "tools/trace/input.h"
 
-void weir_census_clear(struct census *census)
+void weir_validator_clear(struct validator *validator)
 {
     for (size_t i = 0; i < TRACE_DEVICE_LIMIT; i++) {
-        struct device_census *device = &census->devices[i];
+        struct device_state *device = &validator->devices[i];
         for (size_t name = 0; name < device->names.count; name++)
             free(device->names.items[name]);
         free(device->names.items);
         weir_blocks_destroy(&device->blocks);
     }
-    memset(census, 0, sizeof *census);
+    memset(validator, 0, sizeof *validator);
 }
 
 static weir_status skip(struct event *event)
@@ -43,7 +43,7 @@ static inline weir_status check_size(uint64_t size, uint64_t sum)
     return WEIR_OK;
 }
 
-static weir_status define_name(struct device_census *device, const struct event *event)
+static weir_status define_name(struct device_state *device, const struct event *event)
 {
     WEIR_TRY(check_next("name", event->id, device->names.count));
     WEIR_TRY(ARRAY_ROOM(&device->names, 1));
@@ -54,7 +54,7 @@ static weir_status define_name(struct device_census *device, const struct event 
     return WEIR_OK;
 }
 
-static weir_status define_stream(struct device_census *device, const struct event *event)
+static weir_status define_stream(struct device_state *device, const struct event *event)
 {
     WEIR_TRY(check_next("stream", event->stream, device->streams));
     device->streams++;
@@ -62,7 +62,7 @@ static weir_status define_stream(struct device_census *device, const struct even
 }
 
 /* A kind of pool from a later version is at least apart from the others. */
-static weir_status define_pool(struct device_census *device, struct event *event)
+static weir_status define_pool(struct device_state *device, struct event *event)
 {
     event->value = min_u64(event->value, POOL_KIND_PRIVATE);
     if (event->pool <= device->pools)
@@ -72,12 +72,12 @@ static weir_status define_pool(struct device_census *device, struct event *event
     return WEIR_OK;
 }
 
-static weir_status allocate(struct census *census, struct device_census *device, const struct event *event,
-                            struct trace_block **block)
+static weir_status allocate(struct validator *validator, struct device_state *device,
+                            const struct event *event, struct trace_block **block)
 {
     WEIR_TRY(check_size(event->size, 0));
     uint64_t taken = event->value ? event->value : round_up(event->size, BLOCK_ALIGNMENT);
-    WEIR_TRY(check_size(taken, census->taken));
+    WEIR_TRY(check_size(taken, validator->taken));
     if (taken < event->size)
         return BAD_TRACE("a block takes %" PRIu64 " bytes, fewer than the %" PRIu64 " requested", taken,
                          event->size);
@@ -93,33 +93,34 @@ static weir_status allocate(struct census *census, struct device_census *device,
     added->pool = event->pool;
     added->tag = event->tag;
     added->site = event->site;
-    census->taken += taken;
+    validator->taken += taken;
     return WEIR_OK;
 }
 
-static weir_status end_block(struct census *census, struct device_census *device, struct trace_block *block)
+static weir_status end_block(struct validator *validator, struct device_state *device,
+                             struct trace_block *block)
 {
-    census->taken -= block->size;
+    validator->taken -= block->size;
     weir_blocks_remove(&device->blocks, block);
     return WEIR_OK;
 }
 
 /* A trace that starts in mid-run frees blocks whose allocation it missed, so an unknown id is no error. */
-static weir_status free_block(struct census *census, struct device_census *device, struct event *event,
+static weir_status free_block(struct validator *validator, struct device_state *device, struct event *event,
                               struct trace_block **block)
 {
     *block = weir_blocks_find(&device->blocks, event->id);
     if (!*block) {
-        census->skipped_frees++;
+        validator->skipped_frees++;
         return skip(event);
     }
     if ((*block)->held)
         return BAD_TRACE("id %" PRIu64 " is freed again while it is held", event->id);
     (*block)->held = event->flags & BLOCK_HELD;
-    return (*block)->held ? WEIR_OK : end_block(census, device, *block);
+    return (*block)->held ? WEIR_OK : end_block(validator, device, *block);
 }
 
-static weir_status return_block(struct census *census, struct device_census *device, struct event *event,
+static weir_status return_block(struct validator *validator, struct device_state *device, struct event *event,
                                 struct trace_block **block)
 {
     *block = weir_blocks_find(&device->blocks, event->id);
@@ -127,39 +128,39 @@ static weir_status return_block(struct census *census, struct device_census *dev
         return skip(event);
     if (!(*block)->held)
         return BAD_TRACE("id %" PRIu64 " is returned while it is live", event->id);
-    return end_block(census, device, *block);
+    return end_block(validator, device, *block);
 }
 
-static weir_status name_block(struct device_census *device, struct event *event, uint64_t id,
+static weir_status name_block(struct device_state *device, struct event *event, uint64_t id,
                               struct trace_block **block)
 {
     *block = weir_blocks_find(&device->blocks, id);
     return *block ? WEIR_OK : skip(event);
 }
 
-static weir_status change_mapping(struct census *census, struct device_census *device,
+static weir_status change_mapping(struct validator *validator, struct device_state *device,
                                   const struct event *event)
 {
-    WEIR_TRY(check_size(event->size, event->kind == EVENT_MAP ? census->mapped : 0));
+    WEIR_TRY(check_size(event->size, event->kind == EVENT_MAP ? validator->mapped : 0));
     if (event->id + event->size < event->id)
         return BAD_TRACE("the mapping at %#" PRIx64 " runs past the last address", event->id);
-    census->mapped -= device->mapped;
+    validator->mapped -= device->mapped;
     device->mapped =
         event->kind == EVENT_MAP ? device->mapped + event->size : excess(device->mapped, event->size);
-    census->mapped += device->mapped;
+    validator->mapped += device->mapped;
     return WEIR_OK;
 }
 
-static weir_status take_effect(struct census *census, struct device_census *device, struct event *event,
+static weir_status take_effect(struct validator *validator, struct device_state *device, struct event *event,
                                struct trace_block **block)
 {
     switch (event->kind) {
     case EVENT_ALLOCATE:
-        return allocate(census, device, event, block);
+        return allocate(validator, device, event, block);
     case EVENT_FREE:
-        return free_block(census, device, event, block);
+        return free_block(validator, device, event, block);
     case EVENT_RETURN:
-        return return_block(census, device, event, block);
+        return return_block(validator, device, event, block);
     case EVENT_USE:
     case EVENT_PLACE:
         return name_block(device, event, event->id, block);
@@ -167,7 +168,7 @@ static weir_status take_effect(struct census *census, struct device_census *devi
         return name_block(device, event, event->value, block);
     case EVENT_MAP:
     case EVENT_UNMAP:
-        return change_mapping(census, device, event);
+        return change_mapping(validator, device, event);
     case EVENT_NAME:
         return define_name(device, event);
     case EVENT_ORDER:
@@ -179,7 +180,7 @@ static weir_status take_effect(struct census *census, struct device_census *devi
     }
 }
 
-static weir_status begin_device(struct device_census *device, struct event *event)
+static weir_status begin_device(struct device_state *device, struct event *event)
 {
     if (device->begun)
         return BAD_TRACE("device %" PRIu32 " begins a second time", event->device);
@@ -191,9 +192,9 @@ static weir_status begin_device(struct device_census *device, struct event *even
     return WEIR_OK;
 }
 
-weir_status weir_census_take(struct census *census, struct event *event, struct trace_block **block)
+weir_status weir_validator_apply(struct validator *validator, struct event *event, struct trace_block **block)
 {
-    struct device_census *device = &census->devices[event->device];
+    struct device_state *device = &validator->devices[event->device];
     if (!device->begun || event->kind == EVENT_DEVICE)
         WEIR_TRY(begin_device(device, event));
     else if (event->kind == EVENT_STREAM)
@@ -204,7 +205,7 @@ weir_status weir_census_take(struct census *census, struct event *event, struct 
     WEIR_TRY(check_defined("pool", event->pool, device->pools));
     WEIR_TRY(check_defined("name", max_u64(event->tag, event->site), device->names.count));
     device->time = event->time = max_u64(event->time, device->time);
-    WEIR_TRY(take_effect(census, device, event, block));
+    WEIR_TRY(take_effect(validator, device, event, block));
     /* A job may well ask for more, and be refused; and no limit at all is written as the largest. */
     event->size = min_u64(event->size, TRACE_SIZE_LIMIT - 1);
     return WEIR_OK;

@@ -1,4 +1,4 @@
-#include "tools/report/census.h"
+#include "tools/report/breakdown.h"
 
 #include "base/bytes.h"
 
@@ -89,11 +89,11 @@ struct count {
     weir_status status;
 };
 
-static void count_specimen(struct count *count, struct specimen specimen)
+static void count_block_info(struct count *count, struct block_info info)
 {
     if (count->status == WEIR_OK)
-        count->status = weir_groups_add(&count->groups, key_of(&specimen), specimen.size);
-    count->bytes += specimen.size;
+        count->status = weir_groups_add(&count->groups, key_of(&info), info.size);
+    count->bytes += info.size;
     count->blocks++;
 }
 
@@ -101,32 +101,33 @@ static void count_if_older(void *context, struct trace_block *block)
 {
     struct count *count = context;
     if (!block->held && birth_of(block) < count->allocations)
-        count_specimen(count, specimen_of(block));
+        count_block_info(count, block_info_of(block));
 }
 
-static weir_status fill(const struct names *names, const struct count *count, struct census *census)
+static weir_status fill(const struct names *names, const struct count *count, struct breakdown *breakdown)
 {
     struct group largest[MOST_SHARES];
     WEIR_TRY(count->status);
-    census->count = weir_groups_largest(&count->groups, 1, largest);
-    census->rest = (struct share){.bytes = count->bytes, .blocks = count->blocks};
-    for (size_t i = 0; i < census->count; i++) {
-        WEIR_TRY(weir_share_of(names, &largest[i], &census->shares[i]));
-        census->rest.bytes -= largest[i].bytes;
-        census->rest.blocks -= largest[i].blocks;
+    breakdown->count = weir_groups_largest(&count->groups, 1, largest);
+    breakdown->rest = (struct share){.bytes = count->bytes, .blocks = count->blocks};
+    for (size_t i = 0; i < breakdown->count; i++) {
+        WEIR_TRY(weir_share_of(names, &largest[i], &breakdown->shares[i]));
+        breakdown->rest.bytes -= largest[i].bytes;
+        breakdown->rest.blocks -= largest[i].blocks;
     }
     return WEIR_OK;
 }
 
-weir_status weir_moment_census(const struct names *names, struct moment *moment, struct census *census)
+weir_status weir_moment_breakdown(const struct names *names, struct moment *moment,
+                                  struct breakdown *breakdown)
 {
     struct count count = {.allocations = moment->allocations};
-    const struct specimen *departed = moment->departed.items;
+    const struct block_info *departed = moment->departed.items;
     for (size_t i = 0; i < moment->departed.count; i++)
-        count_specimen(&count, departed[i]);
+        count_block_info(&count, departed[i]);
     vector_clear(&moment->departed);
     weir_trace_blocks(names->trace, names->device, count_if_older, &count);
-    weir_status status = fill(names, &count, census);
+    weir_status status = fill(names, &count, breakdown);
     weir_groups_clear(&count.groups);
     return status;
 }

@@ -1,4 +1,4 @@
-#include "tools/trace/foreign.h"
+#include "tools/trace/file_type.h"
 
 #include <string.h>
 
@@ -36,7 +36,7 @@ static const struct {
     {"<", "this looks like HTML or XML, not a trace"},
 };
 
-const char *weir_foreign_file(struct text start)
+const char *weir_file_type_message(struct text start)
 {
     if (weir_text_is(start, "["))
         start = weir_text("[]");

@@ -1,0 +1,30 @@
+/* Checks each event of every format, in constant time, against what the trace has defined and allocated so
+ * far, and applies it to that state; tools/trace/source.h lists the promises that this keeps.
+ * A zeroed validator is empty. It belongs to one thread. */
+#ifndef WEIR_TOOLS_TRACE_VALIDATOR_H
+#define WEIR_TOOLS_TRACE_VALIDATOR_H
+
+#include "tools/trace/blocks.h"
+
+struct device_state {
+    bool begun;
+    uint32_t streams, pools;
+    uint64_t time, mapped;
+    ARRAY_OF(char *) names;
+    struct blocks blocks;
+};
+
+struct validator {
+    uint64_t taken, mapped; /* on all devices */
+    uint64_t skipped_frees;
+    struct device_state devices[TRACE_DEVICE_LIMIT];
+};
+
+void weir_validator_clear(struct validator *validator);
+
+/* The event's device is under the limit. One that is to be skipped becomes EVENT_NONE. *block is set only if
+ * the event names one. */
+weir_status weir_validator_apply(struct validator *validator, struct event *event,
+                                 struct trace_block **block);
+
+#endif
