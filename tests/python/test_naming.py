@@ -132,6 +132,12 @@ def test_recordings_take_turns_and_each_has_its_own_file(build, tmp_path):
     check(build, code)
 
 
+def test_autograds_functions_are_declared_only_by_pytorchs_headers():
+    """A return type is no part of a symbol's name, so a wrong declaration would still link."""
+    sources = (ROOT / "python/weir/torch/csrc").iterdir()
+    assert [path.name for path in sources if re.search(r"^namespace torch\b", path.read_text(), re.M)] == []
+
+
 @pytest.fixture(scope="module")
 def finder(build, tmp_path_factory):
     path = tmp_path_factory.mktemp("finder") / "finder.so"

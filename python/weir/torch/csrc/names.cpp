@@ -3,24 +3,17 @@
 #include "options.h"
 #include "slow_path.h"
 
+/* Without this, autograd's headers declare every operator of ATen, and take twice as long to compile. */
+#define AT_PER_OPERATOR_HEADERS
+
 #include <ATen/ThreadLocalPythonObjects.h>
 #include <c10/util/Type.h>
 #include <c10/util/intrusive_ptr.h>
-#include <torch/headeronly/version.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <mutex>
 #include <typeinfo>
-
-/* Declared here, because autograd's headers bring in all of ATen and would double the time to compile. */
-namespace torch::autograd
-{
-#if TORCH_VERSION_MINOR >= 16
-c10::intrusive_ptr<c10::intrusive_ptr_target> get_current_node();
-#else
-std::shared_ptr<void> get_current_node();
-#endif
-int get_current_graph_task_id();
-} // namespace torch::autograd
 
 namespace weir_torch
 {
@@ -62,11 +55,6 @@ bool is_sampled()
     return state < UINT64_MAX / sampled_one_in;
 }
 
-/* What every class with virtual functions starts with. */
-struct AnyNode {
-    virtual ~AnyNode() = default;
-};
-
 weir_label node_label(const std::type_info &type)
 {
     std::string name = c10::demangle(type.name());
@@ -84,8 +72,8 @@ weir_label backward_site()
     auto node = torch::autograd::get_current_node();
     if (!node)
         return 0;
-    const auto *any = static_cast<const AnyNode *>(static_cast<const void *>(node.get()));
-    const std::type_info &type = typeid(*any);
+    const torch::autograd::Node &running = *node;
+    const std::type_info &type = typeid(running);
     std::lock_guard<std::mutex> lock(mutex);
     weir_label &known = (*labels)[&type];
     if (!known)
