@@ -8,6 +8,7 @@ tensors by DLPack at every launch, on the tensors' own stream.
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -31,9 +32,17 @@ def _sharing(function: Callable[..., Any], find: Finder) -> Callable[..., Any]:
 
 
 def wrap(owner: Any, name: str, find: Finder) -> None:
-    """Does nothing in a release that lacks the function."""
+    """Warns in a release that lacks the function, since blocks may then change hands by another way."""
     if hasattr(owner, name):
         setattr(owner, name, _sharing(getattr(owner, name), find))
+    else:
+        warnings.warn(
+            f"This release has no {owner.__name__}.{name}, so Weir may not see a block pass between "
+            "frameworks, and may reuse it while the taker's work is pending. Synchronise the device "
+            "before dropping an array that another framework has used.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def _storage_of(tensor: Any) -> int:
@@ -53,14 +62,16 @@ def _wrap_torch(torch: Any) -> None:
     wrap(torch._C, "_to_dlpack", _given)
     wrap(torch._C, "_to_dlpack_versioned", _given)
     wrap(torch._C, "_from_dlpack", lambda tensor, _: _storage_of(tensor))
-    torch.to_dlpack = torch.utils.dlpack.to_dlpack = torch._C._to_dlpack
+    if hasattr(torch._C, "_to_dlpack"):
+        torch.to_dlpack = torch.utils.dlpack.to_dlpack = torch._C._to_dlpack
     torch.Tensor.__cuda_array_interface__ = property(
         _sharing(torch.Tensor.__cuda_array_interface__.fget, _given_by_interface)
     )
 
 
 def adapter_installed(framework: str) -> None:
-    """Wraps PyTorch's side once it has company."""
+    """Wraps PyTorch's side once it has company. A PyTorch that is imported later, or is still being imported,
+    is wrapped when the next adapter is installed: under `weir run`, its own."""
     if framework != "torch":
         _wrapped.add(framework)
     if _wrapped and "torch" not in _wrapped and hasattr(sys.modules.get("torch"), "to_dlpack"):

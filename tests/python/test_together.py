@@ -68,6 +68,36 @@ def test_pytorchs_dlpack_functions_are_wrapped_only_in_company_and_still_work(bu
     assert build.output(build.run_python(code)) == f"{'cupy' in imports}" + " [0, 1, 2]" * 3
 
 
+@pytest.mark.parametrize(
+    ("adapter", "module", "function"),
+    [
+        ("cupy", "cupy", "from_dlpack"),
+        ("numba", "numba.cuda.cudadrv.devicearray", "_to_strided_memory_view"),
+        ("numba", "numba.cuda.api", "from_cuda_array_interface"),
+        pytest.param("cupy", "torch._C", "_to_dlpack", marks=pytest.mark.torch),
+    ],
+)
+def test_a_hand_over_that_cannot_be_guarded_is_named_once(build, adapter, module, function):
+    code = f"""
+        import importlib, weir.{adapter}
+        del importlib.import_module("{module}").{function}
+        assert weir.{adapter}.install() and weir.{adapter}.install()
+    """
+    done = build.plain_python(code, PYTHONWARNINGS="always::RuntimeWarning")
+    build.output(done)
+    assert re.findall(r"RuntimeWarning: This release has no (\S+),", done.stderr) == [f"{module}.{function}"]
+
+
+@pytest.mark.torch
+def test_the_tested_releases_have_every_hand_over_and_cupy_may_drop_its_deprecated_one(build):
+    code = """
+        import cupy, torch, weir.cupy, weir.numba
+        del cupy.fromDlpack
+        assert weir.cupy.install() and weir.numba.install()
+    """
+    build.output(build.plain_python(code, PYTHONWARNINGS="error::RuntimeWarning"))
+
+
 @pytest.mark.torch
 def test_a_tensor_subclass_with_no_storage_keeps_its_array_interface(build):
     code = """

@@ -5,12 +5,17 @@ Importing this package must not import cupy: under `weir run`, importing cupy ca
 
 import os
 import warnings
+from typing import Any
 
 from weir import _handover
 from weir._errors import InstallError
 from weir._switch import disabled
 
 __all__ = ["install"]
+
+
+def _taken(array: Any, _: Any) -> int:
+    return int(array.data.ptr)
 
 
 def install() -> bool:
@@ -33,8 +38,9 @@ def install() -> bool:
             message = "CUPY_GPU_MEMORY_LIMIT has no effect under Weir. Use WEIR_CONF=limit:SIZE."
             warnings.warn(message, stacklevel=2)
         pool = cupy._default_memory_pool = Pool(pool, Streams())
-        for name in ("from_dlpack", "fromDlpack"):
-            _handover.wrap(cupy, name, lambda array, _: int(array.data.ptr))
+        _handover.wrap(cupy, "from_dlpack", _taken)
+        if hasattr(cupy, "fromDlpack"):  # deprecated; once it has gone, no block can come this way
+            _handover.wrap(cupy, "fromDlpack", _taken)
         _handover.adapter_installed("cupy")
     cupy.cuda.set_allocator(pool.malloc)
     return True

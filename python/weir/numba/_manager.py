@@ -99,7 +99,9 @@ def put_in_place() -> None:
     driver.set_memory_manager(Manager)
     driver.Device.reset = _reset_device
     driver.Context.create_stream = _retaining(driver.Context.create_stream)
-    _handover.wrap(devicearray, "_to_strided_memory_view", _taken_by_kernel)
+    # The target that is built into Numba takes a kernel's arguments through from_cuda_array_interface.
+    if getattr(cuda, "implementation", "Built-in") != "Built-in":
+        _handover.wrap(devicearray, "_to_strided_memory_view", _taken_by_kernel)
     for module in (cuda, cuda.api):
         _handover.wrap(module, "from_cuda_array_interface", _taken_by_interface)
     _handover.adapter_installed("numba")
