@@ -6,7 +6,7 @@
 #define WEIR_TOOLS_REPORT_FLIGHT_H
 
 #include "base/slab.h"
-#include "tools/report/census.h"
+#include "tools/report/breakdown.h"
 #include "tools/report/sequences.h"
 
 struct flight {
@@ -14,8 +14,8 @@ struct flight {
     struct summary *summary;
     struct sequences *sequences;
     struct vector streams;
-    struct table works, liens, accounts; /* by sequence number, block and holder */
-    struct slab work_slab, lien_slab, account_slab;
+    struct table works, holds, accounts; /* by sequence number, block and holder */
+    struct slab work_slab, hold_slab, account_slab;
     uint64_t work_base; /* how many items came before the trace began */
     bool seen_work;
     uint64_t polled_at;
