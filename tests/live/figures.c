@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "stats/live.h"
+#include "tests/live/clock.h"
 #include "tests/live/fixture.h"
 
 LIVE_SUITE(figures);
@@ -40,6 +41,18 @@ Test(figures, they_equal_the_librarys_own_in_every_pool)
     cr_assert_eq(pool_member(outcome, "all", "held_bytes"), 10 * MIB);
     cr_assert_gt(pool_member(outcome, "all", "page_moves"), 0);
     cr_assert_eq(member(outcome, "pid"), (uint64_t)job.pid);
+}
+
+Test(figures, the_whole_command_follows_a_job_on_the_machines_clock)
+{
+    static const char await[] =
+        "until [[ $('" REAL_COMMAND "' stats --json) == *'%s'* ]]; do sleep 0.05; done";
+    unsetenv(CLOCK_VARIABLE);
+    struct child job = start_job("real");
+    tell(&job, "alloc 8");
+    expect_status(shell(await, "\"live_bytes\": 8388608,"), 0);
+    tell(&job, "ballast 700");
+    expect_status(shell(await, "\"outside_bytes\": 734003200,"), 0);
 }
 
 Test(figures, freed_memory_is_pending_until_its_fence_is_seen_to_pass)

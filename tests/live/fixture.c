@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "stats/live.h"
+#include "tests/live/clock.h"
 
 char scratch[] = "/tmp/weir-live-test-XXXXXX";
 
@@ -23,10 +24,13 @@ void make_folder(void)
                                             "SLURM_PROCID",
                                             "CUDA_VISIBLE_DEVICES",
                                             "DDP_DISABLE_COMM_MEM"};
-    char pages[sizeof scratch + 8];
+    char pages[sizeof scratch + 8], clock[sizeof scratch + 8];
     cr_assert_not_null(mkdtemp(scratch));
     snprintf(pages, sizeof pages, "%s/pages", scratch);
     setenv("WEIR_STATS_DIR", pages, 1);
+    snprintf(clock, sizeof clock, "%s/clock", scratch);
+    setenv(CLOCK_VARIABLE, clock, 1);
+    cr_assert_not_null(driven_clock());
     for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
         unsetenv(variables[i]);
 }

@@ -1,4 +1,5 @@
-/* Runs jobs (job.c) as child processes, with their pages in a folder of the test's own. */
+/* Runs jobs (job.c) as child processes, with their pages in a folder of the test's own. They, weir stats
+ * and the test share a driven clock (clock.h), which weir_live_sleep makes pass. */
 #ifndef WEIR_TESTS_LIVE_FIXTURE_H
 #define WEIR_TESTS_LIVE_FIXTURE_H
 
@@ -8,7 +9,7 @@
 #include "base/bytes.h"
 #include "tests/tools/command.h"
 
-#define LIVE_SUITE(name) TestSuite(name, .init = make_folder, .fini = remove_folder, .timeout = 60)
+#define LIVE_SUITE(name) TestSuite(name, .init = make_folder, .fini = remove_folder, .timeout = 300)
 
 /* WEIR_STATS_DIR is its subfolder "pages", which is not made. */
 extern char scratch[];
@@ -32,7 +33,8 @@ void end_job(struct child *job);
 void kill_job(struct child *job);
 void stop_job(const struct child *job);
 
-/* Runs weir stats --json, again and again if need be, until it prints these words. */
+/* Runs weir stats --json, again and again if need be, until it prints these words. Four seconds of
+ * the driven clock may pass. */
 const struct outcome *look_for(const char *words);
 
 /* A number of the first device's pool, or of the first object that has it. */

@@ -1,9 +1,10 @@
 /* A job on the simulator, for weir stats to look at. It carries out the steps that its standard input names,
  * one a line, and answers each with a line.
  *
- * With the argument "real" the allocator is not told that its driver is simulated, and gets the machine's
- * clock, so the live view treats it as it would a GPU's. */
+ * With the argument "real" the allocator is not told that its driver is simulated, and gets the live view's
+ * clock, so the view treats it as it would a GPU's. */
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -206,12 +207,18 @@ static void hang_in_waits(const char *unused)
 /* Weir's own thread asks, so the table cannot change while the job runs. */
 static weir_status (*tell_free_bytes)(weir_driver *driver, int device, size_t *bytes);
 static atomic_bool mute;
+static atomic_int asker; /* the thread that has met the silence */
 
 static weir_status tell_unless_mute(weir_driver *driver, int device, size_t *bytes)
 {
-    while (mute)
-        weir_live_sleep(LIVE_MILLISECOND);
+    for (; mute; usleep(1000))
+        asker = gettid();
     return tell_free_bytes(driver, device, bytes);
+}
+
+bool question_is_stuck(void)
+{
+    return mute && asker;
 }
 
 static void hang_in_questions(const char *unused)
@@ -227,7 +234,8 @@ static void unmute(void)
 
 static void let_threads_end(void)
 {
-    weir_live_sleep(100 * LIVE_MILLISECOND);
+    while (tgkill(getpid(), asker, 0) == 0)
+        usleep(1000);
 }
 
 /* Weir's exit handler comes with the first device, and so runs between these two. */
@@ -239,10 +247,36 @@ static void answer_at_exit(const char *unused)
     atexit(unmute);
 }
 
+static void *answer_after_main(void *main_thread)
+{
+    pthread_join(*(pthread_t *)main_thread, NULL);
+    answer();
+    while (getchar() != EOF)
+        ;
+    unmute();
+    return NULL;
+}
+
 static void destroy(const char *unused)
 {
     (void)unused;
     MUST(weir_destroy(weir));
+}
+
+static void destroy_at_exit(void)
+{
+    destroy(NULL);
+}
+
+/* The job's last thread ends with its input, and lets the driver answer as it does. */
+static void end_main_thread(const char *then)
+{
+    static pthread_t main_thread, other;
+    main_thread = pthread_self();
+    if (then)
+        atexit(destroy_at_exit);
+    pthread_create(&other, NULL, answer_after_main, &main_thread);
+    pthread_exit(NULL);
 }
 
 static void add_allocators(const char *count)
@@ -325,6 +359,7 @@ static const struct step steps[] = {{"alloc", allocate},
                                     {"hang-in-questions", hang_in_questions},
                                     {"answer-at-exit", answer_at_exit},
                                     {"destroy", destroy},
+                                    {"end-main", end_main_thread},
                                     {"allocators", add_allocators},
                                     {"fork-tidy", fork_and_tidy_up},
                                     {"fork-anew", fork_and_start_anew},
@@ -348,7 +383,7 @@ static void carry_out(char *line)
     must(WEIR_ERROR_INVALID_ARGUMENT, name);
 }
 
-static uint64_t machine_time(weir_driver *driver)
+static uint64_t live_time(weir_driver *driver)
 {
     (void)driver;
     return weir_live_now();
@@ -366,7 +401,7 @@ int main(int argc, char **argv)
     weir->driver->free_bytes = tell_unless_mute;
     if (argc > 1 && strcmp(argv[1], "real") == 0) {
         weir->simulated = false;
-        weir->driver->now = machine_time;
+        weir->driver->now = live_time;
     }
     while (fgets(line, sizeof line, stdin)) {
         line[strcspn(line, "\n")] = '\0';

@@ -2,6 +2,8 @@
 #ifndef WEIR_TESTS_LIVE_JOB_H
 #define WEIR_TESTS_LIVE_JOB_H
 
+#include <stdbool.h>
+
 #include <weir/weir.h>
 
 #define MUST(call) must(call, #call)
@@ -25,5 +27,8 @@ extern size_t block_count;
 void must(weir_status status, const char *call);
 size_t number(const char *text);
 weir_comm_pool *comm_pool(void);
+
+/* Whether a thread is in a driver call that does not return for now. */
+bool question_is_stuck(void);
 
 #endif

@@ -111,20 +111,21 @@ Test(output, prometheus_has_described_families_distinct_series_and_escaped_label
     expect_no_raw_bytes(outcome->out);
 }
 
-/* Watches a job, which is killed once two frames are out. */
-static const struct outcome *watch(const char *prefix, const char *options, const char *mark)
+/* Watches a job, which is killed once two frames are out. Gives what reader makes of all the frames. */
+static const struct outcome *watch(const char *prefix, const char *options, const char *mark,
+                                   const char *reader)
 {
     struct child job = start_job("simulated");
     tell(&job, "alloc 8");
     return shell("touch out; %s 'weir stats %d --watch --interval 0.1 %s' > out & watcher=$!\n"
                  "until (($(grep -c '%s' out) >= 2)) || ! kill -0 $watcher; do sleep 0.05; done\n"
-                 "kill -9 %d; wait $watcher && cat out",
-                 prefix, (int)job.pid, options, mark, (int)job.pid);
+                 "kill -9 %d; wait $watcher && %s out",
+                 prefix, (int)job.pid, options, mark, (int)job.pid, reader);
 }
 
 Test(output, a_watch_appends_to_a_file_until_its_process_ends)
 {
-    const struct outcome *outcome = watch("bash -c", "", "RESERVED");
+    const struct outcome *outcome = watch("bash -c", "", "RESERVED", "cat");
     expect_status(outcome, 0);
     cr_assert_geq(count_of(outcome->out, "8.00 MiB"), 2);
     expect_no_raw_bytes(outcome->out);
@@ -133,15 +134,14 @@ Test(output, a_watch_appends_to_a_file_until_its_process_ends)
 
 Test(output, a_watch_in_json_is_one_object_a_line)
 {
-    const struct outcome *outcome = watch("bash -c", "--json", "pid");
-    cr_assert_geq(count_of(outcome->out, "\n"), 2);
-    cr_assert_eq(count_of(outcome->out, "]}\n"), count_of(outcome->out, "\n"));
-    cr_assert_eq(count_of(outcome->out, "{\"time\""), count_of(outcome->out, "\n"));
+    static const char count[] = "awk '{starts += gsub(/[{]\"time\"/, \"\"); ends += /]}$/}"
+                                "END {print (NR >= 2), NR - starts, NR - ends}'";
+    cr_assert_str_eq(watch("bash -c", "--json", "pid", count)->out, "1 0 0\n");
 }
 
 Test(output, a_watch_redraws_a_terminal)
 {
     if (shell("script -qec true /dev/null < /dev/null")->status != 0)
         cr_skip_test("script cannot make a terminal here");
-    cr_assert_geq(count_of(watch("script /dev/null -qec", "", "RESERVED")->out, "\033[H\033[J"), 2);
+    cr_assert_geq(count_of(watch("script /dev/null -qec", "", "RESERVED", "cat")->out, "\033[H\033[J"), 2);
 }

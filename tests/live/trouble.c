@@ -68,6 +68,21 @@ Test(trouble, a_question_that_is_answered_as_the_job_exits_leaves_no_thread)
     end_job(&job);
 }
 
+Test(trouble, a_probe_that_outlasts_the_jobs_own_threads_does_not_keep_it_alive)
+{
+    static const char *const endings[] = {"end-main", "end-main and-destroy-at-exit"};
+    if (UNDER_TSAN)
+        cr_skip_test("TSan's own thread keeps any such process alive");
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
+        struct child job = start_job("real");
+        tell(&job, "alloc 8\nhang-in-questions");
+        cr_assert_gt(real_member(look_for("\"pid\""), "driver_silent_seconds"), 0);
+        tell(&job, endings[i]);
+        end_job(&job);
+        cr_assert_eq(count_pages(), 0);
+    }
+}
+
 Test(trouble, a_stopped_job_is_shown_as_it_was)
 {
     struct child job = start_job("real");
@@ -97,7 +112,8 @@ Test(trouble, the_page_comes_with_the_first_device_and_goes_at_destroy_or_exit)
     cr_assert_eq(count_pages(), 2);
     tell(&job, "destroy");
     cr_assert_eq(count_pages(), 1);
-    cr_assert_eq(count_threads(&job), 1 + UNDER_TSAN);
+    while (count_threads(&job) != 1 + UNDER_TSAN) /* the kernel lists a joined thread a little longer */
+        ;
     end_job(&other);
     cr_assert_eq(count_pages(), 0);
 }
