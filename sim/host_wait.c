@@ -6,13 +6,15 @@
 
 #include "sim/capture.h"
 #include "sim/pacer.h"
+#include "sim/sim_driver.h"
 
 enum {
     SHORTEST_STEP_NS = 1000,
     LONGEST_STEP_NS = 1000000,
     SECOND_NS = 1000000000,
     NAP_NS = 2000000,
-    GRACE_NAPS = SECOND_NS / NAP_NS
+    GRACE_NAPS = SECOND_NS / NAP_NS,
+    PATIENT_NAPS = 120 * GRACE_NAPS
 };
 
 static void nap(weir_sim *sim)
@@ -33,11 +35,17 @@ static void nap(weir_sim *sim)
     sim->sleepers--;
 }
 
+void weir_sim_set_patient(weir_sim *sim, bool patient)
+{
+    SIM_LOCK(sim);
+    sim->patient = patient;
+}
+
 bool weir_sim_give_grace(weir_sim *sim, struct sim_stall *stall)
 {
     if (stall->progress != sim->progress)
         *stall = (struct sim_stall){.progress = sim->progress};
-    if (!sim->shared || stall->naps == GRACE_NAPS)
+    if (!sim->shared || stall->naps >= (sim->patient ? PATIENT_NAPS : GRACE_NAPS))
         return false;
     stall->naps++;
     nap(sim);

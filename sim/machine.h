@@ -70,6 +70,7 @@ struct weir_sim {
     uint64_t progress; /* counts whatever might end a wait */
     pthread_cond_t progressed;
     void (*yield)(bool stuck); /* a test's own way to let other threads run during a wait, or NULL */
+    bool patient;              /* see weir_sim_set_patient */
     size_t sleepers;
     weir_sim_pacer pacer; /* zeroed if there is none */
 

@@ -51,15 +51,19 @@ static void *count_once(void *unused)
     return unused;
 }
 
+static void *count_once_cancelled(void *unused)
+{
+    pthread_cancel(pthread_self());
+    return count_once(unused);
+}
+
 Test(lock, a_sleeper_that_is_cancelled_still_takes_its_turn, .timeout = 120)
 {
     pthread_t sleeper;
     lock_take(&lock);
-    cr_assert_eq(pthread_create(&sleeper, NULL, count_once, NULL), 0);
-    while (!lock_has_sleepers(&lock))
+    cr_assert_eq(pthread_create(&sleeper, NULL, count_once_cancelled, NULL), 0);
+    while (!lock.claimed) /* which it does only after it has slept */
         usleep(100);
-    pthread_cancel(sleeper);
-    usleep(2000);
     lock_leave(&lock);
     pthread_join(sleeper, NULL);
     cr_assert(counted == 1 && !lock_has_sleepers(&lock));

@@ -72,6 +72,8 @@ static void play_act(struct program *program, int act, void (*meanwhile)(struct 
         program->cast[i].last_step = (int)((int64_t)program->steps * (act + 1) / (program->intervals + 1));
     if (program->order)
         turns_begin(m->sim, program->order * 16 + (uint64_t)act, program->actors);
+    else if (program->actors > 1)
+        expect_another_thread();
     for (int i = first; i < program->actors; i++)
         helper_start(&threads[i], actor_run, &program->cast[i]);
     if (first)

@@ -72,6 +72,9 @@ void leave_room(size_t room);
 /* Returns once helper is in a host wait, which must be its only slow step. */
 void await_host_wait(struct helper *helper);
 
+/* Keeps the simulator from taking a wait for a deadlock because the thread that will end it is slow. */
+void expect_another_thread(void);
+
 weir_comm_pool *pool_of(weir_allocator *allocator, int device); /* the default one */
 weir_comm_pool *default_pool(void);
 weir_comm_pool *new_pool(weir_comm_kind kind);

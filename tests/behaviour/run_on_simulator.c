@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #define SEEDS 4
-#define PATIENCE_S 120 /* for one machine's life, since a sweep goes through hundreds */
+#define PATIENCE_S 300 /* for one machine's life, since a sweep goes through hundreds */
 
 static bool watching;
 

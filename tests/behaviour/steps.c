@@ -1,5 +1,6 @@
 /* The fixture's short words for the usual steps. */
 #include "fixture.h"
+#include "sim/sim_driver.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -22,6 +23,12 @@ void leave_room(size_t room)
     size_t available = m->free_bytes(m, 0);
     CHECK_GE(available, room);
     m->set_ballast(m, 0, available - room);
+}
+
+void expect_another_thread(void)
+{
+    if (m->sim)
+        weir_sim_set_patient(m->sim, true);
 }
 
 /* Only a wait moves the simulator's clock. A GPU has no such sign, so the helper is given time to get there.

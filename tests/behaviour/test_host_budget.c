@@ -268,6 +268,7 @@ SIM_BEHAVIOUR(host_budget, a_free_goes_ahead_while_another_thread_waits)
     struct helper waiter;
     stall(stream);
     OK(weir_host_free(weir, pending.pointer, 0, stream));
+    expect_another_thread();
     helper_start(&waiter, pin_at_the_limit, NULL);
     while (!HOST_COUNTER(HOST_WAITS) && !waiter.finished)
         m->nap(m, 100);
@@ -356,6 +357,7 @@ SIM_BEHAVIOUR(host_budget, a_side_thread_is_not_held_by_a_receive_that_is_posted
     unpin(pin(LARGE));
     struct helper loader;
     machine_gate *step = stall(plain_stream());
+    expect_another_thread();
     helper_start(&loader, pin_a_new_size, NULL);
     while (!HOST_COUNTER(HOST_WAITS) && !loader.finished)
         m->nap(m, 100);

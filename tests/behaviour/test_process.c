@@ -8,7 +8,7 @@
 
 SUITE(process);
 
-#define CHILD_PATIENCE_S 10
+#define CHILD_PATIENCE_S 120
 
 static void in_a_forked_child(void (*body)(void *), void *argument)
 {

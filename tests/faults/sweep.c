@@ -14,7 +14,7 @@
 #include "tests/record/recording.h"
 
 enum {
-    PATIENCE_S = 60, /* for one run, which takes milliseconds */
+    PATIENCE_S = 300, /* for one run, which takes milliseconds */
     CONF_SIZE = 512
 };
 

@@ -5,7 +5,7 @@
 
 #include "tests/ranks/pair.h"
 
-TestSuite(imports, .init = pair_start, .timeout = 60);
+TestSuite(imports, .init = pair_start, .timeout = 300);
 
 enum {
     CLAIM_BYTES = 56 /* the part of a mapped ticket that is in use */

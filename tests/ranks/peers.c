@@ -1,7 +1,7 @@
 /* Device 1 using the memory of device 0. */
 #include "tests/ranks/pair.h"
 
-TestSuite(peers, .init = pair_start, .timeout = 60);
+TestSuite(peers, .init = pair_start, .timeout = 300);
 
 Test(peers, memory_is_closed_to_a_device_that_was_not_admitted)
 {

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "sim/sim_driver.h"
+
 enum {
     MOST_REGISTRATIONS = 1024
 };
@@ -115,12 +117,14 @@ void on_threads(weir_status (*body)(struct rank *rank), struct outcome *outcomes
 {
     struct errand errands[MOST_RANKS];
     int count = rank_count;
+    weir_sim_set_patient(sim, true);
     for (int i = 0; i < count; i++) {
         errands[i] = (struct errand){.body = body, .rank = &ranks[i], .outcome = &outcomes[i]};
         CHECK(!pthread_create(&errands[i].thread, NULL, run_errand, &errands[i]), "no thread for rank %d", i);
     }
     for (int i = 0; i < count; i++)
         pthread_join(errands[i].thread, NULL);
+    weir_sim_set_patient(sim, false);
 }
 
 /* SplitMix64. */

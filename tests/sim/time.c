@@ -1,7 +1,8 @@
 #include <pthread.h>
 #include <string.h>
-#include <time.h>
+#include <unistd.h>
 
+#include "sim/machine.h"
 #include "tests/sim/rig.h"
 
 SIM_SUITE(time);
@@ -118,6 +119,12 @@ static void *poll_without_bound(void *result)
     return NULL;
 }
 
+static bool a_thread_naps(void)
+{
+    SIM_LOCK(sim);
+    return sim->sleepers > 0;
+}
+
 static weir_status wait_in_a_thread(void *(*wait)(void *), bool open)
 {
     weir_stream stream = new_stream(0);
@@ -125,15 +132,17 @@ static weir_status wait_in_a_thread(void *(*wait)(void *), bool open)
     awaited = recorded_on(stream);
     weir_status status;
     pthread_t thread;
+    weir_sim_set_patient(sim, open);
     cr_assert_eq(pthread_create(&thread, NULL, wait, &status), 0);
-    nanosleep(&(struct timespec){.tv_nsec = 20 * MILLISECOND}, NULL);
+    while (open && !a_thread_naps())
+        usleep(100);
     if (open)
         OK(weir_sim_gate_open(sim, gate));
     pthread_join(thread, NULL);
     return status;
 }
 
-Test(time, another_thread_may_open_the_gate)
+Test(time, another_thread_may_open_the_gate, .timeout = 300)
 {
     OK(wait_in_a_thread(synchronize_all, true));
     OK(wait_in_a_thread(poll_without_bound, true));

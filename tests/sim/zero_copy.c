@@ -225,10 +225,12 @@ Test(zero_copy, with_a_thread_a_rank_a_window_call_waits_for_the_others)
     pthread_t thread;
     void *window = NULL;
     make_ranks(1, WEIR_SIM_COMM_THREADED);
+    weir_sim_set_patient(sim, true);
     cr_assert_eq(pthread_create(&thread, NULL, register_window_on_rank_1, &window), 0);
     window_on(0);
     cr_assert_eq(weir_sim_calls(sim, "ncclCommWindowRegister"), 2);
     pthread_join(thread, NULL);
+    weir_sim_set_patient(sim, false);
     cr_assert_not_null(window);
     SILENT();
     REFUSED(DRIVE(window_register, 0, comms[0], address_of(new_segment(0, PAGE)), PAGE, &window),

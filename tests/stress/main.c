@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #define EXIT_SKIPPED 77
-#define GRACE_S 120
 
 static const char usage[] =
     "Usage: weir-stress [OPTION...]\n"
@@ -71,7 +70,7 @@ int main(int argc, char **argv)
         printf("Skipped: there is no GPU (%s).\n", text);
         return EXIT_SKIPPED;
     }
-    alarm(4 * stress_options.seconds + GRACE_S); /* a hang is a failure too */
+    alarm(stress_options.seconds + 2 * STRESS_GRACE_S); /* a hang is a failure too */
     bool passed = run_with_fixture(stress, stress_options.seed, false, text);
     if (!passed)
         printf("FAILED: %s\n", text);

@@ -22,6 +22,8 @@ static struct {
     size_t count;
 } residents;
 
+static size_t full_bytes; /* reserved, for the card to count as full */
+
 static double seconds(void)
 {
     struct timespec now;
@@ -67,12 +69,19 @@ static void move_out(struct program *program)
         program_free(program, 0, WEIR_POOL_COMPUTE, residents.blocks[--residents.count], residents.stream);
 }
 
-static bool has_moved_pages_on_a_full_card(void)
+static uint64_t total(weir_gauge gauge, weir_reading reading)
 {
-    return COUNTER(PAGE_MOVES) && COUNTER(FULL_CARD);
+    return read_gauge(weir, 0, WEIR_POOL_ALL, gauge, WEIR_SIZES_ALL, reading);
 }
 
-/* Reads the residents in turn until the time is up. A slow machine gets longer, if it needs that to fill. */
+static bool has_moved_pages_on_a_full_card(void)
+{
+    return COUNTER(PAGE_MOVES) && COUNTER(FULL_CARD) &&
+           total(WEIR_GAUGE_RESERVED_BYTES, WEIR_PEAK) >= full_bytes;
+}
+
+/* Reads the residents in turn until the time is up. A slow machine gets longer, if it needs that to fill.
+ * With no guard, the actor stops at the first wrong word. */
 static void keep_watch(struct program *program)
 {
     double began = seconds();
@@ -80,15 +89,11 @@ static void keep_watch(struct program *program)
         if (residents.count)
             verify(residents.blocks[round % residents.count], residents.stream);
         usleep(ROUND_US);
-        double spent = (seconds() - began) / stress_options.seconds;
-        if (spent >= 4 || (spent >= 1 && has_moved_pages_on_a_full_card()))
+        double overtime = seconds() - began - stress_options.seconds;
+        if (overtime >= STRESS_GRACE_S ||
+            (overtime >= 0 && !program->unguarded && has_moved_pages_on_a_full_card()))
             program->stop = true;
     }
-}
-
-static uint64_t total(weir_gauge gauge, weir_reading reading)
-{
-    return read_gauge(weir, 0, WEIR_POOL_ALL, gauge, WEIR_SIZES_ALL, reading);
 }
 
 static void report(const struct program *program, size_t usable, double spent)
@@ -109,11 +114,11 @@ static void report(const struct program *program, size_t usable, double spent)
                read_counter(weir, 0, WEIR_POOL_ALL, counters[i]));
 }
 
-static void check_pages_moved_on_a_full_card(const struct program *program, size_t usable)
+static void check_pages_moved_on_a_full_card(void)
 {
     CHECK_GE(COUNTER(PAGE_MOVES), 1);
     CHECK_GE(COUNTER(FULL_CARD), 1);
-    CHECK_GE(total(WEIR_GAUGE_RESERVED_BYTES, WEIR_PEAK), usable - program->limit / 4);
+    CHECK_GE(total(WEIR_GAUGE_RESERVED_BYTES, WEIR_PEAK), full_bytes);
 }
 
 void stress(void)
@@ -134,6 +139,7 @@ void stress(void)
     program_open(&program);
     size_t usable = usable_bytes();
     share_out(&program, usable);
+    full_bytes = usable - program.limit / 4;
     move_in(&program, usable - program.limit);
     double began = seconds();
     program_play(&program, keep_watch);
@@ -141,7 +147,7 @@ void stress(void)
     if (program.unguarded)
         demand_corruption();
     else
-        check_pages_moved_on_a_full_card(&program, usable);
+        check_pages_moved_on_a_full_card();
     move_out(&program);
     program_close(&program);
 }

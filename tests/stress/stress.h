@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define STRESS_GRACE_S 120 /* for a slow machine to get as far as a run must */
+
 struct stress_options {
     uint64_t seed;
     unsigned seconds;
