@@ -3,18 +3,33 @@
 #include <stdlib.h>
 #include <time.h>
 
+/* A process that is suspended loses only one try. */
 enum {
-    PATIENCE_S = 5
+    SECOND_NS = 1000000000,
+    TRY_NS = SECOND_NS / 10,
+    TRIES = 50
 };
 
 static pthread_mutex_t tasks_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t exit_watch = PTHREAD_ONCE_INIT;
 static struct list tasks = {&tasks, &tasks};
 
+static bool try_for_a_while(pthread_mutex_t *lock)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += TRY_NS;
+    until.tv_sec += until.tv_nsec / SECOND_NS;
+    until.tv_nsec %= SECOND_NS;
+    return pthread_mutex_timedlock(lock, &until) == 0;
+}
+
 bool weir_lock_soon(pthread_mutex_t *lock)
 {
-    struct timespec until = {.tv_sec = time(NULL) + PATIENCE_S};
-    return pthread_mutex_timedlock(lock, &until) == 0;
+    for (int i = 0; i < TRIES; i++)
+        if (try_for_a_while(lock))
+            return true;
+    return false;
 }
 
 static void run_tasks(void)

@@ -17,8 +17,10 @@
 
 enum {
     TICKS_A_SECOND = 10,
-    PATIENCE_S = 5, /* of those who did not ask to wait for the disk */
-    NAP_NS = 200000
+    NAP_NS = 200000,
+    /* For those who did not ask to wait for the disk: about five seconds, in which the process was running.
+     */
+    MOST_NAPS = 20000
 };
 
 struct track {
@@ -151,10 +153,10 @@ static void tick(void *context)
 
 bool weir_recorder_await_round(struct recorder *recorder)
 {
-    uint64_t wanted = recorder->rounds_begun + 1, deadline = time_on(CLOCK_MONOTONIC) + PATIENCE_S * SECOND;
+    uint64_t wanted = recorder->rounds_begun + 1;
     weir_ticker_wake(&recorder->ticker);
-    while (recorder->rounds_ended < wanted && !recorder->stuck) {
-        if (time_on(CLOCK_MONOTONIC) > deadline)
+    for (int naps = 0; recorder->rounds_ended < wanted && !recorder->stuck; naps++) {
+        if (naps == MOST_NAPS)
             recorder->stuck = true;
         weir_nap(NAP_NS);
     }

@@ -9,7 +9,7 @@ set_target_properties(record_job threads_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY
 weir_add_test(record_tests ../behaviour/run_on_simulator.c reader.c recording.c test_codec.c test_earlier.c test_events.c
               test_files.c test_labels.c test_plain.c test_process.c test_random.c test_ring.c test_writer.c)
 target_link_libraries(record_tests PRIVATE weir_fixture)
-target_link_options(record_tests PRIVATE LINKER:--wrap=write,--wrap=weir_plain_free)
+target_link_options(record_tests PRIVATE LINKER:--wrap=write,--wrap=weir_nap,--wrap=weir_plain_free)
 target_compile_definitions(record_tests PRIVATE JOB="$<TARGET_FILE:record_job>" THREADS_JOB="$<TARGET_FILE:threads_job>"
                                                 VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version1.weir")
 add_dependencies(record_tests record_job threads_job)

@@ -37,7 +37,7 @@ static void finish(void)
     weir_sim_destroy(sim);
 }
 
-TestSuite(writer, .init = start, .fini = finish, .timeout = 90);
+TestSuite(writer, .init = start, .fini = finish, .timeout = 300);
 
 static weir_work enqueue(void)
 {
@@ -83,12 +83,31 @@ Test(writer, a_hook_that_finds_the_tape_busy_leaves_its_news_to_the_thread)
 /* The linker sends this program's calls of write here. The disk is where Weir's files go, if it is not 0. */
 ssize_t real_write(int descriptor, const void *bytes, size_t size) __asm__("__real_write");
 ssize_t diverted_write(int descriptor, const void *bytes, size_t size) __asm__("__wrap_write");
-static atomic_int disk;
+static atomic_int disk, diverted_writers;
 
 ssize_t diverted_write(int descriptor, const void *bytes, size_t size)
 {
     int instead = disk;
-    return real_write(instead ? instead : descriptor, bytes, size);
+    if (!instead)
+        return real_write(descriptor, bytes, size);
+    diverted_writers++;
+    ssize_t written = real_write(instead, bytes, size);
+    diverted_writers--;
+    return written;
+}
+
+/* Weir counts its patience in naps, and the linker sends those here too. They are stretched, so that it lasts
+ * for minutes, but take no time while a write to a dead disk is under way. */
+void real_nap(long nanoseconds) __asm__("__real_weir_nap");
+void driven_nap(long nanoseconds) __asm__("__wrap_weir_nap");
+static atomic_bool disk_is_dead, napped_for_the_disk;
+
+void driven_nap(long nanoseconds)
+{
+    bool for_the_disk = diverted_writers > 0;
+    napped_for_the_disk = for_the_disk;
+    if (!for_the_disk || !disk_is_dead)
+        real_nap(30 * nanoseconds);
 }
 
 static void divert(int to)
@@ -135,11 +154,10 @@ static atomic_int allocated;
 static void *copy_late(void *from)
 {
     char bytes[65536];
-    int file = open(path, O_WRONLY | O_APPEND), halted_at = -1;
-    while (halted_at != allocated || halted_at < LONG_NAMES / 4) {
-        halted_at = allocated;
-        usleep(100000);
-    }
+    int file = open(path, O_WRONLY | O_APPEND);
+    while (allocated < LONG_NAMES && (allocated < LONG_NAMES / 4 || !napped_for_the_disk))
+        usleep(1000);
+    int halted_at = allocated;
     for (ssize_t count; (count = read(*(int *)from, bytes, sizeof bytes)) > 0;)
         if (real_write(file, bytes, (size_t)count) != count)
             break;
@@ -190,6 +208,7 @@ Test(writer, a_dead_disk_hangs_neither_an_out_of_memory_nor_the_start_of_a_devic
         ;
     cr_assert_eq(fcntl(ends[1], F_SETFL, 0), 0);
     divert(ends[1]);
+    disk_is_dead = true;
     for (int i = 0; i < 100; i++)
         cr_assert_eq(weir_alloc(allocator, 0, SIZE_MAX, NULL, &pointer), WEIR_ERROR_OUT_OF_MEMORY);
     cr_assert(strstr(weir_last_error(), "out of memory") && !strstr(weir_last_error(), "latest events"));
@@ -208,7 +227,7 @@ static void count_tick(void *context)
     ticks += context == &ticks && sigismember(&blocked, SIGINT) && sigismember(&blocked, SIGXFSZ);
 }
 
-Test(ticker, it_calls_again_and_again_with_signals_blocked, .timeout = 90)
+Test(ticker, it_calls_again_and_again_with_signals_blocked, .timeout = 300)
 {
     struct ticker ticker;
     sigset_t blocked;
@@ -220,7 +239,7 @@ Test(ticker, it_calls_again_and_again_with_signals_blocked, .timeout = 90)
     cr_assert_not(sigismember(&blocked, SIGINT));
 }
 
-Test(ticker, waking_and_stopping_do_not_wait_for_the_period, .timeout = 90)
+Test(ticker, waking_and_stopping_do_not_wait_for_the_period, .timeout = 300)
 {
     struct ticker ticker;
     MUST(weir_ticker_start(&ticker, "test", FOREVER, count_tick, &ticks));
