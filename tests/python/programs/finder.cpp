@@ -1,5 +1,5 @@
 /* The adapter's site finder alone, for a Python with no PyTorch. */
-#include "frames.cpp"
+#include "frames.cpp" // NOLINT(bugprone-suspicious-include)
 
 #pragma GCC visibility push(default)
 extern "C" {

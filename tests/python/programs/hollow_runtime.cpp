@@ -38,7 +38,7 @@ struct Machine {
     }
 };
 
-Machine &machine = *new Machine();
+Machine &machine = *new Machine(); // NOLINT(cert-err58-cpp)
 using Lock = std::lock_guard<std::mutex>;
 
 cudaError_t answer(weir_status status)
@@ -146,34 +146,35 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
     return give(total, card_bytes);
 }
 
-cudaError_t cudaMalloc(void **pointer, size_t size)
+cudaError_t cudaMalloc(void **devPtr, size_t size)
 {
     Lock lock(machine.mutex);
     size = (size + page - 1) / page * page;
     if (size > card_bytes || weir_sim_set_ballast(machine.sim, 0, machine.plain_bytes + size) != WEIR_OK)
         return cudaErrorMemoryAllocation;
-    *pointer = reinterpret_cast<void *>(machine.next_address);
+    *devPtr = reinterpret_cast<void *>(machine.next_address);
     machine.next_address += size;
-    machine.plain_bytes += machine.plain[*pointer] = size;
+    machine.plain_bytes += machine.plain[*devPtr] = size;
     return cudaSuccess;
 }
 
-cudaError_t cudaFree(void *pointer)
+cudaError_t cudaFree(void *devPtr)
 {
     Lock lock(machine.mutex);
-    if (auto freed = machine.plain.extract(pointer))
+    if (auto freed = machine.plain.extract(devPtr))
         machine.plain_bytes -= freed.mapped();
     return answer(weir_sim_set_ballast(machine.sim, 0, machine.plain_bytes));
 }
 
-cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned /*flags*/)
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned /*flags*/)
 {
-    return give(pointer, malloc(size));
+    *pHost = malloc(size);
+    return cudaSuccess;
 }
 
-cudaError_t cudaFreeHost(void *pointer)
+cudaError_t cudaFreeHost(void *ptr)
 {
-    free(pointer);
+    free(ptr);
     return cudaSuccess;
 }
 
@@ -261,23 +262,23 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *
     return give(status, capture_of(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *status,
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *captureStatus_out,
                                      unsigned long long *id, cudaGraph_t * /*graph*/,
                                      const cudaGraphNode_t ** /*last*/, const cudaGraphEdgeData ** /*edges*/,
                                      size_t * /*count*/)
 {
     give(id, capture_of(stream));
-    return cudaStreamIsCapturing(stream, status);
+    return cudaStreamIsCapturing(stream, captureStatus_out);
 }
 
-cudaError_t cudaGraphGetNodes(cudaGraph_t /*graph*/, cudaGraphNode_t * /*nodes*/, size_t *count)
+cudaError_t cudaGraphGetNodes(cudaGraph_t /*graph*/, cudaGraphNode_t * /*nodes*/, size_t *numNodes)
 {
-    return give(count, size_t{1});
+    return give(numNodes, size_t{1});
 }
 
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready, cudaGraph_t graph,
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
                                           unsigned long long /*flags*/)
 {
-    return give(ready, reinterpret_cast<cudaGraphExec_t>(graph));
+    return give(pGraphExec, reinterpret_cast<cudaGraphExec_t>(graph));
 }
 }

@@ -7,7 +7,7 @@
 namespace
 {
 
-const c10::Stream stream(c10::Stream::DEFAULT, c10::Device(c10::kCUDA, 1));
+const c10::Stream stream(c10::Stream::DEFAULT, c10::Device(c10::kCUDA, 1)); // NOLINT(cert-err58-cpp)
 
 int64_t active(at::HostAllocator &host)
 {

@@ -1,6 +1,6 @@
 /* A CPU allocator that names its blocks with the adapter's own code, and mirrors them on a simulated GPU. */
-#include "frames.cpp"
-#include "names.cpp"
+#include "frames.cpp" // NOLINT(bugprone-suspicious-include)
+#include "names.cpp"  // NOLINT(bugprone-suspicious-include)
 
 #include <c10/core/CPUAllocator.h>
 #include <weir/sim.h>
@@ -70,7 +70,8 @@ weir_allocator *stand_in_install(const char *conf)
     if (weir_sim_create(&config, &sim) != WEIR_OK || weir_create_simulated(sim, conf, &mirror) != WEIR_OK)
         return nullptr;
     weir_torch::start_naming(mirror);
-    c10::SetCPUAllocator(new StandIn(), 255);
+    static auto *const stand_in = new StandIn();
+    c10::SetCPUAllocator(stand_in, 255);
     return weir_retain_stream(mirror, 0, nullptr) == WEIR_OK ? mirror : nullptr;
 }
 
