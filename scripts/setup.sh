@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What the scripts share: installing what the machine lacks, and building. Source it.
 #
-#   WEIR_BUILD_DIR  the build folder (default: build)
+#   WEIR_BUILD_DIR  the folder of the release build (default: build). The others are beside it, as build-test is
 #   WEIR_PYTHON     a Python to use as it is, instead of a virtual environment in .deps/
 
 set -euo pipefail
@@ -9,7 +9,12 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 deps=$root/.deps
 venv=$deps/venv
-build=$(realpath -m "${WEIR_BUILD_DIR:-$root/build}")
+release_build=$(realpath -m "${WEIR_BUILD_DIR:-$root/build}")
+build=$release_build
+
+# The tests with the highest COST start first. The time limit is only there to end a hang.
+# shellcheck disable=SC2034 # for the scripts that source this
+ctest_options=(--output-on-failure --no-tests=error --parallel "$(nproc)" --timeout 3600)
 
 say() {
     printf '== %s\n' "$*" >&2
@@ -48,6 +53,7 @@ has_what_package_gives() {
     g++) command -v "${CXX:-c++}" ;;
     libc6-dev) has_header stdio.h ;;
     libclang-rt-19-dev) compgen -G "$(clang-19 --print-resource-dir)/lib/*/libclang_rt.tsan*" ;;
+    ninja-build) command -v ninja ;;
     llvm-19) command -v llvm-symbolizer-19 ;;
     libcriterion-dev) [[ -d $deps/criterion ]] || has_header criterion/criterion.h ;;
     libjemalloc2) [[ -d $deps/jemalloc || $(system_jemalloc) ]] ;;
@@ -62,6 +68,12 @@ need_packages() {
         has_what_package_gives "$package" || missing+=("$package")
     done
     ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+}
+
+# Installs what most of the scripts need, in one go.
+need_tools_of_checks() {
+    need_packages gcc g++ libc6-dev make cmake ninja-build git python3 python3-venv libcriterion-dev libjemalloc2 \
+        clang-format-14 clang-tidy-14 shellcheck clang-19 libclang-rt-19-dev llvm-19
 }
 
 # Lets programs find the copy that scripts/bundle-jemalloc made. If there is any jemalloc, tests must then use it.
@@ -113,8 +125,12 @@ fetch_nvidia_wheels() {
     mv "$deps/wheels.partial" "$deps/wheels"
 }
 
+# Takes options for CMake. A new folder gets Ninja if there is one, since make leaves cores idle between targets.
 configure() {
     local log
+    if [[ ! -e $build/CMakeCache.txt && -z ${CMAKE_GENERATOR:-} ]] && has_what_package_gives ninja-build; then
+        set -- -G Ninja "$@"
+    fi
     if ! log=$(cmake -S "$root" -B "$build" "$@" 2>&1); then
         grep -qsx 'WEIR_HEADERS_USABLE:INTERNAL=OFF' "$build/CMakeCache.txt" || die "CMake failed:"$'\n'"$log"
         fetch_nvidia_wheels
@@ -122,13 +138,20 @@ configure() {
     fi
 }
 
-# Takes options for CMake.
+# Prepares the release build, which has no assertions. Takes options for CMake.
 prepare_build() {
     need_packages gcc libc6-dev make cmake
     (need_packages libjemalloc2) || true # Weir works without it
     use_jemalloc
     say "Building in $build"
-    configure "$@"
+    configure -DWEIR_ASSERTS=OFF "$@"
+}
+
+# Takes a name, then options for CMake. Moves the build to build-NAME and turns assertions on, so that the release
+# build, which is measured and installed, never has them.
+prepare_checked_build() {
+    build=$release_build-$1
+    prepare_build -DWEIR_ASSERTS=ON "${@:2}"
 }
 
 # Builds the named targets, or all.
@@ -136,11 +159,10 @@ build_targets() {
     cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
 }
 
-# Takes a value of WEIR_SANITIZE, and moves the build to a folder of its own, beside the usual one.
+# Takes the folder's name, a value of WEIR_SANITIZE, and other options for CMake.
 prepare_instrumented_build() {
     need_packages clang-19 libclang-rt-19-dev llvm-19 libcriterion-dev python3
-    build=$build-$1
-    prepare_build -DCMAKE_C_COMPILER=clang-19 -DWEIR_SANITIZE="$1"
+    prepare_checked_build "$1" -DCMAKE_C_COMPILER=clang-19 -DWEIR_SANITIZE="$2" "${@:3}"
 }
 
 # Runs a command. The sanitizers' fixed layout of memory may not fit where the kernel randomises many bits of an address.
@@ -151,4 +173,43 @@ with_fixed_addresses() {
         say "Address randomisation cannot be turned off here. If programs crash at start, set vm.mmap_rnd_bits to 28"
         "$@"
     fi
+}
+
+# Starts a command that Ctrl-C still ends. The shell would have it, and every test under it, ignore the signal.
+in_background() {
+    (
+        trap - INT QUIT
+        "$@"
+    ) &
+}
+
+job_names=()
+job_ids=()
+job_logs=
+
+# Starts the named functions side by side, and holds their output back for finish_jobs.
+start_jobs() {
+    local name
+    if [[ -z $job_logs ]]; then
+        job_logs=$(mktemp -d)
+        trap 'wait; rm -rf "$job_logs"' EXIT
+    fi
+    for name; do
+        in_background "$name" &>"$job_logs/$name"
+        job_names+=("$name")
+        job_ids+=("$!")
+    done
+}
+
+# Waits for every job and prints its output, then ends the script if any failed.
+finish_jobs() {
+    local index name failed=()
+    for index in "${!job_names[@]}"; do
+        name=${job_names[index]}
+        say "Running: ${name//_/ }"
+        wait "${job_ids[index]}" || failed+=("$name")
+        cat "$job_logs/$name"
+    done
+    job_names=() job_ids=()
+    ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
 }

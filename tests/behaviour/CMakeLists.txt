@@ -19,7 +19,7 @@ set(behaviours
 
 weir_add_test(behaviour_sim ${behaviours} run_on_simulator.c test_faults.c test_fast_path.c test_ranks.c)
 target_link_libraries(behaviour_sim PRIVATE weir_fixture)
-set_tests_properties(behaviour_sim PROPERTIES TIMEOUT 900)
+set_tests_properties(behaviour_sim PROPERTIES COST 25)
 
 weir_add_test(behaviour_gpu ${behaviours} run_on_gpu.c)
 target_link_libraries(behaviour_gpu PRIVATE weir_fixture)

@@ -5,7 +5,7 @@ weir_add_test(fault_sweep ${borrowed} ../record/reader.c ../record/recording.c a
               test_private.c test_sharing.c test_watching.c)
 target_link_libraries(fault_sweep PRIVATE weir_machine fake_cuda)
 target_compile_definitions(fault_sweep PRIVATE FAKE_CUDA="$<TARGET_FILE:fake_cuda>")
-set_tests_properties(fault_sweep PROPERTIES TIMEOUT 900 ENVIRONMENT ${jemalloc_tunable})
+set_tests_properties(fault_sweep PROPERTIES COST 40 ENVIRONMENT ${jemalloc_tunable})
 if(WEIR_SANITIZE STREQUAL "thread") # only these scenarios have a second thread
   set_property(TEST fault_sweep APPEND PROPERTY ENVIRONMENT "CRITERION_TEST_PATTERN=@(watching|sharing)/*")
 endif()

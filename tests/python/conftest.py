@@ -66,7 +66,7 @@ class Build:
         return subprocess.Popen(command, env=self.environment(**variables), text=True, **pipes)
 
     @staticmethod
-    def finish(process, timeout=300):
+    def finish(process, timeout=900):
         try:
             out, err = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:

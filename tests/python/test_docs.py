@@ -136,5 +136,5 @@ def test_commands_of_weir_run_and_other_programs_exist(build, folder, code):
             assert done.returncode == 0, f"{command}: {done.stderr}"
         for name in re.findall(r"\b(?:scripts|bench)/[\w./-]+", command):
             assert (ROOT / name).exists(), command
-        for name in re.findall(r"\bbuild/((?:tests/|bin/weir-example)[\w-]+)", command):
+        for name in re.findall(r"\bbuild(?:-test)?/((?:tests/|bin/weir-example)[\w-]+)", command):
             assert (build.folder / name).exists(), command

@@ -15,4 +15,4 @@ set_target_properties(weir-soak weir-soak-planted PROPERTIES RUNTIME_OUTPUT_DIRE
 
 add_test(NAME soak COMMAND weir-soak --operations 1000000 --jobs 1 --everything)
 add_test(NAME soak_replays COMMAND weir-soak --operations 200000 --jobs 1 --replayable --twice)
-set_tests_properties(soak soak_replays PROPERTIES ENVIRONMENT ${jemalloc_tunable} TIMEOUT 900)
+set_tests_properties(soak soak_replays PROPERTIES ENVIRONMENT ${jemalloc_tunable} COST 50)
