@@ -104,7 +104,7 @@ struct live_view {
     uint64_t allocator;             /* counts those of the process, from 0 */
     uint64_t simulated;
     uint64_t published_at;
-    uint64_t request; /* the latest that the publisher has seen; see live_page.h */
+    uint64_t request; /* the latest that the publisher has seen; see page.h */
     char host[72], command[256], version[32];
     struct live_pinned pinned;
     size_t device_count;

@@ -82,18 +82,18 @@ void machine_share_gpu(int rank)
     (void)setenv("NCCL_HOSTID", host, 1);
 }
 
-struct census {
+struct gpu_count {
     int gpus;
     char reason[MACHINE_TEXT_SIZE];
 };
 
-static _Noreturn void take_census(int pipe_end)
+static _Noreturn void take_gpu_count(int pipe_end)
 {
-    struct census census = {.reason = "the driver sees no device"};
+    struct gpu_count gpu_count = {.reason = "the driver sees no device"};
     struct cuda_library cuda;
-    if (cuda_load(&cuda, census.reason) && cuda.cuDeviceGetCount(&census.gpus) != CUDA_SUCCESS)
-        census.gpus = 0;
-    _exit(write(pipe_end, &census, sizeof census) == (ssize_t)sizeof census ? 0 : 1);
+    if (cuda_load(&cuda, gpu_count.reason) && cuda.cuDeviceGetCount(&gpu_count.gpus) != CUDA_SUCCESS)
+        gpu_count.gpus = 0;
+    _exit(write(pipe_end, &gpu_count, sizeof gpu_count) == (ssize_t)sizeof gpu_count ? 0 : 1);
 }
 
 int machine_count_gpus(char reason[MACHINE_TEXT_SIZE])
@@ -105,14 +105,14 @@ int machine_count_gpus(char reason[MACHINE_TEXT_SIZE])
     }
     pid_t child = fork();
     if (child == 0)
-        take_census(ends[1]);
+        take_gpu_count(ends[1]);
     close(ends[1]);
-    struct census census;
-    if (read(ends[0], &census, sizeof census) != (ssize_t)sizeof census)
-        census = (struct census){.reason = "the process that counts the GPUs gave no answer"};
+    struct gpu_count gpu_count;
+    if (read(ends[0], &gpu_count, sizeof gpu_count) != (ssize_t)sizeof gpu_count)
+        gpu_count = (struct gpu_count){.reason = "the process that counts the GPUs gave no answer"};
     close(ends[0]);
     if (child > 0)
         waitpid(child, NULL, 0);
-    memcpy(reason, census.reason, MACHINE_TEXT_SIZE);
-    return census.gpus;
+    memcpy(reason, gpu_count.reason, MACHINE_TEXT_SIZE);
+    return gpu_count.gpus;
 }

@@ -12,7 +12,7 @@ SUITE(records);
 #define KEPT 128
 #define DUMP_SIZE 16384
 
-struct census {
+struct counts {
     size_t count;
     uint64_t latest;
     weir_work_state states[8192]; /* by sequence */
@@ -21,19 +21,19 @@ struct census {
 
 static void count_record(void *context, const weir_work_record *record)
 {
-    struct census *census = context;
-    CHECK_GE(record->sequence, census->latest + 1);
-    CHECK_LE(record->sequence, LENGTH(census->seen) - 1);
-    census->latest = record->sequence;
-    census->seen[record->sequence] = true;
-    census->states[record->sequence] = record->state;
-    census->count++;
+    struct counts *counts = context;
+    CHECK_GE(record->sequence, counts->latest + 1);
+    CHECK_LE(record->sequence, LENGTH(counts->seen) - 1);
+    counts->latest = record->sequence;
+    counts->seen[record->sequence] = true;
+    counts->states[record->sequence] = record->state;
+    counts->count++;
 }
 
-static void take_census(struct census *census)
+static void take_counts(struct counts *counts)
 {
-    memset(census, 0, sizeof *census);
-    OK(weir_work_visit(weir, 0, count_record, census));
+    memset(counts, 0, sizeof *counts);
+    OK(weir_work_visit(weir, 0, count_record, counts));
 }
 
 static void dump(char text[DUMP_SIZE])
@@ -183,7 +183,7 @@ BEHAVIOUR(records, timed_work_makes_no_event_once_it_is_warm)
 
 BEHAVIOUR(records, thousands_of_later_items_push_out_neither_a_stuck_one_nor_the_last_128)
 {
-    static struct census census;
+    static struct counts counts;
     start(NULL);
     weir_stream stuck = new_stream();
     weir_stream busy = new_stream();
@@ -197,13 +197,13 @@ BEHAVIOUR(records, thousands_of_later_items_push_out_neither_a_stuck_one_nor_the
             OK(weir_work_poll(weir, 0));
         }
     }
-    take_census(&census);
+    take_counts(&counts);
     CHECK_EQ(record_named("open").state, WEIR_WORK_BEGUN);
     CHECK_EQ(record_named("stuck").state, WEIR_WORK_ENQUEUED);
-    CHECK_EQ(census.latest, 5002);
-    CHECK_LE(census.count, 1000);
-    for (uint64_t sequence = census.latest; sequence > census.latest - KEPT; sequence--)
-        CHECK(census.seen[sequence] && census.states[sequence] == WEIR_WORK_COMPLETED);
+    CHECK_EQ(counts.latest, 5002);
+    CHECK_LE(counts.count, 1000);
+    for (uint64_t sequence = counts.latest; sequence > counts.latest - KEPT; sequence--)
+        CHECK(counts.seen[sequence] && counts.states[sequence] == WEIR_WORK_COMPLETED);
 
     OK(weir_work_enqueued(weir, open));
     resume(gate);
@@ -213,14 +213,14 @@ BEHAVIOUR(records, thousands_of_later_items_push_out_neither_a_stuck_one_nor_the
 
 BEHAVIOUR(records, every_unfinished_item_is_visited_however_many_there_are)
 {
-    static struct census census;
+    static struct counts counts;
     static weir_work works[3000];
     start(NULL);
     weir_stream stream = new_stream();
     for (size_t i = 0; i < LENGTH(works); i++)
         works[i] = BEGIN(NO_BLOCK, .stream = stream);
-    take_census(&census);
-    CHECK_EQ(census.count, LENGTH(works));
+    take_counts(&counts);
+    CHECK_EQ(counts.count, LENGTH(works));
     for (size_t i = 0; i < LENGTH(works); i++)
         OK(weir_work_enqueued(weir, works[i]));
 }

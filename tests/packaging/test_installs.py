@@ -37,6 +37,13 @@ def test_the_launcher_gives_any_python_the_installed_package_and_library(run, in
     assert all(str(install.prefix) in line for line in libraries)
 
 
+def test_the_library_has_no_way_to_end_the_process(run, install):
+    (library,) = {path.resolve() for path in install.prefix.rglob("libweir.so*")}
+    imports = {line.split()[-1].split("@")[0] for line in run("nm", "-Du", library).splitlines()}
+    assert "malloc" in imports
+    assert not imports & {"abort", "__assert_fail", "exit", "_exit"}
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 def test_pytorch_runs_on_weir(run, install):
     """The cache is keyed by the adapter's sources, so an install that lacked one would compile again."""

@@ -98,12 +98,12 @@ BUGS = [
     Bug(
         "placement-depends-on-timing",
         "pools/comm/pool.c",
-        "block->piece->age = ++pool->frees",
-        "block->piece->age = ++pool->frees + 4 * !list_empty(&block->buffer.uses)",
+        "piece->age = ++pool->frees",
+        "piece->age = ++pool->frees + 4 * !list_empty(&block->buffer.uses)",
     ),
     Bug(
         "communication-block-reused-with-no-wait",
-        "pools/comm/pool.c",
+        "pools/comm/allocate.c",
         "WEIR_TRY(weir_fence_await(streams, stream, hazard->stream, hazard->fence, &waited))",
         "waited = false",
     ),
