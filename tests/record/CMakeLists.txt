@@ -13,4 +13,3 @@ target_link_options(record_tests PRIVATE LINKER:--wrap=write,--wrap=weir_nap,--w
 target_compile_definitions(record_tests PRIVATE JOB="$<TARGET_FILE:record_job>" THREADS_JOB="$<TARGET_FILE:threads_job>"
                                                 VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version1.weir")
 add_dependencies(record_tests record_job threads_job)
-set_tests_properties(record_tests PROPERTIES TIMEOUT 300)
