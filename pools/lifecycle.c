@@ -10,15 +10,6 @@ weir_status weir_block_prepare(struct device *device, struct slab *records)
     return slab_ensure(records, 1);
 }
 
-static void count_start(weir_stats *stats, weir_sizes sizes, uint64_t requested, uint64_t size)
-{
-    stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
-    stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
-    stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
-    stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
-    stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
-}
-
 static void count_end(weir_stats *stats, weir_sizes sizes, uint64_t requested, uint64_t size)
 {
     stats_lower(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
@@ -30,41 +21,6 @@ static void count_return(weir_stats *stats, weir_sizes sizes, uint64_t size)
 {
     stats_lower(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
     stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
-}
-
-/* Field by field: the compiler zeroes a whole record with a string instruction, which is slow to start. */
-static void clear(struct block *block)
-{
-    struct buffer *buffer = &block->buffer;
-    list_init(&buffer->uses);
-    list_init(&buffer->link);
-    buffer->pool = 0;
-    buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
-    block->held = block->wants_poison = false;
-    block->share_key = 0;
-}
-
-void weir_block_start(struct block *block, const struct allotment *allotment)
-{
-    struct device *device = allotment->pool->device;
-    ASSERT(!device_block(device, allotment->address));
-    ASSERT(allotment->requested && allotment->requested <= allotment->size);
-    ASSERT(allotment->address % WEIR_ALIGNMENT == 0);
-    struct labels labels = weir_thread_labels();
-    clear(block);
-    block->pool = allotment->pool;
-    block->stats = allotment->stats;
-    block->place = allotment->place;
-    block->address = allotment->address;
-    block->sizes = allotment->sizes;
-    block->buffer.size = allotment->size;
-    block->buffer.stream = stream_ref(allotment->stream);
-    block->buffer.fence = allotment->fence;
-    block->requested = allotment->requested;
-    block->labels = labels;
-    index_add(&device->blocks, &block->entry);
-    for (weir_stats *stats = allotment->stats; stats; stats = stats->total)
-        count_start(stats, allotment->sizes, allotment->requested, allotment->size);
 }
 
 void weir_block_drop(struct device *device, struct index_entry **place)

@@ -20,8 +20,50 @@ struct allotment {
 /* Makes sure that one block can be started, with a record from that slab. */
 weir_status weir_block_prepare(struct device *device, struct slab *records);
 
-/* Starts a block in a record. The pool then calls emit_allocated. */
-void weir_block_start(struct block *block, const struct allotment *allotment);
+static inline void count_start(weir_stats *stats, weir_sizes sizes, uint64_t requested, uint64_t size)
+{
+    stats_raise(stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
+    stats_raise(stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
+    stats_raise(stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
+    stats_raise(stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
+    stats_raise(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
+}
+
+/* Field by field: the compiler zeroes a whole record with a string instruction, which is slow to start. */
+static inline void block_clear(struct block *block)
+{
+    struct buffer *buffer = &block->buffer;
+    list_init(&buffer->uses);
+    list_init(&buffer->link);
+    buffer->pool = 0;
+    buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
+    block->held = block->wants_poison = false;
+    block->share_key = 0;
+}
+
+/* Starts a block in a record. The pool then calls emit_allocated. It is inline for the fast path. */
+static inline void block_start(struct block *block, const struct allotment *allotment)
+{
+    struct device *device = allotment->pool->device;
+    ASSERT(!device_block(device, allotment->address));
+    ASSERT(allotment->requested && allotment->requested <= allotment->size);
+    ASSERT(allotment->address % WEIR_ALIGNMENT == 0);
+    struct labels labels = weir_thread_labels();
+    block_clear(block);
+    block->pool = allotment->pool;
+    block->stats = allotment->stats;
+    block->place = allotment->place;
+    block->address = allotment->address;
+    block->sizes = allotment->sizes;
+    block->buffer.size = allotment->size;
+    block->buffer.stream = stream_ref(allotment->stream);
+    block->buffer.fence = allotment->fence;
+    block->requested = allotment->requested;
+    block->labels = labels;
+    index_add(&device->blocks, &block->entry);
+    for (weir_stats *stats = allotment->stats; stats; stats = stats->total)
+        count_start(stats, allotment->sizes, allotment->requested, allotment->size);
+}
 
 /* Frees a block through its pool. On a lost device it is held for good instead. */
 weir_status weir_block_free(struct block *block, const struct last_use *use);

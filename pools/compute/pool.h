@@ -29,8 +29,8 @@ static inline struct block *start_in_span(struct compute_pool *pool, struct span
     struct block *block = span_room(span);
     weir_stats *stats = pool->base.stats;
     ASSERT(span->state == SPAN_USED);
-    weir_block_start(block, &(struct allotment){&pool->base, stats, span, span->address, span->size,
-                                                requested, sizes_of(span->size), stream, fence});
+    block_start(block, &(struct allotment){&pool->base, stats, span, span->address, span->size, requested,
+                                           sizes_of(span->size), stream, fence});
     policy_note_allocation(&pool->policy, stats_current(stats, WEIR_GAUGE_LIVE_BYTES));
     return block;
 }

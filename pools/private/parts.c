@@ -50,9 +50,8 @@ static weir_address start_block(struct part *part, uint64_t requested, uint32_t 
     ASSERT(!part->block && segment->whole);
     list_remove(&part->in_free);
     part->block = slab_take(&segment->pool->kind->blocks);
-    weir_block_start(part->block,
-                     &(struct allotment){kind, kind->stats, part, part->address, part->size, requested,
-                                         counted_as(segment), .stream = segment->stream});
+    block_start(part->block, &(struct allotment){kind, kind->stats, part, part->address, part->size,
+                                                 requested, counted_as(segment), .stream = segment->stream});
     part->block->buffer.bound = true;
     emit_allocated(part->block, segment->pool->number, flags);
     return part->address;
