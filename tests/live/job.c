@@ -247,14 +247,15 @@ static void answer_at_exit(const char *unused)
     atexit(unmute);
 }
 
-static void *answer_after_main(void *main_thread)
+static void *answer_after_main(void *unused)
 {
-    pthread_join(*(pthread_t *)main_thread, NULL);
+    while (access("/proc/self/exe", F_OK) == 0) /* the main thread lives */
+        usleep(1000);
     answer();
     while (getchar() != EOF)
         ;
     unmute();
-    return NULL;
+    return unused;
 }
 
 static void destroy(const char *unused)
@@ -271,11 +272,10 @@ static void destroy_at_exit(void)
 /* The job's last thread ends with its input, and lets the driver answer as it does. */
 static void end_main_thread(const char *then)
 {
-    static pthread_t main_thread, other;
-    main_thread = pthread_self();
+    pthread_t other;
     if (then)
         atexit(destroy_at_exit);
-    pthread_create(&other, NULL, answer_after_main, &main_thread);
+    pthread_create(&other, NULL, answer_after_main, NULL);
     pthread_exit(NULL);
 }
 

@@ -25,7 +25,7 @@ static bool can_run(int thread)
 
 static void step(struct driven_clock *clock, uint64_t nanoseconds)
 {
-    uint64_t now = clock->now += nanoseconds;
+    uint64_t now = atomic_fetch_add(&clock->now, nanoseconds) + nanoseconds;
     for (size_t i = 0; i < clock->follower_count; i++)
         while (clock->followers[i].reached < now && can_run(clock->followers[i].thread))
             usleep(CLOCK_NAP_US);

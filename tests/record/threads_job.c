@@ -24,7 +24,7 @@
 static weir_sim *sim;
 static weir_allocator *allocator;
 static weir_ticket ticket;
-static pthread_t main_thread, exiting_thread;
+static pthread_t exiting_thread;
 static char words[64], pages[256];
 static atomic_long seconds, looks;
 
@@ -90,8 +90,7 @@ static void *allocate(void)
 static void *outlive_main(void *unused)
 {
     size_t own_threads = (size_t)has("recorder") + has("live") + has("exporter");
-    MUST(pthread_join(main_thread, NULL) == 0);
-    while (real_readlink("/proc/self/exe", &(char){0}, 1) >= 0)
+    while (real_readlink("/proc/self/exe", &(char){0}, 1) >= 0) /* the main thread lives */
         usleep(1000);
     for (long before = looks; looks < before + 4;)
         usleep(1000);
@@ -166,7 +165,6 @@ int main(int count, char **arguments)
     void *block = allocate();
     if (has("exporter"))
         OK(weir_export(allocator, block, &ticket));
-    main_thread = pthread_self();
     MUST(atexit(use_weir_at_exit) == 0 && pthread_create(&other, NULL, outlive_main, NULL) == 0);
     pthread_exit(NULL);
 }
