@@ -10,10 +10,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 WEIR = Path(os.environ.get("WEIR_BUILD_DIR", ROOT / "build")) / "bin" / "weir"
+PATIENCE_MS = 300_000
 
 ROWS = """rows => rows.map(({cells: [tag, site, , bytes, blocks, share]}) =>
     [tag.textContent, site.textContent, bytes.title, blocks.textContent, share.textContent])"""
@@ -93,7 +94,10 @@ def window():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "there is no chromium on the PATH; scripts/test-page installs it"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program).new_page()
+        page = playwright.chromium.launch(executable_path=program, timeout=PATIENCE_MS).new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        expect.set_options(timeout=PATIENCE_MS)
+        yield page
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import random
 
 from jobs import churn, training
+from playwright.sync_api import expect
 from recording import BASE, GIB, MIB, Recording
 
 
@@ -56,7 +57,9 @@ def test_zooms_and_pans_by_pointer_and_by_key(report, tmp_path):
     whole, moment, mouse = shown.range(), shown.moment(), shown.page.mouse
     x, y = shown.place("#timeline", 0.5, 150)
     mouse.move(x, y)
-    mouse.wheel(0, -400)
+    before = shown.text("#range")
+    mouse.wheel(0, -400)  # which returns before the page has the event
+    expect(shown.page.locator("#range")).not_to_have_text(before)
     shown.wait_until_drawn()
     start, end = shown.range()
     assert 0.6 < start < 0.8

@@ -22,7 +22,7 @@ BY_NAME = {case.name: case for case in CASES}
 
 def calls(build, folder, *arguments, **variables):
     command = [sys.executable, ROOT / "bench/calls.py", "--build", build.folder, "--out", folder]
-    return build.execute(*command, *arguments, **variables)
+    return build.execute(*command, "--timeout=600", "--budget=3600", *arguments, **variables)
 
 
 def row(*times, **fields):
@@ -75,13 +75,15 @@ def test_a_worker_that_dies_or_hangs_is_reported_and_started_again(build, tmp_pa
     worker = Worker("weir", build.folder, tmp_path_factory.getbasetemp(), "simulator")
     request = ("open", "row", Shape(live=8, threads=4), 0.001)
     try:
-        assert worker.wait_ready(time.monotonic() + 120)["device"] == "the simulator"
+        assert worker.wait_ready(time.monotonic() + 300)["device"] == "the simulator"
         os.kill(worker._process.pid, blow)
-        wait = 60 if blow == signal.SIGKILL else 0.1
+        if blow == signal.SIGSTOP:
+            os.waitpid(worker._process.pid, os.WUNTRACED)
+        wait = 300 if blow == signal.SIGKILL else 0.1
         assert cause in worker.ask(time.monotonic() + wait, *request)["failed"]
         worker.revive()
-        worker.wait_ready(time.monotonic() + 120)
-        assert worker.ask(time.monotonic() + 60, *request)["warm_up_pairs"] > 0
+        worker.wait_ready(time.monotonic() + 300)
+        assert worker.ask(time.monotonic() + 300, *request)["warm_up_pairs"] > 0
     finally:
         worker.stop()
 

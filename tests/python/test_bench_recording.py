@@ -65,7 +65,13 @@ JOBS, HOST_BOUND = [raises], [steady]
 @pytest.mark.torch
 def test_a_job_is_recorded_replayed_and_timed_though_another_fails(build, tmp_path):
     (tmp_path / "small.py").write_text(STAND_IN_JOBS)
-    options = ["--module=small", "--budget=0", f"--weir={build.command}", f"--out={tmp_path}"]
+    options = [
+        "--module=small",
+        "--budget=0",
+        "--timeout=600",
+        f"--weir={build.command}",
+        f"--out={tmp_path}",
+    ]
     done = build.execute(sys.executable, RECORDING, *options, PYTHONPATH=f"{tmp_path}:{PROGRAMS}")
     assert done.returncode == 1, done.stderr
     live_page, raises, steady = map(json.loads, (tmp_path / "rows.jsonl").read_text().splitlines())

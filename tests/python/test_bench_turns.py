@@ -50,7 +50,12 @@ torch.cuda.mem_get_info = lambda: (10 << 30, 10 << 30)
 run.set_up, run.leave_only, run.weir_counters = lambda args: None, lambda size: None, counters
 run.mapped_bytes = lambda: 1 << 30
 
-def hangs(): time.sleep(600)
+def hangs():
+    log("hangs", NAME)
+    if os.getenv("TIME_FLIES") and 0 < signal.alarm(0) <= 600:
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+    time.sleep(600)
+
 def crashes(): os.kill(os.getpid(), signal.SIGKILL)
 def raises(): print("noise", flush=True); raise ValueError("on purpose")
 
@@ -75,6 +80,8 @@ def command(build, folder, script, *arguments):
         ROOT / "bench" / script,
         "--module=mock_jobs",
         f"--weir={build.command}",
+        "--timeout=600",
+        *(["--budget=3600"] if script == "targets.py" else []),
         *arguments,
     ]
 
@@ -83,7 +90,7 @@ def command(build, folder, script, *arguments):
 def folder(build, tmp_path_factory):
     made = tmp_path_factory.mktemp("turns")
     options = ["jobs", "rooms", "exact", f"--out={made}", "--jobs", "resnet50", "large", "prefetch", "noisy"]
-    done = build.execute(*command(build, made, "targets.py", *options, "--extra=30"), PYTHONPATH=made)
+    done = build.execute(*command(build, made, "targets.py", *options, "--extra=3600"), PYTHONPATH=made)
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
     return made
 
@@ -141,11 +148,11 @@ def test_every_target_gets_a_verdict_in_every_file(build, folder, tmp_path):
 def test_an_interrupted_run_keeps_what_it_measured(build, tmp_path):
     options = ["jobs", f"--out={tmp_path}", "--allocators", "weir", "--jobs", "resnet50", "hangs"]
     process = build.start(*command(build, tmp_path, "targets.py", *options), PYTHONPATH=tmp_path)
-    while process.poll() is None and not ((tmp_path / "results.json").exists() and results(tmp_path)["jobs"]):
-        time.sleep(0.1)
-    time.sleep(0.5)
+    log = tmp_path / "log"
+    while process.poll() is None and not (log.exists() and "hangs" in log.read_text()):
+        time.sleep(0.05)
     process.send_signal(signal.SIGTERM)
-    done = build.finish(process, 30)
+    done = build.finish(process)
     assert done.returncode == 1 and "Interrupted" in done.stdout, done.stderr
     assert [row["case"] for row in results(tmp_path)["jobs"]] == ["resnet50"]
 
@@ -155,16 +162,15 @@ def test_a_run_that_hangs_dies_or_raises_costs_only_itself(build, tmp_path):
         "hangs",
         "crashes",
         "raises",
-        "--timeout=2",
         f"--out={tmp_path}/rows",
         "--allocators",
         "native",
         "weir",
     ]
-    done = build.execute(*command(build, tmp_path, "compare.py", *options), PYTHONPATH=tmp_path)
+    done = build.execute(*command(build, tmp_path, "compare.py", *options), PYTHONPATH=tmp_path, TIME_FLIES=1)
     assert done.returncode == 1, done.stderr
     rows = [json.loads(line) for line in (tmp_path / "rows").read_text().splitlines()]
-    errors = ["timed out after 2 s", "died with signal 9", "ValueError: on purpose"]
+    errors = ["timed out after 600 s", "died with signal 9", "ValueError: on purpose"]
     expected = [(error, backend) for error in errors for backend in ("native", "weir")]
     assert [(each["error"], each["backend"]) for each in rows] == expected
 

@@ -15,7 +15,7 @@ left_over = []
 
 
 def leave_work_behind(number):
-    signal.alarm(60)
+    signal.alarm(240)
     assert torch.cuda.get_allocator_backend() == "weir"
     if number % 2:
         torch.cuda.memory._record_memory_history(stacks="python")

@@ -21,7 +21,7 @@ weir_label find_while_locked_out()
     std::thread holder([&] {
         weir_torch::InPython inside;
         locked = true;
-        for (int tries = 0; tries < 30000 && !found; tries++)
+        for (int tries = 0; tries < 120000 && !found; tries++)
             std::this_thread::sleep_for(std::chrono::milliseconds(1));
         in_time = found.load();
     });

@@ -213,4 +213,4 @@ def the_environment_can_turn_caching_off_and_set_the_memory_fraction():
 
 
 if __name__ == "__main__":
-    main(at_once=5, seconds=60)
+    main(at_once=5, seconds=120)

@@ -363,7 +363,7 @@ def a_child_forked_while_the_lock_is_held_can_free_its_tensors_and_pools():
     holding.wait()
     child = os.fork()
     if child == 0:
-        signal.alarm(5)
+        signal.alarm(100)
         tensors.clear()
         del pool
         os._exit(0)

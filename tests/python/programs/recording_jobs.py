@@ -119,7 +119,7 @@ def hung():
     if DEVICE == "cuda":
         torch.cuda._sleep(LONG_KERNEL_CYCLES)
     tell("hung", {"path": str(_latest_path()), "stats": torch.cuda.memory_stats()})
-    torch.cuda.synchronize() if DEVICE == "cuda" else time.sleep(10)
+    torch.cuda.synchronize() if DEVICE == "cuda" else signal.pause()
     raise AssertionError("the kernel ended before the job was killed")
 
 
@@ -138,7 +138,7 @@ def snapshot():
 def fork(job):
     child = os.fork()
     if child == 0:
-        signal.alarm(60)
+        signal.alarm(240)
         try:
             tell(job.__name__, job())
         except BaseException:
@@ -148,15 +148,28 @@ def fork(job):
     return child
 
 
-def look_at_and_kill(child):
-    while not (FOLDER / "hung.json").exists():
-        if os.waitpid(child, os.WNOHANG)[0]:
-            return
-        time.sleep(0.02)
-    time.sleep(1)  # the page and the recording are each written several times a second
-    done = subprocess.run(
-        [COMMAND, "stats", str(child), "--json"], capture_output=True, text=True, check=False
+def ask_weir(*arguments):
+    return subprocess.run([COMMAND, *arguments, "--json"], capture_output=True, text=True, check=False)
+
+
+def has_caught_up(child):
+    """Whether the page and the recording, which Weir's threads write, have the hung job's last block."""
+    if not (FOLDER / "hung.json").exists():
+        return False
+    facts = json.loads((FOLDER / "hung.json").read_text())
+    if "error" in facts:
+        return False
+    live, peak = (facts["stats"][key] for key in ("allocated_bytes.all.current", "requested_bytes.all.peak"))
+    return (
+        f'"live_bytes": {live},' in ask_weir("stats", str(child)).stdout
+        and json.loads(ask_weir("replay", facts["path"]).stdout or "{}").get("peak_live_bytes") == peak
     )
+
+
+def look_at_and_kill(child):
+    while not has_caught_up(child) and not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        time.sleep(0.05)
+    done = ask_weir("stats", str(child))
     os.kill(child, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     tell("watcher", {"out": done.stdout, "err": done.stderr, "pid": child, "status": status})

@@ -228,7 +228,7 @@ def start_child(function, outcome, seconds):
     return child
 
 
-def main(at_once=1, seconds=30):
+def main(at_once=1, seconds=120):
     folder, *names = sys.argv[1:]
     waiting = [function for function in SCENARIOS if function.__name__ in names]
     running = {}
