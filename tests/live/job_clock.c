@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "api/live_probe.h"
+#include "live/probe.h"
 #include "tests/live/clock.h"
 #include "tests/live/job.h"
 
