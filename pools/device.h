@@ -51,7 +51,7 @@ struct device {
     struct observer observer;
     struct emitted emitted;
     struct pressure_callback *_Atomic *callbacks;
-    struct pool *pools[WEIR_POOL_ALL];
+    struct pool *pools[POOL_COUNT]; /* by kind, and then NULL */
     weir_stats stats[POOL_COUNT];
 
     struct streams streams;
@@ -73,9 +73,8 @@ struct device {
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };
 
-#define EACH_POOL(pool, device)                                                                              \
-    for (struct pool *const *at_ = (device)->pools, *pool;                                                   \
-         at_ < (device)->pools + WEIR_POOL_ALL && (pool = *at_); at_++)
+#define EACH_POOL(name, device)                                                                              \
+    for (struct pool *const *at_ = (device)->pools, *(name); ((name) = *at_); at_++)
 
 #define ASSERT_LOCKED(device) ASSERT(witness_holds(RANK_DEVICE, device))
 
