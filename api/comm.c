@@ -78,8 +78,8 @@ weir_status weir_comm_alloc(weir_comm_pool *pool, size_t size, weir_stream strea
     WEIR_TRY(enter(pool));
     struct device *device = pool->device;
     struct pool *from = device->pools[device->options.comm_pool ? WEIR_POOL_COMM : WEIR_POOL_COMPUTE];
-    return weir_allocate_and_leave(pool->allocator, from, (struct pool_request){pool, size, .stream = stream},
-                                   pointer);
+    return weir_allocate_and_leave(pool->allocator, from,
+                                   &(struct pool_request){pool, size, .stream = stream}, pointer);
 }
 
 weir_status weir_comm_attach(weir_comm_pool *pool, weir_comm comm)

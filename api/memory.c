@@ -8,12 +8,12 @@
 #include "pools/pressure.h"
 #include "pools/stream_lookup.h"
 
-weir_status weir_allocate_and_leave(weir_allocator *allocator, struct pool *pool, struct pool_request request,
-                                    void **pointer)
+weir_status weir_allocate_and_leave(weir_allocator *allocator, struct pool *pool,
+                                    const struct pool_request *request, void **pointer)
 {
     weir_address address = 0;
     ASSERT_LOCKED(pool->device);
-    weir_status status = request.size ? pool->ops->allocate(pool, &request, &address) : WEIR_OK;
+    weir_status status = request->size ? pool->ops->allocate(pool, request, &address) : WEIR_OK;
     *pointer = pointer_to(address);
     return allocation_leave(allocator, pool->device, status);
 }
@@ -24,7 +24,7 @@ SLOW_PATH static weir_status allocate(weir_allocator *allocator, int ordinal, si
     struct device *device;
     WEIR_TRY(weir_allocator_enter(allocator, ordinal, &device));
     return weir_allocate_and_leave(allocator, device->pools[WEIR_POOL_COMPUTE],
-                                   (struct pool_request){.size = size, .stream = stream}, pointer);
+                                   &(struct pool_request){.size = size, .stream = stream}, pointer);
 }
 
 static bool allocate_fast(struct device *device, size_t size, weir_stream stream, void **pointer)

@@ -74,7 +74,7 @@ static weir_status allocate(weir_private_pool *pool, size_t size, weir_stream st
 {
     WEIR_TRY(enter(pool));
     return weir_allocate_and_leave(pool->allocator, &pool->kind->base,
-                                   (struct pool_request){pool, size, stream, .only_if_idle = !may_grow},
+                                   &(struct pool_request){pool, size, stream, .only_if_idle = !may_grow},
                                    pointer);
 }
 
