@@ -150,7 +150,7 @@ static inline weir_sizes sizes_of_zone(enum zone zone)
 
 struct heap;
 
-/* The calls below take records from slabs that weir_heap_prepare has filled. */
+/* The calls below take records from slabs that heap_prepare has filled. */
 
 /* Cuts a span that is in no bin at an address inside it, and returns the upper part, which is in no list. */
 struct span *weir_span_split(struct heap *heap, struct span *span, weir_address at);

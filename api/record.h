@@ -10,7 +10,8 @@ weir_status weir_record_device(weir_allocator *allocator, struct device *device)
 
 void weir_record_close(weir_allocator *allocator);
 
-/* device_leave, for a call that may have emitted an out of memory, which is written before it returns. */
+/* device_leave, for a call that may have emitted an out-of-memory event, which is written before it returns.
+ */
 weir_status weir_leave_exhausted(weir_allocator *allocator, struct device *device);
 
 static inline weir_status allocation_leave(weir_allocator *allocator, struct device *device,

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -16,10 +17,16 @@ enum {
     THREADS_FIELD = 17
 };
 
+/* How long a step may go on once the program has ended. A suspended process takes no naps. */
+enum {
+    NAP_NS = 10000000,
+    MOST_NAPS = 500
+};
+
 static atomic_long begun, ended, looked_at;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next two */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next three */
 static bool program_ended;
-static struct list returned = {&returned, &returned};
+static struct list running = {&running, &running}, returned = {&returned, &returned};
 
 weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context)
 {
@@ -33,6 +40,14 @@ weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(
                          strerror(error));
     (void)pthread_setname_np(*thread, name);
     return WEIR_OK;
+}
+
+void weir_nap(long nanoseconds)
+{
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    pthread_setcancelstate(state, NULL);
 }
 
 static const char *field_of(const char *line, int field)
@@ -90,10 +105,16 @@ static bool start_placeholder(void)
            pthread_detach(placeholder) == 0;
 }
 
+static void unblock_signals(void)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
 /* The calling thread is one of those that have returned, or another of Weir's. */
 static void restart_at_exit(void)
 {
-    sigset_t none;
     bool may_start = start_placeholder();
     pthread_mutex_lock(&lock);
     program_ended = false;
@@ -106,8 +127,7 @@ static void restart_at_exit(void)
             (void)weir_lasting_thread_start(thread);
     }
     pthread_mutex_unlock(&lock);
-    sigemptyset(&none);
-    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    unblock_signals();
 }
 
 /* The handler is registered after all of the program's, and so runs before them. */
@@ -115,22 +135,58 @@ static bool returns_early(struct lasting_thread *thread)
 {
     bool alone = only_lasting_threads_are_left();
     pthread_mutex_lock(&lock);
-    if (alone && !program_ended)
-        program_ended = atexit(restart_at_exit) == 0;
-    bool returns = program_ended;
-    if (returns)
-        list_append(&returned, &thread->link);
+    thread->first_to_return = alone && !program_ended && atexit(restart_at_exit) == 0;
+    bool returns = program_ended |= thread->first_to_return;
     pthread_mutex_unlock(&lock);
     return returns;
+}
+
+static bool others_run(bool cancel)
+{
+    pthread_mutex_lock(&lock);
+    bool some = !list_empty(&running);
+    if (cancel)
+        LIST_EACH (link, &running)
+            pthread_cancel(CONTAINER_OF(link, struct lasting_thread, link)->id);
+    pthread_mutex_unlock(&lock);
+    return some;
+}
+
+/* A thread that is stuck, as on a dead disk, is cancelled. Its locks stay held, as the exit handlers expect
+ * of such a thread. If it cannot be, this one stays to take the signals that would end the process. */
+static void outlast_the_others(void)
+{
+    for (uint64_t naps = 0; others_run(naps == MOST_NAPS); naps++) {
+        if (naps == MOST_NAPS)
+            unblock_signals();
+        weir_nap(NAP_NS);
+    }
+}
+
+static void note_return(void *argument)
+{
+    struct lasting_thread *thread = argument;
+    pthread_mutex_lock(&lock);
+    list_remove(&thread->link);
+    if (program_ended)
+        list_append(&returned, &thread->link);
+    pthread_mutex_unlock(&lock);
+    ended++;
 }
 
 static void *run_steps(void *argument)
 {
     struct lasting_thread *thread = argument;
+    pthread_mutex_lock(&lock);
+    list_append(&running, &thread->link);
+    pthread_mutex_unlock(&lock);
     begun++;
+    pthread_cleanup_push(note_return, thread);
     while (thread->step(thread->context) && !returns_early(thread))
         ;
-    ended++;
+    pthread_cleanup_pop(1);
+    if (thread->first_to_return)
+        outlast_the_others();
     return NULL;
 }
 
@@ -139,6 +195,7 @@ static void forget_threads(void)
     begun = ended = 0;
     program_ended = false;
     pthread_mutex_init(&lock, NULL);
+    list_init(&running);
     list_init(&returned);
 }
 
@@ -152,6 +209,7 @@ weir_status weir_lasting_thread_start(struct lasting_thread *thread)
     static pthread_once_t watching = PTHREAD_ONCE_INIT;
     pthread_once(&watching, watch_forks);
     list_init(&thread->link);
+    thread->first_to_return = false;
     WEIR_TRY(weir_thread_start(&thread->id, thread->name, run_steps, thread));
     thread->joinable = true;
     return WEIR_OK;

@@ -4,14 +4,6 @@
 
 #define SECOND ((uint64_t)1000000000)
 
-void weir_nap(long nanoseconds)
-{
-    int state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
-    pthread_setcancelstate(state, NULL);
-}
-
 /* Gives whether to go on. */
 static bool sleep_once(struct ticker *ticker)
 {
@@ -33,7 +25,10 @@ static bool sleep_once(struct ticker *ticker)
 static bool sleep_and_tick(void *context)
 {
     struct ticker *ticker = context;
-    if (!sleep_once(ticker))
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL); /* or its lock could be left held */
+    bool goes_on = sleep_once(ticker);
+    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+    if (!goes_on)
         return false;
     ticker->tick(ticker->context);
     return true;

@@ -10,9 +10,6 @@
 
 #include "base/own_thread.h"
 
-/* Sleeps for less than a second, on any thread. It is not a cancellation point. */
-void weir_nap(long nanoseconds);
-
 struct ticker {
     struct lasting_thread thread;
     pthread_mutex_t lock; /* guards the two flags */

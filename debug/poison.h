@@ -6,8 +6,8 @@
  * fence over all streams can be marked, so such a block is freed unfilled, or its own stream could never
  * reuse it.
  *
- * A fill that fails is logged, and does not fail the call. The pool knows nothing of this: its table is
- * wrapped. */
+ * A fill that fails is logged, and does not fail the call. The pool's table is wrapped, and the option closes
+ * its fast path. */
 #ifndef WEIR_DEBUG_POISON_H
 #define WEIR_DEBUG_POISON_H
 

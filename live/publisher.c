@@ -246,11 +246,12 @@ static weir_status add_device(const struct live_source *source, struct device *d
 {
     if (!*source->publication)
         WEIR_TRY(add_publication(source));
-    WEIR_TRY(add_watch(*source->publication, device));
+    struct publication *publication = *source->publication;
+    WEIR_TRY(add_watch(publication, device));
     if (!publisher.ticking)
         WEIR_TRY(weir_ticker_start(&publisher.ticker, "weir-live", PERIOD, tick, NULL));
     publisher.ticking = true;
-    WEIR_TRY(keep_page(*source->publication));
+    WEIR_TRY(keep_page(publication));
     weir_ticker_wake(&publisher.ticker);
     return WEIR_OK;
 }

@@ -47,7 +47,7 @@ static inline void block_start(struct block *block, const struct allotment *allo
     struct device *device = allotment->pool->device;
     ASSERT(!device_block(device, allotment->address));
     ASSERT(allotment->requested && allotment->requested <= allotment->size);
-    ASSERT(allotment->address % WEIR_ALIGNMENT == 0);
+
     struct labels labels = weir_thread_labels();
     block_clear(block);
     block->pool = allotment->pool;

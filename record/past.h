@@ -1,6 +1,6 @@
 /* What still stands of the events that have left a ring, in the order in which they came: definitions, the
  * latest of each setting, mappings, marks that have not passed, and all about each block and work item that
- * has not ended. Told again, they give the state after the last of them. The recorder's lock guards it. */
+ * has not ended. Emitted again, they give the state after the last of them. The recorder's lock guards it. */
 #ifndef WEIR_RECORD_PAST_H
 #define WEIR_RECORD_PAST_H
 

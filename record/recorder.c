@@ -142,11 +142,11 @@ static void tick(void *context)
 {
     struct recorder *recorder = context;
     recorder->rounds_begun++;
-    enter(recorder);
+    pthread_mutex_lock(&recorder->lock); /* unlike enter, it leaves a stuck write cancellable */
     if (time_on(CLOCK_MONOTONIC) >= recorder->clock_due)
         add_clocks(recorder);
     drain(recorder, false);
-    leave(recorder, WEIR_OK);
+    pthread_mutex_unlock(&recorder->lock);
     recorder->stuck = false;
     recorder->rounds_ended++;
 }

@@ -3,7 +3,8 @@
  * lock.
  *
  * The events that keep state between emissions are made beside it instead: the life of a work item in
- * streams/work_events.c; allocations, options and memory outside Weir in pools/events.c. */
+ * streams/work_events.c; allocations and their failures, options and memory outside Weir in pools/events.c.
+ */
 #ifndef WEIR_STATS_EMIT_H
 #define WEIR_STATS_EMIT_H
 

@@ -94,7 +94,7 @@ enum trim_kind {
 };
 
 enum {
-    /* On any kind but EVENT_DEVICE and EVENT_POOL: this was so before the trace began, and is told at its
+    /* On any kind but EVENT_DEVICE and EVENT_POOL: this was so before the trace began, and is emitted at its
      * start. */
     EVENT_EARLIER = 1,
 

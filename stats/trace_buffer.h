@@ -32,7 +32,7 @@ struct trace_buffer {
     atomic_bool overrun; /* it stopped for lack of room */
 
     /* Under the spin lock */
-    bool initial;   /* the state at its start is being told */
+    bool initial;   /* the state at its start is being emitted */
     uint32_t epoch; /* counts its starts */
     uint8_t *bytes, *spare;
     size_t used;

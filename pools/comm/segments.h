@@ -112,7 +112,7 @@ struct place {
 /* first is NULL if there is no room. */
 struct place weir_segments_find(const struct segments *segments, uint64_t size, enum block_class class);
 
-/* Makes a place one piece that is not free. Needs one piece in slab. */
+/* Makes a place one piece that is not free. Needs one piece in the slab. */
 struct piece *weir_piece_take(struct segments *segments, struct place place);
 
 /* The slab of hazards has been ensured. */

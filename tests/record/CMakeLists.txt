@@ -3,7 +3,7 @@ add_executable(record_job job.c)
 target_link_libraries(record_job PRIVATE weir_static Threads::Threads)
 add_executable(threads_job threads_job.c)
 target_link_libraries(threads_job PRIVATE weir_static Threads::Threads)
-target_link_options(threads_job PRIVATE LINKER:--wrap=time,--wrap=poll,--wrap=readlink)
+target_link_options(threads_job PRIVATE LINKER:--wrap=time,--wrap=poll,--wrap=readlink,--wrap=write)
 set_target_properties(record_job threads_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 weir_add_test(record_tests ../behaviour/run_on_simulator.c reader.c recording.c test_codec.c test_initial_state.c test_events.c

@@ -132,6 +132,11 @@ Test(processes, the_exporter_alone_keeps_no_job_alive)
     expect_end_with_last_thread("exporter destroy");
 }
 
+Test(processes, a_recorder_that_is_stuck_on_its_disk_keeps_no_job_alive)
+{
+    expect_end_with_last_thread("stuck live");
+}
+
 Test(processes, a_forked_child_writes_nothing)
 {
     expect_whole_recording("fork");

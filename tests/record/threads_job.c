@@ -2,7 +2,8 @@
  * later.
  *
  * WORDS names the threads of Weir's that run: "recorder", "live" and "exporter". An exit handler uses each,
- * and with "destroy" then destroys the allocator. The recording and the live page are in FOLDER. */
+ * and with "destroy" then destroys the allocator. The recording and the live page are in FOLDER. With "stuck"
+ * there is a recorder whose write never returns. */
 #include <glob.h>
 #include <poll.h>
 #include <pthread.h>
@@ -27,6 +28,7 @@ static weir_ticket ticket;
 static pthread_t exiting_thread;
 static char words[64], pages[256];
 static atomic_long seconds, looks;
+static atomic_bool disk_is_dead, writer_is_stuck;
 
 static void must(bool held, const char *what)
 {
@@ -44,6 +46,18 @@ int real_poll(struct pollfd *watched, nfds_t count, int milliseconds) __asm__("_
 int hurried_poll(struct pollfd *watched, nfds_t count, int milliseconds) __asm__("__wrap_poll");
 ssize_t real_readlink(const char *path, char *target, size_t size) __asm__("__real_readlink");
 ssize_t counted_readlink(const char *path, char *target, size_t size) __asm__("__wrap_readlink");
+
+ssize_t real_write(int file, const void *bytes, size_t size) __asm__("__real_write");
+ssize_t mortal_write(int file, const void *bytes, size_t size) __asm__("__wrap_write");
+
+ssize_t mortal_write(int file, const void *bytes, size_t size)
+{
+    while (disk_is_dead) {
+        writer_is_stuck = true;
+        pause();
+    }
+    return real_write(file, bytes, size);
+}
 
 time_t hurried_time(time_t *unused)
 {
@@ -89,7 +103,7 @@ static void *allocate(void)
 /* With at most three threads, one of them has gone on after a whole look when four more have begun. */
 static void *outlive_main(void *unused)
 {
-    size_t own_threads = (size_t)has("recorder") + has("live") + has("exporter");
+    size_t own_threads = (size_t)has("recorder") + has("live") + has("exporter") + has("stuck");
     while (real_readlink("/proc/self/exe", &(char){0}, 1) >= 0) /* the main thread lives */
         usleep(1000);
     for (long before = looks; looks < before + 4;)
@@ -160,11 +174,16 @@ int main(int count, char **arguments)
     setenv("WEIR_STATS_DIR", arguments[2], 1);
     OK(weir_sim_create(NULL, &sim));
     OK(weir_create_simulated(sim, has("live") ? NULL : "live_stats:off", &allocator));
-    if (has("recorder"))
+    if (has("recorder") || has("stuck"))
         OK(weir_record_start(allocator, arguments[2]));
     void *block = allocate();
     if (has("exporter"))
         OK(weir_export(allocator, block, &ticket));
+    disk_is_dead = has("stuck");
+    while (disk_is_dead && !writer_is_stuck) {
+        allocate();
+        usleep(10000);
+    }
     MUST(atexit(use_weir_at_exit) == 0 && pthread_create(&other, NULL, outlive_main, NULL) == 0);
     pthread_exit(NULL);
 }
