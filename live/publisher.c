@@ -207,9 +207,9 @@ static void describe_process(struct live_view *view)
     snprintf(view->version, sizeof view->version, "%s", weir_version());
 }
 
-static weir_status add_publication(const struct live_source *source)
+static weir_status add_publication(const struct live_source *source, struct publication **added)
 {
-    struct publication *publication = *source->publication = calloc(1, sizeof *publication);
+    struct publication *publication = *added = calloc(1, sizeof *publication);
     if (!publication)
         return WEIR_FAIL_HOST_MEMORY();
     describe_process(&publication->view);
@@ -245,7 +245,7 @@ static weir_status add_watch(struct publication *publication, struct device *dev
 static weir_status add_device(const struct live_source *source, struct device *device)
 {
     if (!*source->publication)
-        WEIR_TRY(add_publication(source));
+        WEIR_TRY(add_publication(source, source->publication));
     struct publication *publication = *source->publication;
     WEIR_TRY(add_watch(publication, device));
     if (!publisher.ticking)
