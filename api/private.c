@@ -152,3 +152,30 @@ weir_status weir_captures_end(weir_allocator *allocator, int device)
     return matched ? WEIR_OK
                    : WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "weir_captures_end has no weir_captures_begin");
 }
+
+weir_status weir_graph_begin(weir_allocator *allocator, int device, weir_graph **graph)
+{
+    struct device *entered;
+    REQUIRE_ARGUMENT(graph);
+    *graph = NULL;
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
+    struct graphs *graphs = entered->driver->graphs;
+    /* What was freed before can then still change hands. */
+    WEIR_TRY(device_leave(entered, weir_fences_mark(&entered->streams, NULL)));
+    if (!graphs->complete && !(*graph = weir_graphs_begin(graphs)))
+        return WEIR_FAIL_HOST_MEMORY();
+    return WEIR_OK;
+}
+
+void weir_graph_end(weir_allocator *allocator, weir_graph *graph)
+{
+    if (allocator && !weir_allocator_forked(allocator))
+        weir_graphs_end(graph);
+}
+
+void weir_graph_release(weir_allocator *allocator, weir_graph *graph)
+{
+    if (allocator && !weir_allocator_forked(allocator))
+        weir_graphs_release(graph);
+}

@@ -46,13 +46,14 @@
     X(MemRetainAllocationHandle, 11000)                                                                      \
     X(MemExportToShareableHandle, 10020)                                                                     \
     X(MemImportFromShareableHandle, 10020)                                                                   \
+    X(MemAlloc, 3020)                                                                                        \
+    X(MemFree, 3020)                                                                                         \
     X(MemHostAlloc, 2020)                                                                                    \
     X(MemFreeHost, 2000)                                                                                     \
     X(IpcGetMemHandle, 4010)                                                                                 \
     X(IpcOpenMemHandle, 11000)                                                                               \
     X(IpcCloseMemHandle, 4010)                                                                               \
     X(CtxEnablePeerAccess, 4000)                                                                             \
-    X(CtxSynchronize, 2000)                                                                                  \
     X(StreamCreate, 2000)                                                                                    \
     X(StreamDestroy, 4000)                                                                                   \
     X(StreamGetId, 12000)                                                                                    \

@@ -13,6 +13,7 @@
 #include <weir/types.h>
 
 #include "base/error.h"
+#include "device/graphs.h"
 
 typedef uint64_t weir_address;
 typedef uint64_t weir_handle;
@@ -76,6 +77,8 @@ enum weir_comm_state {
 typedef struct weir_driver weir_driver;
 
 struct weir_driver {
+    struct graphs *graphs; /* outlives the table */
+
     /* Ends an allocator's use of the table. */
     void (*close)(weir_driver *driver);
 
@@ -125,11 +128,12 @@ struct weir_driver {
     weir_status (*device_active)(weir_driver *driver, int device, bool *active);
 
     /* cuMemHostAlloc, cuMemFreeHost: page-locked memory that every device may use at the same address, made
-     * in device's context. Unlocking may wait for the work of all devices, and invalidate their captures. */
+     * in device's context. Unlocking may wait for the work of all devices. */
     weir_status (*host_lock)(weir_driver *driver, int device, size_t size, void **memory);
     weir_status (*host_unlock)(weir_driver *driver, int device, void *memory);
 
-    /* cuCtxSynchronize: waits for all of the device's work, and invalidates its captures. */
+    /* Waits for all of the device's work. Unlike cuCtxSynchronize, whose name it goes by, it leaves captures
+     * valid. */
     weir_status (*synchronize)(weir_driver *driver, int device);
 
     /* cuStreamCreate (non-blocking), cuStreamDestroy. */

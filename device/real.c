@@ -73,8 +73,13 @@ weir_status weir_real_count_devices(const struct cuda_api *cuda, int *count)
     return WEIR_OK;
 }
 
+/* The shim's hooks outlive every allocator. */
+static struct graphs process_graphs = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                                       .all = {&process_graphs.all, &process_graphs.all}};
+
 static void fill_table(weir_driver *table)
 {
+    table->graphs = &process_graphs;
     table->close = close_driver;
     table->device_count = device_count;
     table->device_open = device_open;

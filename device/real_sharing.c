@@ -84,12 +84,25 @@ static weir_status legacy_close(weir_driver *driver, int device, weir_address ad
     RETURN_VISIT(driver, device, MODE_RELAXED, IpcCloseMemHandle, address);
 }
 
+/* Freeing either kind of memory waits for every stream, as programs on a caching allocator count on, and
+ * unlike cuCtxSynchronize it disturbs no capture. Host memory may wait for other devices too, so it serves
+ * only on a card that is quite full. */
+static weir_status allocate_and_free(struct visit *visit)
+{
+    CUdeviceptr byte;
+    void *host_byte;
+    if (visit->cuda->MemAlloc(&byte, 1) == CUDA_SUCCESS)
+        return VISIT_CALL(visit, MemFree, byte);
+    WEIR_TRY(
+        VISIT_CALL(visit, MemHostAlloc, &host_byte, 1, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+    return VISIT_CALL(visit, MemFreeHost, host_byte);
+}
+
 static weir_status synchronize(weir_driver *driver, int device)
 {
     struct visit visit;
     WEIR_TRY(visit_begin(&visit, driver, device, MODE_RELAXED));
-    return visit_end(&visit,
-                     cuda_status(visit.cuda, device, "cuCtxSynchronize", visit.cuda->CtxSynchronize()));
+    return visit_end(&visit, allocate_and_free(&visit));
 }
 
 static weir_status open_context_to(weir_driver *driver, int device, int peer)

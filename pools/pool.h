@@ -108,6 +108,10 @@ struct pool_ops {
      * fences that have passed. Never waits. */
     weir_status (*reclaim)(struct pool *pool, struct block *block);
 
+    /* Keeps the pages that a live block touches at their addresses, also after its free, until a trim that
+     * the caller asked for or a refusal of memory releases them. Another process may have mapped them. */
+    void (*pin)(struct block *block);
+
     /* Opens what it has mapped to the device's peers. */
     weir_status (*open_to_peers)(struct pool *pool);
 

@@ -157,3 +157,12 @@ weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t siz
     *made = !lacking;
     return WEIR_OK;
 }
+
+weir_status weir_give_way(struct device *device, bool *released)
+{
+    uint64_t before = device_total(device, WEIR_GAUGE_RESERVED_BYTES);
+    weir_status status = weir_release_idle_memory(device);
+    *released = device_total(device, WEIR_GAUGE_RESERVED_BYTES) < before;
+    weir_budget_doubt(device);
+    return status;
+}

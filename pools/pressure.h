@@ -26,6 +26,9 @@ weir_status weir_await_memory(struct device *device, struct stream *stream, uint
  * asks. */
 weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t size, bool *made);
 
+/* For another library that has run out of memory: releases what is idle, and waits for no work. */
+weir_status weir_give_way(struct device *device, bool *released);
+
 /* Releases all that can go without a wait. */
 weir_status weir_release_idle_memory(struct device *device);
 

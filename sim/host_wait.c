@@ -170,7 +170,6 @@ static weir_status driver_synchronize(weir_driver *driver, int device)
 {
     weir_sim *sim = sim_of(driver);
     SIM_ENTER_CALL(sim, SIM_SYNCHRONIZE, device);
-    WEIR_TRY(weir_sim_forbid_any_capture(sim, &sim->devices[device], "cuCtxSynchronize"));
     return synchronize_device(sim, &sim->devices[device]);
 }
 

@@ -59,6 +59,7 @@ struct weir_sim {
 
     uint64_t random, serial, device_bytes;
     bool has_context_fence, has_windows;
+    struct graphs watched; /* what the driver shim would tell of */
     int nccl_version;
     int device_count;
     struct sim_device *devices;

@@ -122,6 +122,9 @@ weir_status weir_sim_create(const weir_sim_config *config, weir_sim **sim)
     list_init(&created->lanes);
     list_init(&created->ending);
     init_locks(created);
+    weir_graphs_init(&created->watched);
+    created->watched.complete = true;
+    created->driver.graphs = &created->watched;
     fill_table(&created->driver);
     weir_status status = add_devices(created, &settled);
     if (status == WEIR_OK)
@@ -145,8 +148,15 @@ void weir_sim_destroy(weir_sim *sim)
     weir_sim_memory_destroy(sim);
     weir_sim_ranges_destroy(sim);
     weir_sim_order_destroy(sim);
+    weir_graphs_destroy(&sim->watched);
     pthread_cond_destroy(&sim->progressed);
     pthread_mutex_destroy(&sim->mutex);
     free(sim->devices);
     free(sim);
+}
+
+void weir_sim_remove_shim(weir_sim *sim)
+{
+    if (sim)
+        sim->watched.complete = false;
 }

@@ -67,6 +67,16 @@ weir_status weir_private_trim(weir_allocator *allocator, int device);
 weir_status weir_captures_begin(weir_allocator *allocator, int device);
 weir_status weir_captures_end(weir_allocator *allocator, int device);
 
+/* Tells Weir of a graph, so that a block that was live during its capture, and is then freed unjoined, stays
+ * as it is for the graph's launches. Begin before the capture does, end after it has, and release once no
+ * graph or executable made from it is left; that also ends it. The driver shim tells of every graph itself,
+ * and *graph is then NULL. The other two accept NULL. Release every graph before the allocator's simulator
+ * goes. */
+typedef struct weir_graph weir_graph;
+weir_status weir_graph_begin(weir_allocator *allocator, int device, weir_graph **graph);
+void weir_graph_end(weir_allocator *allocator, weir_graph *graph);
+void weir_graph_release(weir_allocator *allocator, weir_graph *graph);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "alloc/arena.h"
 #include "alloc/pages.h"
 #include "alloc/views.h"
 #include "pools/budget.h"
@@ -73,10 +74,24 @@ static weir_status trim(struct pool *base, struct trim *how)
     WEIR_TRY(weir_fences_mark(&base->device->streams, NULL));
     WEIR_TRY(weir_reclaim(base->device));
     weir_plan_reset(&pool->plan, NULL);
+    pool->plan.takes_pinned = true;
     WEIR_TRY(weir_plan_gather(&pool->heap, &pool->plan, how->bytes));
     weir_status status = weir_pages_release(&pool->heap, &pool->plan);
     weir_compute_observe_plan(pool);
     return status;
+}
+
+static void pin(struct block *block)
+{
+    struct heap *heap = &compute_of(block->pool)->heap;
+    const struct span *span = block_span(block);
+    if (span->arena->zone == ZONE_VIEW) /* or its pages would go home */
+        weir_views_limit(heap, 0, 0);
+    for (weir_address at = span->address; at < span_end(span);) {
+        struct page *page = weir_arena_page(heap, span->arena, at);
+        page->pinned = true;
+        at = page->address + page->size;
+    }
 }
 
 struct granter {
@@ -130,6 +145,7 @@ static const struct pool_ops ops = {
     .trim = trim,
     .check = weir_compute_check,
     .reclaim = reclaim,
+    .pin = pin,
     .open_to_peers = open_to_peers,
     .inspect = {weir_compute_owns, weir_compute_locate, weir_compute_walk, weir_compute_cached_bytes,
                 idle_bytes, fenced, emit_state},

@@ -432,9 +432,16 @@ static CUresult CtxEnablePeerAccess(CUcontext owner, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-static CUresult CtxSynchronize(void)
+static CUresult MemAlloc(CUdeviceptr *address, size_t size)
 {
-    return fake_unsafe_call("cuCtxSynchronize");
+    *address = FAKE_ADDRESS - size;
+    return fake_unsafe_call("cuMemAlloc");
+}
+
+static CUresult MemFree(CUdeviceptr address)
+{
+    TRY(fake_unsafe_call("cuMemFree"));
+    return address < FAKE_ADDRESS ? CUDA_SUCCESS : break_rule("cuMemFree", CUDA_ERROR_INVALID_VALUE);
 }
 
 static CUresult StreamCreate(CUstream *stream, unsigned flags)
@@ -613,7 +620,8 @@ static const struct {
     STABLE(IpcOpenMemHandle, 11000),
     STABLE(IpcCloseMemHandle, 4010),
     STABLE(CtxEnablePeerAccess, 4000),
-    CHANGED(CtxSynchronize, 2000, 13000),
+    STABLE(MemAlloc, 3020),
+    STABLE(MemFree, 3020),
     STABLE(StreamCreate, 2000),
     STABLE(StreamDestroy, 4000),
     STABLE(MulticastGetGranularity, 12010),

@@ -1,0 +1,27 @@
+/* What the driver shim asks of the library about memory. It is plain C with no other header of Weir's, since
+ * the shim includes it too.
+ *
+ * Each is called on the program's thread, with its context current and no lock of the shim's held, and never
+ * for a call that Weir itself makes. The first four give false, and change nothing, if the address or handle
+ * is not Weir's; the call then goes to the driver. result is a CUresult. */
+#ifndef WEIR_DEVICE_SHIM_MEMORY_H
+#define WEIR_DEVICE_SHIM_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct shim_memory_hooks {
+    /* cuIpcGetMemHandle, cuIpcOpenMemHandle, cuIpcCloseMemHandle. A handle has 64 bytes. */
+    bool (*ipc_export)(uint64_t address, void *handle, int *result);
+    bool (*ipc_open)(const void *handle, uint64_t *address, int *result);
+    bool (*ipc_close)(uint64_t address, int *result);
+
+    /* The range attributes of cuPointerGetAttribute(s). Such memory also counts as fit for legacy IPC. */
+    bool (*range)(uint64_t address, uint64_t *start, size_t *size);
+
+    /* Another library's allocation on a device has failed. Gives whether to repeat it. */
+    bool (*give_way)(int device);
+};
+
+#endif
