@@ -1,11 +1,21 @@
 #include "alloc/arena.h"
 
 #include <stdlib.h>
+#include <sys/resource.h>
 
-/* Large blocks leave gaps as their pages move, so their zone needs more addresses than the card has bytes. */
+/* Large blocks leave gaps as their pages move, so their zone needs more addresses than the card has bytes.
+ * Under a limit on addresses, which the program needs too, an arena is a small part of that instead. */
 enum {
-    LARGE_ARENA_CARDS = 4
+    LARGE_ARENA_CARDS = 4,
+    ARENAS_A_LIMIT = 64
 };
+
+static uint64_t usual_bytes(uint64_t card_bytes)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &limit);
+    return min_u64(card_bytes * LARGE_ARENA_CARDS, limit.rlim_cur / ARENAS_A_LIMIT);
+}
 
 static size_t granule_of(const struct heap *heap, const struct arena *arena, weir_address address)
 {
@@ -29,11 +39,12 @@ weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
     struct arena *arena = malloc(sizeof *arena);
     if (!arena)
         return WEIR_FAIL_HOST_MEMORY();
-    uint64_t usual = zone == ZONE_VIEW ? 0 : heap->card_bytes * (zone == ZONE_LARGE ? LARGE_ARENA_CARDS : 1);
+    heap->arena_bytes = usual_bytes(heap->card_bytes);
+    uint64_t usual = zone == ZONE_VIEW ? 0 : heap->arena_bytes / (zone == ZONE_LARGE ? 1 : LARGE_ARENA_CARDS);
     *arena = (struct arena){.size = round_up(max_u64(usual, size), heap->granule), .zone = zone};
     weir_status status = reserve(heap, arena);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY) { /* of addresses, as under a ulimit */
-        arena->size = round_up(2 * size, heap->granule);
+    if (status == WEIR_ERROR_OUT_OF_MEMORY) { /* of addresses */
+        arena->size = round_up(size, heap->granule);
         status = reserve(heap, arena);
     }
     if (status != WEIR_OK) {
@@ -48,20 +59,29 @@ weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
     return WEIR_OK;
 }
 
+static weir_status remove_if_empty(struct heap *heap, struct arena *arena)
+{
+    if (arena->first->state != SPAN_GAP || arena->first->right)
+        return WEIR_OK;
+    WEIR_TRY(heap->driver->unreserve(heap->driver, heap->device, arena->address, arena->size));
+    if (arena->zone == ZONE_VIEW)
+        list_remove(&arena->view.link);
+    list_remove(&arena->link);
+    list_remove(&arena->first->link);
+    slab_give(&heap->spans, arena->first);
+    free(arena->pages);
+    free(arena);
+    return WEIR_OK;
+}
+
 weir_status weir_arenas_tidy(struct heap *heap)
 {
-    LIST_EACH_SAFE (link, &heap->dissolved) {
-        struct arena *arena = CONTAINER_OF(link, struct arena, view.link);
-        if (arena->first->state != SPAN_GAP || arena->first->right)
-            continue;
-        WEIR_TRY(heap->driver->unreserve(heap->driver, heap->device, arena->address, arena->size));
-        list_remove(link);
-        list_remove(&arena->link);
-        list_remove(&arena->first->link);
-        slab_give(&heap->spans, arena->first);
-        free(arena->pages);
-        free(arena);
-    }
+    LIST_EACH_SAFE (link, &heap->dissolved)
+        WEIR_TRY(remove_if_empty(heap, CONTAINER_OF(link, struct arena, view.link)));
+    if (heap->arena_bytes < heap->card_bytes * LARGE_ARENA_CARDS)
+        LIST_EACH_SAFE (link, &heap->arenas)
+            if (arena_of(link)->zone != ZONE_VIEW)
+                WEIR_TRY(remove_if_empty(heap, arena_of(link)));
     return WEIR_OK;
 }
 

@@ -1,5 +1,5 @@
 /* Addresses. Arenas are reserved on demand, several times the card's size each, and kept. A view's is
- * only as large as it needs. */
+ * only as large as it needs. Under a limit on addresses they are small, and go back once they are empty. */
 #ifndef WEIR_ALLOC_ARENA_H
 #define WEIR_ALLOC_ARENA_H
 
@@ -8,7 +8,7 @@
 /* Reserves an arena with a gap of at least size bytes, which is then the last of the heap's. */
 weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size);
 
-/* Gives back the arenas of dissolved views that have nothing left in them. */
+/* Gives back the arenas that are not kept, and have nothing left in them. */
 weir_status weir_arenas_tidy(struct heap *heap);
 
 /* Makes a part of a gap a used span. Needs two prepared cuts. */

@@ -28,8 +28,8 @@ static weir_status check_hole(const struct span *hole)
         const struct stamp *stamp = stamp_of(link);
         REQUIRE(end <= stamp->start && stamp->start < stamp->end && stamp->end <= span_end(hole),
                 stamp->start);
-        REQUIRE(!fence_empty(stamp->fence) && stamp->fence.tick <= hole->fence.tick, stamp->start);
-        REQUIRE(stamp->fence.everywhere <= hole->fence.everywhere, stamp->start);
+        REQUIRE(!fence_empty(stamp->fence), stamp->start);
+        REQUIRE(fence_equal(fence_join(stamp->fence, hole->fence), hole->fence), stamp->start);
         end = stamp->end;
     }
     const struct span *right = hole->right;

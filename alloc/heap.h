@@ -4,6 +4,7 @@
  *   bins.h    holes by size            arena.h   addresses: gaps, and the map from address to page
  *   plan.h    what a new mapping needs pages.h   the driver calls: create, map, move, release
  *   views.h   moves that recur         guards.h  unmapped addresses after blocks
+ *   pins.h    pages that stay put
  *
  * The device's lock guards the whole heap. */
 #ifndef WEIR_ALLOC_HEAP_H
@@ -27,17 +28,20 @@ struct heap {
     int device;
     weir_stats *stats;
     uint64_t granule, card_bytes, largest_page;
+    uint64_t arena_bytes;  /* that the large zone's latest arena was to have */
     uint64_t parked_bytes; /* of the addresses made up for a recording */
     uint64_t freed_bytes;  /* ever */
-    bool guarded;          /* see guards.h */
-    bool view_freed;       /* a view's block may have been freed since the views were last returned */
+    size_t pinned_pages;
+    bool guarded;    /* see guards.h */
+    bool view_freed; /* a view's block may have been freed since the views were last returned */
     struct slab spans, stamps, pages;
     size_t even_holes;       /* each has a claim on a stamp in the slab */
     struct free_list common; /* holes that any stream may use */
     struct list arenas, gaps[ZONE_COUNT];
-    struct list stale;            /* old mappings, oldest first */
-    struct list kept;             /* old mappings that a view will use again */
-    struct list views, dissolved; /* least recently used first; and those that wait to be empty */
+    struct list stale;                 /* old mappings, oldest first */
+    uint64_t stale_count, stale_bytes; /* of those, and of the kept ones */
+    struct list kept;                  /* old mappings that a view will use again */
+    struct list views, dissolved;      /* least recently used first; and those that wait to be empty */
     struct list leaving; /* pages with no current address, to be released once they have no old one */
 };
 

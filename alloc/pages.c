@@ -83,9 +83,11 @@ static void make_stale(struct heap *heap, struct span *span, struct page *page, 
 {
     span->state = SPAN_STALE;
     span->page = page;
-    span->owner = fence.tick ? stream_ref(owner) : NULL;
+    span->owner = fence.tick || fence.unjoined ? stream_ref(owner) : NULL;
     span->fence = fence;
     page->stale_mappings++;
+    heap->stale_count++;
+    heap->stale_bytes += span->size;
     list_append(&heap->stale, &span->link);
 }
 
@@ -317,8 +319,10 @@ weir_status weir_pages_lift(struct heap *heap, struct plan *plan)
     return WEIR_OK;
 }
 
-static void end_stale(struct span *span)
+static void end_stale(struct heap *heap, struct span *span)
 {
+    heap->stale_count--;
+    heap->stale_bytes -= span->size;
     span->page->stale_mappings--;
     stream_unref(span->owner);
     span->owner = NULL;
@@ -328,7 +332,7 @@ static void end_stale(struct span *span)
 
 void weir_pages_revive(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
 {
-    end_stale(span);
+    end_stale(heap, span);
     span->state = SPAN_USED;
     if (!fence_empty(fence)) {
         span->owner = owner;
@@ -346,7 +350,7 @@ static weir_status unmap_stale(struct heap *heap)
         WEIR_TRY(heap->driver->unmap(heap->driver, heap->device, span->address, span->size));
         heap->stats->counters[WEIR_COUNTER_UNMAP_CALLS]++;
         heap->stats->counters[WEIR_COUNTER_UNMAPPED_BYTES] += span->size;
-        end_stale(span);
+        end_stale(heap, span);
         weir_arena_vacate(heap, span);
     }
     return weir_arenas_tidy(heap);

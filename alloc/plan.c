@@ -129,7 +129,7 @@ static weir_status gather_from(const struct heap *heap, struct plan *plan, struc
     for (weir_address at = hole->address; at < span_end(hole) && plan->idle_bytes < wanted;) {
         struct page *page = weir_arena_page(heap, hole->arena, at);
         at = page->address + page->size;
-        if (page->address < hole->address || at > span_end(hole) || (page->pinned && !plan->takes_pinned))
+        if (page->address < hole->address || at > span_end(hole) || page->pinned)
             continue;
         enum availability availability =
             hole->owner == plan->stream ? PAGE_IDLE : availability_of(heap, hole, page, &cursor);

@@ -38,7 +38,7 @@ struct plan {
     bool cramped;           /* another site might reach more idle pages */
     uint64_t idle_bytes;    /* of the pages chosen so far */
     uint64_t pending_bytes; /* of other streams' idle pages, behind fences that are not stalled */
-    bool takes_pinned;
+
     bool carried_out, released;
     struct planned_page *pages;
     size_t count, capacity;

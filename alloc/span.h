@@ -30,7 +30,7 @@ struct page {
     uint64_t size;
     size_t stale_mappings;
     enum zone zone;
-    bool pinned;       /* it never moves, and is released only by a plan that takes such pages */
+    bool pinned;       /* no plan takes it */
     struct span *home; /* the kept mapping that it goes back to, while a view has it */
     size_t place;      /* in the plan, if it is there */
 };

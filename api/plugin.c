@@ -55,15 +55,6 @@ static void throw_failure(weir_status status)
     weir_log(WEIR_LOG_WARNING, "%s", text);
 }
 
-/* Without a context fence an unjoined free needs its stream retained. That lasts only as long as the block,
- * since an external stream may then be destroyed. */
-static bool block_retains_stream(weir_allocator *allocator, const void *pointer, int ordinal)
-{
-    struct device *device;
-    return pointer && weir_allocator_peek(allocator, ordinal, &device) == WEIR_OK && device &&
-           !device->streams.context_fence;
-}
-
 void *weir_torch_malloc(size_t size, int device, weir_stream stream)
 {
     weir_allocator *allocator;
@@ -73,8 +64,7 @@ void *weir_torch_malloc(size_t size, int device, weir_stream stream)
         status = weir_alloc(allocator, device, size, stream, &pointer);
     if (status != WEIR_OK)
         throw_failure(status);
-    else if (block_retains_stream(allocator, pointer, device))
-        warn(weir_retain_stream(allocator, device, stream), __func__);
+
     return pointer;
 }
 
@@ -92,11 +82,8 @@ static weir_status free_unjoined(weir_allocator **allocator, void *pointer)
 void weir_torch_free(void *pointer, size_t size, int device, weir_stream stream)
 {
     weir_allocator *allocator = NULL;
-    (void)size;
-    weir_status status = free_unjoined(&allocator, pointer);
-    if (status == WEIR_OK && block_retains_stream(allocator, pointer, device))
-        status = weir_release_stream(allocator, device, stream);
-    warn(status, __func__);
+    (void)size, (void)device, (void)stream;
+    warn(free_unjoined(&allocator, pointer), __func__);
 }
 
 void weir_torch_record_stream(void *pointer, weir_stream stream)

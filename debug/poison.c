@@ -27,20 +27,16 @@ static weir_status fill(struct device *device, const struct block *block, weir_s
 /* Polls at every call, so that a freed block is filled soon after it may be. */
 static weir_status catch_up(struct device *device)
 {
+    WEIR_TRY(weir_fences_mark(&device->streams, NULL));
     WEIR_TRY(weir_poll(device));
     return weir_collect(device);
 }
 
-/* The block may be freed on another stream, untouched, so a fence over all streams must cover the fill. */
 static weir_status fill_new(struct device *device, struct block *block, weir_stream handle)
 {
-    struct stream *stream = block->buffer.stream;
     bool capturing;
     WEIR_TRY(device->driver->stream_capturing(device->driver, device->ordinal, handle, &capturing));
-    if (capturing)
-        return WEIR_OK;
-    WEIR_TRY(fill(device, block, handle, WEIR_POISON_NEW));
-    return weir_fence_cover(&device->streams, stream);
+    return capturing ? WEIR_OK : fill(device, block, handle, WEIR_POISON_NEW);
 }
 
 /* A block for any stream is in use at once, so no fill can come first. */
@@ -73,13 +69,12 @@ static weir_status prepare_free(struct device *device, struct block *block, cons
                                 bool *at_once)
 {
     struct stream *stream = NULL;
-    bool capturing;
     WEIR_TRY(open_stream(device, poison_of(block->pool)));
     if (use->device)
         WEIR_TRY(weir_device_working_stream(device, use->stream, &stream));
-    WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
+
     *at_once = !has_other_users(device, block, stream);
-    block->wants_poison = !*at_once && !capturing;
+    block->wants_poison = !*at_once && !graphs_may_know(device->driver->graphs, block->lifetime.born);
     if (block->wants_poison)
         weir_block_use_everywhere(block);
     return WEIR_OK;

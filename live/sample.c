@@ -45,6 +45,7 @@ static void copy_gauges(const weir_stats *stats, uint64_t cached, struct live_po
     pool->live_bytes = gauges[WEIR_GAUGE_LIVE_BYTES].current;
     pool->reserved_bytes = gauges[WEIR_GAUGE_RESERVED_BYTES].current;
     pool->held_bytes = active - pool->live_bytes;
+    pool->graph_bytes = gauges[WEIR_GAUGE_GRAPH_BYTES].current;
     pool->cached_bytes = min_u64(cached, pool->reserved_bytes - active);
     pool->pending_bytes = pool->reserved_bytes - active - pool->cached_bytes;
     pool->peak_live_bytes = gauges[WEIR_GAUGE_LIVE_BYTES].peak;

@@ -23,14 +23,15 @@ enum {
 
 #define LIVE_FIGURES(X)                                                                                      \
     X(live_bytes, "Bytes of blocks allocated and not yet freed")                                             \
-    X(held_bytes, "Bytes freed, and held by work in flight or a recorded stream")                            \
+    X(held_bytes, "Bytes freed, and held by work in flight, a recorded stream or a graph")                   \
     X(pending_bytes, "Bytes freed whose fences have not been seen to pass")                                  \
     X(cached_bytes, "Bytes unused and not pending")                                                          \
     X(reserved_bytes, "Physical bytes taken from the driver")                                                \
     X(peak_live_bytes, "Most live bytes since the peaks were reset")                                         \
     X(peak_reserved_bytes, "Most reserved bytes since the peaks were reset")                                 \
     X(requested_bytes, "Bytes of live blocks, as requested")                                                 \
-    X(live_blocks, "Blocks allocated and not yet freed")
+    X(live_blocks, "Blocks allocated and not yet freed")                                                     \
+    X(graph_bytes, "The part of the held bytes that live graphs may still use")
 
 struct live_pool {
 #define LIVE_MEMBER(name, help) uint64_t name;

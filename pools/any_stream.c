@@ -8,7 +8,8 @@ weir_status weir_any_stream(struct device *device, weir_stream *handle)
     *handle = device->any_stream;
     if (weir_table_get(&device->streams.retained, (uintptr_t)*handle))
         return WEIR_OK;
-    if (!device->streams.context_fence)
-        WEIR_TRY(weir_device_retain(device, NULL));
-    return weir_device_retain(device, *handle);
+
+    WEIR_TRY(weir_device_retain(device, *handle));
+    streams_retained(&device->streams, *handle)->grace.nobodys = true;
+    return WEIR_OK;
 }

@@ -7,8 +7,7 @@
 
 #include "pools/device.h"
 
-/* Makes and retains that stream at the first call. Without a context fence it retains the legacy stream too,
- * which is where a caller who names no stream works unless it has retained another. */
+/* Makes and retains that stream at the first call. */
 weir_status weir_any_stream(struct device *device, weir_stream *handle);
 
 static inline bool is_any_stream(const struct device *device, const struct stream *stream)

@@ -12,8 +12,10 @@ struct block {
     struct pool *pool;
     struct buffer buffer;
     uint64_t requested;
+    struct lifetime lifetime; /* freed is set only with for_graphs */
     struct labels labels;
     bool held;          /* its free did not return it */
+    bool for_graphs;    /* it is to be held while one may use it; see compute/graph_blocks.h */
     bool wants_poison;  /* once it is released; see debug/poison.h */
     weir_sizes sizes;   /* that it is counted among */
     uint64_t share_key; /* 0 until it is exported */

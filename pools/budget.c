@@ -63,8 +63,12 @@ static void describe_pool(const weir_stats *stats, char *text, size_t capacity)
     uint64_t reserved = stats_current(stats, WEIR_GAUGE_RESERVED_BYTES);
     uint64_t active = stats_current(stats, WEIR_GAUGE_ACTIVE_BYTES);
     uint64_t live = stats_current(stats, WEIR_GAUGE_LIVE_BYTES);
-    snprintf(text, capacity, "%s (%s live, %s held by work in flight, %s unused)", BYTES_TEXT(reserved),
-             BYTES_TEXT(live), BYTES_TEXT(active - live), BYTES_TEXT(reserved - active));
+    uint64_t for_graphs = stats_current(stats, WEIR_GAUGE_GRAPH_BYTES);
+    char graphs[48] = "";
+    if (for_graphs)
+        snprintf(graphs, sizeof graphs, ", %s held for graphs", BYTES_TEXT(for_graphs));
+    snprintf(text, capacity, "%s (%s live, %s held by work in flight%s, %s unused)", BYTES_TEXT(reserved),
+             BYTES_TEXT(live), BYTES_TEXT(active - live - for_graphs), graphs, BYTES_TEXT(reserved - active));
 }
 
 static void describe_card(struct device *device, char *text, size_t capacity)

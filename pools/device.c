@@ -10,11 +10,11 @@ void weir_device_init(struct device *device, weir_driver *driver, int ordinal,
     device->ordinal = ordinal;
     device->card_bytes = info->total_bytes;
     device->granule = info->granularity;
-    device->has_context_fence = info->has_context_fence;
+    device->has_context_fence = info->has_context_fence && driver->graphs->complete;
     device->options = *options;
 
     weir_streams_init(&device->streams, driver, ordinal, &device->stats[WEIR_POOL_COMPUTE],
-                      info->has_context_fence && options->context_fence);
+                      device->has_context_fence && options->context_fence);
     weir_uses_init(&device->uses, &device->streams);
     weir_works_init(&device->works, &device->uses);
     device->stats[WEIR_POOL_COMM].total = device->stats[WEIR_POOL_PRIVATE].total =

@@ -37,7 +37,7 @@ static inline void block_clear(struct block *block)
     list_init(&buffer->link);
     buffer->pool = 0;
     buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
-    block->held = block->wants_poison = false;
+    block->held = block->wants_poison = block->for_graphs = false;
     block->share_key = 0;
 }
 
@@ -60,6 +60,8 @@ static inline void block_start(struct block *block, const struct allotment *allo
     block->buffer.fence = allotment->fence;
     block->requested = allotment->requested;
     block->labels = labels;
+    block->lifetime.born = graphs_epoch(device->driver->graphs);
+    grace_note_allocation(&allotment->stream->grace, &device->streams.callers);
     index_add(&device->blocks, &block->entry);
     for (weir_stats *stats = allotment->stats; stats; stats = stats->total)
         count_start(stats, allotment->sizes, allotment->requested, allotment->size);

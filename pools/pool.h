@@ -79,7 +79,7 @@ struct pool_inspector {
     /* The free bytes whose fences have been seen to pass. */
     uint64_t (*cached_bytes)(const struct pool *pool, struct step_limit *limit);
 
-    /* What could go back to the driver once the pending fences have passed. */
+    /* What could go back to the driver once the pending fences have passed, and give_up has been called. */
     uint64_t (*idle_bytes)(struct pool *pool);
 
     /* Whether fences keep free memory from stream or, with stream NULL, from the driver. */
@@ -108,9 +108,13 @@ struct pool_ops {
      * fences that have passed. Never waits. */
     weir_status (*reclaim)(struct pool *pool, struct block *block);
 
-    /* Keeps the pages that a live block touches at their addresses, also after its free, until a trim that
-     * the caller asked for or a refusal of memory releases them. Another process may have mapped them. */
+    /* Keeps the pages that a live block touches at their addresses, also after its free, until give_up.
+     * Another process may have mapped them. */
     void (*pin)(struct block *block);
+
+    /* Ends the pins of pages that no block touches, and the holds for live graphs on large blocks or on all.
+     * Sets *any if there was one. */
+    weir_status (*give_up)(struct pool *pool, bool all, bool *any);
 
     /* Opens what it has mapped to the device's peers. */
     weir_status (*open_to_peers)(struct pool *pool);

@@ -5,6 +5,9 @@
 
 #define RECHECK_NS UINT64_C(100000000)
 
+/* In this time a device with no work passes a new mark. */
+#define IDLE_DEVICE_NS UINT64_C(2000000)
+
 /* Who gives way, in order: the pool of pages, then the pool of segments that one rank may release. */
 #define PAGES(device) ((device)->pools[WEIR_POOL_COMPUTE])
 #define SEGMENTS(device) ((device)->pools[WEIR_POOL_PRIVATE])
@@ -48,21 +51,27 @@ static bool fences_hold_memory(const struct device *device, const struct stream 
 
 static weir_status await_change(struct device *device, struct stream *stream, uint64_t start, bool *hopeful)
 {
-    uint64_t advances = device->streams.clock.advances;
+    struct streams *streams = &device->streams;
+    uint64_t advances = streams->clock.advances;
     bool timed_out;
     *hopeful = !list_empty(&device->uses.released);
     if (*hopeful || !fences_hold_memory(device, stream))
         return WEIR_OK;
-    WEIR_TRY(weir_fences_mark(&device->streams, stream));
-    *hopeful = device->streams.clock.advances != advances;
+    weir_fences_end_grace(streams);
+    WEIR_TRY(weir_fences_mark(streams, stream));
+    *hopeful = streams->clock.advances != advances;
     if (*hopeful)
         return WEIR_OK;
-    WEIR_TRY(weir_fences_pending(&device->streams, UINT64_MAX, hopeful));
+    WEIR_TRY(weir_fences_pending(streams, UINT64_MAX, hopeful));
     uint64_t until = device->driver->now(device->driver) - start + RECHECK_NS;
-    return *hopeful ? weir_wait_for_change(device, start, until, false, &timed_out) : WEIR_OK;
+    if (*hopeful)
+        return weir_wait_for_change(device, start, until, false, &timed_out);
+    *hopeful = timeline_needs_mark(&streams->everything);
+    return weir_mark_or_wait(device);
 }
 
-weir_status weir_await_freed_blocks(struct device *device)
+/* Other threads' later frees are not waited for. */
+static weir_status await_while(struct device *device, bool (*holds)(const struct device *), uint64_t timeout)
 {
     uint64_t start = device->driver->now(device->driver);
     WEIR_TRY(weir_fences_mark(&device->streams, NULL));
@@ -70,20 +79,51 @@ weir_status weir_await_freed_blocks(struct device *device)
         bool pending;
         WEIR_TRY(weir_reclaim(device));
         WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
-        if (!pending || !fences_hold_memory(device, NULL))
+        if (!pending || !holds(device) || device->driver->now(device->driver) - start >= timeout)
             return WEIR_OK;
-        WEIR_TRY(weir_pause_and_poll(device, start, false));
+        WEIR_TRY(weir_pause_and_poll(device, start, timeout != NO_TIMEOUT));
     }
+}
+
+static bool declared_users_hold_blocks(const struct device *device)
+{
+    LIST_EACH (link, &device->uses.held)
+        if (weir_buffer_fenced(buffer_of(link)) && !weir_buffer_awaits_all_streams(buffer_of(link)))
+            return true;
+    return false;
+}
+
+weir_status weir_await_freed_blocks(struct device *device)
+{
+    return await_while(device, declared_users_hold_blocks, NO_TIMEOUT);
+}
+
+static bool fences_hold_any_memory(const struct device *device)
+{
+    return fences_hold_memory(device, NULL);
+}
+
+weir_status weir_await_freed_memory(struct device *device, uint64_t timeout)
+{
+    if (timeout == NO_TIMEOUT)
+        WEIR_TRY(weir_mark_or_wait(device));
+    return await_while(device, fences_hold_any_memory, timeout);
+}
+
+static weir_status give_up(struct device *device, bool all, bool *any)
+{
+    return PAGES(device)->ops->give_up(PAGES(device), all, any);
 }
 
 weir_status weir_device_trim(struct device *device, bool wait)
 {
     ASSERT_LOCKED(device);
     emit_trim(device_trace(device), 0, wait ? TRIM_WAIT : TRIM_IDLE, 0);
-    if (wait)
-        WEIR_TRY(weir_await_freed_blocks(device));
-    if (wait && device->options.debug_poison) /* for their fills */
-        WEIR_TRY(weir_await_freed_blocks(device));
+    weir_fences_end_grace(&device->streams);
+    if (wait && device->options.debug_poison) /* so that the blocks get their fills */
+        WEIR_TRY(weir_await_freed_memory(device, NO_TIMEOUT));
+    WEIR_TRY(wait ? weir_await_freed_blocks(device) : WEIR_OK);
+    WEIR_TRY(give_up(device, false, &(bool){false}));
     WEIR_TRY(trim_all(device, (struct trim){.bytes = UINT64_MAX, .wait = wait}));
     weir_budget_doubt(device);
     return trim_all(device, (struct trim){.history = true});
@@ -104,7 +144,9 @@ weir_status weir_await_memory(struct device *device, struct stream *stream, uint
         WEIR_TRY(await_change(device, stream, start, hopeful));
     if (!*hopeful && lacking <= idle_bytes(SEGMENTS(device)))
         WEIR_TRY(release_segments(device, true, hopeful));
-    return WEIR_OK;
+    if (!*hopeful && !lacking)
+        WEIR_TRY(give_up(device, false, hopeful));
+    return *hopeful || lacking ? WEIR_OK : give_up(device, true, hopeful);
 }
 
 static weir_status measure_lack(struct device *device, uint64_t size, uint64_t *lacking)
@@ -161,7 +203,10 @@ weir_status weir_make_room(struct device *device, weir_stats *pool, uint64_t siz
 weir_status weir_give_way(struct device *device, bool *released)
 {
     uint64_t before = device_total(device, WEIR_GAUGE_RESERVED_BYTES);
-    weir_status status = weir_release_idle_memory(device);
+    weir_fences_end_grace(&device->streams);
+    weir_status status = await_while(device, fences_hold_any_memory, IDLE_DEVICE_NS);
+    if (status == WEIR_OK)
+        status = weir_release_idle_memory(device);
     *released = device_total(device, WEIR_GAUGE_RESERVED_BYTES) < before;
     weir_budget_doubt(device);
     return status;

@@ -11,13 +11,16 @@ weir_status weir_release_pages(struct device *device, uint64_t bytes);
 
 weir_status weir_device_trim(struct device *device, bool wait);
 
-/* Other threads' later frees are not waited for. */
+/* The first waits for the freed blocks that work or recorded streams hold. The second waits for all freed
+ * memory, which may take a wait for the whole device unless there is a timeout. */
+#define NO_TIMEOUT UINT64_MAX
 weir_status weir_await_freed_blocks(struct device *device);
+weir_status weir_await_freed_memory(struct device *device, uint64_t timeout);
 
 /* One step on a full card, for a request on stream or, with stream NULL, for a segment. lacking is what the
- * request would lack even with every reclaimable page. Gives back private segments, or waits for a
- * change that may free memory, or clears *hopeful. It also returns now and then, since room can appear
- * outside Weir.
+ * request would lack even with every reclaimable page. Gives back private segments, or ends the graces and
+ * waits for a change that may free memory, or gives up what is kept for graphs and peers, or clears *hopeful.
+ * It also returns now and then, since room can appear outside Weir.
  */
 weir_status weir_await_memory(struct device *device, struct stream *stream, uint64_t start, uint64_t lacking,
                               bool *hopeful);

@@ -65,11 +65,28 @@ weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t
     return WEIR_OK;
 }
 
-/* But for those that a capture keeps from being marked. */
+weir_status weir_mark_or_wait(struct device *device)
+{
+    struct streams *streams = &device->streams;
+    WEIR_TRY(weir_fences_mark(streams, NULL));
+    if (!timeline_needs_mark(&streams->everything))
+        return WEIR_OK;
+    uint64_t tick = weir_fences_begin_wait(streams);
+    device_unlock(device);
+    weir_status status = device->driver->synchronize(device->driver, device->ordinal);
+    device_lock(device);
+    WEIR_TRY(status);
+    weir_fences_end_wait(streams, tick);
+    WEIR_TRY(device_usable(device));
+    return weir_poll(device);
+}
+
+/* But for those of capturing streams. */
 static weir_status wait_for_all_fences(struct device *device)
 {
     uint64_t start = device->driver->now(device->driver);
-    WEIR_TRY(weir_fences_mark(&device->streams, NULL));
+    weir_fences_end_grace(&device->streams);
+    WEIR_TRY(weir_mark_or_wait(device));
     uint64_t tick = device->streams.clock.tick;
     WEIR_TRY(weir_poll(device));
     for (;;) {
@@ -96,8 +113,7 @@ bool weir_device_drain(struct device *device, weir_status *status)
 {
     device_lock(device);
     *status = device_usable(device);
-    device->streams.captures = 0;
-    if (device->unfenced_owners) /* a graph may be running on freed blocks */
+    if (device->unfenced_owners || device_total(device, WEIR_GAUGE_GRAPH_BYTES)) /* a graph may be running */
         timeline_fence(&device->streams.clock, &device->streams.everything);
     if (*status == WEIR_OK)
         *status = wait_for_all_fences(device);

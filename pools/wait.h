@@ -23,6 +23,10 @@ weir_status weir_collect(struct device *device);
 weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t timeout, bool bounded,
                                  bool *timed_out);
 
+/* Marks every fence taken so far. If those over all streams can have no mark, as without the driver shim or
+ * during a capture, it waits for the whole device instead, without bound and without the lock. */
+weir_status weir_mark_or_wait(struct device *device);
+
 /* For an end that could not follow its fences: waits for the whole device, with no lock, and says whether its
  * work has ended. If so *status becomes WEIR_OK, unless a device is lost, which runs nothing more. */
 bool weir_wait_for_device(weir_driver *driver, int ordinal, weir_status *status);

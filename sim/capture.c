@@ -83,7 +83,7 @@ weir_status weir_sim_capture_join(weir_sim *sim, struct sim_stream *stream, uint
     return WEIR_OK;
 }
 
-weir_status weir_sim_capture_begin(weir_sim *sim, weir_stream stream)
+static weir_status begin(weir_sim *sim, weir_stream stream, struct weir_graph *watched)
 {
     SIM_ENTER(sim);
     struct sim_stream *origin;
@@ -96,12 +96,26 @@ weir_status weir_sim_capture_begin(weir_sim *sim, weir_stream stream)
     enter(origin, origin);
     origin->capture_id = ++sim->serial;
     origin->invalidated = false;
+    origin->watched = watched;
     return WEIR_OK;
 }
 
-/* graph may be NULL. */
-static weir_status end(weir_sim *sim, weir_stream stream, weir_sim_graph **graph)
+/* As the shim does, this tells allocators before the capture begins, and outside the machine's lock. */
+weir_status weir_sim_capture_begin(weir_sim *sim, weir_stream stream)
 {
+    SIM_REQUIRE(sim);
+    struct weir_graph *watched = NULL;
+    if (sim->watched.complete && !(watched = weir_graphs_begin(&sim->watched)))
+        return WEIR_FAIL_HOST_MEMORY();
+    weir_status status = begin(sim, stream, watched);
+    if (status != WEIR_OK)
+        weir_graphs_release(watched);
+    return status;
+}
+
+static weir_status end(weir_sim *sim, weir_stream stream, weir_sim_graph **graph, struct weir_graph **watched)
+{
+    SIM_ENTER(sim);
     struct sim_stream *origin;
     WEIR_TRY(weir_sim_find_stream(sim, stream, &origin));
     if (origin->origin != origin)
@@ -110,25 +124,33 @@ static weir_status end(weir_sim *sim, weir_stream stream, weir_sim_graph **graph
     LIST_EACH_SAFE (link, &origin->capture_ring)
         leave(CONTAINER_OF(link, struct sim_stream, capture_ring));
     leave(origin);
+    *watched = origin->watched;
     weir_status status = WEIR_OK;
     if (origin->invalidated)
         status =
             WEIR_FAIL(WEIR_ERROR_CAPTURING, "the capture on stream %" PRIu64 " was invalidated", origin->id);
     else if (graph)
-        status = weir_sim_graph_make(sim, origin->device, &origin->nodes, graph);
+        status = weir_sim_graph_make(sim, origin->device, &origin->nodes, *watched, graph);
     weir_sim_graph_drop_nodes(sim, &origin->nodes);
+    return status;
+}
+
+/* graph may be NULL. */
+static weir_status end_and_tell(weir_sim *sim, weir_stream stream, weir_sim_graph **graph)
+{
+    struct weir_graph *watched = NULL;
+    weir_status status = end(sim, stream, graph, &watched);
+    (status == WEIR_OK && graph ? weir_graphs_end : weir_graphs_release)(watched);
     return status;
 }
 
 weir_status weir_sim_capture_end(weir_sim *sim, weir_stream stream)
 {
-    SIM_ENTER(sim);
-    return end(sim, stream, NULL);
+    return end_and_tell(sim, stream, NULL);
 }
 
 weir_status weir_sim_capture_end_graph(weir_sim *sim, weir_stream stream, weir_sim_graph **graph)
 {
-    SIM_ENTER(sim);
     SIM_REQUIRE(graph);
-    return end(sim, stream, graph);
+    return end_and_tell(sim, stream, graph);
 }

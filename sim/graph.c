@@ -14,6 +14,7 @@ struct node {
 struct graph {
     int device;
     struct list nodes;
+    struct weir_graph *watched;
 };
 
 weir_status weir_sim_graph_add(weir_sim *sim, struct sim_stream *stream, const struct sim_node_kind *kind,
@@ -29,13 +30,14 @@ weir_status weir_sim_graph_add(weir_sim *sim, struct sim_stream *stream, const s
 }
 
 weir_status weir_sim_graph_make(weir_sim *sim, const struct sim_device *device, struct list *nodes,
-                                weir_sim_graph **graph)
+                                struct weir_graph *watched, weir_sim_graph **graph)
 {
     uintptr_t handle = sim_new_handle(sim);
     struct graph *made = weir_sim_table_add(sim, &sim->graphs, handle, sizeof *made);
     if (!made)
         return WEIR_FAIL_HOST_MEMORY();
     made->device = device->index;
+    made->watched = watched;
     list_init(&made->nodes);
     if (!list_empty(nodes))
         list_splice(&made->nodes, nodes->next, nodes->prev);
@@ -78,14 +80,23 @@ weir_status weir_sim_graph_launch(weir_sim *sim, weir_sim_graph *graph, weir_str
     return WEIR_OK;
 }
 
-weir_status weir_sim_graph_destroy(weir_sim *sim, weir_sim_graph *graph)
+static weir_status destroy(weir_sim *sim, weir_sim_graph *graph, struct weir_graph **watched)
 {
     SIM_ENTER(sim);
     struct graph *found;
     WEIR_TRY(find_graph(sim, graph, &found));
     weir_sim_graph_drop_nodes(sim, &found->nodes);
+    *watched = found->watched;
     free(weir_table_remove(&sim->graphs, (uintptr_t)graph));
     return WEIR_OK;
+}
+
+weir_status weir_sim_graph_destroy(weir_sim *sim, weir_sim_graph *graph)
+{
+    struct weir_graph *watched = NULL;
+    weir_status status = destroy(sim, graph, &watched);
+    weir_graphs_release(watched);
+    return status;
 }
 
 void weir_sim_graphs_destroy(weir_sim *sim)

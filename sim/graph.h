@@ -18,7 +18,7 @@ weir_status weir_sim_graph_add(weir_sim *sim, struct sim_stream *stream, const s
 
 /* Both empty the list of nodes: into a new graph, and for good. */
 weir_status weir_sim_graph_make(weir_sim *sim, const struct sim_device *device, struct list *nodes,
-                                weir_sim_graph **graph);
+                                struct weir_graph *watched, weir_sim_graph **graph);
 void weir_sim_graph_drop_nodes(weir_sim *sim, struct list *nodes);
 
 void weir_sim_graphs_destroy(weir_sim *sim);

@@ -20,11 +20,12 @@ struct sim_stream {
     uint64_t legacy_actions; /* how many of them this stream follows */
     struct list unjoined_link;
 
-    struct sim_stream *origin; /* where the capture that this stream is in began, or NULL */
-    struct list capture_ring;  /* the streams of that capture */
-    struct list nodes;         /* on an origin: what was captured */
-    uint64_t capture_id;       /* on an origin */
-    bool invalidated;          /* on an origin */
+    struct weir_graph *watched; /* what the shim has told of the capture that began here */
+    struct sim_stream *origin;  /* where the capture that this stream is in began, or NULL */
+    struct list capture_ring;   /* the streams of that capture */
+    struct list nodes;          /* on an origin: what was captured */
+    uint64_t capture_id;        /* on an origin */
+    bool invalidated;           /* on an origin */
 };
 
 static inline struct sim_point stream_point(const struct sim_stream *stream)

@@ -1,2 +1,2 @@
-target_sources(weir_objects PRIVATE fence.c journal.c slots.c streams.c timeline.c timers.c uses.c
+target_sources(weir_objects PRIVATE fence.c grace.c journal.c slots.c streams.c timeline.c timers.c uses.c
                work.c work_events.c)

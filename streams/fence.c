@@ -1,7 +1,6 @@
 #include "streams/fence.h"
 
 #include "base/error.h"
-#include "base/log.h"
 
 /* While streams trade memory, a mark follows this many freed bytes; and trading lasts this many frees. */
 #define SHARED_MARK_BYTES (8 * MIB)
@@ -16,10 +15,7 @@ bool weir_fence_needs_mark(const struct streams *streams, const struct timeline 
 
 uint64_t weir_fence_unmarked(struct streams *streams, struct timeline *line, uint64_t size)
 {
-    if (streams->shared_frees) {
-        streams->shared_frees--;
-        line->unmarked_bytes += size;
-    }
+    fence_count_free(streams, line, size);
     return timeline_fence(&streams->clock, line);
 }
 
@@ -64,31 +60,31 @@ static weir_status mark_streams_late(struct streams *streams, const struct strea
     return WEIR_OK;
 }
 
-static weir_status mark_context(struct streams *streams, bool exact)
+static void cover_ripe_frees(struct streams *streams, uint64_t tick)
 {
-    bool capturing;
-    WEIR_TRY(weir_streams_capturing(streams, &capturing));
-    if (capturing)
-        return WEIR_OK;
-    weir_status status = weir_timeline_mark_context(&streams->clock, &streams->everything, exact);
-    if (status != WEIR_ERROR_CAPTURING)
-        return status;
-    if (!streams->warned_of_capture)
-        weir_log(WEIR_LOG_WARNING, "a fence over all streams has invalidated a graph capture that Weir could "
-                                   "not see; retain the capturing stream, or set context_fence:off");
-    streams->warned_of_capture = true;
-    return WEIR_OK;
+    LIST_EACH (link, &streams->all)
+        weir_grace_cover(&stream_of(link)->grace, tick);
 }
 
-static weir_status mark_everything(struct streams *streams, const struct stream *caller)
+static weir_status mark_context(struct streams *streams, bool exact)
 {
-    if (streams->context_fence)
-        return mark_context(streams, false);
+    struct graphs *graphs = streams->clock.driver->graphs;
+    if (!streams->context_fence || !weir_graphs_exclude(graphs))
+        return WEIR_OK;
+    weir_status status = weir_timeline_mark_context(&streams->clock, &streams->everything, exact);
+    weir_graphs_admit(graphs);
+    if (status == WEIR_OK)
+        cover_ripe_frees(streams, streams->everything.recorded);
+    return status;
+}
+
+static weir_status mark_everything(struct streams *streams)
+{
     LIST_EACH (link, &streams->all)
-        if (stream_of(link)->retains && !stream_of(link)->foreign)
-            timeline_fence(&streams->clock, &stream_of(link)->line);
-    weir_timeline_cover(&streams->clock, &streams->everything);
-    return mark_streams_late(streams, caller);
+        if (weir_grace_age(&stream_of(link)->grace, &streams->clock))
+            timeline_fence(&streams->clock, &streams->everything);
+    streams->everything.unmarked_bytes = 0;
+    return timeline_needs_mark(&streams->everything) ? mark_context(streams, false) : WEIR_OK;
 }
 
 weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint64_t size,
@@ -102,17 +98,12 @@ weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint
     return due ? mark_stream(streams, stream, false) : WEIR_OK;
 }
 
-weir_status weir_fence_free_everywhere(struct streams *streams, struct stream *stream, uint64_t size,
-                                       struct fence *fence)
+weir_status weir_fence_free_unjoined(struct streams *streams, struct stream *stream, uint64_t size,
+                                     struct fence *fence)
 {
-    if (!streams->context_fence && !stream->retains)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE,
-                         "without a context fence (context_fence:off, or a driver before CUDA 12.5) a fence "
-                         "over all streams needs the block's stream %p to be retained",
-                         (void *)stream->handle);
     bool due = weir_fence_needs_mark(streams, &streams->everything, size);
-    *fence = (struct fence){.everywhere = weir_fence_unmarked(streams, &streams->everything, size)};
-    return due ? mark_everything(streams, stream) : WEIR_OK;
+    *fence = fence_unjoined(streams, stream, size);
+    return due ? mark_everything(streams) : WEIR_OK;
 }
 
 weir_status weir_fence_exactly(struct streams *streams, struct stream *stream, struct fence *fence)
@@ -132,22 +123,10 @@ weir_status weir_fence_now(struct streams *streams, struct stream *stream, bool 
     return status == WEIR_OK ? mark_stream(streams, stream, exact) : status;
 }
 
-weir_status weir_fence_exactly_everywhere(struct streams *streams, struct stream *stream, struct fence *fence)
-{
-    WEIR_TRY(weir_fence_free_everywhere(streams, stream, 0, fence));
-    return streams->context_fence ? mark_context(streams, true) : WEIR_OK;
-}
-
-weir_status weir_fence_cover(struct streams *streams, struct stream *stream)
-{
-    bool covered = streams->context_fence || stream->retains;
-    return covered ? WEIR_OK : weir_fence_now(streams, stream, false, &(struct fence){0});
-}
-
 weir_status weir_fence_everywhere_now(struct streams *streams, bool exact, struct fence *fence)
 {
     *fence = (struct fence){.everywhere = timeline_fence(&streams->clock, &streams->everything)};
-    return streams->context_fence ? mark_context(streams, exact) : mark_everything(streams, NULL);
+    return mark_context(streams, exact);
 }
 
 static weir_status await_mark(struct streams *streams, const struct stream *waiter,
@@ -158,42 +137,6 @@ static weir_status await_mark(struct streams *streams, const struct stream *wait
     WEIR_TRY(clock->driver->stream_wait(clock->driver, clock->device, waiter->handle, mark->event));
     emit_order(&clock->trace, stream_number(waiter), line->number, mark->tick);
     return WEIR_OK;
-}
-
-static weir_status refuse_change_of_stream(void)
-{
-    return WEIR_FAIL(WEIR_ERROR_CAPTURING,
-                     "a block freed unjoined during a capture cannot change stream until that ends");
-}
-
-/* Stands in for a context-wide event. */
-static weir_status await_each_stream(struct streams *streams, struct stream *waiter, uint64_t tick)
-{
-    LIST_EACH (link, &streams->all) {
-        struct stream *stream = stream_of(link);
-        if (stream == waiter || stream->foreign)
-            continue;
-        if (stream->retains && stream->line.recorded < tick) {
-            bool capturing;
-            WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
-            WEIR_TRY(capturing ? refuse_change_of_stream() : mark_stream(streams, stream, true));
-        }
-        uint64_t last = min_u64(stream->line.recorded, tick);
-        if (last > stream->line.passed)
-            WEIR_TRY(await_mark(streams, waiter, &stream->line, last));
-    }
-    return WEIR_OK;
-}
-
-static weir_status await_everything(struct streams *streams, struct stream *waiter, uint64_t tick)
-{
-    if (!streams->context_fence)
-        return await_each_stream(streams, waiter, tick);
-    if (streams->everything.recorded < tick)
-        WEIR_TRY(mark_context(streams, true));
-    if (streams->everything.recorded < tick)
-        return refuse_change_of_stream();
-    return await_mark(streams, waiter, &streams->everything, tick);
 }
 
 weir_status weir_fence_await(struct streams *streams, struct stream *waiter, struct stream *stream,
@@ -209,7 +152,7 @@ weir_status weir_fence_await(struct streams *streams, struct stream *waiter, str
     if (!tick_passed(streams, stream, fence.tick))
         WEIR_TRY(await_mark(streams, waiter, &stream->line, fence.tick));
     if (fence.everywhere > streams->everything.passed)
-        WEIR_TRY(await_everything(streams, waiter, fence.everywhere));
+        WEIR_TRY(await_mark(streams, waiter, &streams->everything, fence.everywhere));
     return WEIR_OK;
 }
 
@@ -221,8 +164,7 @@ weir_status weir_fences_mark_streams(struct streams *streams)
 weir_status weir_fences_mark(struct streams *streams, struct stream *caller)
 {
     ASSERT_SOME_DEVICE_LOCKED();
-    if (timeline_needs_mark(&streams->everything))
-        WEIR_TRY(mark_everything(streams, caller));
+    WEIR_TRY(mark_everything(streams));
     return mark_streams_late(streams, caller);
 }
 
@@ -231,19 +173,40 @@ void weir_fences_share(struct streams *streams)
     streams->shared_frees = SHARED_FREES;
 }
 
+static void clear_frees(struct streams *streams)
+{
+    LIST_EACH (link, &streams->all)
+        weir_grace_clear(&stream_of(link)->grace, &streams->clock, streams->everything.passed);
+}
+
+void weir_fences_end_grace(struct streams *streams)
+{
+    LIST_EACH (link, &streams->all)
+        if (weir_grace_end(&stream_of(link)->grace, &streams->clock))
+            timeline_fence(&streams->clock, &streams->everything);
+}
+
+uint64_t weir_fences_begin_wait(struct streams *streams)
+{
+    emit_mark(&streams->clock.trace, streams->everything.number, streams->clock.tick);
+    cover_ripe_frees(streams, timeline_fence(&streams->clock, &streams->everything));
+    return streams->clock.tick++;
+}
+
+void weir_fences_end_wait(struct streams *streams, uint64_t tick)
+{
+    streams->everything.recorded = max_u64(streams->everything.recorded, tick);
+    weir_timeline_advance(&streams->clock, &streams->everything, tick);
+    clear_frees(streams);
+}
+
 weir_status weir_fences_poll(struct streams *streams)
 {
     ASSERT_SOME_DEVICE_LOCKED();
-    uint64_t slowest = streams->everything.recorded;
-    LIST_EACH (link, &streams->all) {
-        struct timeline *line = &stream_of(link)->line;
-        WEIR_TRY(weir_timeline_poll(&streams->clock, line));
-        if (line->wanted > line->passed)
-            slowest = min_u64(slowest, line->passed);
-    }
-    if (streams->context_fence)
-        return weir_timeline_poll(&streams->clock, &streams->everything);
-    weir_timeline_advance(&streams->clock, &streams->everything, slowest);
+    LIST_EACH (link, &streams->all)
+        WEIR_TRY(weir_timeline_poll(&streams->clock, &stream_of(link)->line));
+    WEIR_TRY(weir_timeline_poll(&streams->clock, &streams->everything));
+    clear_frees(streams);
     return WEIR_OK;
 }
 

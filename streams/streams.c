@@ -42,6 +42,7 @@ static weir_status add_record(struct streams *streams, weir_stream handle, uint6
     weir_timeline_init(clock, &stream->line);
     list_init(&stream->recorded);
     list_init(&stream->works);
+    list_init(&stream->grace.uses);
     list_append(&streams->all, &stream->link);
     weir_table_put(&streams->by_id, id, stream);
     weir_stream_define(streams, stream);
@@ -176,8 +177,7 @@ weir_status weir_stream_release(struct streams *streams, struct stream *stream)
     if (!stream->retains)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "stream %p is not retained", (void *)stream->handle);
     if (stream->retains == 1) {
-        /* Without a context fence, a later fence over all streams has only this mark to go by. */
-        if (timeline_needs_mark(&stream->line) || !streams->context_fence) {
+        if (timeline_needs_mark(&stream->line)) {
             WEIR_TRY(weir_stream_refuse_capture(streams, stream));
             WEIR_TRY(weir_timeline_mark(&streams->clock, &stream->line, stream->handle, false));
         }

@@ -5,7 +5,7 @@
 #define WEIR_STREAMS_STREAMS_H
 
 #include "base/table.h"
-#include "streams/timeline.h"
+#include "streams/grace.h"
 
 struct stream {
     struct timeline line;
@@ -22,15 +22,16 @@ struct stream {
     struct list recorded; /* live buffers' uses of it that have yet to be fenced */
     struct list works;    /* enqueued here and not known to have ended, oldest first */
     struct free_list *free_list; /* the heap's */
+    struct grace grace;
 };
 
 struct streams {
     struct clock clock;
     struct timeline everything; /* all streams at once */
-    bool context_fence;         /* that timeline has marks of its own */
-    size_t captures;            /* brackets within which it must take none */
-    uint64_t nameless; /* streams that were first seen while capturing, when their ids cannot be had */
-    bool warned_of_capture;
+    bool context_fence; /* that timeline can have marks; otherwise only a wait for the device advances it */
+    size_t captures;    /* open brackets of weir_captures_begin */
+    uint64_t nameless;  /* streams that were first seen while capturing, when their ids cannot be had */
+    struct callers callers;
     uint64_t shared_frees; /* how many more frees to mark promptly, since streams are trading memory */
     struct list all;
     struct table by_id;

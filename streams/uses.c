@@ -93,7 +93,7 @@ weir_status weir_uses_release_stream(struct uses *uses, struct stream *stream)
 /* Whether whatever stream does from now on comes after the use. */
 static bool precedes(const struct use *use, const struct stream *stream)
 {
-    return use->work ? weir_work_precedes(use->work, stream) : use->stream == stream;
+    return use->work ? weir_work_precedes(use->work, stream) : use->stream == stream && !use->fence.unjoined;
 }
 
 static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buffer,
@@ -108,16 +108,24 @@ static weir_status fence_recorded_streams(struct uses *uses, struct buffer *buff
     return WEIR_OK;
 }
 
+/* A use that is not work's has one tick. */
+static uint64_t tick_of(const struct use *use)
+{
+    return use->fence.tick | use->fence.everywhere | use->fence.unjoined;
+}
+
+static struct list *queue_of(struct uses *uses, const struct use *use)
+{
+    if (use->fence.everywhere)
+        return &uses->streams->everything.uses;
+    return use->fence.unjoined ? &use->stream->grace.uses : &use->stream->line.uses;
+}
+
 static void queue_on_timeline(struct uses *uses, struct use *use)
 {
-    struct timeline *line = use->fence.everywhere ? &uses->streams->everything : &use->stream->line;
-    uint64_t tick = max_u64(use->fence.tick, use->fence.everywhere);
-    struct list *at = line->uses.prev;
-    for (; at != &line->uses; at = at->prev) {
-        struct fence other = CONTAINER_OF(at, struct use, in_source)->fence;
-        if (max_u64(other.tick, other.everywhere) <= tick)
-            break;
-    }
+    struct list *queue = queue_of(uses, use), *at = queue->prev;
+    while (at != queue && tick_of(CONTAINER_OF(at, struct use, in_source)) > tick_of(use))
+        at = at->prev;
     list_remove(&use->in_source);
     list_insert_after(at, &use->in_source);
 }
@@ -155,6 +163,7 @@ static void change_stream(struct uses *uses, struct buffer *buffer, struct strea
 {
     hold_behind(uses, buffer, buffer->stream, (struct fence){.tick = buffer->fence.tick});
     hold_behind(uses, buffer, NULL, (struct fence){.everywhere = buffer->fence.everywhere});
+    hold_behind(uses, buffer, buffer->stream, (struct fence){.unjoined = buffer->fence.unjoined});
     stream_unref(buffer->stream);
     buffer->stream = stream_ref(stream);
 }
@@ -170,18 +179,18 @@ static void note_sent(struct stream *origin, uint64_t size, bool sent)
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,
                               struct fence *fence)
 {
-    if (buffer->joined) { /* its stream need not be one that a fence over all streams can reach later */
+    if (buffer->bound) { /* its segment leaves only at a trim or a refusal, where no grace holds */
         *fence = (struct fence){.everywhere = timeline_fence(&streams->clock, &streams->everything)};
         return WEIR_OK;
     }
     if (!stream)
-        return buffer->pool ? weir_fence_exactly_everywhere(streams, buffer->stream, fence)
-                            : weir_fence_free_everywhere(streams, buffer->stream, buffer->size, fence);
+        return buffer->pool ? weir_fence_everywhere_now(streams, true, fence)
+                            : weir_fence_free_unjoined(streams, buffer->stream, buffer->size, fence);
     WEIR_TRY(buffer->pool ? weir_fence_exactly(streams, stream, fence)
                           : weir_fence_free(streams, stream, buffer->size, fence));
     /* Readers from an unjoined earlier life may still need the mapping. */
     if (stream == buffer->stream)
-        fence->everywhere = buffer->fence.everywhere;
+        *fence = (struct fence){fence->tick, buffer->fence.everywhere, buffer->fence.unjoined};
     return WEIR_OK;
 }
 
@@ -191,16 +200,17 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
     ASSERT(!buffer->freed);
     struct stream *heir = stream ? stream : buffer->stream;
     struct fence fence, all_streams = {0};
-    WEIR_TRY(slab_ensure(&uses->slab, 3));
+    WEIR_TRY(slab_ensure(&uses->slab, 4));
     WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
     WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
-    if (buffer->everywhere)
+    bool after_grace = buffer->everywhere && !stream && fence.unjoined;
+    if (buffer->everywhere && !after_grace)
         WEIR_TRY(weir_fence_everywhere_now(uses->streams, buffer->pool != 0, &all_streams));
 
     struct stream *origin = buffer->stream;
     sort_out_uses(uses, buffer, heir);
     if (buffer->everywhere)
-        hold_behind(uses, buffer, NULL, (struct fence){.everywhere = all_streams.everywhere});
+        hold_behind(uses, buffer, after_grace ? origin : NULL, after_grace ? fence : all_streams);
     if (!buffer->pool && !buffer->bound)
         note_sent(origin, buffer->size, heir != origin || !list_empty(&buffer->uses));
     if (heir != origin)
@@ -212,9 +222,9 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
     return WEIR_OK;
 }
 
-static void retire_timeline(struct uses *uses, struct timeline *line)
+static void retire_queue(struct uses *uses, struct list *queue)
 {
-    LIST_EACH_SAFE (link, &line->uses) {
+    LIST_EACH_SAFE (link, queue) {
         struct use *use = CONTAINER_OF(link, struct use, in_source);
         if (!fence_passed(uses->streams, use->stream, use->fence))
             break;
@@ -225,9 +235,11 @@ static void retire_timeline(struct uses *uses, struct timeline *line)
 void weir_uses_retire(struct uses *uses)
 {
     ASSERT_SOME_DEVICE_LOCKED();
-    retire_timeline(uses, &uses->streams->everything);
-    LIST_EACH (link, &uses->streams->all)
-        retire_timeline(uses, &stream_of(link)->line);
+    retire_queue(uses, &uses->streams->everything.uses);
+    LIST_EACH (link, &uses->streams->all) {
+        retire_queue(uses, &stream_of(link)->line.uses);
+        retire_queue(uses, &stream_of(link)->grace.uses);
+    }
 }
 
 static bool safe_for(const struct uses *uses, const struct buffer *buffer, const struct stream *stream)
@@ -268,6 +280,14 @@ bool weir_buffer_fenced(const struct buffer *buffer)
             return false;
     }
     return true;
+}
+
+bool weir_buffer_awaits_all_streams(const struct buffer *buffer)
+{
+    LIST_EACH (link, &buffer->uses)
+        if (use_of(link)->fence.everywhere || use_of(link)->fence.unjoined)
+            return true;
+    return false;
 }
 
 bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer)

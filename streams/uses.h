@@ -81,6 +81,8 @@ bool weir_buffer_fenced(const struct buffer *buffer);
 /* The same, with none of them stalled. */
 bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer);
 
+bool weir_buffer_awaits_all_streams(const struct buffer *buffer);
+
 /* Holds a released buffer until a new fence of stream passes. Needs one record in the slab. */
 void weir_buffer_hold_again(struct uses *uses, struct buffer *buffer, struct stream *stream,
                             struct fence fence);

@@ -14,10 +14,11 @@ extern "C" {
     X(LIVE_BLOCKS, live_blocks, "Blocks allocated and not yet freed")                                        \
     X(REQUESTED_BYTES, requested_bytes, "Bytes of live blocks, as requested")                                \
     X(LIVE_BYTES, live_bytes, "Bytes of live blocks, rounded up to the alignment")                           \
-    X(ACTIVE_BLOCKS, active_blocks, "Live blocks, and freed ones held by work or a recorded stream")         \
+    X(ACTIVE_BLOCKS, active_blocks, "Live blocks, and freed ones held by work, a stream or a graph")         \
     X(ACTIVE_BYTES, active_bytes, "Bytes of active blocks")                                                  \
     X(RESERVED_BYTES, reserved_bytes, "Physical bytes taken from the driver")                                \
-    X(HANDLES, handles, "Physical allocations: pages or segments")
+    X(HANDLES, handles, "Physical allocations: pages or segments")                                           \
+    X(GRAPH_BYTES, graph_bytes, "Bytes of the active blocks that are freed, and held for live graphs")
 
 #define WEIR_COUNTERS(X)                                                                                     \
     X(MAP_CALLS, map_calls, "Pages mapped, new or moved")                                                    \

@@ -4,6 +4,7 @@
 #include "pools/comm/memory.h"
 #include "pools/events.h"
 #include "pools/lifecycle.h"
+#include "pools/wait.h"
 
 /* A block that keeps growing gets a segment of twice its size, but no more than this beyond it. */
 #define MOST_HEADROOM (4096 * MIB)
@@ -33,6 +34,19 @@ static weir_status await_run(weir_comm_pool *pool, struct place place, struct st
         WEIR_TRY(weir_fence_exactly(streams, stream, fence));
     fence->everywhere = everywhere;
     return WEIR_OK;
+}
+
+/* Whether the run's unjoined readers are behind a fence that stream cannot be made to wait for. */
+static bool lacks_mark(const struct streams *streams, struct place place, const struct stream *stream)
+{
+    for (const struct piece *piece = place.first;; piece = piece_of(piece->link.next)) {
+        LIST_EACH (link, &piece->hazards)
+            if (hazard_of(link)->stream != stream &&
+                hazard_of(link)->fence.everywhere > streams->everything.recorded)
+                return true;
+        if (piece->offset + piece->size >= place.offset + place.size)
+            return false;
+    }
 }
 
 static weir_status prepare(weir_comm_pool *pool)
@@ -104,10 +118,17 @@ weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct str
     ASSERT(size && stream->references);
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
     struct fence fence;
-    WEIR_TRY(prepare(pool));
-    WEIR_TRY(weir_comm_pool_settle(pool));
-    enum block_class class = weir_segments_classify(&pool->segments, rounded);
-    struct place place = weir_segments_find(&pool->segments, rounded, class);
+    enum block_class class;
+    struct place place;
+    for (;;) {
+        WEIR_TRY(prepare(pool));
+        WEIR_TRY(weir_comm_pool_settle(pool));
+        class = weir_segments_classify(&pool->segments, rounded);
+        place = weir_segments_find(&pool->segments, rounded, class);
+        if (!place.first || !lacks_mark(&pool->device->streams, place, stream))
+            break;
+        WEIR_TRY(weir_mark_or_wait(pool->device));
+    }
     if (!place.first)
         WEIR_TRY(grow_for(pool, rounded, &place));
     WEIR_TRY(await_run(pool, place, stream, &fence));

@@ -184,7 +184,7 @@ static weir_status find_untracked_work(struct device *device, const struct commu
                                        uint64_t tick, bool *pending)
 {
     struct streams *streams = &device->streams;
-    bool unmarked = communicator->untracked_anywhere && streams->everything.recorded < tick;
+
     *pending |= communicator->untracked_anywhere && streams->everything.passed < tick;
     for (int i = 0; i < COMMUNICATOR_STREAMS && communicator->untracked[i]; i++) {
         struct stream *stream = communicator->untracked[i];
@@ -193,8 +193,7 @@ static weir_status find_untracked_work(struct device *device, const struct commu
         if (stream->line.recorded < last)
             WEIR_TRY(weir_stream_refuse_capture(streams, stream));
     }
-    if (unmarked)
-        return WEIR_FAIL(WEIR_ERROR_CAPTURING, "a capture is running; detach before or after it");
+
     return WEIR_OK;
 }
 
@@ -203,10 +202,13 @@ static weir_status flush(struct device *device, struct communicator *communicato
     weir_comm comm = communicator->comm;
     uint64_t start = device->driver->now(device->driver), tick = device->streams.clock.tick;
     uint64_t failed_before = atomic_load(&device->works.failed_pools);
-    if (communicator->untracked_anywhere)
+    if (communicator->untracked_anywhere) {
         timeline_fence(&device->streams.clock, &device->streams.everything);
-    if (communicator->untracked_anywhere || communicator->untracked[0])
+        WEIR_TRY(weir_mark_or_wait(device));
+        WEIR_TRY(weir_comm_find(device, comm, &communicator));
+    } else if (communicator->untracked[0]) {
         WEIR_TRY(weir_fences_mark(&device->streams, NULL));
+    }
     WEIR_TRY(weir_poll(device));
     for (;;) {
         bool pending;

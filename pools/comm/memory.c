@@ -214,8 +214,9 @@ static weir_status await_hazards(weir_comm_pool *pool, const struct segment *seg
         LIST_EACH (link, &piece_of(piece)->hazards) {
             while (!fence_passed(&device->streams, hazard_of(link)->stream, hazard_of(link)->fence)) {
                 if (hazard_of(link)->fence.everywhere > device->streams.everything.recorded)
-                    return WEIR_FAIL(WEIR_ERROR_CAPTURING, "a capture is running; trim before or after it");
-                WEIR_TRY(weir_pause_and_poll(device, start, false));
+                    WEIR_TRY(weir_mark_or_wait(device));
+                else
+                    WEIR_TRY(weir_pause_and_poll(device, start, false));
                 WEIR_TRY(weir_comm_pool_usable(pool));
             }
         }

@@ -2,14 +2,15 @@
 
 #include <stdlib.h>
 
-#include "alloc/arena.h"
 #include "alloc/pages.h"
+#include "alloc/pins.h"
 #include "alloc/views.h"
 #include "pools/budget.h"
 #include "pools/compute/inspect.h"
 #include "pools/compute/ladder.h"
 #include "pools/events.h"
 #include "pools/peers.h"
+#include "pools/pressure.h"
 #include "pools/stream_lookup.h"
 #include "pools/wait.h"
 
@@ -33,7 +34,8 @@ static weir_status allocate(struct pool *pool, const struct pool_request *reques
 /* Needs one prepared stamp. */
 static bool give_back(struct block *block)
 {
-    if (!list_empty(&block->buffer.uses))
+    if (!list_empty(&block->buffer.uses) ||
+        (block->for_graphs && weir_graph_blocks_hold(compute_of(block->pool), block)))
         return false;
     weir_block_discard(block); /* first, since the observer is shown where it lay */
     weir_holes_free(&compute_of(block->pool)->heap, block_span(block), block->buffer.stream,
@@ -47,6 +49,7 @@ static weir_status free_block(struct pool *pool, void *block, const struct last_
     if (use->device)
         WEIR_TRY(weir_device_working_stream(pool->device, use->stream, &last));
     WEIR_TRY(heap_prepare_stamps(&compute_of(pool)->heap, 1));
+    weir_graph_blocks_note_free(block, !last);
     return weir_block_fence_and_end(block, last, give_back);
 }
 
@@ -62,7 +65,18 @@ static weir_status reclaim(struct pool *pool, struct block *block)
     return WEIR_OK;
 }
 
-/* Releases only pages whose work has ended, so it never waits. */
+static weir_status release_idle_pages(struct compute_pool *pool, uint64_t bytes)
+{
+    weir_views_limit(&pool->heap, 0, 0);
+    WEIR_TRY(weir_fences_mark(&pool->base.device->streams, NULL));
+    WEIR_TRY(weir_reclaim(pool->base.device));
+    weir_plan_reset(&pool->plan, NULL);
+    WEIR_TRY(weir_plan_gather(&pool->heap, &pool->plan, bytes));
+    weir_status status = weir_pages_release(&pool->heap, &pool->plan);
+    weir_compute_observe_plan(pool);
+    return status;
+}
+
 static weir_status trim(struct pool *base, struct trim *how)
 {
     struct compute_pool *pool = compute_of(base);
@@ -70,28 +84,24 @@ static weir_status trim(struct pool *base, struct trim *how)
         weir_policy_forget(&pool->policy);
         return WEIR_OK;
     }
-    weir_views_limit(&pool->heap, 0, 0);
-    WEIR_TRY(weir_fences_mark(&base->device->streams, NULL));
-    WEIR_TRY(weir_reclaim(base->device));
-    weir_plan_reset(&pool->plan, NULL);
-    pool->plan.takes_pinned = true;
-    WEIR_TRY(weir_plan_gather(&pool->heap, &pool->plan, how->bytes));
-    weir_status status = weir_pages_release(&pool->heap, &pool->plan);
-    weir_compute_observe_plan(pool);
-    return status;
+    WEIR_TRY(release_idle_pages(pool, how->bytes));
+    struct reclaimable rest = how->wait ? weir_compute_reclaimable(pool, false) : (struct reclaimable){0};
+    if (!rest.page_bytes)
+        return WEIR_OK;
+    WEIR_TRY(
+        weir_await_freed_memory(base->device, weir_policy_trim_timeout(&pool->policy, rest.largest_hole)));
+    return release_idle_pages(pool, how->bytes);
+}
+
+static weir_status give_up(struct pool *pool, bool all, bool *any)
+{
+    *any |= weir_pins_drop(&compute_of(pool)->heap);
+    return weir_graph_blocks_give_up(compute_of(pool), all, any);
 }
 
 static void pin(struct block *block)
 {
-    struct heap *heap = &compute_of(block->pool)->heap;
-    const struct span *span = block_span(block);
-    if (span->arena->zone == ZONE_VIEW) /* or its pages would go home */
-        weir_views_limit(heap, 0, 0);
-    for (weir_address at = span->address; at < span_end(span);) {
-        struct page *page = weir_arena_page(heap, span->arena, at);
-        page->pinned = true;
-        at = page->address + page->size;
-    }
+    weir_pins_add(&compute_of(block->pool)->heap, block_span(block));
 }
 
 struct granter {
@@ -114,7 +124,7 @@ static weir_status open_to_peers(struct pool *pool)
 
 static uint64_t idle_bytes(struct pool *pool)
 {
-    return weir_compute_reclaimable(compute_of(pool)).page_bytes;
+    return weir_compute_reclaimable(compute_of(pool), true).page_bytes;
 }
 
 static bool fenced(const struct pool *pool, const struct stream *stream)
@@ -146,6 +156,7 @@ static const struct pool_ops ops = {
     .check = weir_compute_check,
     .reclaim = reclaim,
     .pin = pin,
+    .give_up = give_up,
     .open_to_peers = open_to_peers,
     .inspect = {weir_compute_owns, weir_compute_locate, weir_compute_walk, weir_compute_cached_bytes,
                 idle_bytes, fenced, emit_state},
@@ -160,6 +171,8 @@ weir_status weir_compute_open(struct device *device, const struct weir_device_in
     pool->base = (struct pool){&ops, device, &device->stats[WEIR_POOL_COMPUTE]};
     pool->policy = (struct policy){.device = device, .heap = &pool->heap, .plan = &pool->plan};
     weir_heap_init(&pool->heap, &device->streams, info, sizeof(struct block));
+    list_init(&pool->graph_blocks.small);
+    list_init(&pool->graph_blocks.large);
     pool->heap.guarded = device->options.debug_guard;
     device->pools[WEIR_POOL_COMPUTE] = &pool->base;
     return WEIR_OK;

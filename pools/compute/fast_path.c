@@ -24,10 +24,12 @@ static bool is_not_capturing(struct device *device, const struct stream *stream)
            !capturing;
 }
 
-static bool is_ready(const struct device *device, const struct heap *heap)
+static bool is_ready(const struct device *device, const struct compute_pool *pool)
 {
+    const struct heap *heap = &pool->heap;
     return list_empty(&device->uses.released) && !heap->view_freed && index_has_room(&device->blocks) &&
-           heap_is_prepared(heap, TAKE_CUTS);
+           heap_is_prepared(heap, TAKE_CUTS) &&
+           pool->graph_blocks.releases == device->driver->graphs->releases;
 }
 
 bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle, weir_address *address)
@@ -36,7 +38,7 @@ bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle, w
     ASSERT_LOCKED(device);
     struct stream *stream = streams_retained(&device->streams, handle);
     if (UNLIKELY(!size || size > BIN_SIZE_LIMIT || !is_ordinary(stream) || !is_unwatched(device) ||
-                 !is_ready(device, &pool->heap) ||
+                 !is_ready(device, pool) ||
                  !(stream_is_retained_legacy(stream) || is_not_capturing(device, stream))))
         return false;
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
@@ -55,10 +57,12 @@ static bool has_one_user(const struct device *device, const struct block *block)
     return list_empty(&block->buffer.uses) && !block->buffer.everywhere && !device->relays.count;
 }
 
-static bool is_own(struct device *device, const struct stream *stream, const weir_stream *handle)
+static bool is_own(struct device *device, const struct block *block, const weir_stream *handle)
 {
+    const struct stream *stream = block->buffer.stream;
     return handle ? *handle == stream->handle && is_ordinary(stream) && is_not_capturing(device, stream)
-                  : !is_any_stream(device, stream);
+                  : !is_any_stream(device, stream) &&
+                        !graphs_may_know(device->driver->graphs, block->lifetime.born);
 }
 
 /* Out of line, so that the fast path keeps no event on its stack. */
@@ -80,11 +84,12 @@ bool weir_fast_free(struct device *device, weir_address address, const weir_stre
     uint64_t size = block->buffer.size;
     if (UNLIKELY(block->pool != &pool->base || !has_one_user(device, block) || !stream->retains ||
                  !is_unwatched(device) || weir_fence_needs_mark(&device->streams, line, size) ||
-                 !heap_is_prepared(&pool->heap, 1) || !is_own(device, stream, handle)))
+                 !heap_is_prepared(&pool->heap, 1) || !is_own(device, block, handle)))
         return false;
-    uint64_t tick = weir_fence_unmarked(&device->streams, line, size);
-    struct fence fence =
-        handle ? (struct fence){tick, block->buffer.fence.everywhere} : (struct fence){0, tick};
+    struct fence earlier = block->buffer.fence;
+    struct fence fence = handle ? (struct fence){weir_fence_unmarked(&device->streams, line, size),
+                                                 earlier.everywhere, earlier.unjoined}
+                                : fence_unjoined(&device->streams, stream, size);
     stream_note_kept(stream, size);
     weir_block_drop(device, place);
     weir_holes_free(&pool->heap, span_of_room(block), stream, fence);

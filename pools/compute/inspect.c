@@ -93,7 +93,10 @@ static uint64_t cached_for_stream(const struct streams *streams, const struct st
 {
     const struct list *holes = &stream->free_list->holes;
     uint64_t cached = 0;
-    if (fence_passed(streams, stream, (struct fence){stream->line.wanted, streams->everything.wanted}))
+    uint64_t unjoined =
+        max_u64(max_u64(stream->grace.young.tick, stream->grace.old.tick), stream->grace.ripe);
+    if (fence_passed(streams, stream,
+                     (struct fence){stream->line.wanted, streams->everything.wanted, unjoined}))
         return stream->free_list->bytes;
     for (struct list *link = holes->next; link != holes && take_step(limit); link = link->next)
         cached += cached_in_hole(streams, span_of(link), limit);
@@ -129,15 +132,24 @@ weir_status weir_compute_check(const struct pool *pool)
     return weir_check_active_bytes(pool, "used spans", bytes);
 }
 
-struct reclaimable weir_compute_reclaimable(struct compute_pool *pool)
+static void note_returning(const struct compute_pool *pool, const struct list *buffers)
+{
+    LIST_EACH (link, buffers)
+        if (block_of(buffer_of(link))->pool == &pool->base)
+            block_span(block_of(buffer_of(link)))->returning = true;
+}
+
+struct reclaimable weir_compute_reclaimable(struct compute_pool *pool, bool from_graphs)
 {
     const struct uses *uses = &pool->base.device->uses;
     LIST_EACH (link, &uses->held)
         if (block_of(buffer_of(link))->pool == &pool->base)
             block_span(block_of(buffer_of(link)))->returning = weir_buffer_fenced(buffer_of(link));
-    LIST_EACH (link, &uses->released)
-        if (block_of(buffer_of(link))->pool == &pool->base)
-            block_span(block_of(buffer_of(link)))->returning = true;
+    note_returning(pool, &uses->released);
+    if (from_graphs) {
+        note_returning(pool, &pool->graph_blocks.small);
+        note_returning(pool, &pool->graph_blocks.large);
+    }
     return weir_heap_reclaimable(&pool->heap);
 }
 

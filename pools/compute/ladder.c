@@ -37,7 +37,7 @@ static weir_status catch_up(struct compute_pool *pool, struct stream *stream)
     bool foreign = weir_holes_foreign_bytes(&pool->heap, stream) != 0;
     if (foreign)
         weir_fences_share(&device->streams);
-    if (foreign || held_bytes(&pool->heap))
+    if (foreign || held_bytes(&pool->heap) || !list_empty(&pool->heap.stale))
         WEIR_TRY(weir_fences_mark(&device->streams, stream));
     WEIR_TRY(weir_reclaim(device));
     WEIR_TRY(weir_uses_hand_over(&device->uses, stream));
@@ -75,7 +75,7 @@ static weir_status carry_out(struct request *request)
     struct compute_pool *pool = request->pool;
     const struct demand *demand = &request->demand;
     uint64_t page_size = weir_policy_page_size(&pool->policy, demand);
-    uint64_t fresh = weir_policy_fresh_bytes(&pool->policy, demand), moves = pool->plan.count;
+    uint64_t fresh = missing_bytes(&pool->plan), moves = pool->plan.count;
     if (moves) /* so that the old mappings can go soon */
         WEIR_TRY(weir_fences_mark(&request->device->streams, demand->stream));
     weir_status status = weir_pages_map(&pool->heap, &pool->plan, fresh, page_size, &request->taken);
@@ -145,6 +145,20 @@ static weir_status remap(struct request *request)
             break;
     }
     return WEIR_OK;
+}
+
+/* Only a lack of addresses, as under ulimit -v, makes that fail for memory. Old mappings and idle arenas have
+ * some. */
+static weir_status remap_or_find_addresses(struct request *request)
+{
+    weir_status status = remap(request);
+    if (status != WEIR_ERROR_OUT_OF_MEMORY)
+        return status;
+    weir_fences_end_grace(&request->device->streams);
+    WEIR_TRY(weir_await_freed_memory(request->device, NO_TIMEOUT));
+    WEIR_TRY(weir_release_idle_memory(request->device));
+    WEIR_TRY(reuse(request));
+    return request->taken.span ? WEIR_OK : remap(request);
 }
 
 /* A hole of another zone may pin a page for long, but that is better than waiting or growing. A full card
@@ -220,6 +234,13 @@ static weir_status wait_briefly(struct request *request)
     return WEIR_OK;
 }
 
+static weir_status wait_for_device(struct request *request)
+{
+    begin_waiting(request);
+    request->demand.waited_for_device = true;
+    return weir_mark_or_wait(request->device);
+}
+
 static weir_status give_up(struct request *request)
 {
     return weir_budget_exhausted(&request->pool->base, request->pool->base.stats, request->demand.size);
@@ -231,12 +252,16 @@ static weir_status relieve(struct request *request)
     counters_of(request)[WEIR_COUNTER_FULL_CARD]++;
     weir_views_limit(&request->pool->heap, 0, 0); /* their mappings stand in the way of moves */
     weir_budget_relieve(request->device, request->demand.size);
-    return device_usable(request->device);
+    WEIR_TRY(device_usable(request->device));
+    if (!weir_policy_has_many_old_mappings(&request->pool->policy, &request->demand))
+        return WEIR_OK;
+    weir_fences_end_grace(&request->device->streams);
+    return weir_mark_or_wait(request->device);
 }
 
 static weir_status wait_on_full_card(struct request *request, uint64_t room)
 {
-    struct reclaimable best = weir_compute_reclaimable(request->pool);
+    struct reclaimable best = weir_compute_reclaimable(request->pool, true);
     uint64_t lacking =
         excess(request->demand.size, max_u64(best.largest_hole, best.page_bytes + best.largest_ends + room));
     bool hopeful;
@@ -272,11 +297,13 @@ static weir_status climb_once(struct request *request)
 {
     WEIR_TRY(reuse(request));
     if (!request->taken.span)
-        WEIR_TRY(remap(request));
+        WEIR_TRY(remap_or_find_addresses(request));
     if (!request->taken.span)
         WEIR_TRY(borrow(request));
     if (request->taken.span)
         return WEIR_OK;
+    if (weir_policy_waits_for_device(&request->pool->policy, &request->demand))
+        return wait_for_device(request);
     bool waits = request->demand.deferred ||
                  weir_policy_waits_before_growing(&request->pool->policy, &request->demand);
     return waits ? wait_briefly(request) : grow_or_wait(request);
@@ -303,6 +330,7 @@ weir_status weir_compute_alloc(struct compute_pool *pool, uint64_t size, struct 
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
     ASSERT_LOCKED(device);
     ASSERT(size && size <= BIN_SIZE_LIMIT && stream->references && stream->free_list);
+    WEIR_TRY(weir_graph_blocks_sweep(pool));
     if (!list_empty(&device->uses.released))
         WEIR_TRY(weir_collect(device));
     if (pool->heap.view_freed) /* at once, or the layout would differ from one step to the next */

@@ -2,6 +2,7 @@
 
 #include "alloc/holes.h"
 #include "pools/budget.h"
+#include "pools/pressure.h"
 
 #define MARGIN (40 * MIB)
 
@@ -49,6 +50,20 @@ enum {
 /* What optional growth leaves free, for kernels and library handles that load late. */
 #define HEADROOM (128 * MIB)
 
+/* Old mappings that only a trim or a refusal would end. With more, the pool grows instead of moving pages. */
+enum {
+    MOST_OLD_MAPPINGS = 4096
+};
+
+/* Blocks that any stream may have used are worth a wait for the whole device, as cudaFree makes, once they
+ * hold this part of the card. */
+enum {
+    DEVICE_WAIT_PARTS = 8
+};
+
+/* PyTorch's allocator keeps smaller blocks together in segments of this size. */
+#define SHARED_SEGMENT (20 * MIB)
+
 /* How many of the newest held blocks are looked at. */
 enum {
     SURPLUS_SEARCH = 64
@@ -91,7 +106,7 @@ static uint64_t wanted_page_size(const struct history *history, const struct wei
         return options->max_page;
     uint64_t for_pool = (max_u64(history->peak, demand->live) + PAGE_BASE) / PAGES_A_POOL;
     uint64_t page = max_u64(for_pool, demand->allowance / PAGES_AN_ALLOWANCE);
-    return min_u64(min_u64(page, demand->size), options->max_page);
+    return min_u64(page, options->max_page);
 }
 
 static uint64_t widening_for_storm(struct history *history, uint64_t pages, uint64_t bytes)
@@ -153,7 +168,8 @@ static uint64_t widening_for_cycle(struct history *history, const struct demand 
 
 static uint64_t unused_bytes(const weir_stats *stats)
 {
-    return stats_current(stats, WEIR_GAUGE_RESERVED_BYTES) - stats_current(stats, WEIR_GAUGE_LIVE_BYTES);
+    return stats_current(stats, WEIR_GAUGE_RESERVED_BYTES) - stats_current(stats, WEIR_GAUGE_LIVE_BYTES) -
+           stats_current(stats, WEIR_GAUGE_GRAPH_BYTES);
 }
 
 /* A stream that feeds others loses its overlap with them if it waits for the buffers that it has just sent.
@@ -196,7 +212,8 @@ weir_status weir_policy_measure(const struct policy *policy, struct demand *dema
     demand->freed = heap->freed_bytes - policy->history.freed_before;
     demand->freed_elsewhere = heap->freed_bytes - demand->stream->free_list->freed_bytes;
     uint64_t room = excess(target(&policy->history, &policy->device->options, demand),
-                           stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES));
+                           stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES) -
+                               stats_current(heap->stats, WEIR_GAUGE_GRAPH_BYTES));
     demand->room = round_down(room, heap->granule);
     if (demand->room) {
         WEIR_TRY(weir_budget_estimate(policy->device, HEADROOM, &room));
@@ -216,19 +233,19 @@ uint64_t weir_policy_page_size(const struct policy *policy, const struct demand 
     return max_u64(round_down(wanted, policy->heap->granule), policy->heap->granule);
 }
 
-/* Whole pages, if the slack has room. */
-uint64_t weir_policy_fresh_bytes(const struct policy *policy, const struct demand *demand)
+bool weir_policy_has_many_old_mappings(const struct policy *policy, const struct demand *demand)
 {
-    const struct plan *plan = policy->plan;
-    uint64_t page_size = weir_policy_page_size(policy, demand), missing = missing_bytes(plan);
-    uint64_t whole = (missing + page_size - 1) / page_size * page_size;
-    return whole <= demand->room ? min_u64(whole, site_room(&plan->site) - plan->idle_bytes) : missing;
+    const struct heap *heap = policy->heap;
+    return stream_keeps_its_frees(heap->streams, demand->stream) &&
+           (heap->stale_count > MOST_OLD_MAPPINGS || heap->stale_bytes > heap->arena_bytes / 2);
 }
 
 uint64_t weir_policy_bytes_to_move(const struct policy *policy, const struct demand *demand)
 {
     uint64_t shortfall = policy->plan->site.shortfall;
-    return shortfall <= demand->room ? 0 : shortfall;
+    bool grows = shortfall <= demand->room ||
+                 (!demand->card_full && weir_policy_has_many_old_mappings(policy, demand));
+    return grows ? 0 : shortfall;
 }
 
 bool weir_policy_sets_apart(const struct policy *policy, const struct demand *demand)
@@ -296,6 +313,28 @@ static bool waiting_may_help(const struct policy *policy, const struct demand *d
 bool weir_policy_waits_before_growing(const struct policy *policy, const struct demand *demand)
 {
     return may_wait(policy, demand) && missing_bytes(policy->plan) && waiting_may_help(policy, demand);
+}
+
+bool weir_policy_waits_for_device(const struct policy *policy, const struct demand *demand)
+{
+    const struct device *device = policy->device;
+    uint64_t bytes = 0;
+    if (device->streams.context_fence || demand->waited_for_device || !may_wait(policy, demand) ||
+        !timeline_needs_mark(&device->streams.everything))
+        return false;
+    LIST_EACH (link, &device->uses.held)
+        bytes += buffer_of(link)->everywhere && !buffer_of(link)->bound ? buffer_of(link)->size : 0;
+    return bytes >= device->card_bytes / DEVICE_WAIT_PARTS;
+}
+
+/* A wait over all streams may be for one that waits for this thread. PyTorch's allocator makes none for small
+ * holes between live blocks, since it cannot release them. */
+uint64_t weir_policy_trim_timeout(const struct policy *policy, uint64_t largest_hole)
+{
+    const struct timeline *all = &policy->device->streams.everything;
+    bool avoidable = all->wanted > all->passed && largest_hole < SHARED_SEGMENT &&
+                     stats_current(policy->heap->stats, WEIR_GAUGE_ACTIVE_BYTES) > held_bytes(policy->heap);
+    return avoidable ? policy->device->options.wait_timeout : NO_TIMEOUT;
 }
 
 /* A large block may need many fences, and the timeout is for each. Only a new low counts, so a wait ends; and

@@ -2,10 +2,10 @@
  * them out. Nothing here changes the heap, and only the budget is asked anything.
  *
  * Pages. A mapping call costs the same whatever its size, while every hole strands about a page at its ends.
- * So pages grow with the pool, which keeps a few dozen of them within about one percent of it, and never
- * exceed the block that they are made for. They are larger where an allowance leaves room for that anyway.
- * A large pool that has hardly freed anything is loading weights or caches, which leave no holes, and takes
- * the largest.
+ * So pages grow with the pool, which keeps a few dozen of them within about one percent of it, and the last
+ * ends where its block does, so that a survivor pins nothing of its neighbours. They are larger where an
+ * allowance leaves room for that anyway. A large pool that has hardly freed anything is loading weights or
+ * caches, which leave no holes, and takes the largest.
  *
  * Slack. The pool may reserve a fraction over its peak of live bytes, plus a margin. It widens only where
  * that is likely to end the moves:
@@ -73,7 +73,7 @@ struct demand {
     enum zone zone;
     bool awaitable; /* a hole that fits lies behind fences that are not stalled */
     bool deferred;  /* it could move pages, but had better wait */
-    bool waited, timed_out, card_full;
+    bool waited, waited_for_device, timed_out, card_full;
     unsigned refusals;
 
     /* Set by weir_policy_measure */
@@ -87,7 +87,8 @@ struct demand {
 static inline uint64_t held_bytes(const struct heap *heap)
 {
     return stats_current(heap->stats, WEIR_GAUGE_ACTIVE_BYTES) -
-           stats_current(heap->stats, WEIR_GAUGE_LIVE_BYTES);
+           stats_current(heap->stats, WEIR_GAUGE_LIVE_BYTES) -
+           stats_current(heap->stats, WEIR_GAUGE_GRAPH_BYTES);
 }
 
 /* What the plan needs in new pages. */
@@ -111,14 +112,14 @@ weir_status weir_policy_measure(const struct policy *policy, struct demand *dema
 /* Whether the slack has room for what the plan lacks. */
 bool weir_policy_may_grow(const struct policy *policy, const struct demand *demand);
 
-/* The size of new pages, and their bytes in all. */
+/* The size of new pages, but for the last. */
 uint64_t weir_policy_page_size(const struct policy *policy, const struct demand *demand);
-uint64_t weir_policy_fresh_bytes(const struct policy *policy, const struct demand *demand);
 
 /* Moving */
 
 /* The bytes of idle pages to look for, once the plan has its site. */
 uint64_t weir_policy_bytes_to_move(const struct policy *policy, const struct demand *demand);
+bool weir_policy_has_many_old_mappings(const struct policy *policy, const struct demand *demand);
 bool weir_policy_sets_apart(const struct policy *policy, const struct demand *demand);
 
 /* Notes that the plan moved this many pages, and says whether that widened the slack. */
@@ -144,6 +145,12 @@ struct alias_limits weir_policy_note_alias(struct policy *policy, uint64_t made,
 
 bool weir_policy_waits_before_moving(const struct policy *policy, const struct demand *demand);
 bool weir_policy_waits_before_growing(const struct policy *policy, const struct demand *demand);
+
+/* Without a context fence, nothing else releases the blocks that any stream may have used. */
+bool weir_policy_waits_for_device(const struct policy *policy, const struct demand *demand);
+
+/* For a trim that has pages to wait for. */
+uint64_t weir_policy_trim_timeout(const struct policy *policy, uint64_t largest_hole);
 
 /* Whether a fall in the bytes that a wait is for starts its timeout again. */
 bool weir_policy_is_progress(const struct policy *policy, uint64_t before, uint64_t now);

@@ -2,6 +2,7 @@
 #ifndef WEIR_POOLS_COMPUTE_POOL_H
 #define WEIR_POOLS_COMPUTE_POOL_H
 
+#include "pools/compute/graph_blocks.h"
 #include "pools/compute/policy.h"
 #include "pools/lifecycle.h"
 
@@ -10,6 +11,7 @@ struct compute_pool {
     struct heap heap;
     struct plan plan;
     struct policy policy;
+    struct graph_blocks graph_blocks;
 };
 
 static inline struct compute_pool *compute_of(const struct pool *pool)

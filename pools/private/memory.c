@@ -271,7 +271,7 @@ weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool 
     *any = false;
     if (weir_private_idle_bytes(pools)) {
         WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
-        WEIR_TRY(weir_fences_mark(&device->streams, NULL));
+        WEIR_TRY(wait ? weir_mark_or_wait(device) : weir_fences_mark(&device->streams, NULL));
     }
     uint64_t tick = device->streams.clock.tick;
     WEIR_TRY(weir_poll(device));

@@ -89,8 +89,7 @@ static weir_status grow_or_wait(weir_private_pool *pool, uint64_t size, struct s
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
     bool held_for_all = !list_empty(&device->streams.everything.uses);
-    WEIR_TRY(held_for_all ? weir_fences_mark(&device->streams, NULL)
-                          : weir_fences_mark_streams(&device->streams));
+    WEIR_TRY(held_for_all ? weir_mark_or_wait(device) : weir_fences_mark_streams(&device->streams));
     for (uint64_t start = device->driver->now(device->driver);;) {
         bool pending;
         WEIR_TRY(weir_reclaim(device));

@@ -45,9 +45,8 @@ static bool give_back(struct block *block)
 /* A block stays with its own stream, so the stream of its last use is just another user. */
 static weir_status note_last_stream(struct device *device, struct block *block, struct stream *stream)
 {
-    if (stream != block->buffer.stream)
-        return weir_buffer_record_stream(&device->uses, &block->buffer, stream);
-    return weir_fence_cover(&device->streams, stream);
+    return stream == block->buffer.stream ? WEIR_OK
+                                          : weir_buffer_record_stream(&device->uses, &block->buffer, stream);
 }
 
 static weir_status free_block(struct pool *kind, void *record, const struct last_use *use)

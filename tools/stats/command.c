@@ -27,7 +27,7 @@ static const char help[] =
     "  --json              Print one JSON object, on one line\n"
     "  --prometheus        Print Prometheus's text format\n\n"
     "  LIVE      allocated and not yet freed\n"
-    "  HELD      freed, and held by work in flight or a recorded stream\n"
+    "  HELD      freed, and held by work in flight, a recorded stream or a graph\n"
     "  PENDING   freed, behind fences not yet seen to pass; the stream that freed it can reuse it\n"
     "  CACHED    unused, and free for any stream\n"
     "  RESERVED  taken from the driver: the sum of those four. PEAK is its highest value\n"

@@ -107,6 +107,9 @@ static void print_card(const struct survey *survey, const struct live_device *de
                  old ? " (outside as of " : "", old ? AGE(device->outside_at) : "", old ? " ago)" : "");
     note(out, "peak live %s; card of %s%s; GPU %s", SIZE(device->pools[WEIR_POOL_ALL].peak_live_bytes),
          SIZE(device->card_bytes), free_part, weir_fast_text(device->card).text);
+    if (device->pools[WEIR_POOL_ALL].graph_bytes)
+        note(out, "held for graphs: %s of freed blocks that a live graph may still use",
+             SIZE(device->pools[WEIR_POOL_ALL].graph_bytes));
 }
 
 /* A name comes last, where a long one cannot push the figures off the line. */

@@ -1,0 +1,35 @@
+/* Freed blocks that a live graph may still use: cast weights, workspaces, scratch buffers that have been
+ * regrown.
+ *
+ * A graph may use any block that was live during its capture. A per-stream cache leaves such a block mapped,
+ * and gives it only to its own stream, often never. Here it is held, and given to nobody, until those graphs
+ * have gone. Past a cap, or if its whole life lay within captures that are still running, as other threads'
+ * temporaries do, it returns to the heap and stays with its stream for as long (streams/grace.h).
+ *
+ * A trim lets the large ones go, as a per-stream cache would release their segments. The others go only in
+ * place of running out of memory, since PyTorch trims before every capture. */
+#ifndef WEIR_POOLS_COMPUTE_GRAPH_BLOCKS_H
+#define WEIR_POOLS_COMPUTE_GRAPH_BLOCKS_H
+
+#include "pools/block.h"
+
+struct graph_blocks {
+    struct list small, large; /* oldest first */
+    uint64_t releases;        /* the graphs' count when they were last looked through */
+};
+
+struct compute_pool;
+
+/* Comes before a free. A caller who names the last stream has vouched for graphs too. */
+void weir_graph_blocks_note_free(struct block *block, bool unjoined);
+
+/* For a freed block with for_graphs set and no use left: gives whether it is now held. */
+bool weir_graph_blocks_hold(struct compute_pool *pool, struct block *block);
+
+/* Lets go of the blocks whose graphs have gone. */
+weir_status weir_graph_blocks_sweep(struct compute_pool *pool);
+
+/* Lets go of the large blocks, or of all. */
+weir_status weir_graph_blocks_give_up(struct compute_pool *pool, bool all, bool *any);
+
+#endif
