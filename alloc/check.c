@@ -13,6 +13,7 @@
     } while (0)
 
 struct counts {
+    uint64_t quarantined_bytes;
     uint64_t spans[SPAN_USED + 1], bytes[SPAN_USED + 1];
     uint64_t pages, page_bytes, stale_mappings, even_holes;
 };
@@ -86,6 +87,7 @@ static weir_status check_arena(const struct heap *heap, const struct arena *aren
         else
             REQUIRE(list_empty(&span->stamps) && !span->even, at);
         counts->even_holes += span->even;
+        counts->quarantined_bytes += span_in_quarantine(span) ? span->size : 0;
         counts->spans[span->state]++;
         counts->bytes[span->state] += span->size;
         at = span_end(span);
@@ -109,7 +111,13 @@ static weir_status check_free_list(const struct free_list *free_list, const stru
             bytes += hole->size;
         }
     }
-    REQUIRE(count == list_length(&free_list->holes) && bytes == free_list->bytes, 0);
+    uint64_t quarantined = 0;
+    LIST_EACH (link, &free_list->quarantine) {
+        REQUIRE(span_in_quarantine(span_of(link)) && span_of(link)->owner == owner, span_of(link)->address);
+        quarantined += span_of(link)->size;
+    }
+    REQUIRE(quarantined == free_list->quarantined_bytes, 0);
+    REQUIRE(count == list_length(&free_list->holes) && bytes + quarantined == free_list->bytes, 0);
     *holes += count;
     return WEIR_OK;
 }
@@ -141,6 +149,6 @@ weir_status weir_heap_check(const struct heap *heap, uint64_t *used_bytes)
     REQUIRE(counts.stale_mappings == counts.spans[SPAN_STALE], 0);
     REQUIRE(counts.pages == stats_current(heap->stats, WEIR_GAUGE_HANDLES), 0);
     REQUIRE(counts.page_bytes == stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES), 0);
-    *used_bytes = counts.bytes[SPAN_USED];
+    *used_bytes = counts.bytes[SPAN_USED] - counts.quarantined_bytes;
     return WEIR_OK;
 }

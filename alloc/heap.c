@@ -17,6 +17,7 @@ void weir_heap_init(struct heap *heap, struct streams *streams, const struct wei
                           .stamps = SLAB_OF(struct stamp),
                           .pages = SLAB_OF(struct page)};
     list_init(&heap->common.holes);
+    list_init(&heap->common.quarantine);
     list_init(&heap->arenas);
     list_init(&heap->stale);
     list_init(&heap->kept);
@@ -77,6 +78,7 @@ weir_status weir_heap_admit(struct stream *stream)
     if (!stream->free_list)
         return WEIR_FAIL_HOST_MEMORY();
     list_init(&stream->free_list->holes);
+    list_init(&stream->free_list->quarantine);
     return WEIR_OK;
 }
 

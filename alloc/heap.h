@@ -4,7 +4,7 @@
  *   bins.h    holes by size            arena.h   addresses: gaps, and the map from address to page
  *   plan.h    what a new mapping needs pages.h   the driver calls: create, map, move, release
  *   views.h   moves that recur         guards.h  unmapped addresses after blocks
- *   pins.h    pages that stay put
+ *   pins.h    pages that stay put      quarantine.h  dead temporaries
  *
  * The device's lock guards the whole heap. */
 #ifndef WEIR_ALLOC_HEAP_H
@@ -17,9 +17,10 @@
 /* The holes of one owner. */
 struct free_list {
     struct bins bins[ZONE_COUNT];
-    struct list holes; /* least recently changed first */
-    uint64_t bytes;
-    uint64_t freed_bytes; /* of blocks, ever */
+    struct list holes;                 /* least recently changed first */
+    struct list quarantine;            /* oldest first; see quarantine.h */
+    uint64_t bytes, quarantined_bytes; /* the first counts both */
+    uint64_t freed_bytes;              /* of blocks, ever */
 };
 
 struct heap {

@@ -71,11 +71,28 @@ static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t si
     return weir_plan_add(plan, page, NULL);
 }
 
+static bool grows_down(const struct site *site)
+{
+    return site->above && !site->below;
+}
+
+/* Whether the block will leave a part of its outermost granule to a neighbour. */
+static bool shares_edge(const struct plan *plan)
+{
+    const struct site *site = &plan->site;
+    const struct span *hole = site->below ? site->below : site->above;
+    return site->shortfall + (hole ? hole->size : 0) > plan->size;
+}
+
+/* Such a granule is a page of its own, so that the neighbour pins no more. */
 static weir_status create_pages(struct heap *heap, struct plan *plan, uint64_t bytes, uint64_t page_size)
 {
-    for (; bytes; bytes = excess(bytes, page_size))
+    uint64_t edge = shares_edge(plan) ? min_u64(bytes, heap->granule) : 0;
+    if (edge && grows_down(&plan->site))
+        WEIR_TRY(create_page(heap, plan, edge));
+    for (bytes -= edge; bytes; bytes = excess(bytes, page_size))
         WEIR_TRY(create_page(heap, plan, min_u64(bytes, page_size)));
-    return WEIR_OK;
+    return edge && !grows_down(&plan->site) ? create_page(heap, plan, edge) : WEIR_OK;
 }
 
 static void make_stale(struct heap *heap, struct span *span, struct page *page, struct stream *owner,
@@ -97,11 +114,6 @@ static uint64_t bytes_of(const struct plan *plan)
     for (size_t i = 0; i < plan->count; i++)
         bytes += plan->pages[i].page->size;
     return bytes;
-}
-
-static bool grows_down(const struct site *site)
-{
-    return site->above && !site->below;
 }
 
 static weir_address start_of(const struct plan *plan)

@@ -20,7 +20,7 @@ static void add_arena(const struct heap *heap, const struct arena *arena, struct
 {
     weir_address start = arena->address;
     for (struct span *span = arena->first; span; span = span->right) {
-        if (span->state != SPAN_HOLE && !span->returning) {
+        if (span->state != SPAN_HOLE && !span->returning && !span_in_quarantine(span)) {
             add_hole(heap, arena, start, span->address, reclaimable);
             start = span_end(span);
         }

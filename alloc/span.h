@@ -19,7 +19,7 @@ enum span_state {
     SPAN_GAP,   /* nothing is mapped */
     SPAN_STALE, /* the old mapping of one page, kept until its fence passes */
     SPAN_HOLE,  /* mapped and free */
-    SPAN_USED   /* a block, or a hole that is being cut up */
+    SPAN_USED   /* a block, one in quarantine, or a hole that is being cut up */
 };
 
 struct page {
@@ -74,6 +74,7 @@ struct span {
     struct arena *arena;
     union {
         struct page *page; /* of a stale mapping */
+        uint64_t until;    /* in quarantine: its owner's count of allocations at which that ends */
         void *user;        /* outside the heap */
     };
 };
@@ -98,6 +99,12 @@ static inline bool span_in_order(const struct span *span)
 {
     return (!span->left || (span->left->right == span && span_end(span->left) == span->address)) &&
            (!span->right || (span->right->left == span && span->right->address == span_end(span)));
+}
+
+/* Between calls, no other used span has an owner. */
+static inline bool span_in_quarantine(const struct span *span)
+{
+    return span->state == SPAN_USED && span->owner;
 }
 
 static inline bool span_is_below_gap(const struct span *span)

@@ -13,6 +13,7 @@ struct block {
     struct buffer buffer;
     uint64_t requested;
     struct lifetime lifetime; /* freed is set only with for_graphs */
+    uint64_t number;          /* among its stream's allocations */
     struct labels labels;
     bool held;          /* its free did not return it */
     bool for_graphs;    /* it is to be held while one may use it; see compute/graph_blocks.h */

@@ -62,6 +62,7 @@ static inline void block_start(struct block *block, const struct allotment *allo
     block->labels = labels;
     block->lifetime.born = graphs_epoch(device->driver->graphs);
     grace_note_allocation(&allotment->stream->grace, &device->streams.callers);
+    block->number = allotment->stream->grace.allocations;
     index_add(&device->blocks, &block->entry);
     for (weir_stats *stats = allotment->stats; stats; stats = stats->total)
         count_start(stats, allotment->sizes, allotment->requested, allotment->size);

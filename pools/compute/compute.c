@@ -31,15 +31,14 @@ static weir_status allocate(struct pool *pool, const struct pool_request *reques
     return status;
 }
 
-/* Needs one prepared stamp. */
+/* Needs one prepared stamp, or SPAN_CUTS at the free. */
 static bool give_back(struct block *block)
 {
     if (!list_empty(&block->buffer.uses) ||
         (block->for_graphs && weir_graph_blocks_hold(compute_of(block->pool), block)))
         return false;
     weir_block_discard(block); /* first, since the observer is shown where it lay */
-    weir_holes_free(&compute_of(block->pool)->heap, block_span(block), block->buffer.stream,
-                    block->buffer.fence);
+    return_span(&compute_of(block->pool)->heap, block, block->buffer.fence);
     return true;
 }
 
@@ -48,7 +47,7 @@ static weir_status free_block(struct pool *pool, void *block, const struct last_
     struct stream *last = NULL;
     if (use->device)
         WEIR_TRY(weir_device_working_stream(pool->device, use->stream, &last));
-    WEIR_TRY(heap_prepare_stamps(&compute_of(pool)->heap, 1));
+    WEIR_TRY(heap_prepare_stamps(&compute_of(pool)->heap, SPAN_CUTS));
     weir_graph_blocks_note_free(block, !last);
     return weir_block_fence_and_end(block, last, give_back);
 }
@@ -57,6 +56,7 @@ static weir_status reclaim(struct pool *pool, struct block *block)
 {
     struct heap *heap = &compute_of(pool)->heap;
     if (!block) {
+        WEIR_TRY(weir_quarantine_release(heap, false));
         weir_holes_sweep(heap);
         return weir_pages_tidy(heap);
     }
@@ -68,6 +68,7 @@ static weir_status reclaim(struct pool *pool, struct block *block)
 static weir_status release_idle_pages(struct compute_pool *pool, uint64_t bytes)
 {
     weir_views_limit(&pool->heap, 0, 0);
+    WEIR_TRY(weir_quarantine_release(&pool->heap, true));
     WEIR_TRY(weir_fences_mark(&pool->base.device->streams, NULL));
     WEIR_TRY(weir_reclaim(pool->base.device));
     weir_plan_reset(&pool->plan, NULL);
@@ -95,6 +96,7 @@ static weir_status trim(struct pool *base, struct trim *how)
 
 static weir_status give_up(struct pool *pool, bool all, bool *any)
 {
+    WEIR_TRY(weir_quarantine_release(&compute_of(pool)->heap, true));
     *any |= weir_pins_drop(&compute_of(pool)->heap);
     return weir_graph_blocks_give_up(compute_of(pool), all, any);
 }

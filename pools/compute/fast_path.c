@@ -28,7 +28,7 @@ static bool is_ready(const struct device *device, const struct compute_pool *poo
 {
     const struct heap *heap = &pool->heap;
     return list_empty(&device->uses.released) && !heap->view_freed && index_has_room(&device->blocks) &&
-           heap_is_prepared(heap, TAKE_CUTS) &&
+           heap_is_prepared(heap, SPAN_CUTS) &&
            pool->graph_blocks.releases == device->driver->graphs->releases;
 }
 
@@ -42,7 +42,7 @@ bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle, w
                  !(stream_is_retained_legacy(stream) || is_not_capturing(device, stream))))
         return false;
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
-    struct taken taken = weir_holes_take_fit(&pool->heap, stream, zone_for(rounded), rounded);
+    struct taken taken = take_fitting_span(&pool->heap, stream, rounded);
     if (UNLIKELY(!taken.span))
         return false;
     struct block *block = start_in_span(pool, taken.span, size, stream, taken.fence);
@@ -84,7 +84,7 @@ bool weir_fast_free(struct device *device, weir_address address, const weir_stre
     uint64_t size = block->buffer.size;
     if (UNLIKELY(block->pool != &pool->base || !has_one_user(device, block) || !stream->retains ||
                  !is_unwatched(device) || weir_fence_needs_mark(&device->streams, line, size) ||
-                 !heap_is_prepared(&pool->heap, 1) || !is_own(device, block, handle)))
+                 !heap_is_prepared(&pool->heap, SPAN_CUTS) || !is_own(device, block, handle)))
         return false;
     struct fence earlier = block->buffer.fence;
     struct fence fence = handle ? (struct fence){weir_fence_unmarked(&device->streams, line, size),
@@ -92,7 +92,7 @@ bool weir_fast_free(struct device *device, weir_address address, const weir_stre
                                 : fence_unjoined(&device->streams, stream, size);
     stream_note_kept(stream, size);
     weir_block_drop(device, place);
-    weir_holes_free(&pool->heap, span_of_room(block), stream, fence);
+    return_span(&pool->heap, block, fence);
     if (trace_running(device_trace(device)))
         emit_fast_free(device, address, handle ? stream : NULL);
     return true;

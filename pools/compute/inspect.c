@@ -54,7 +54,9 @@ static weir_status walk_arena(const struct device *device, const struct arena *a
         if (visitor->segment && !is_mapped(span->left))
             WEIR_TRY(visitor->segment(visitor, extent_at(range, span->address, mapped_bytes_from(span))));
         if (visitor->range)
-            WEIR_TRY(visitor->range(visitor, range, span->state == SPAN_USED ? span_room(span) : NULL, 0));
+            WEIR_TRY(visitor->range(
+                visitor, range,
+                span->state == SPAN_USED && !span_in_quarantine(span) ? span_room(span) : NULL, 0));
     }
     return WEIR_OK;
 }

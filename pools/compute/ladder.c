@@ -28,7 +28,7 @@ static uint64_t *counters_of(const struct request *request)
 static weir_status prepare(struct compute_pool *pool)
 {
     WEIR_TRY(index_make_room(&pool->base.device->blocks));
-    return heap_prepare(&pool->heap, TAKE_CUTS);
+    return heap_prepare(&pool->heap, SPAN_CUTS);
 }
 
 static weir_status catch_up(struct compute_pool *pool, struct stream *stream)
@@ -48,7 +48,7 @@ static weir_status catch_up(struct compute_pool *pool, struct stream *stream)
 
 static struct taken take_fit(struct heap *heap, struct stream *stream, uint64_t size)
 {
-    return heap->guarded ? (struct taken){0} : weir_holes_take_fit(heap, stream, zone_for(size), size);
+    return heap->guarded ? (struct taken){0} : take_fitting_span(heap, stream, size);
 }
 
 static struct taken take_any(struct heap *heap, struct demand *demand, enum zone zone)
@@ -61,6 +61,8 @@ static weir_status reuse(struct request *request)
 {
     struct heap *heap = &request->pool->heap;
     struct demand *demand = &request->demand;
+    if (demand->card_full)
+        WEIR_TRY(weir_quarantine_release(heap, true));
     WEIR_TRY(catch_up(request->pool, demand->stream));
     demand->awaitable = false;
     request->taken = take_fit(heap, demand->stream, demand->size);

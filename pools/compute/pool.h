@@ -2,6 +2,7 @@
 #ifndef WEIR_POOLS_COMPUTE_POOL_H
 #define WEIR_POOLS_COMPUTE_POOL_H
 
+#include "alloc/quarantine.h"
 #include "pools/compute/graph_blocks.h"
 #include "pools/compute/policy.h"
 #include "pools/lifecycle.h"
@@ -22,6 +23,29 @@ static inline struct compute_pool *compute_of(const struct pool *pool)
 static inline struct span *block_span(const struct block *block)
 {
     return block->place;
+}
+
+/* Taking a span that fits, and giving one back, each need this many prepared cuts. */
+enum {
+    SPAN_CUTS = TAKE_CUTS + QUARANTINE_STAMPS
+};
+
+static inline struct taken take_fitting_span(struct heap *heap, struct stream *stream, uint64_t size)
+{
+    struct taken taken = {0};
+    if (stream->free_list->quarantined_bytes)
+        taken = weir_quarantine_take(heap, stream, size);
+    return taken.span ? taken : weir_holes_take_fit(heap, stream, zone_for(size), size);
+}
+
+/* For a block whose record has ended. One that was held is no temporary. */
+static inline void return_span(struct heap *heap, const struct block *block, struct fence fence)
+{
+    struct stream *stream = block->buffer.stream;
+    if (fence.unjoined && !fence.tick && !block->held && block->number == stream->grace.allocations)
+        weir_quarantine_add(heap, block_span(block), stream, fence);
+    else
+        weir_holes_free(heap, block_span(block), stream, fence);
 }
 
 /* Starts a block in a span that has been taken behind a fence of stream. */

@@ -18,6 +18,7 @@ static const struct action actions[] = {
     ACTION(allocate_for_any_stream,     0,    4,   12,    2),
     ACTION(free,                       20,   16,   80,   40),
     ACTION(free_unjoined,              16,   24,   64,   20),
+    ACTION(launch_late,                 4,    0,   16,    4),
     ACTION(free_under_any_stream,       6,    6,   24,    4),
     ACTION(free_untouched,              0,    0,   12,    4),
     ACTION(rewrite,                     6,   12,   24,    4),

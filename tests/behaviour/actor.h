@@ -4,6 +4,7 @@
  * - A block's owner stream comes after every use of the block that Weir has not been told of.
  * - A block that weir_record_stream or a work item has lent to another stream is never written again.
  * - After an unjoined free the allocating stream owes a wait for the reader, and pays before it allocates.
+ * - A freed block is used again, by a late launch or a graph, only by a lone actor whose card has room.
  * - Work on the current stream counts as a use that Weir has not been told of, once it is enqueued.
  * - Nobody waits without bound while any gate is closed, and a program with a tight limit has no gates.
  *
@@ -63,7 +64,8 @@ struct job {
 struct replay {
     machine_graph *graph; /* or NULL */
     weir_private_pool *pool;
-    weir_work work; /* captured in it, unless the id is 0 */
+    weir_graph *told; /* of, where the shim has not */
+    weir_work work;   /* captured in it, unless the id is 0 */
     machine_event *launched;
 };
 
@@ -221,6 +223,7 @@ void act_allocate(struct actor *actor);
 void act_allocate_for_any_stream(struct actor *actor);
 void act_free(struct actor *actor);
 void act_free_unjoined(struct actor *actor);
+void act_launch_late(struct actor *actor);
 void act_free_untouched(struct actor *actor);
 void act_rewrite(struct actor *actor);
 void act_change_owner(struct actor *actor);
@@ -266,6 +269,8 @@ void actor_end_graph(struct actor *actor);
 void actor_unpin_all(struct actor *actor);
 void actor_allocate(struct actor *actor, struct holding *holding, weir_pool pool, size_t size, size_t lane);
 void actor_free_holding(struct actor *actor, struct holding *holding);
+void actor_drop_holding(struct actor *actor, struct holding *holding); /* frees it unjoined */
+bool actor_may_use_after_free(const struct actor *actor, const struct holding *holding);
 struct holding *actor_pick_holding(struct actor *actor); /* NULL if the slot it picks is empty */
 weir_work actor_begin_work(struct actor *actor, weir_work_info info);
 

@@ -54,6 +54,13 @@ void actor_free_holding(struct actor *actor, struct holding *holding)
     bury(actor, holding);
 }
 
+void actor_drop_holding(struct actor *actor, struct holding *holding)
+{
+    model_remove(&actor->program->model, actor->site->device, holding->pool, holding->block);
+    DO(weir_free_unjoined, weir, holding->block.pointer);
+    bury(actor, holding);
+}
+
 static uint64_t site_gauge(const struct actor *actor, weir_pool pool, weir_gauge gauge)
 {
     return read_gauge(weir, actor->site->device, pool, gauge, WEIR_SIZES_ALL, WEIR_CURRENT);
@@ -95,12 +102,11 @@ static size_t pick_size(struct actor *actor, weir_pool pool)
     return roll_size(&actor->dice, one_in(&actor->dice, 2) ? 0 : 22, largest);
 }
 
-/* Without the context fence, a private block would need its stream to stay retained. */
 static weir_pool pick_kind_of_pool(struct actor *actor)
 {
     if (one_in(&actor->dice, 6))
         return WEIR_POOL_COMM;
-    return one_in(&actor->dice, 6) && actor->program->context_fence ? WEIR_POOL_PRIVATE : WEIR_POOL_COMPUTE;
+    return one_in(&actor->dice, 6) ? WEIR_POOL_PRIVATE : WEIR_POOL_COMPUTE;
 }
 
 static weir_status allocate_private(struct actor *actor, size_t size, weir_stream stream, void **pointer)
@@ -205,6 +211,13 @@ static void read_on(struct actor *actor, const struct holding *holding, size_t l
     verify(holding->block, actor_stream(actor, lane));
 }
 
+/* Without the context fence, the next owner of a communication block would wait for the device, gates
+ * included. */
+static bool may_have_unknown_readers(const struct actor *actor, const struct holding *holding)
+{
+    return actor->program->context_fence || holding->pool != WEIR_POOL_COMM || actor->program->limit;
+}
+
 void act_free_unjoined(struct actor *actor)
 {
     struct holding *holding = actor_pick_holding(actor);
@@ -212,20 +225,39 @@ void act_free_unjoined(struct actor *actor)
     if (!holding || !holding->at_home)
         return;
     struct lane *home = &actor->site->lanes[holding->owner];
-    if (!actor->program->context_fence && !(home->retained && actor->site->lanes[reader].retained))
+    if (!may_have_unknown_readers(actor, holding))
         return;
     read_on(actor, holding, reader);
-    model_remove(&actor->program->model, actor->site->device, holding->pool, holding->block);
-    DO(weir_free_unjoined, weir, holding->block.pointer);
+    actor_drop_holding(actor, holding);
     home->debts |= 1U << reader;
-    bury(actor, holding);
+}
+
+bool actor_may_use_after_free(const struct actor *actor, const struct holding *holding)
+{
+    return holding && holding->at_home && !holding->lent && holding->pool == WEIR_POOL_COMPUTE &&
+           actor_alone(actor) && !actor->program->limit;
+}
+
+/* launch(x.contiguous().data_ptr()), while another stream wants just such a block. */
+void act_launch_late(struct actor *actor)
+{
+    struct holding *holding = actor_pick_holding(actor);
+    if (!actor_may_use_after_free(actor, holding))
+        return;
+    struct holding dead = *holding;
+    actor_drop_holding(actor, holding);
+    for (size_t left = 1 + roll(&actor->dice, 3); left > 0; left--)
+        actor_allocate(actor, empty_a_slot(actor), WEIR_POOL_COMPUTE, dead.block.size,
+                       (dead.owner + 1) % LANES);
+    verify(dead.block, actor_stream(actor, dead.owner));
+    FEAT(late_launches)++;
 }
 
 void act_free_under_any_stream(struct actor *actor)
 {
     struct holding *holding = actor_pick_holding(actor);
     size_t reader = actor_pick_lane(actor);
-    if (!holding || (!actor->program->context_fence && !actor->site->lanes[reader].retained))
+    if (!holding || !may_have_unknown_readers(actor, holding))
         return;
     DO(weir_record_all_streams, weir, holding->block.pointer);
     read_on(actor, holding, reader);

@@ -63,9 +63,9 @@ static struct burst begin_burst(struct actor *actor)
 {
     struct burst burst = {.actor = actor, .common = one_in(&actor->dice, 2)};
     size_t lane = actor_pick_lane(actor);
-    bool retained = burst.common ? actor_commons(actor)->retained : actor->site->lanes[lane].retained;
+
     burst.stream = burst.common ? actor_commons(actor)->stream : actor_stream(actor, lane);
-    burst.unjoined = one_in(&actor->dice, 2) && (actor->program->context_fence || retained);
+    burst.unjoined = one_in(&actor->dice, 2);
     burst.painted = actor_alone(actor) || one_in(&actor->dice, 2);
     if (!burst.common)
         actor_pay_debts(actor, lane);

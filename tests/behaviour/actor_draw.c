@@ -43,16 +43,19 @@ void program_draw(struct program *program, bool on_gpu)
     program->largest = 27 + roll(&dice, 3);
     program->limit = one_in(&dice, 3) ? (size_t)(program->actors + 1) << program->largest : 0;
     program->context_fence = !one_in(&dice, 3);
-    bool old_driver = !program->context_fence && one_in(&dice, 2) && !on_gpu;
+    size_t lack = program->context_fence || on_gpu ? 0 : roll(&dice, 3);
+    bool old_driver = lack == 1, no_shim = lack == 2;
     if (program->limit && program_is_thorough(program)) {
         program->small_card = one_in(&dice, 2);
         program->host_limit = one_in(&dice, 2) ? (size_t)program->actors * 96 * MIB : 0;
     }
     char conf[256];
-    draw_options(program, &dice, program->context_fence || old_driver, conf, sizeof conf);
+    draw_options(program, &dice, program->context_fence || lack, conf, sizeof conf);
     start_simulated((weir_sim_config){.seed = program->seed,
                                       .devices = program->devices,
                                       .device_bytes = program->small_card ? program->limit : 0,
                                       .no_context_fence = old_driver},
                     conf);
+    if (no_shim)
+        weir_sim_remove_shim(m->sim);
 }

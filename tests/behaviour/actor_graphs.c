@@ -54,7 +54,16 @@ static void carry_on_beside(struct actor *actor, weir_stream capturing)
     FEAT(calls_during_captures)++;
 }
 
-/* A retained stream's capture needs no bracket, since Weir can see it. */
+/* One that the graph will read with nothing declared, and that is small enough to outlast a trim; or NULL. */
+static struct holding *pick_cast_weights(struct actor *actor, const struct holding *other, size_t lane)
+{
+    struct holding *holding = actor_pick_holding(actor);
+    if (holding == other || !actor_may_use_after_free(actor, holding) || holding->block.size > 32 * MIB)
+        return NULL;
+    actor_order(actor, lane, holding->owner);
+    return holding;
+}
+
 static void capture(struct actor *actor, size_t lane)
 {
     struct site *site = actor->site;
@@ -63,14 +72,18 @@ static void capture(struct actor *actor, size_t lane)
     struct holding *read = thorough ? actor_pick_holding(actor) : NULL;
     if (read)
         actor_order(actor, lane, read->owner);
+    struct holding *weights = pick_cast_weights(actor, read, lane);
     m->event_record(m, site->replay.launched, stream);
     site->replay.pool = actor_new_private_pool(site->device, 0);
     if (bracketed)
         DO(weir_captures_begin, weir, site->device);
+    DO(weir_graph_begin, weir, site->device, &site->replay.told);
     m->capture_begin(m, stream);
     actor->capturing = true;
     m->delay(m, stream, 1);
     capture_scratch_blocks(actor, stream);
+    if (weights)
+        verify(weights->block, stream);
     if (read)
         capture_work(actor, read, stream);
     if (thorough)
@@ -78,6 +91,10 @@ static void capture(struct actor *actor, size_t lane)
     actor->capturing = false;
     site->replay.graph = m->capture_keep(m, stream);
     CHECK(site->replay.graph != NULL);
+    weir_graph_end(weir, site->replay.told);
+    if (weights)
+        actor_drop_holding(actor, weights);
+    FEAT(blocks_freed_under_graphs) += weights != NULL;
     if (bracketed)
         DO(weir_captures_end, weir, site->device);
     FEAT(graphs)++;
@@ -98,6 +115,7 @@ void actor_end_graph(struct actor *actor)
     if (!replay->graph)
         return;
     m->graph_destroy(m, replay->graph);
+    weir_graph_release(weir, replay->told);
     DO(weir_private_release, replay->pool);
     if (replay->work.id) {
         weir_stream stream = actor_stream(actor, actor_pick_lane(actor));
@@ -120,8 +138,7 @@ void act_advance_graph(struct actor *actor)
             capture(actor, index);
         return;
     }
-    if (lane->retained || actor->program->context_fence)
-        launch(replay, lane->stream);
+    launch(replay, lane->stream);
     if (one_in(&actor->dice, 3))
         actor_end_graph(actor);
 }

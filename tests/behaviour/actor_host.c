@@ -31,7 +31,7 @@ static void use_and_free(struct actor *actor, struct block *slot)
         return;
     }
     weir_stream stream = read_on_a_lane(actor, block, lane);
-    if (choice == 1 && (actor->program->context_fence || actor->site->lanes[lane].retained))
+    if (choice == 1)
         DO(weir_host_free_unjoined, weir, block.pointer);
     else
         DO(weir_host_free, weir, block.pointer, actor->site->device, stream);

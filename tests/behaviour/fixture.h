@@ -66,6 +66,9 @@ void resume(machine_gate *gate);
 void settle(void);
 void join(weir_stream waiter, weir_stream other);
 
+/* Ends the grace of this thread's unjoined frees, by small allocations on a stream of their own. */
+void outlast_grace(void);
+
 /* Fills the card with ballast, but for room. */
 void leave_room(size_t room);
 

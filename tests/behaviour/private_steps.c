@@ -44,7 +44,7 @@ void read_slowly(struct block block, weir_stream reader, weir_stream writer)
 
 void open_capture(weir_stream stream)
 {
-    OK(weir_captures_begin(weir, 0));
+
     m->capture_begin(m, stream);
 }
 
@@ -52,7 +52,7 @@ machine_graph *close_capture(weir_stream stream)
 {
     machine_graph *graph = m->capture_keep(m, stream);
     CHECK(graph != NULL);
-    OK(weir_captures_end(weir, 0));
+
     return graph;
 }
 

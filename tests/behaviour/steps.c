@@ -17,6 +17,17 @@ void join(weir_stream waiter, weir_stream other)
     m->event_wait(m, waiter, event);
 }
 
+void outlast_grace(void)
+{
+    weir_stream elsewhere = plain_stream();
+    for (int i = 0; i < 4; i++) {
+        void *pointer = NULL;
+        OK(weir_alloc(weir, 0, 1, elsewhere, &pointer));
+        OK(weir_free(weir, pointer, elsewhere));
+    }
+    destroy_stream(elsewhere);
+}
+
 void leave_room(size_t room)
 {
     m->set_ballast(m, 0, 0);

@@ -28,6 +28,7 @@ BEHAVIOUR(any_stream, an_unjoined_free_is_reused_only_after_every_reader)
         struct block block = take_for_any_stream(BIG, writer);
         read_slowly(block, reader, writer);
         OK(weir_free_unjoined(weir, block.pointer));
+        outlast_grace();
     }
     CHECK_PEAK_FITS(1);
 }
@@ -56,26 +57,16 @@ BEHAVIOUR(any_stream, a_free_that_names_the_last_stream_lets_that_stream_reuse_a
     CHECK_EQ(COUNTER(HOST_WAITS), 0);
 }
 
-BEHAVIOUR(any_stream, without_the_context_fence_retained_readers_are_covered)
+SIM_BEHAVIOUR(any_stream, without_the_context_fence_every_reader_is_waited_for_long_before_the_card_is_full)
 {
-    start(PATIENT ",context_fence:off");
-    weir_stream writer = retained_stream(), reader = retained_stream();
-    struct block block = take_for_any_stream(BIG, writer);
-    read_slowly(block, reader, writer);
-    OK(weir_free_unjoined(weir, block.pointer));
-    take_for_any_stream(BIG, writer);
-    CHECK_PEAK_FITS(1);
-}
-
-BEHAVIOUR(any_stream, without_the_context_fence_the_legacy_stream_is_covered_unasked)
-{
-    start(PATIENT ",context_fence:off");
-    struct block block = take_for_any_stream(BIG, NULL);
-    read_slowly(block, NULL, NULL);
-    OK(weir_free_unjoined(weir, block.pointer));
-    OK(weir_trim(weir, 0, WEIR_TRIM_IDLE));
-    take(BIG, new_stream());
-    CHECK_PEAK_FITS(1);
+    start_simulated((weir_sim_config){.device_bytes = 64 * BIG}, PATIENT ",context_fence:off");
+    weir_stream writer = plain_stream(), reader = plain_stream();
+    for (int round = 0; round < 60; round++) {
+        struct block block = take_for_any_stream(BIG, writer);
+        read_slowly(block, reader, writer);
+        OK(weir_free_unjoined(weir, block.pointer));
+    }
+    CHECK_PEAK_FITS(12);
 }
 
 static struct block take_of_kind(weir_pool kind, weir_private_pool *pool, weir_stream stream)

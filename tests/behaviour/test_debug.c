@@ -67,6 +67,7 @@ static void free_under_a_reader(bool declared)
     OK(weir_work_poll(weir, 0));
     CHECK_EQ(GAUGE(ACTIVE_BLOCKS), 1);
     resume(gate);
+    outlast_grace();
     let_fills_end();
     CHECK_EQ(GAUGE(ACTIVE_BLOCKS), 0);
     expect_freed(block, stream);
@@ -102,14 +103,15 @@ BEHAVIOUR(debug, poison_leaves_a_capture_valid)
     CHECK(m->capture_end(m, capturing));
 }
 
-BEHAVIOUR(debug, inside_a_bracket_poison_lets_a_stream_reuse_its_unjoined_frees)
+BEHAVIOUR(debug, during_a_capture_poison_lets_a_stream_reuse_its_unjoined_frees)
 {
     start("debug_poison:on");
     weir_stream stream = retained_stream();
-    OK(weir_captures_begin(weir, 0));
+    weir_stream capturing = plain_stream();
+    m->capture_begin(m, capturing);
     for (int i = 0; i < 4; i++)
         OK(weir_free_unjoined(weir, take(BIG, stream).pointer));
-    OK(weir_captures_end(weir, 0));
+    CHECK(m->capture_end(m, capturing));
     CHECK_PEAK_FITS(1);
 }
 

@@ -130,7 +130,9 @@ static void take_fences(void)
     insist_on_freeing(insist_on(BIG, brief), brief);
     WITH_RETRY(weir_release_stream(weir, 0, brief));
     destroy_stream(brief);
+    join(compute, side);
     insist_on_freeing(insist_on(BIG, compute), compute);
+    WITH_RETRY(weir_trim(weir, 0, WEIR_TRIM_IDLE));
 }
 
 static void communicate(void)
@@ -177,7 +179,7 @@ static void run_a_graph(void)
     insist_on_freeing(block, side);
     WITH_RETRY(weir_retain_stream(weir, 0, stream));
     WITH_RETRY(weir_retain_stream(weir, 0, side));
-    WITH_RETRY(weir_captures_begin(weir, 0));
+
     m->capture_begin(m, stream);
     for (size_t size = 4 * MIB; size <= BIG; size *= 8) {
         block = insist_on_private(pool, size, stream);

@@ -282,3 +282,24 @@ SIM_BEHAVIOUR(full_card, the_last_byte_of_the_card_can_be_had)
     give_back(take(BIG, stream), stream);
     give_back(take(GIB + 6 * MIB, stream), stream);
 }
+
+static void free_between_survivors(size_t pairs, size_t small, size_t large)
+{
+    void *doomed[600], *pointer = NULL;
+    start_simulated((weir_sim_config){.device_bytes = pairs * (small + large + 3 * MIB)}, NULL);
+    for (size_t i = 0; i < pairs; i++) {
+        OK(weir_alloc(weir, 0, small, NULL, &pointer));
+        OK(weir_alloc(weir, 0, large, NULL, &doomed[i]));
+    }
+    for (size_t i = 0; i < pairs; i++)
+        OK(weir_free_unjoined(weir, doomed[i]));
+    OK(weir_alloc(weir, 0, pairs * (large - 2 * MIB), NULL, &pointer));
+    finish();
+}
+
+LONG_SIM_BEHAVIOUR(full_card, survivors_pin_nothing_of_their_freed_neighbours)
+{
+    free_between_survivors(600, 32 * MIB, 96 * MIB);
+    free_between_survivors(200, 5 * MIB + KIB, 49 * MIB);
+    free_between_survivors(100, 101 * MIB, 33 * MIB);
+}

@@ -215,8 +215,8 @@ BEHAVIOUR(graphs, with_the_context_fence_off_a_launch_on_a_retained_stream_ends_
     release_under_a_launch(retained_stream(), take);
 }
 
-/* The stream that captures is not retained, so only the bracket tells Weir of it. */
-static void work_beside_a_capture(bool full)
+/* Weir is told of neither the capture nor its stream. */
+static void work_beside_a_capture(void)
 {
     weir_stream capturing = plain_stream();
     weir_stream home = new_stream();
@@ -226,40 +226,38 @@ static void work_beside_a_capture(bool full)
     struct block unjoined = take(BIG, home);
     struct block buffer = take_comm(BIG / 4, home);
     free_behind_delay(BIG, home);
-    open_capture(capturing);
+    m->capture_begin(m, capturing);
     m->delay(m, capturing, 1);
     OK(weir_private_release(released));
     drop(unjoined, home);
     drop(buffer, home);
     struct block taken = take(BIG, other);
-    if (full)
-        refuse(BIG, other);
-    else
-        give_back(take(2 * BIG, other), other);
+    give_back(take(BIG, other), other);
     drop(take(BIG, home), home);
     give_back(taken, other);
     OK(weir_trim(weir, 0, WEIR_TRIM_IDLE));
     OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
     OK(weir_private_trim(weir, 0));
-    CHECK_EQ(PRIVATE_GAUGE(RESERVED_BYTES), BIG / 4);
-    CHECK_GE(GAUGE(RESERVED_BYTES), BIG);
-    m->graph_destroy(m, close_capture(capturing));
+    CHECK_EQ(GAUGE(RESERVED_BYTES) + PRIVATE_GAUGE(RESERVED_BYTES), 0);
+    CHECK(m->capture_end(m, capturing));
     give_back(take(2 * BIG, other), other);
     OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
     CHECK_EQ(GAUGE(RESERVED_BYTES) + PRIVATE_GAUGE(RESERVED_BYTES), 0);
     finish();
 }
 
-BEHAVIOUR(graphs, other_streams_may_allocate_free_and_trim_during_a_bracketed_capture)
+BEHAVIOUR(graphs, other_streams_may_allocate_free_and_trim_during_any_capture)
 {
     start(HASTY);
-    work_beside_a_capture(false);
+    work_beside_a_capture();
+    start(HASTY NO_CONTEXT_FENCE);
+    work_beside_a_capture();
 }
 
-BEHAVIOUR(graphs, a_full_card_gives_up_rather_than_harm_a_bracketed_capture)
+BEHAVIOUR(graphs, a_full_card_finds_memory_and_harms_no_capture)
 {
     start(HASTY ",limit:700MiB");
-    work_beside_a_capture(true);
+    work_beside_a_capture();
 }
 
 BEHAVIOUR(graphs, a_full_card_finds_a_capture_its_segment_among_pending_compute_pages)
@@ -281,17 +279,9 @@ BEHAVIOUR(graphs, a_full_card_finds_a_capture_its_segment_among_pending_compute_
 BEHAVIOUR(graphs, brackets_nest)
 {
     start(NULL);
-    weir_stream stream = new_stream();
-    weir_private_pool *pool = private_pool(WEIR_PRIVATE_TRIMMABLE);
     OK(weir_captures_begin(weir, 0));
     OK(weir_captures_begin(weir, 0));
-    drop(take_private(pool, BIG, stream), stream);
-    for (int depth = 2; depth > 0; depth--) {
-        OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
-        CHECK_EQ(PRIVATE_GAUGE(RESERVED_BYTES), BIG);
-        OK(weir_captures_end(weir, 0));
-    }
-    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
-    CHECK_EQ(PRIVATE_GAUGE(RESERVED_BYTES), 0);
+    OK(weir_captures_end(weir, 0));
+    OK(weir_captures_end(weir, 0));
     REFUSED(weir_captures_end(weir, 0), WEIR_ERROR_INVALID_STATE, "captur");
 }

@@ -1,15 +1,11 @@
 /* weir_free_unjoined: blocks that other streams may still be reading, with nothing declared. */
 #include "behaviour.h"
+#include "private_steps.h"
 
 SUITE(unjoined);
 
 #define NO_CONTEXT_FENCE ",context_fence:off"
-
-/* Without the context fence, Weir can cover only the readers that have been retained. */
-static weir_stream hidden_reader(bool context_fence)
-{
-    return context_fence ? plain_stream() : retained_stream();
-}
+#define FULL_AT_EIGHT ",limit:2100MiB"
 
 /* Frees every other block of a row while reader has yet to read them, so only a move makes a larger block. */
 static machine_gate *free_holes_under_a_reader(weir_stream home, weir_stream reader)
@@ -24,14 +20,15 @@ static machine_gate *free_holes_under_a_reader(weir_stream home, weir_stream rea
         verify(blocks[i], reader);
         OK(weir_free_unjoined(weir, blocks[i].pointer));
     }
+    outlast_grace();
     return gate;
 }
 
-static void move_pages_after_a_late_reader(bool context_fence)
+static void move_pages_after_a_late_reader(void)
 {
-    weir_stream home = retained_stream();
+    weir_stream home = new_stream();
     weir_stream third = new_stream();
-    resume(free_holes_under_a_reader(home, hidden_reader(context_fence)));
+    resume(free_holes_under_a_reader(home, plain_stream()));
     give_back(take(3 * BIG, third), third);
     CHECK_GE(COUNTER(PAGE_MOVES), 1);
     CHECK_PEAK_FITS(8);
@@ -40,28 +37,36 @@ static void move_pages_after_a_late_reader(bool context_fence)
 BEHAVIOUR(unjoined, a_late_reader_gets_its_bytes_before_pages_move_to_a_third_stream)
 {
     start(PATIENT);
-    move_pages_after_a_late_reader(true);
+    move_pages_after_a_late_reader();
 }
 
-BEHAVIOUR(unjoined, with_the_context_fence_off_retained_readers_are_fenced)
+BEHAVIOUR(unjoined, with_the_context_fence_off_a_full_card_waits_for_readers_that_were_never_named)
 {
-    start(PATIENT NO_CONTEXT_FENCE);
-    move_pages_after_a_late_reader(false);
+    start(PATIENT NO_CONTEXT_FENCE FULL_AT_EIGHT);
+    move_pages_after_a_late_reader();
     CHECK(!m->sim || weir_sim_calls(m->sim, "cuCtxRecordEvent") == 0);
 }
 
-SIM_BEHAVIOUR(unjoined, on_a_driver_without_the_context_fence_retained_readers_are_fenced)
+SIM_BEHAVIOUR(unjoined, so_it_does_on_a_driver_without_the_context_fence)
 {
-    start_simulated((weir_sim_config){.no_context_fence = true}, PATIENT);
-    move_pages_after_a_late_reader(false);
+    start_simulated((weir_sim_config){.no_context_fence = true}, PATIENT FULL_AT_EIGHT);
+    move_pages_after_a_late_reader();
 }
 
-static void grow_past_a_stalled_reader(const char *conf, bool context_fence)
+SIM_BEHAVIOUR(unjoined, so_it_does_without_the_shim)
+{
+    start(PATIENT FULL_AT_EIGHT);
+    weir_sim_remove_shim(m->sim);
+    move_pages_after_a_late_reader();
+    CHECK_EQ(weir_sim_calls(m->sim, "cuCtxRecordEvent"), 0);
+}
+
+static void grow_past_a_stalled_reader(const char *conf)
 {
     start(conf);
     weir_stream home = retained_stream();
     weir_stream third = new_stream();
-    free_holes_under_a_reader(home, hidden_reader(context_fence));
+    free_holes_under_a_reader(home, plain_stream());
     take(3 * BIG, third);
     take(BIG / 2, third);
     OK(weir_trim(weir, 0, WEIR_TRIM_IDLE));
@@ -72,8 +77,8 @@ static void grow_past_a_stalled_reader(const char *conf, bool context_fence)
 
 BEHAVIOUR(unjoined, while_a_reader_is_stalled_no_other_stream_and_no_trim_gets_the_block)
 {
-    grow_past_a_stalled_reader(HASTY, true);
-    grow_past_a_stalled_reader(HASTY NO_CONTEXT_FENCE, false);
+    grow_past_a_stalled_reader(HASTY);
+    grow_past_a_stalled_reader(HASTY NO_CONTEXT_FENCE);
 }
 
 BEHAVIOUR(unjoined, the_allocating_stream_reuses_the_block_at_once)
@@ -116,6 +121,7 @@ BEHAVIOUR(unjoined, a_second_unjoined_free_still_covers_the_first_reader)
     void *untouched = NULL;
     OK(weir_alloc(weir, 0, BIG / 2, home, &untouched));
     OK(weir_free_unjoined(weir, untouched));
+    outlast_grace();
     give_back(take(BIG, third), third);
     CHECK_PEAK_FITS(1);
 }
@@ -132,6 +138,7 @@ BEHAVIOUR(unjoined, the_fence_over_all_streams_is_one_taken_after_the_free)
         m->delay(m, reader, A_WHILE / 3);
         verify(block, reader);
         OK(weir_free_unjoined(weir, block.pointer));
+        outlast_grace();
         give_back(take(BIG, third), third);
     }
     CHECK_PEAK_FITS(1);
@@ -147,21 +154,42 @@ BEHAVIOUR(unjoined, the_allocating_stream_need_not_still_exist)
     destroy_stream(home);
     weir_stream heir = new_stream();
     OK(weir_free_unjoined(weir, block.pointer));
+    outlast_grace();
     give_back(take(BIG, heir), heir);
     CHECK_PEAK_FITS(1);
 }
 
-BEHAVIOUR(unjoined, with_the_context_fence_off_a_reader_may_be_released_after_the_free)
+BEHAVIOUR(unjoined, with_the_context_fence_off_memory_stays_with_its_stream_until_a_trim)
 {
     start(PATIENT NO_CONTEXT_FENCE);
-    weir_stream home = retained_stream();
-    weir_stream reader = retained_stream();
+    weir_stream home = new_stream();
     weir_stream third = new_stream();
-    resume(free_holes_under_a_reader(home, reader));
-    OK(weir_release_stream(weir, 0, reader));
-    destroy_stream(reader);
+    resume(free_holes_under_a_reader(home, plain_stream()));
     give_back(take(3 * BIG, third), third);
-    CHECK_PEAK_FITS(8);
+    CHECK(GAUGE(RESERVED_BYTES) >= 11 * BIG && COUNTER(HOST_WAITS) == 0);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    CHECK_EQ(GAUGE(RESERVED_BYTES), 4 * BIG);
+}
+
+/* Each round leaves an old mapping of every page, which only a wait for the device can end. */
+static void move_pages_for_long(const char *conf)
+{
+    start(conf);
+    weir_stream home = retained_stream();
+    for (size_t round = 0; round < 200; round++) {
+        struct block block = take(BIG + round * 4 * MIB, home);
+        take(3 * MIB, home);
+        OK(weir_free_unjoined(weir, block.pointer));
+    }
+    CHECK_GE(COUNTER(PAGE_MOVES), 4096);
+    CHECK_LE(COUNTER(MAPPED_BYTES) - COUNTER(UNMAPPED_BYTES) - GAUGE(RESERVED_BYTES), 5000 * (2 * MIB));
+    finish();
+}
+
+SIM_BEHAVIOUR(unjoined, with_the_context_fence_off_old_mappings_do_not_pile_up)
+{
+    move_pages_for_long("max_page:2MiB,max_slack:0%" NO_CONTEXT_FENCE);
+    move_pages_for_long("max_page:2MiB,max_slack:0%,limit:3GiB" NO_CONTEXT_FENCE);
 }
 
 BEHAVIOUR(unjoined, a_recorded_stream_holds_the_block_even_from_the_allocating_stream)
@@ -199,7 +227,29 @@ BEHAVIOUR(unjoined, one_fence_covers_many_frees)
         blocks[i] = take(256 * KIB, home);
     for (size_t i = 0; i < LENGTH(blocks); i++)
         OK(weir_free_unjoined(weir, blocks[i].pointer));
+    outlast_grace();
     give_back(take(BIG, other), other);
     CHECK_LE(COUNTER(EVENT_RECORDS), LENGTH(blocks) / 10);
     CHECK_PEAK_FITS(1);
+}
+
+static void trim_beside_a_stalled_stream(const char *conf, size_t size)
+{
+    start(conf);
+    weir_stream home = new_stream();
+    take(size, home);
+    stall(plain_stream());
+    drop(take(size, home), home);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    CHECK_EQ(GAUGE(RESERVED_BYTES), size < MIB ? 2 * MIB : 2 * size);
+    finish();
+}
+
+/* The stalled stream may be waiting for this thread. PyTorch's allocator would have no segment to release. */
+BEHAVIOUR(unjoined, a_trim_does_not_hang_for_small_holes_beside_live_blocks)
+{
+    trim_beside_a_stalled_stream("wait_timeout:86400s", KIB);
+    trim_beside_a_stalled_stream(HASTY, 4 * MIB);
+    trim_beside_a_stalled_stream(HASTY NO_CONTEXT_FENCE, KIB);
+    trim_beside_a_stalled_stream(HASTY NO_CONTEXT_FENCE, 4 * MIB);
 }

@@ -42,16 +42,14 @@ BEHAVIOUR(unjoined_comm, another_stream_is_made_to_wait_for_the_reader)
     pass_on_under_a_reader(plain_stream());
 }
 
-BEHAVIOUR(unjoined_comm, with_the_context_fence_off_it_waits_for_retained_readers)
+BEHAVIOUR(unjoined_comm, with_the_context_fence_off_the_host_waits_for_the_reader)
 {
     start("context_fence:off");
-    pass_on_under_a_reader(retained_stream());
-}
-
-SIM_BEHAVIOUR(unjoined_comm, so_it_does_on_a_driver_without_the_context_fence)
-{
-    start_simulated((weir_sim_config){.no_context_fence = true}, NULL);
-    pass_on_under_a_reader(retained_stream());
+    weir_stream home = new_stream();
+    struct block block = take_comm(BIG, home);
+    read_slowly(block, plain_stream(), home);
+    OK(weir_free_unjoined(weir, block.pointer));
+    CHECK(take_comm(BIG, new_stream()).pointer == block.pointer);
 }
 
 /* The allocating stream takes half of it back and frees that untouched, which says nothing about the reader.
@@ -98,7 +96,6 @@ BEHAVIOUR(unjoined_comm, a_trim_waits_for_the_reader_even_if_the_allocating_stre
     CHECK_EQ(COMM_GAUGE(RESERVED_BYTES), 0);
 }
 
-/* Placement may not depend on a capture, so Weir may refuse. It may not hand the block over unguarded. */
 BEHAVIOUR(unjoined_comm, during_a_bracketed_capture_the_reader_and_the_capture_are_both_safe)
 {
     start(NULL);
@@ -110,13 +107,8 @@ BEHAVIOUR(unjoined_comm, during_a_bracketed_capture_the_reader_and_the_capture_a
     open_capture(capturing);
     m->delay(m, capturing, 1);
     OK(weir_free_unjoined(weir, block.pointer));
-    void *pointer = NULL;
-    weir_status status = weir_comm_alloc(default_pool(), BIG, third, &pointer);
-    CHECK(status == WEIR_OK || status == WEIR_ERROR_CAPTURING);
-    if (status == WEIR_OK)
-        paint(pointer, BIG, third);
+    CHECK(take_comm(BIG, third).pointer == block.pointer);
     m->graph_destroy(m, close_capture(capturing));
-    CHECK((status == WEIR_OK ? pointer : take_comm(BIG, third).pointer) == block.pointer);
 }
 
 BEHAVIOUR(unjoined_comm, with_the_context_fence_off_a_reader_that_is_now_capturing_is_not_overtaken)
@@ -130,11 +122,7 @@ BEHAVIOUR(unjoined_comm, with_the_context_fence_off_a_reader_that_is_now_capturi
     open_capture(reader);
     m->delay(m, reader, 1);
     OK(weir_free_unjoined(weir, block.pointer));
-    void *pointer = NULL;
-    weir_status status = weir_comm_alloc(default_pool(), BIG, third, &pointer);
-    CHECK(status == WEIR_OK || status == WEIR_ERROR_CAPTURING);
-    if (status == WEIR_OK)
-        paint(pointer, BIG, third);
+    CHECK(take_comm(BIG, third).pointer == block.pointer);
     m->graph_destroy(m, close_capture(reader));
 }
 

@@ -26,14 +26,14 @@ BUGS = [
     Bug(
         "released-stream-not-fenced",
         "streams/streams.c",
-        "timeline_needs_mark(&stream->line) || !streams->context_fence",
-        "!streams->context_fence",
+        "if (timeline_needs_mark(&stream->line))",
+        "if (false)",
     ),
     Bug(
         "context-fence-in-a-capture",
         "streams/fence.c",
-        "WEIR_TRY(weir_streams_capturing(streams, &capturing))",
-        "capturing = false",
+        "!streams->context_fence || !weir_graphs_exclude(graphs)",
+        "!streams->context_fence || pthread_mutex_lock(&graphs->lock)",
     ),
     Bug(
         "one-wait-counts-for-every-stream",
@@ -86,8 +86,20 @@ BUGS = [
     Bug(
         "fast-path-takes-unjoined-for-joined",
         "pools/compute/fast_path.c",
-        "(struct fence){0, tick}",
-        "(struct fence){timeline_fence(&device->streams.clock, &stream->line), 0}",
+        "fence_unjoined(&device->streams, stream, size)",
+        "(struct fence){.tick = timeline_fence(&device->streams.clock, &stream->line)}",
+    ),
+    Bug(
+        "no-grace-for-a-late-launch",
+        "streams/grace.c",
+        "now - batch->seen_at >= GRACE_NS",
+        "true",
+    ),
+    Bug(
+        "graph-block-reused",
+        "pools/compute/graph_blocks.c",
+        "unjoined && graphs_may_know(graphs, block->lifetime.born)",
+        "unjoined && false",
     ),
     Bug(
         "fast-path-allocates-in-a-capture",

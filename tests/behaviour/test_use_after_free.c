@@ -1,0 +1,218 @@
+/* Uses of a block after its unjoined free, which a per-stream cache hides: by a graph, and by a late launch.
+ */
+#include "behaviour.h"
+#include "private_steps.h"
+
+SUITE(use_after_free);
+
+#define WEIGHTS (8 * MIB)
+
+/* A graph that reads the block, and writes it too if that is asked. */
+static machine_graph *capture_user_of(struct block block, bool writes)
+{
+    weir_stream stream = plain_stream();
+    settle();
+    m->capture_begin(m, stream);
+    if (writes)
+        m->fill(m, stream, block.pointer, block.size, block.value);
+    verify(block, stream);
+    return close_capture(stream);
+}
+
+/* Fills as much memory as would take in any hole, on the block's own stream and on another, and launches. */
+static void launch_among_bystanders(machine_graph *graph, weir_stream home)
+{
+    weir_stream streams[] = {home, new_stream()};
+    struct block bystanders[12];
+    for (size_t i = 0; i < LENGTH(bystanders); i++) {
+        bystanders[i] = take(WEIGHTS << i / 2, streams[i % 2]);
+        settle();
+    }
+    m->graph_launch(m, graph, streams[1]);
+    settle();
+    for (size_t i = 0; i < LENGTH(bystanders); i++)
+        give_back(bystanders[i], streams[i % 2]);
+}
+
+BEHAVIOUR(use_after_free, a_block_that_a_graph_reads_or_writes_is_held_until_the_graph_has_gone)
+{
+    start(PATIENT);
+    weir_stream home = new_stream();
+    struct block weights = take(WEIGHTS, home), scratch = take(BIG, home);
+    machine_graph *reader = capture_user_of(weights, false), *writer = capture_user_of(scratch, true);
+    drop(weights, home);
+    drop(scratch, home);
+    CHECK_EQ(GAUGE(GRAPH_BYTES), WEIGHTS + BIG);
+    launch_among_bystanders(reader, home);
+    m->graph_destroy(m, reader);
+    launch_among_bystanders(writer, home);
+    m->graph_destroy(m, writer);
+    give_back(take(KIB, home), home);
+    CHECK_EQ(GAUGE(GRAPH_BYTES), 0);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    CHECK_EQ(GAUGE(RESERVED_BYTES), 0);
+}
+
+BEHAVIOUR(use_after_free, only_blocks_that_were_live_during_a_capture_and_are_freed_unjoined_are_held)
+{
+    start(NULL);
+    weir_stream home = new_stream();
+    struct block kept = take(WEIGHTS, home), joined = take(WEIGHTS, home);
+    drop(take(BIG, home), home);
+    machine_graph *graph = capture_user_of(kept, false);
+    drop(take(BIG, home), home);
+    give_back(joined, home);
+    CHECK_EQ(GAUGE(GRAPH_BYTES), 0);
+    m->graph_destroy(m, graph);
+    drop(kept, home);
+    CHECK_EQ(GAUGE(ACTIVE_BYTES), 0);
+}
+
+BEHAVIOUR(use_after_free, small_blocks_outlast_the_trim_before_a_second_capture_and_large_ones_do_not)
+{
+    start(PATIENT);
+    weir_stream home = new_stream();
+    struct block workspace = take(32 * MIB, home), large = take(BIG, home);
+    machine_graph *graph = capture_user_of(workspace, true);
+    drop(workspace, home);
+    drop(large, home);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    CHECK(GAUGE(GRAPH_BYTES) == 32 * MIB && GAUGE(RESERVED_BYTES) == 32 * MIB);
+    m->graph_destroy(m, capture_user_of(take(KIB, home), false));
+    launch_among_bystanders(graph, home);
+    m->graph_destroy(m, graph);
+}
+
+BEHAVIOUR(use_after_free, the_last_launch_of_a_graph_ends_before_its_block_is_reused)
+{
+    start(PATIENT);
+    weir_stream home = new_stream(), launcher = plain_stream();
+    struct block weights = take(BIG, home);
+    machine_graph *graph = capture_user_of(weights, false);
+    drop(weights, home);
+    m->delay(m, launcher, A_WHILE);
+    m->graph_launch(m, graph, launcher);
+    m->graph_destroy(m, graph);
+    give_back(take(BIG, home), home);
+    CHECK_PEAK_FITS(1);
+}
+
+BEHAVIOUR(use_after_free, a_full_card_takes_large_blocks_before_small_ones_and_neither_in_vain)
+{
+    start(PATIENT ",limit:1GiB");
+    weir_stream home = new_stream();
+    struct block small = take(WEIGHTS, home), large = take(96 * MIB, home);
+    machine_graph *graph = capture_user_of(small, false);
+    void *pointer = NULL;
+    drop(small, home);
+    drop(large, home);
+    struct block kept = take(2 * MIB, home);
+    REFUSED(weir_alloc(weir, 0, GIB, home, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "104.00 MiB held for graphs");
+    give_back(take(GIB - 64 * MIB, home), home);
+    CHECK_EQ(GAUGE(GRAPH_BYTES), WEIGHTS);
+    m->graph_launch(m, graph, home);
+    give_back(kept, home);
+    give_back(take(GIB, home), home);
+    CHECK_EQ(GAUGE(GRAPH_BYTES), 0);
+    m->graph_destroy(m, graph);
+}
+
+BEHAVIOUR(use_after_free, past_the_cap_a_block_stays_with_its_stream_for_as_long_as_the_graph_lives)
+{
+    start(PATIENT ",limit:1GiB");
+    weir_stream home = new_stream(), other = new_stream();
+    struct block weights = take(BIG, home);
+    machine_graph *graph = capture_user_of(weights, false);
+    drop(weights, home);
+    CHECK_EQ(GAUGE(ACTIVE_BYTES), 0);
+    outlast_grace();
+    take(BIG, other);
+    m->graph_launch(m, graph, other);
+    m->graph_destroy(m, graph);
+    take(BIG, other);
+    CHECK_PEAK_FITS(2);
+}
+
+BEHAVIOUR(use_after_free, another_streams_temporaries_do_not_pile_up_during_a_capture)
+{
+    start(NULL);
+    weir_stream capturing = plain_stream(), busy = new_stream();
+    m->capture_begin(m, capturing);
+    for (int i = 0; i < 20; i++)
+        drop(take(BIG, busy), busy);
+    CHECK(m->capture_end(m, capturing));
+    CHECK_PEAK_FITS(1);
+}
+
+SIM_BEHAVIOUR(use_after_free, without_the_shim_a_caller_tells_of_its_graph)
+{
+    start(PATIENT);
+    weir_sim_remove_shim(m->sim);
+    weir_stream home = new_stream();
+    struct block scratch = take(BIG, home);
+    weir_graph *told = NULL;
+    OK(weir_graph_begin(weir, 0, &told));
+    machine_graph *graph = capture_user_of(scratch, true);
+    weir_graph_end(weir, told);
+    drop(scratch, home);
+    launch_among_bystanders(graph, home);
+    m->graph_destroy(m, graph);
+    weir_graph_release(weir, told);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    CHECK_EQ(GAUGE(RESERVED_BYTES), 0);
+}
+
+struct neighbour {
+    weir_stream stream;
+    size_t size;
+};
+
+static void take_many(void *argument)
+{
+    const struct neighbour *neighbour = argument;
+    for (int i = 0; i < 40; i++)
+        give_back(take(neighbour->size, neighbour->stream), neighbour->stream);
+}
+
+BEHAVIOUR(use_after_free, no_number_of_allocations_by_another_thread_takes_a_dead_temporary)
+{
+    start(PATIENT);
+    weir_stream home = new_stream();
+    struct neighbour neighbour = {new_stream(), BIG};
+    struct helper helper;
+    take_many(&neighbour);
+    struct block temporary = take(BIG, home);
+    drop(temporary, home);
+    helper_start(&helper, take_many, &neighbour);
+    helper_join(&helper);
+    verify(temporary, home);
+}
+
+BEHAVIOUR(use_after_free, several_temporaries_of_different_sizes_outlive_one_another)
+{
+    static const size_t sizes[] = {KIB, 4 * KIB, 2 * MIB, 32 * MIB, 8 * MIB, BIG};
+    start(PATIENT);
+    weir_stream home = new_stream();
+    struct block temporaries[LENGTH(sizes)];
+    for (int call = 0; call < 5; call++) {
+        for (size_t i = 0; i < LENGTH(sizes); i++)
+            drop(temporaries[i] = take(sizes[i], home), home);
+        for (size_t i = 0; i < LENGTH(sizes); i++)
+            verify(temporaries[i], home);
+    }
+    CHECK_LE(PEAK(RESERVED_BYTES), BIG + 48 * MIB);
+}
+
+SIM_BEHAVIOUR(use_after_free, an_idle_thread_keeps_its_dead_temporary_for_a_second)
+{
+    start(PATIENT);
+    weir_stream home = new_stream();
+    struct neighbour neighbour = {new_stream(), BIG};
+    struct helper helper;
+    drop(take(BIG, home), home);
+    take(BIG, neighbour.stream);
+    weir_sim_advance(m->sim, 1000 * MS);
+    helper_start(&helper, take_many, &neighbour);
+    helper_join(&helper);
+    CHECK_PEAK_FITS(2);
+}
