@@ -119,10 +119,8 @@ weir_status weir_device_trim(struct device *device, bool wait)
 {
     ASSERT_LOCKED(device);
     emit_trim(device_trace(device), 0, wait ? TRIM_WAIT : TRIM_IDLE, 0);
-    weir_fences_end_grace(&device->streams);
-    if (wait && device->options.debug_poison) /* so that the blocks get their fills */
-        WEIR_TRY(weir_await_freed_memory(device, NO_TIMEOUT));
     WEIR_TRY(wait ? weir_await_freed_blocks(device) : WEIR_OK);
+    weir_fences_end_grace(&device->streams);
     WEIR_TRY(give_up(device, false, &(bool){false}));
     WEIR_TRY(trim_all(device, (struct trim){.bytes = UINT64_MAX, .wait = wait}));
     weir_budget_doubt(device);

@@ -78,6 +78,38 @@ static weir_status release_idle_pages(struct compute_pool *pool, uint64_t bytes)
     return status;
 }
 
+static weir_status give_up(struct pool *pool, bool all, bool *any)
+{
+    WEIR_TRY(weir_quarantine_release(&compute_of(pool)->heap, true));
+    *any |= weir_pins_drop(&compute_of(pool)->heap);
+    return weir_graph_blocks_give_up(compute_of(pool), all, any);
+}
+
+/* A held block may be held anew when it comes back: for a graph, or for its poison and then that fill. */
+enum {
+    TRIM_ROUNDS = 3
+};
+
+static weir_status await_and_release(struct compute_pool *pool, uint64_t bytes)
+{
+    struct device *device = pool->base.device;
+    for (int round = 0; round < TRIM_ROUNDS; round++) {
+        struct reclaimable rest = weir_compute_reclaimable(pool, false);
+        bool any_held = held_bytes(&pool->heap) != 0;
+        if (!rest.page_bytes)
+            break;
+        WEIR_TRY(weir_await_freed_memory(device, weir_policy_trim_timeout(&pool->policy, rest.largest_hole)));
+        if (any_held) {
+            weir_fences_end_grace(&device->streams);
+            WEIR_TRY(give_up(&pool->base, false, &(bool){false}));
+        }
+        WEIR_TRY(release_idle_pages(pool, bytes));
+        if (!any_held)
+            break;
+    }
+    return WEIR_OK;
+}
+
 static weir_status trim(struct pool *base, struct trim *how)
 {
     struct compute_pool *pool = compute_of(base);
@@ -86,19 +118,7 @@ static weir_status trim(struct pool *base, struct trim *how)
         return WEIR_OK;
     }
     WEIR_TRY(release_idle_pages(pool, how->bytes));
-    struct reclaimable rest = how->wait ? weir_compute_reclaimable(pool, false) : (struct reclaimable){0};
-    if (!rest.page_bytes)
-        return WEIR_OK;
-    WEIR_TRY(
-        weir_await_freed_memory(base->device, weir_policy_trim_timeout(&pool->policy, rest.largest_hole)));
-    return release_idle_pages(pool, how->bytes);
-}
-
-static weir_status give_up(struct pool *pool, bool all, bool *any)
-{
-    WEIR_TRY(weir_quarantine_release(&compute_of(pool)->heap, true));
-    *any |= weir_pins_drop(&compute_of(pool)->heap);
-    return weir_graph_blocks_give_up(compute_of(pool), all, any);
+    return how->wait ? await_and_release(pool, how->bytes) : WEIR_OK;
 }
 
 static void pin(struct block *block)
