@@ -1,21 +1,12 @@
 #include "base/own_thread.h"
 
-#include <fcntl.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/error.h"
-
-/* Fields of /proc/self/stat, counted from the one after the command's name. */
-enum {
-    STATE_FIELD = 0,
-    THREADS_FIELD = 17
-};
+#include "base/keeper.h"
 
 /* How long a step may go on once the program has ended. A suspended process takes no naps. */
 enum {
@@ -23,74 +14,13 @@ enum {
     MOST_NAPS = 500
 };
 
-static atomic_long begun, ended, looked_at;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next three */
 static bool program_ended;
 static struct list running = {&running, &running}, returned = {&returned, &returned};
 
-weir_status weir_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context)
-{
-    sigset_t all, callers;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &callers);
-    int error = pthread_create(thread, NULL, run, context);
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    if (error)
-        return WEIR_FAIL(WEIR_ERROR_OUT_OF_HOST_MEMORY, "cannot start the thread %s: %s", name,
-                         strerror(error));
-    (void)pthread_setname_np(*thread, name);
-    return WEIR_OK;
-}
-
-void weir_nap(long nanoseconds)
-{
-    int state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-    nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
-    pthread_setcancelstate(state, NULL);
-}
-
-static const char *field_of(const char *line, int field)
-{
-    const char *at = strrchr(line, ')');
-    for (int i = 0; at && i <= field; i++)
-        at = strchr(at + 1, ' ');
-    return at ? at + 1 : "";
-}
-
-/* 0 while the main thread lives, or if it is not known. That thread stays in the kernel's count. */
-static long threads_that_outlive_main(void)
-{
-    char line[1024] = "";
-    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return 0;
-    bool known = read(file, line, sizeof line - 1) > 0;
-    close(file);
-    return known && *field_of(line, STATE_FIELD) == 'Z' ? strtol(field_of(line, THREADS_FIELD), NULL, 10) - 1
-                                                        : 0;
-}
-
-/* It takes no descriptor, which a program that opens files by number would notice. */
-static bool main_may_have_ended(void)
-{
-    char first;
-    return readlink("/proc/self/exe", &first, 1) < 0;
-}
-
-/* Reading the two counts on either side of the kernel's can only make Weir's threads seem fewer. All but one
- * call a second give false at once. */
-static bool only_lasting_threads_are_left(void)
-{
-    long now = time(NULL), own = begun;
-    if (atomic_exchange(&looked_at, now) == now || !main_may_have_ended())
-        return false;
-    long threads = threads_that_outlive_main();
-    return threads > 0 && threads <= own - ended;
-}
-
 static void *stay(void *unused)
 {
+    weir_thread_name("weir-exit");
     while (pause() < 0)
         ;
     return unused;
@@ -101,8 +31,7 @@ static void *stay(void *unused)
 static bool start_placeholder(void)
 {
     pthread_t placeholder;
-    return weir_thread_start(&placeholder, "weir-exit", stay, NULL) == WEIR_OK &&
-           pthread_detach(placeholder) == 0;
+    return weir_thread_start(&placeholder, stay, NULL) == WEIR_OK && pthread_detach(placeholder) == 0;
 }
 
 static void unblock_signals(void)
@@ -123,6 +52,8 @@ static void restart_at_exit(void)
         list_remove(link);
         pthread_detach(thread->id);
         thread->joinable = false;
+        if (may_start && thread->resume)
+            thread->resume(thread->context);
         if (may_start)
             (void)weir_lasting_thread_start(thread);
     }
@@ -133,7 +64,7 @@ static void restart_at_exit(void)
 /* The handler is registered after all of the program's, and so runs before them. */
 static bool returns_early(struct lasting_thread *thread)
 {
-    bool alone = only_lasting_threads_are_left();
+    bool alone = weir_only_counted_threads_are_left();
     pthread_mutex_lock(&lock);
     thread->first_to_return = alone && !program_ended && atexit(restart_at_exit) == 0;
     bool returns = program_ended |= thread->first_to_return;
@@ -161,6 +92,7 @@ static void outlast_the_others(void)
             unblock_signals();
         weir_nap(NAP_NS);
     }
+    weir_keepers_stop();
 }
 
 static void note_return(void *argument)
@@ -171,16 +103,17 @@ static void note_return(void *argument)
     if (program_ended)
         list_append(&returned, &thread->link);
     pthread_mutex_unlock(&lock);
-    ended++;
+    weir_thread_count_out();
 }
 
 static void *run_steps(void *argument)
 {
     struct lasting_thread *thread = argument;
+    weir_thread_name(thread->name);
     pthread_mutex_lock(&lock);
     list_append(&running, &thread->link);
     pthread_mutex_unlock(&lock);
-    begun++;
+    weir_thread_count_in();
     pthread_cleanup_push(note_return, thread);
     while (thread->step(thread->context) && !returns_early(thread))
         ;
@@ -192,7 +125,6 @@ static void *run_steps(void *argument)
 
 static void forget_threads(void)
 {
-    begun = ended = 0;
     program_ended = false;
     pthread_mutex_init(&lock, NULL);
     list_init(&running);
@@ -210,7 +142,7 @@ weir_status weir_lasting_thread_start(struct lasting_thread *thread)
     pthread_once(&watching, watch_forks);
     list_init(&thread->link);
     thread->first_to_return = false;
-    WEIR_TRY(weir_thread_start(&thread->id, thread->name, run_steps, thread));
+    WEIR_TRY(weir_thread_start(&thread->id, run_steps, thread));
     thread->joinable = true;
     return WEIR_OK;
 }

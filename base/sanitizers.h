@@ -29,8 +29,14 @@ void AnnotateIgnoreWritesBegin(const char *file, int line),
     (AnnotateIgnoreSyncBegin(__FILE__, __LINE__), AnnotateIgnoreWritesBegin(__FILE__, __LINE__))
 #define SHOW_TO_TSAN()                                                                                       \
     (AnnotateIgnoreWritesEnd(__FILE__, __LINE__), AnnotateIgnoreSyncEnd(__FILE__, __LINE__))
+
+/* The same, but its locks still order. */
+#define HIDE_ACCESSES_FROM_TSAN() AnnotateIgnoreWritesBegin(__FILE__, __LINE__)
+#define SHOW_ACCESSES_TO_TSAN() AnnotateIgnoreWritesEnd(__FILE__, __LINE__)
 #else
 #define TELL_TSAN(call) ((void)0)
+#define HIDE_ACCESSES_FROM_TSAN() ((void)0)
+#define SHOW_ACCESSES_TO_TSAN() ((void)0)
 #define HIDE_FROM_TSAN() ((void)0)
 #define SHOW_TO_TSAN() ((void)0)
 #endif

@@ -89,9 +89,8 @@ static weir_status start_listening(int listener, const struct channel_name *name
     return listen(listener, SOMAXCONN) == 0 ? WEIR_OK : system_failure("listen");
 }
 
-weir_status weir_channel_listen(struct channel_name *name, int *listener)
+weir_status weir_channel_listen(const struct channel_name *name, int *listener)
 {
-    WEIR_TRY(weir_random_bytes(name, sizeof *name));
     WEIR_TRY(open_socket(listener));
     return close_on_failure(*listener, start_listening(*listener, name));
 }

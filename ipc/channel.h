@@ -24,8 +24,8 @@ struct descriptors {
 
 weir_status weir_random_bytes(void *bytes, size_t size);
 
-/* Listens under a new, random name. */
-weir_status weir_channel_listen(struct channel_name *name, int *listener);
+/* The name is made of random bytes. */
+weir_status weir_channel_listen(const struct channel_name *name, int *listener);
 
 /* Does not wait for a connection to come. */
 weir_status weir_channel_accept(int listener, int *channel);

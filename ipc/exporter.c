@@ -1,17 +1,25 @@
 #include "ipc/exporter.h"
 
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
+#include "base/keeper.h"
 #include "base/own_thread.h"
 
 enum {
     REQUEST_SECONDS = 10,
-    RETRY_MILLISECONDS = 10,
+    RETRY_NS = 10000000,
     IDLE_MILLISECONDS = 1000
+};
+
+/* One of the keeper's. */
+struct socket {
+    int descriptor;
+    struct stat identity;
 };
 
 struct exporter {
@@ -19,8 +27,20 @@ struct exporter {
     struct device *_Atomic *devices;
     int device_count;
     struct channel_name name;
-    int listener, stop;
+    struct socket listener;
+    atomic_bool stopping;
+    struct keeper keeper;
     struct lasting_thread thread;
+};
+
+/* One request, from its arrival to its reply. */
+struct exchange {
+    struct exporter *exporter;
+    struct socket importer, relay;
+    struct channel_name relay_name;
+    struct request request;
+    struct reply reply;
+    bool has_pages; /* waiting at the relay */
 };
 
 static pthread_mutex_t exporters_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -75,56 +95,161 @@ static weir_status answer(const struct exporter *exporter, const struct request 
     if (!device)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the exporting process has no such device");
     WEIR_TRY(device_enter(device));
+    weir_descriptors_start_copy(); /* only now, or a wait for the lock would keep the program's files open */
     return device_leave(device, export_pages(device, request, reply, pages));
 }
 
-/* If the exchange fails, the importer reports it. */
-static void serve(const struct exporter *exporter, int channel)
+static void note_outcome(struct reply *reply, weir_status status)
 {
-    struct request request;
-    struct descriptors pages;
-    if (weir_channel_receive(channel, &request, sizeof request, REQUEST_SECONDS, &pages) != WEIR_OK)
-        return;
-    weir_descriptors_close(&pages);
-    struct reply reply = {0};
-    reply.status = answer(exporter, &request, &reply, &pages);
-    if (reply.status != WEIR_OK)
-        snprintf(reply.error, sizeof reply.error, "%s", weir_last_error());
-    (void)weir_channel_send(channel, &reply, sizeof reply, &pages);
-    weir_descriptors_close(&pages);
+    reply->status = status;
+    if (status != WEIR_OK)
+        snprintf(reply->error, sizeof reply->error, "%s", weir_last_error());
 }
 
-static void serve_next(const struct exporter *exporter)
+static weir_status send_to_relay(struct exchange *exchange, const struct descriptors *pages)
 {
     int channel;
-    if (weir_channel_accept(exporter->listener, &channel) == WEIR_OK) {
-        serve(exporter, channel);
-        close(channel);
-    } else { /* out of descriptors, the listener stays readable */
-        poll(&(struct pollfd){.fd = exporter->stop, .events = POLLIN}, 1, RETRY_MILLISECONDS);
+    WEIR_TRY(weir_channel_connect(&exchange->relay_name, &channel));
+    weir_status status = weir_channel_send(channel, "", 1, pages);
+    close(channel);
+    exchange->has_pages = status == WEIR_OK;
+    return status;
+}
+
+static void *run_courier(void *argument)
+{
+    struct exchange *exchange = argument;
+    struct descriptors pages = {0};
+    weir_thread_name("weir-courier");
+    weir_status status = answer(exchange->exporter, &exchange->request, &exchange->reply, &pages);
+    if (status == WEIR_OK && pages.count)
+        status = send_to_relay(exchange, &pages);
+    note_outcome(&exchange->reply, status);
+    weir_descriptors_close(&pages);
+    weir_descriptors_done();
+    return NULL;
+}
+
+/* The courier uses the exchange, so the wait for it is not cancelled. */
+static void fetch_pages(struct exchange *exchange)
+{
+    pthread_t courier;
+    weir_status status = weir_thread_start(&courier, run_courier, exchange);
+    if (status != WEIR_OK) {
+        note_outcome(&exchange->reply, status);
+        return;
     }
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    pthread_join(courier, NULL);
+    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+}
+
+static bool is_open(const struct socket *socket)
+{
+    return weir_descriptor_names(socket->descriptor, &socket->identity);
+}
+
+static void close_socket(struct socket *socket)
+{
+    if (is_open(socket))
+        close(socket->descriptor);
+    socket->descriptor = -1;
+}
+
+/* Takes the status of the call that was to open it. */
+static weir_status note_opened(struct socket *socket, weir_status status)
+{
+    if (status != WEIR_OK || fstat(socket->descriptor, &socket->identity) != 0)
+        socket->descriptor = -1;
+    return status;
+}
+
+static weir_status listen_at(struct socket *listener, const struct channel_name *name)
+{
+    return note_opened(listener, weir_channel_listen(name, &listener->descriptor));
+}
+
+static weir_status keep_listening(void *argument)
+{
+    struct exporter *exporter = argument;
+    return is_open(&exporter->listener) ? WEIR_OK : listen_at(&exporter->listener, &exporter->name);
+}
+
+static weir_status read_request(struct exchange *exchange)
+{
+    struct descriptors unwanted;
+    struct socket *importer = &exchange->importer;
+    WEIR_TRY(note_opened(
+        importer, weir_channel_accept(exchange->exporter->listener.descriptor, &importer->descriptor)));
+    WEIR_TRY(weir_channel_receive(importer->descriptor, &exchange->request, sizeof exchange->request,
+                                  REQUEST_SECONDS, &unwanted));
+    weir_descriptors_close(&unwanted);
+    return WEIR_OK;
+}
+
+static weir_status open_relay(struct exchange *exchange)
+{
+    WEIR_TRY(weir_random_bytes(&exchange->relay_name, sizeof exchange->relay_name));
+    return listen_at(&exchange->relay, &exchange->relay_name);
+}
+
+/* On the keeper. It leaves the importer's socket open only if there is a request. */
+static weir_status await_request(void *argument)
+{
+    struct exchange *exchange = argument;
+    struct exporter *exporter = exchange->exporter;
+    WEIR_TRY(keep_listening(exporter));
+    struct pollfd watched = {.fd = exporter->listener.descriptor, .events = POLLIN};
+    if (poll(&watched, 1, IDLE_MILLISECONDS) <= 0 || exporter->stopping || !is_open(&exporter->listener))
+        return WEIR_OK;
+    weir_status status = read_request(exchange);
+    if (status == WEIR_OK)
+        note_outcome(&exchange->reply, open_relay(exchange));
+    else
+        close_socket(&exchange->importer);
+    return status;
+}
+
+static weir_status take_from_relay(const struct socket *relay, struct descriptors *pages)
+{
+    int channel;
+    if (!is_open(relay))
+        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process has closed Weir's socket");
+    WEIR_TRY(weir_channel_accept(relay->descriptor, &channel));
+    weir_status status = weir_channel_receive(channel, &(char){0}, 1, REQUEST_SECONDS, pages);
+    close(channel);
+    return status;
+}
+
+/* On the keeper. If it fails, the importer reports it. */
+static weir_status send_reply(void *argument)
+{
+    struct exchange *exchange = argument;
+    struct descriptors pages = {0};
+    if (exchange->has_pages)
+        note_outcome(&exchange->reply, take_from_relay(&exchange->relay, &pages));
+    if (is_open(&exchange->importer))
+        (void)weir_channel_send(exchange->importer.descriptor, &exchange->reply, sizeof exchange->reply,
+                                &pages);
+    weir_descriptors_close(&pages);
+    close_socket(&exchange->relay);
+    close_socket(&exchange->importer);
+    return WEIR_OK;
 }
 
 /* Gives whether to go on. */
-static bool await_importer(void *argument)
+static bool serve_next(void *argument)
 {
-    const struct exporter *exporter = argument;
-    struct pollfd watched[] = {{.fd = exporter->stop, .events = POLLIN},
-                               {.fd = exporter->listener, .events = POLLIN}};
-    int ready = poll(watched, 2, IDLE_MILLISECONDS);
-    if (ready > 0 && watched[0].revents)
-        return false;
-    if (ready)
-        serve_next(exporter);
-    return true;
-}
-
-static void close_sockets(struct exporter *exporter)
-{
-    list_remove(&exporter->link);
-    close(exporter->listener);
-    if (exporter->stop >= 0)
-        close(exporter->stop);
+    struct exporter *exporter = argument;
+    struct exchange exchange = {.exporter = exporter, .importer.descriptor = -1, .relay.descriptor = -1};
+    if (weir_keeper_run(&exporter->keeper, await_request, &exchange) != WEIR_OK) {
+        weir_nap(RETRY_NS); /* out of descriptors, the listener stays readable */
+    } else if (exchange.importer.descriptor >= 0) {
+        if (exchange.reply.status == WEIR_OK)
+            fetch_pages(&exchange);
+        (void)weir_keeper_run(&exporter->keeper, send_reply, &exchange);
+    }
+    return !exporter->stopping;
 }
 
 static void lock_exporters(void)
@@ -139,8 +264,10 @@ static void unlock_exporters(void)
 
 static void close_in_child(void)
 {
-    LIST_EACH_SAFE (link, &exporters)
-        close_sockets(CONTAINER_OF(link, struct exporter, link));
+    LIST_EACH_SAFE (link, &exporters) {
+        close_socket(&CONTAINER_OF(link, struct exporter, link)->listener);
+        list_remove(link);
+    }
     unlock_exporters();
 }
 
@@ -149,23 +276,38 @@ static void watch_forks(void)
     pthread_atfork(lock_exporters, unlock_exporters, close_in_child);
 }
 
-static weir_status start_thread(struct exporter *exporter)
+static weir_status close_listener(void *argument)
 {
-    exporter->stop = eventfd(0, EFD_CLOEXEC);
-    if (exporter->stop < 0)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "cannot serve importers: %m");
-    exporter->thread =
-        (struct lasting_thread){.name = "weir-exporter", .step = await_importer, .context = exporter};
-    return weir_lasting_thread_start(&exporter->thread);
+    close_socket(&((struct exporter *)argument)->listener);
+    return WEIR_OK;
+}
+
+static void stop_keeper(struct exporter *exporter)
+{
+    if (exporter->keeper.running)
+        (void)weir_keeper_run(&exporter->keeper, close_listener, exporter);
+    weir_keeper_stop(&exporter->keeper);
+}
+
+static void listen_again(void *argument)
+{
+    struct exporter *exporter = argument;
+    (void)weir_keeper_run(&exporter->keeper, keep_listening, exporter);
 }
 
 static weir_status launch(struct exporter *exporter)
 {
-    WEIR_TRY(weir_channel_listen(&exporter->name, &exporter->listener));
-    list_append(&exporters, &exporter->link);
-    weir_status status = start_thread(exporter);
-    if (status != WEIR_OK)
-        close_sockets(exporter);
+    exporter->listener.descriptor = -1;
+    exporter->thread = (struct lasting_thread){
+        .name = "weir-exporter", .step = serve_next, .resume = listen_again, .context = exporter};
+    WEIR_TRY(weir_random_bytes(&exporter->name, sizeof exporter->name));
+    weir_status status = weir_keeper_run(&exporter->keeper, keep_listening, exporter);
+    if (status == WEIR_OK)
+        status = weir_lasting_thread_start(&exporter->thread);
+    if (status == WEIR_OK)
+        list_append(&exporters, &exporter->link);
+    else
+        stop_keeper(exporter);
     return status;
 }
 
@@ -197,14 +339,32 @@ weir_status weir_exporter_start(struct exporter **exporter, struct device *_Atom
     return status;
 }
 
+static weir_status knock(void *name)
+{
+    int channel;
+    WEIR_TRY(weir_channel_connect(name, &channel));
+    close(channel);
+    return WEIR_OK;
+}
+
+/* If this fails, the thread notices within a second. */
+static void wake(struct exporter *exporter)
+{
+    struct keeper visitor = {0};
+    (void)weir_keeper_run(&visitor, knock, &exporter->name);
+    weir_keeper_stop(&visitor);
+}
+
 void weir_exporter_stop(struct exporter *exporter)
 {
     if (!exporter)
         return;
-    eventfd_write(exporter->stop, 1);
+    exporter->stopping = true;
+    wake(exporter);
     weir_lasting_thread_join(&exporter->thread);
     lock_exporters();
-    close_sockets(exporter);
+    stop_keeper(exporter);
+    list_remove(&exporter->link);
     unlock_exporters();
     free(exporter);
 }

@@ -4,8 +4,12 @@
  * same address. A connection carries one request, for a few of the block's pages, and one reply. The thread
  * thus keeps no state, and neither side holds many descriptors, however large the block.
  *
- * It takes only a device's lock. One lock of its own guards the process's list of listening sockets, which a
- * forked child closes so that they end with their process. */
+ * The sockets are a keeper's. But the driver needs its own descriptors, which are in the program's table, and
+ * makes the pages' there. So each request gets a short-lived thread, the courier, which calls the driver in a
+ * copy of that table and sends the pages to the keeper over a socket of their own, the relay.
+ *
+ * Only a device's lock is taken. One more guards the process's list of listening sockets: where a keeper has
+ * no table, a forked child closes them so that they end with their process. */
 #ifndef WEIR_IPC_EXPORTER_H
 #define WEIR_IPC_EXPORTER_H
 

@@ -75,16 +75,11 @@ static bool has_descriptor(const struct live_page *page)
     return page->open && weir_descriptor_names(page->descriptor, &page->identity);
 }
 
-void weir_live_page_close(const struct live_page *page)
-{
-    if (has_descriptor(page))
-        close(page->descriptor);
-}
-
 void weir_live_page_remove(struct live_page *page)
 {
     int folder;
-    weir_live_page_close(page);
+    if (has_descriptor(page))
+        close(page->descriptor);
     if (page->open && weir_live_folder_open(page->folder, false, &folder) == WEIR_OK && folder >= 0) {
         unlinkat(folder, page->name, 0);
         close(folder);
@@ -92,7 +87,8 @@ void weir_live_page_remove(struct live_page *page)
     page->open = false;
 }
 
-/* The lock is taken again, since the program drops it if it opens and closes the file. */
+/* The lock is taken again, since a program that shares the keeper's table drops it if it opens and closes the
+ * file. */
 bool weir_live_page_intact(const struct live_page *page)
 {
     struct stat facts;

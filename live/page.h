@@ -3,7 +3,7 @@
  * The publisher writes the slots in turn, so one is whole wherever it is stopped or killed; a reader takes
  * the later of those whose checksums hold, and waits for nothing. Both use pread and pwrite, not a mapping,
  * so a full or truncated file raises no signal. A reader that wants fresh figures puts the time in the
- * request word. One thread at a time uses a struct live_page. */
+ * request word. A struct live_page belongs to a keeper. */
 #ifndef WEIR_LIVE_PAGE_H
 #define WEIR_LIVE_PAGE_H
 
@@ -42,10 +42,7 @@ struct live_page {
 weir_status weir_live_page_create(struct live_page *page, const struct live_folders *folders);
 void weir_live_page_remove(struct live_page *page);
 
-/* Closes the descriptor, if it is still the page's, and leaves the file. A forked child may call it. */
-void weir_live_page_close(const struct live_page *page);
-
-/* False if somebody has removed the file, or the program has closed the descriptor. */
+/* False if somebody has removed the file, or the descriptor is lost. */
 bool weir_live_page_intact(const struct live_page *page);
 
 /* On a thread that blocks SIGXFSZ. */

@@ -65,6 +65,7 @@ static bool ask_about_work(struct live_probe *probe)
 static void *run_probe(void *context)
 {
     struct live_probe *probe = context;
+    weir_thread_name("weir-probe");
     measure_outside(probe);
     for (int i = 0; i < MOST_BATCHES && ask_about_work(probe); i++)
         ;
@@ -75,5 +76,5 @@ static void *run_probe(void *context)
 
 weir_status weir_live_probe_start(struct live_probe *probe)
 {
-    return weir_thread_start(&probe->thread, "weir-probe", run_probe, probe);
+    return weir_thread_start(&probe->thread, run_probe, probe);
 }

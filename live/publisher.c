@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/keeper.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "live/page.h"
@@ -13,7 +14,7 @@
 #define RETRY_PERIOD (2 * LIVE_SECOND)
 #define EXIT_PATIENCE (250 * LIVE_MILLISECOND)
 
-/* Each takes one of the program's file descriptors. */
+/* Each takes a file descriptor. */
 enum {
     MOST_PAGES = 64
 };
@@ -25,6 +26,7 @@ struct publication {
     struct live_view view;
     struct live_watch *watches[LIVE_MOST_DEVICES]; /* in order of ordinal, one for each device of the view */
     struct host_pool *_Atomic *host;               /* the allocator's; NULL once that is being closed */
+    uint64_t request;                              /* as last read from the page */
     uint64_t due;
 };
 
@@ -32,10 +34,10 @@ static struct publisher {
     pthread_mutex_t thread_lock; /* guards starting and stopping the ticker, and comes first */
     pthread_mutex_t lock;        /* guards the rest, and every publication */
     struct ticker ticker;
+    struct keeper keeper; /* of every page */
     bool ticking;
     struct list publications;
     size_t page_count;
-    struct live_page *_Atomic pages[MOST_PAGES]; /* for a forked child, which cannot trust the list */
     uint64_t allocators;
     pid_t pid;
     atomic_bool exiting;
@@ -46,39 +48,70 @@ static struct publication *publication_of(struct list *link)
     return CONTAINER_OF(link, struct publication, link);
 }
 
-static void replace_page(const struct live_page *old, struct live_page *page)
+/* A job takes a publication. */
+static weir_status have_keeper(weir_status (*job)(void *), struct publication *publication)
 {
-    size_t at = 0;
-    while (publisher.pages[at] != old)
-        at++;
-    publisher.pages[at] = page;
+    return weir_keeper_run(&publisher.keeper, job, publication);
 }
 
-static weir_status make_page(struct publication *publication)
+static weir_status remove_page(void *argument)
 {
+    struct publication *publication = argument;
+    publisher.page_count -= publication->page.open;
+    weir_live_page_remove(&publication->page);
+    return WEIR_OK;
+}
+
+static weir_status replace_page(struct publication *publication)
+{
+    WEIR_TRY(remove_page(publication));
     if (publisher.page_count == MOST_PAGES)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the process already has %d pages", MOST_PAGES);
     WEIR_TRY(weir_live_page_create(&publication->page, &publication->folders));
-    replace_page(NULL, &publication->page);
     publisher.page_count++;
     return WEIR_OK;
 }
 
-static void remove_page(struct publication *publication)
+static void describe_process(struct live_view *view)
 {
-    if (!publication->page.open)
-        return;
-    weir_live_page_remove(&publication->page);
-    replace_page(&publication->page, NULL);
-    publisher.page_count--;
+    struct process process;
+    weir_process_describe(&process);
+    view->pid = (uint64_t)process.pid;
+    view->rank = (uint64_t)process.rank;
+    view->world_size = (uint64_t)process.world_size;
+    snprintf(view->host, sizeof view->host, "%s", process.host);
+    snprintf(view->command, sizeof view->command, "%s", process.command);
+    snprintf(view->version, sizeof view->version, "%s", weir_version());
 }
 
-static weir_status keep_page(struct publication *publication)
+static void prepare(struct publication *publication)
 {
-    if (weir_live_page_intact(&publication->page))
-        return WEIR_OK;
-    remove_page(publication);
-    return make_page(publication);
+    describe_process(&publication->view);
+    for (size_t i = 0; i < publication->folders.count && !publisher.page_count; i++)
+        (void)weir_live_folder_walk(publication->folders.paths[i], NULL, NULL);
+}
+
+static weir_status keep_page(void *argument)
+{
+    struct publication *publication = argument;
+    if (!publication->view.pid)
+        prepare(publication);
+    if (!weir_live_page_intact(&publication->page))
+        WEIR_TRY(replace_page(publication));
+    publication->request = weir_live_page_request(&publication->page);
+    return WEIR_OK;
+}
+
+/* A full file system takes the file, but not its contents. */
+static weir_status write_page(void *argument)
+{
+    struct publication *publication = argument;
+    weir_status status = weir_live_page_write(&publication->page, &publication->view);
+    if (status == WEIR_OK || publication->folders.count == 1)
+        return status;
+    publication->page.first_folder++;
+    WEIR_TRY(replace_page(publication));
+    return weir_live_page_write(&publication->page, &publication->view);
 }
 
 static void watch_host(struct publication *publication)
@@ -86,10 +119,10 @@ static void watch_host(struct publication *publication)
     weir_watch_pinned(publication->host ? *publication->host : NULL, &publication->view.pinned);
 }
 
-static weir_status publish(struct publication *publication)
+static void gather(struct publication *publication)
 {
     struct live_view *view = &publication->view;
-    uint64_t request = weir_live_page_request(&publication->page);
+    uint64_t request = publication->request;
     for (size_t i = 0; i < view->device_count; i++) {
         weir_watch_update(publication->watches[i]);
         if (request && request != view->request && !publisher.exiting)
@@ -99,23 +132,13 @@ static weir_status publish(struct publication *publication)
     watch_host(publication);
     view->request = request;
     view->published_at = weir_live_now();
-    return weir_live_page_write(&publication->page, view);
-}
-
-/* A full file system takes the file, but not its contents. */
-static weir_status move_to_next_folder(struct publication *publication)
-{
-    remove_page(publication);
-    publication->page.first_folder++;
-    WEIR_TRY(make_page(publication));
-    return publish(publication);
 }
 
 static weir_status refresh(struct publication *publication)
 {
-    WEIR_TRY(keep_page(publication));
-    weir_status status = publish(publication);
-    return status != WEIR_OK && publication->folders.count > 1 ? move_to_next_folder(publication) : status;
+    WEIR_TRY(have_keeper(keep_page, publication));
+    gather(publication);
+    return have_keeper(write_page, publication);
 }
 
 static bool is_due(const struct publication *publication, uint64_t now)
@@ -170,7 +193,7 @@ static void end_at_exit(void)
         if (!pause_before(deadline))
             return;
     LIST_EACH (link, &publisher.publications) {
-        remove_page(publication_of(link));
+        (void)have_keeper(remove_page, publication_of(link));
         cancel_probes(publication_of(link), deadline);
     }
     pthread_mutex_unlock(&publisher.lock);
@@ -178,9 +201,6 @@ static void end_at_exit(void)
 
 static void reset_publisher(void)
 {
-    for (size_t i = 0; i < MOST_PAGES; i++)
-        if (publisher.pages[i])
-            weir_live_page_close(publisher.pages[i]);
     memset(&publisher, 0, sizeof publisher);
     pthread_mutex_init(&publisher.thread_lock, NULL);
     pthread_mutex_init(&publisher.lock, NULL);
@@ -195,30 +215,15 @@ static void prepare_process(void)
     (void)atexit(end_at_exit);
 }
 
-static void describe_process(struct live_view *view)
-{
-    struct process process;
-    weir_process_describe(&process);
-    view->pid = (uint64_t)process.pid;
-    view->rank = (uint64_t)process.rank;
-    view->world_size = (uint64_t)process.world_size;
-    snprintf(view->host, sizeof view->host, "%s", process.host);
-    snprintf(view->command, sizeof view->command, "%s", process.command);
-    snprintf(view->version, sizeof view->version, "%s", weir_version());
-}
-
 static weir_status add_publication(const struct live_source *source, struct publication **added)
 {
     struct publication *publication = *added = calloc(1, sizeof *publication);
     if (!publication)
         return WEIR_FAIL_HOST_MEMORY();
-    describe_process(&publication->view);
     publication->view.allocator = publisher.allocators++;
     publication->view.simulated = source->simulated;
     publication->host = source->host;
     weir_live_folders(&publication->folders);
-    for (size_t i = 0; i < publication->folders.count && !publisher.page_count; i++)
-        (void)weir_live_folder_walk(publication->folders.paths[i], NULL, NULL);
     list_append(&publisher.publications, &publication->link);
     return WEIR_OK;
 }
@@ -251,7 +256,7 @@ static weir_status add_device(const struct live_source *source, struct device *d
     if (!publisher.ticking)
         WEIR_TRY(weir_ticker_start(&publisher.ticker, "weir-live", PERIOD, tick, NULL));
     publisher.ticking = true;
-    WEIR_TRY(keep_page(publication));
+    WEIR_TRY(have_keeper(keep_page, publication));
     weir_ticker_wake(&publisher.ticker);
     return WEIR_OK;
 }
@@ -292,23 +297,17 @@ void weir_live_leave_devices(struct publication *publication)
         weir_watch_join(publication->watches[i]);
 }
 
-/* Keeps the thread's error text, which may be that of closing a device. */
-static void remove_page_quietly(struct publication *publication)
-{
-    char error[WEIR_ERROR_TEXT_SIZE];
-    snprintf(error, sizeof error, "%s", weir_last_error());
-    remove_page(publication);
-    weir_set_error("%s", error);
-}
-
 void weir_live_end(struct publication *publication)
 {
     if (!publication)
         return;
     pthread_mutex_lock(&publisher.thread_lock);
     pthread_mutex_lock(&publisher.lock);
-    remove_page_quietly(publication);
+    if (publication->page.open)
+        (void)have_keeper(remove_page, publication);
     list_remove(&publication->link);
+    if (list_empty(&publisher.publications))
+        weir_keeper_stop(&publisher.keeper);
     bool last = publisher.ticking && list_empty(&publisher.publications);
     publisher.ticking &= !last;
     pthread_mutex_unlock(&publisher.lock);

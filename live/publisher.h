@@ -1,6 +1,6 @@
 /* The live view's publisher: one thread for the process, which runs while any allocator has a started device,
- * and writes each one's page four times a second. It reads the devices and the pinned host pool, so they do
- * nothing on its behalf.
+ * and writes each one's page four times a second, through a keeper. It reads the devices and the pinned host
+ * pool, so they do nothing on its behalf.
  *
  * Nothing here fails: a page that cannot be made, or that has been taken away, is made again later. A forked
  * child starts with no pages and no thread. The publisher's locks come after an allocator's, and are never

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,10 +13,16 @@
 #include "base/error.h"
 #include "base/text.h"
 
+static bool blames_path(int error)
+{
+    return error == ENOENT || error == ENOTDIR || error == ENAMETOOLONG || error == ELOOP ||
+           error == EACCES || error == EPERM || error == EROFS;
+}
+
 static weir_status refuse_folder(const char *folder, int error)
 {
-    return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "cannot record in the folder %s: %s",
-                     QUOTED(weir_text(folder)), strerror(error));
+    return WEIR_FAIL(blames_path(error) ? WEIR_ERROR_INVALID_ARGUMENT : WEIR_ERROR_INVALID_STATE,
+                     "cannot record in the folder %s: %s", QUOTED(weir_text(folder)), strerror(error));
 }
 
 static int make_folder(const char *path)
@@ -51,7 +55,7 @@ weir_status weir_folder_prepare(const char *folder, char resolved[static PATH_MA
     return error ? refuse_folder(folder, error) : WEIR_OK;
 }
 
-/* Opens the file again if the program has closed the descriptor, whose number is then not Weir's. */
+/* Opens the file again if the keeper has lost it. */
 static int keep_open(struct record_file *file)
 {
     if (weir_descriptor_names(file->descriptor, &file->identity))
@@ -66,22 +70,28 @@ static int keep_open(struct record_file *file)
     return ESTALE;
 }
 
-/* Passing RLIMIT_FSIZE raises SIGXFSZ on the thread that writes, which would end the program. */
+struct writing {
+    struct record_file *file;
+    const uint8_t *start, *end;
+};
+
+/* Passing RLIMIT_FSIZE raises SIGXFSZ on the thread that writes, and a keeper blocks it. */
+static weir_status write_bytes(void *argument)
+{
+    const struct writing *writing = argument;
+    struct record_file *file = writing->file;
+    file->error = keep_open(file);
+    if (!file->error)
+        file->error =
+            weir_descriptor_write(file->descriptor, writing->start, (size_t)(writing->end - writing->start));
+    return WEIR_OK;
+}
+
 static void write_quietly(struct record_file *file, const uint8_t *start, const uint8_t *end)
 {
-    sigset_t too_large, before;
-    if (file->error || start == end)
-        return;
-    file->error = keep_open(file);
-    if (file->error)
-        return;
-    sigemptyset(&too_large);
-    sigaddset(&too_large, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &too_large, &before);
-    file->error = weir_descriptor_write(file->descriptor, start, (size_t)(end - start));
-    if (file->error == EFBIG)
-        sigtimedwait(&too_large, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!file->error && start != end &&
+        weir_keeper_run(file->keeper, write_bytes, &(struct writing){file, start, end}) != WEIR_OK)
+        file->error = ENOMEM;
 }
 
 static void write_pending(struct record_file *file)
@@ -113,13 +123,20 @@ weir_status weir_file_check(const struct record_file *file)
     return WEIR_OK;
 }
 
-weir_status weir_file_close(struct record_file *file)
+static weir_status close_descriptor(void *argument)
 {
-    write_pending(file);
+    struct record_file *file = argument;
     if (weir_descriptor_names(file->descriptor, &file->identity) && close(file->descriptor) != 0 &&
         errno != EINTR && !file->error)
         file->error = errno;
     file->descriptor = -1;
+    return WEIR_OK;
+}
+
+weir_status weir_file_close(struct record_file *file)
+{
+    write_pending(file);
+    (void)weir_keeper_run(file->keeper, close_descriptor, file);
     return weir_file_check(file);
 }
 
@@ -169,25 +186,30 @@ static bool make_name(char path[static PATH_MAX], const char *folder, const stru
                     process->pid, suffix) < PATH_MAX;
 }
 
-weir_status weir_file_create(struct record_file *file, const char *folder, const struct heading *heading,
-                             uint32_t *number)
+static weir_status open_new(void *argument)
 {
-    file->error = 0;
+    struct record_file *file = argument;
+    file->descriptor = weir_descriptor_lift(open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    file->error = file->descriptor >= 0 && fstat(file->descriptor, &file->identity) == 0 ? 0 : errno;
+    return WEIR_OK;
+}
+
+weir_status weir_file_create(struct record_file *file, struct keeper *keeper, const char *folder,
+                             const struct heading *heading, uint32_t *number)
+{
+    file->keeper = keeper;
     file->time = 0;
     do {
         if (!make_name(file->path, folder, heading, (*number)++))
             return refuse_folder(folder, ENAMETOOLONG);
-        file->descriptor =
-            weir_descriptor_lift(open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    } while (file->descriptor < 0 && (errno == EEXIST || errno == EINTR));
-    if (file->descriptor < 0)
-        return refuse_folder(folder, errno);
-    file->error = fstat(file->descriptor, &file->identity) == 0 ? 0 : errno;
+        WEIR_TRY(weir_keeper_run(keeper, open_new, file));
+    } while (file->error == EEXIST || file->error == EINTR);
+    if (file->error)
+        return refuse_folder(folder, file->error);
     write_heading(file, heading);
     if (!file->error)
         return WEIR_OK;
-    if (file->descriptor >= 0)
-        close(file->descriptor);
+    (void)weir_file_close(file);
     unlink(file->path);
     return refuse_folder(folder, file->error);
 }

@@ -36,6 +36,7 @@ struct recorder {
     pthread_mutex_t lock;
     int cancel_state; /* of whoever holds the lock */
     struct ticker ticker;
+    struct keeper keeper;                        /* of every file */
     _Atomic uint64_t rounds_begun, rounds_ended; /* by the thread */
     atomic_bool stuck;                           /* somebody has given up on its present round */
     uint64_t clock_due;
@@ -221,6 +222,7 @@ weir_status weir_recorder_open(struct timebase timebase, bool simulated, struct 
     recorder->pid = getpid();
     recorder->timebase = timebase;
     recorder->heading.simulated = simulated;
+    recorder->rings.keeper = &recorder->keeper;
     recorder->rings.next_number = 1;
     pthread_mutex_init(&recorder->lock, NULL);
     list_init(&recorder->tracks);
@@ -248,6 +250,7 @@ void weir_recorder_close(struct recorder *recorder)
     weir_exit_remove(&recorder->at_exit);
     weir_ticker_stop(&recorder->ticker);
     end_everything(recorder);
+    weir_keeper_stop(&recorder->keeper);
     LIST_EACH_SAFE (link, &recorder->tracks) {
         weir_trace_buffer_close(track_of(link)->followed.trace);
         weir_ring_close(track_of(link)->ring);
@@ -258,15 +261,22 @@ void weir_recorder_close(struct recorder *recorder)
     free(recorder);
 }
 
-static weir_status create_file(const char *folder, const struct heading *heading, struct record_file **file)
+static weir_status create_file(struct keeper *keeper, const char *folder, const struct heading *heading,
+                               struct record_file **file)
 {
     *file = malloc(sizeof **file);
     if (!*file)
         return WEIR_FAIL_HOST_MEMORY();
-    weir_status status = weir_file_create(*file, folder, heading, &(uint32_t){1});
+    weir_status status = weir_file_create(*file, keeper, folder, heading, &(uint32_t){1});
     if (status != WEIR_OK)
         free(*file);
     return status;
+}
+
+static weir_status describe_process(void *process)
+{
+    weir_process_describe(process);
+    return WEIR_OK;
 }
 
 static weir_status begin(struct recorder *recorder, struct record_plan plan)
@@ -279,9 +289,9 @@ static weir_status begin(struct recorder *recorder, struct record_plan plan)
         WEIR_TRY(weir_folder_prepare(plan.ring_folder, ring_folder));
     struct heading heading = {.started = time_on(CLOCK_REALTIME), .simulated = recorder->heading.simulated};
     uint64_t origin = recorder->timebase.now(recorder->timebase.context);
-    weir_process_describe(&heading.process);
+    WEIR_TRY(weir_keeper_run(&recorder->keeper, describe_process, &heading.process));
     if (plan.folder)
-        WEIR_TRY(create_file(folder, &heading, &file));
+        WEIR_TRY(create_file(&recorder->keeper, folder, &heading, &file));
 
     drain(recorder, true);
     LIST_EACH (link, &recorder->tracks)

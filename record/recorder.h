@@ -45,7 +45,8 @@ weir_status weir_recorder_follow(struct recorder *recorder, struct followed foll
 bool weir_recorder_listening(struct recorder *recorder);
 
 /* Has the thread take the trace buffers now. Gives up after a few seconds, and then at once for as long as
- * the thread stays stuck: a call that did not ask to wait for the disk must not write on its own thread. */
+ * the thread stays stuck: a call that did not ask to wait for the disk must not wait for a write of its own.
+ */
 bool weir_recorder_await_round(struct recorder *recorder);
 
 /* These report a write that has failed. */

@@ -108,7 +108,7 @@ static weir_status write_out(struct ring *ring, struct ring_output *output, stru
         return WEIR_FAIL_HOST_MEMORY();
     heading.ring = true;
     heading.started += start_of(ring);
-    WEIR_TRY(weir_file_create(&ring->file, output->folder, &heading, &output->next_number));
+    WEIR_TRY(weir_file_create(&ring->file, output->keeper, output->folder, &heading, &output->next_number));
     put_events(ring);
     weir_status status = weir_file_close(&ring->file);
     if (status == WEIR_OK)

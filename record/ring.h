@@ -14,6 +14,7 @@ enum {
 
 /* Where a recorder's rings are written. */
 struct ring_output {
+    struct keeper *keeper;
     char folder[PATH_MAX];
     uint32_t next_number;
     bool warned;

@@ -32,17 +32,19 @@ struct recorder *weir_recorder_own(struct recorder *recorder)
     return recorder && !weir_recorder_inherited(recorder) ? recorder : NULL;
 }
 
-static weir_status begin(const struct record_source *source, const char *folder)
+static const char *ring_folder(const struct weir_options *options)
 {
-    const struct weir_options *options = source->options;
+    return options->record_oom[0] && options->record_ring ? options->record_oom : NULL;
+}
+
+static weir_status begin(const struct record_source *source, const char *folder, const char *rings)
+{
     struct recorder *recorder = weir_recorder_own(*source->recorder);
     struct timebase timebase = {source->simulated ? simulated_now : real_now, source->driver, 0};
     if (!recorder)
         WEIR_TRY(weir_recorder_open(timebase, source->simulated, &recorder));
     *source->recorder = recorder;
-    bool rings = options->record_oom[0] && options->record_ring;
-    return weir_recorder_begin(
-        recorder, (struct record_plan){folder, rings ? options->record_oom : NULL, options->record_ring});
+    return weir_recorder_begin(recorder, (struct record_plan){folder, rings, source->options->record_ring});
 }
 
 static weir_status start_trace(struct recorder *recorder, struct device *device, bool in_use)
@@ -69,13 +71,18 @@ static bool listening(const struct record_source *source)
     return weir_recorder_own(*source->recorder) && weir_recorder_listening(*source->recorder);
 }
 
+/* Trouble with a disk fails no allocation. Of two folders, the other may still serve. */
 static weir_status obey_options(const struct record_source *source)
 {
-    const struct weir_options *options = source->options;
-    if (!options->record[0] && !(options->record_oom[0] && options->record_ring))
-        return WEIR_OK;
-    weir_status status = begin(source, options->record[0] ? options->record : NULL);
-    return status == WEIR_ERROR_INVALID_ARGUMENT ? WEIR_ERROR_INVALID_OPTION : status;
+    const char *folder = source->options->record[0] ? source->options->record : NULL;
+    const char *rings = ring_folder(source->options);
+    weir_status status = folder || rings ? begin(source, folder, rings) : WEIR_OK;
+    if (status != WEIR_ERROR_INVALID_STATE)
+        return status == WEIR_ERROR_INVALID_ARGUMENT ? WEIR_ERROR_INVALID_OPTION : status;
+    weir_log(WEIR_LOG_WARNING, "a recording has not started, and the job goes on: %s", weir_last_error());
+    if (folder && rings && begin(source, folder, NULL) != WEIR_OK)
+        (void)begin(source, NULL, rings);
+    return WEIR_OK;
 }
 
 weir_status weir_session_add_device(const struct record_source *source, struct device *device)
@@ -91,7 +98,7 @@ weir_status weir_session_add_device(const struct record_source *source, struct d
 
 weir_status weir_session_start(const struct record_source *source, const char *folder)
 {
-    WEIR_TRY(begin(source, folder));
+    WEIR_TRY(begin(source, folder, ring_folder(source->options)));
     for (int i = 0; i < source->device_count; i++) {
         struct device *device = source->devices[i];
         if (device && start_trace(*source->recorder, device, true) != WEIR_OK) {

@@ -12,6 +12,6 @@ endif()
 
 # libc.c stands between the library and each of these.
 set(wrapped malloc calloc realloc strdup strndup free open_memstream pthread_create pthread_join pthread_tryjoin_np
-            open openat fopen fdopendir socket accept4 eventfd weir_sim_lock weir_sim_unlock)
+            open openat fopen fdopendir socket accept4 weir_sim_lock weir_sim_unlock)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(fault_sweep PRIVATE ${wrapped})

@@ -279,11 +279,6 @@ WRAP(int, socket, int domain, int type, int protocol)
     return fails(DESCRIPTORS) ? -1 : __real_socket(domain, type, protocol);
 }
 
-WRAP(int, eventfd, unsigned value, int flags)
-{
-    return fails(DESCRIPTORS) ? -1 : __real_eventfd(value, flags);
-}
-
 /* Never twice in a row: the exporter tries again, and the importer would sit out its 30 seconds. */
 WRAP(int, accept4, int listener, struct sockaddr *address, socklen_t *size, int flags)
 {

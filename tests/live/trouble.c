@@ -192,11 +192,11 @@ Test(trouble, a_forked_child_publishes_only_an_allocator_of_its_own)
     cr_assert_eq(member(shell("weir stats %d --json", (int)job.pid), "live_bytes"), 8 * MIB);
 }
 
-Test(trouble, many_allocators_share_one_thread_and_take_few_descriptors)
+Test(trouble, many_allocators_share_one_publisher_and_take_few_descriptors)
 {
     struct child job = start_job("simulated");
     tell(&job, "allocators 200");
-    cr_assert_eq(count_threads(&job), 2 + UNDER_TSAN);
+    cr_assert_eq(count_threads(&job), 3 + UNDER_TSAN);
     cr_assert_eq(count_pages(), 64);
     expect_in(shell("weir stats --prometheus | grep ^weir_allocators")->out, " 64\n");
     end_job(&job);

@@ -113,11 +113,11 @@ Test(imports, a_view_outlives_its_exporter_and_a_ticket_does_not)
     pair_finish();
 }
 
-Test(imports, a_forked_child_does_not_keep_the_socket_open)
+Test(imports, the_socket_is_in_neither_the_programs_table_nor_a_forked_childs)
 {
     size_t before = open_descriptors();
     ticket_for(filled_block(FROM_COMPUTE, MIB, 1));
-    cr_assert_gt(open_descriptors(), before);
+    cr_assert_eq(open_descriptors(), before);
     pid_t child = fork();
     if (child == 0)
         _exit(open_descriptors() != before);

@@ -86,11 +86,9 @@ static void outgrow_the_limit(void)
     must(setrlimit(RLIMIT_FSIZE, &usual) == 0); /* for the counts of line coverage */
 }
 
-/* As a daemon does: closes every other descriptor, and has files of its own in their place. No thread can
- * guard a descriptor in the middle of using it, so this job has no live page, and nothing left to write. */
+/* As a daemon does: closes every other descriptor, and has files of its own in their place. */
 static void take_descriptors(void)
 {
-    must(weir_record_flush(allocator) == WEIR_OK);
     int own = memfd_create("own", 0);
     for (int descriptor = STDERR_FILENO + 1; descriptor < 64; descriptor++)
         must(dup2(own, descriptor) == descriptor);
@@ -105,8 +103,7 @@ int main(int count, char **words)
     void *pointer;
     must(count == 3);
     alarm(300);
-    const char *conf = strcmp(words[1], "daemon") == 0 ? "live_stats:off" : NULL;
-    must(weir_sim_create(NULL, &sim) == WEIR_OK && weir_create_simulated(sim, conf, &allocator) == WEIR_OK);
+    must(weir_sim_create(NULL, &sim) == WEIR_OK && weir_create_simulated(sim, NULL, &allocator) == WEIR_OK);
     if (strcmp(words[1], "mute") == 0)
         close(STDOUT_FILENO);
     must(weir_record_start(allocator, words[2]) == WEIR_OK);

@@ -1,5 +1,6 @@
 /* Recordings of processes that exit, fork, are killed or run out of room; and how a process knows itself. */
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -146,6 +147,45 @@ Test(processes, a_forked_child_writes_nothing)
 Test(processes, a_job_that_reuses_the_descriptor_keeps_its_own_file_and_its_recording)
 {
     expect_whole_recording("daemon");
+}
+
+static void expect_descriptors_left_alone(const char *words, size_t blocks)
+{
+    struct job job = launch_program(DESCRIPTORS_JOB, words);
+    await_end(&job);
+    cr_assert_eq(job.status, 0, "%s: %s", words, job.output);
+    struct reader *reader = only_recording(&job);
+    cr_assert_geq(count_like(reader, LIKE(EVENT_ALLOCATE)), blocks, "%s", words);
+    cr_assert(reader->devices[0].ended && !reader->cut_short, "%s", words);
+    reader_close(reader);
+}
+
+Test(processes, recording_publishing_and_sharing_go_on_while_a_thread_takes_every_descriptor)
+{
+    expect_descriptors_left_alone("race", 100);
+}
+
+static void *try_unsharing(void *allowed)
+{
+    *(bool *)allowed = unshare(CLONE_FILES) == 0;
+    return NULL;
+}
+
+Test(processes, they_do_so_too_on_a_kernel_without_close_range)
+{
+    bool allowed;
+    pthread_t thread;
+    cr_assert(pthread_create(&thread, NULL, try_unsharing, &allowed) == 0 && pthread_join(thread, NULL) == 0);
+    if (!allowed)
+        cr_skip_test("this machine refuses unshare");
+    expect_descriptors_left_alone("race close_range", 100);
+}
+
+Test(processes, in_a_sandbox_that_allows_no_second_table_lost_descriptors_are_opened_again)
+{
+    if (UNDER_TSAN)
+        cr_skip_test("to TSan, closing another thread's descriptor is a race");
+    expect_descriptors_left_alone("once close_range unshare", 2);
 }
 
 Test(processes, a_job_that_has_closed_its_output_does_not_print_into_the_recording)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <criterion/criterion.h>
@@ -80,19 +81,25 @@ Test(writer, a_hook_that_finds_the_trace_buffer_busy_leaves_its_news_to_the_thre
     await_in_file(LIKE(EVENT_WORK_ENDED, .id = 1, .value = WEIR_FAILURE_REMOTE));
 }
 
-/* The linker sends this program's calls of write here. The disk is where Weir's files go, if it is not 0. */
+/* The linker sends this program's calls of write here. The disk is where Weir's files go, if it is not 0. A
+ * keeper reaches that descriptor only by name, and would wait to open a pipe that has no reader. */
 ssize_t real_write(int descriptor, const void *bytes, size_t size) __asm__("__real_write");
 ssize_t diverted_write(int descriptor, const void *bytes, size_t size) __asm__("__wrap_write");
 static atomic_int disk, diverted_writers;
 
 ssize_t diverted_write(int descriptor, const void *bytes, size_t size)
 {
+    char name[32];
     int instead = disk;
     if (!instead)
         return real_write(descriptor, bytes, size);
+    snprintf(name, sizeof name, "/proc/self/fd/%d", instead);
+    int opened = open(name, O_WRONLY | O_NONBLOCK);
+    fcntl(opened, F_SETFL, 0);
     diverted_writers++;
-    ssize_t written = real_write(instead, bytes, size);
+    ssize_t written = real_write(opened, bytes, size);
     diverted_writers--;
+    close(opened);
     return written;
 }
 
@@ -142,6 +149,48 @@ Test(writer, a_full_disk_ends_the_recording_and_another_can_start)
     MUST(weir_record_path(allocator, path, sizeof path));
     MUST(weir_record_flush(allocator));
     await_in_file(LIKE(EVENT_ALLOCATE, .size = 2000, .flags = EVENT_EARLIER));
+}
+
+static void start_with_both_options(void)
+{
+    char conf[600];
+    finish();
+    snprintf(conf, sizeof conf, "live_stats:off,record:%s,record_oom:%s", new_folder(), new_folder());
+    MUST(weir_sim_create(NULL, &sim));
+    MUST(weir_create_simulated(sim, conf, &allocator));
+}
+
+Test(writer, a_disk_that_is_full_from_the_start_gives_a_warning_and_the_rings_go_on)
+{
+    static atomic_int warnings;
+    void *pointer;
+    start_with_both_options();
+    weir_set_log_handler(count_warning, &warnings);
+    divert(open("/dev/full", O_WRONLY));
+    MUST(weir_alloc(allocator, 0, 1000, NULL, &pointer));
+    cr_assert_eq(warnings, 1);
+    cr_assert_eq(weir_alloc(allocator, 0, SIZE_MAX, NULL, &pointer), WEIR_ERROR_OUT_OF_MEMORY);
+    cr_assert_eq(warnings, 2);
+    cr_assert_eq(weir_record_start(allocator, new_folder()), WEIR_ERROR_INVALID_STATE);
+    cr_assert(strstr(weir_last_error(), "No space left"));
+    close(atomic_exchange(&disk, 0));
+    cr_assert_eq(weir_alloc(allocator, 0, SIZE_MAX, NULL, &pointer), WEIR_ERROR_OUT_OF_MEMORY);
+    cr_assert(strstr(weir_last_error(), "latest events"));
+}
+
+Test(writer, a_limit_on_file_size_that_allows_no_heading_fails_no_allocation)
+{
+    struct rlimit usual;
+    void *pointer;
+    start_with_both_options();
+    weir_set_log_handler(count_warning, &(atomic_int){0});
+    cr_assert(getrlimit(RLIMIT_FSIZE, &usual) == 0 &&
+              setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, usual.rlim_max}) == 0);
+    weir_status status = weir_alloc(allocator, 0, 1000, NULL, &pointer);
+    setrlimit(RLIMIT_FSIZE, &usual);
+    weir_set_log_handler(NULL, NULL);
+    MUST(status);
+    cr_assert_eq(weir_record_path(allocator, path, sizeof path), WEIR_ERROR_INVALID_STATE);
 }
 
 enum {

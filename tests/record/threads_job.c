@@ -64,15 +64,15 @@ time_t hurried_time(time_t *unused)
     return real_time(unused) + seconds++;
 }
 
-/* The exporter is soon idle for long enough, and a message is never late. */
+/* The exporter, which waits for a second, is soon idle for long enough, and a message is never late. */
 int hurried_poll(struct pollfd *watched, nfds_t count, int milliseconds)
 {
-    return real_poll(watched, count, count == 1 ? -1 : milliseconds / 50);
+    return real_poll(watched, count, milliseconds == 1000 ? 20 : -1);
 }
 
 ssize_t counted_readlink(const char *path, char *target, size_t size)
 {
-    looks++;
+    looks += strcmp(path, "/proc/self/exe") == 0;
     return real_readlink(path, target, size);
 }
 
@@ -108,7 +108,7 @@ static void *outlive_main(void *unused)
         usleep(1000);
     for (long before = looks; looks < before + 4;)
         usleep(1000);
-    MUST(count_files("/proc/self/task/*", false) == 2 + own_threads);
+    MUST(count_files("/proc/self/task/*", false) == 2 + 2 * own_threads); /* each has a keeper */
     allocate();
     return unused;
 }
@@ -127,7 +127,8 @@ static void await_the_writer(void)
 
 static void await_a_new_page(void)
 {
-    MUST(count_files(pages, true) == 1);
+    while (!count_files(pages, true))
+        usleep(1000);
     while (!count_files(pages, false))
         usleep(1000);
 }
