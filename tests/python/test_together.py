@@ -117,6 +117,8 @@ def test_a_tensor_subclass_with_no_storage_keeps_its_array_interface(build):
     [
         "cupy_allocates_frees_and_trims",
         "cupy_collects_cycles_and_then_raises_its_own_error",
+        "cupys_limit_caps_cupy_and_only_cupy",
+        "cupys_own_pool_and_the_heap_give_each_other_their_idle_memory",
         "cupys_capture_survives_other_streams_trading_memory",
         "without_the_context_fence_cupys_block_outlives_its_stream",
         "cupys_block_in_a_cycle_outlives_the_cycles_finalisers",

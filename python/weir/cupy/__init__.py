@@ -3,8 +3,6 @@
 Importing this package must not import cupy: under `weir run`, importing cupy calls `install`.
 """
 
-import os
-import warnings
 from typing import Any
 
 from weir import _handover
@@ -34,10 +32,8 @@ def install() -> bool:
         raise InstallError("this CuPy is built for ROCm, and Weir needs CUDA. Set WEIR_DISABLE=1.")
     pool = cupy.get_default_memory_pool()
     if not isinstance(pool, Pool):
-        if os.environ.get("CUPY_GPU_MEMORY_LIMIT"):
-            message = "CUPY_GPU_MEMORY_LIMIT has no effect under Weir. Use WEIR_CONF=limit:SIZE."
-            warnings.warn(message, stacklevel=2)
-        pool = cupy._default_memory_pool = Pool(pool, Streams())
+        Streams()
+        pool = cupy._default_memory_pool = Pool(pool)
         _handover.wrap(cupy, "from_dlpack", _taken)
         if hasattr(cupy, "fromDlpack"):  # deprecated; once it has gone, no block can come this way
             _handover.wrap(cupy, "fromDlpack", _taken)

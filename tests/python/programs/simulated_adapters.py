@@ -43,12 +43,17 @@ def prepare_cupy():
 
     import weir.cupy
 
-    state = types.SimpleNamespace(ptr=0, destroyed=[], own=[])
+    state = types.SimpleNamespace(ptr=0, destroyed=[], own=[], limit=0, cached=0)
     runtime, stream_class = cupy.cuda.runtime, cupy.cuda.Stream
     runtime.getDevice, runtime.setDevice, runtime.driverGetVersion = lambda: 0, lambda _: None, lambda: 13000
     cupy.cuda.get_current_stream = lambda _: state
-    cupy._default_memory_pool = types.SimpleNamespace(
-        malloc=state.own.append, get_limit=int, used_bytes=int, total_bytes=int, free_all_blocks=bool
+    cupy._default_memory_pool = state.pool = types.SimpleNamespace(
+        malloc=state.own.append,
+        get_limit=lambda: state.limit,
+        set_limit=lambda size, _: setattr(state, "limit", size),
+        used_bytes=int,
+        total_bytes=lambda: state.cached,
+        free_all_blocks=bool,
     )
     stream_class.__init__ = lambda self: vars(self).update(ptr=new_stream().value, device_id=0)
     stream_class.__del__ = lambda self: state.destroyed.append(self.ptr)
@@ -80,6 +85,55 @@ def cupy_collects_cycles_and_then_raises_its_own_error():
     assert kept.mem.size == 600 * MIB
 
 
+def cupys_limit_caps_cupy_and_only_cupy():
+    cupy, _ = prepare_cupy()
+    pool, heap = cupy.get_default_memory_pool(), weir._heap.heap()
+    pool.set_limit(size=100 * MIB)
+    others = [heap.allocate(0, 300 * MIB, 0)]
+    cycle = [cupy.cuda.alloc(60 * MIB)]
+    cycle.append(cycle)
+    del cycle
+    kept = [cupy.cuda.alloc(60 * MIB), cupy.cuda.alloc(40 * MIB - 1)]
+    error = raises(cupy.cuda.memory.OutOfMemoryError, cupy.cuda.alloc, 1)
+    assert "allocating 512 bytes (allocated so far: 104,857,600 bytes, limit set to: 104,8" in str(error), (
+        error
+    )
+    others.append(heap.allocate(0, 300 * MIB, 0))
+    heap.free(others.pop())
+    kept.pop()
+    assert (pool.used_bytes(), pool.free_bytes(), pool.total_bytes()) == (60 * MIB, 40 * MIB, 100 * MIB)
+    pool.set_limit(size=0)
+    assert cupy.cuda.alloc(200 * MIB).ptr and pool.used_bytes() == 60 * MIB
+
+
+def cupys_own_pool_and_the_heap_give_each_other_their_idle_memory():
+    cupy, state = prepare_cupy()
+
+    def cache(size):
+        state.cached = size
+        assert library.weir_sim_set_ballast(sim, 0, ctypes.c_size_t(size)) == 0
+
+    def own_malloc(size):
+        if gauge("reserved_bytes") + size > 1024 * MIB:
+            raise cupy.cuda.memory.OutOfMemoryError(size, 0, 0)
+        state.own.append(size)
+
+    state.pool.free_all_blocks, state.pool.malloc = lambda *_: cache(0), own_malloc
+    cache(600 * MIB)
+    cupy.cuda.alloc(100 * MIB)
+    assert state.cached == 600 * MIB
+    cupy.cuda.alloc(600 * MIB)
+    assert state.cached == 0
+    capturing = new_stream()
+    state.ptr = capturing.value
+    assert library.weir_trim(allocator, 0, 1) == 0
+    assert library.weir_free(allocator, weir._heap.heap().allocate(0, 600 * MIB, 0), None) == 0
+    assert library.weir_sim_capture_begin(sim, capturing) == 0
+    cupy.get_default_memory_pool().malloc(600 * MIB)
+    assert library.weir_sim_capture_end(sim, capturing) == 0
+    assert state.own == [600 * MIB] and cupy.get_default_memory_pool().used_bytes() == 0
+
+
 def cupys_capture_survives_other_streams_trading_memory():
     cupy, state = prepare_cupy()
     capturing, others = (
@@ -106,8 +160,9 @@ def without_the_context_fence_cupys_block_outlives_its_stream():
     del stream
     assert state.destroyed == [state.ptr] and gauge("live_bytes") == MIB
     del memory
+    state.ptr = new_stream().value
     cupy.get_default_memory_pool().malloc(100)
-    assert gauge("live_bytes") == 0 and state.own == [100]
+    assert gauge("live_bytes") == 0 and state.own == []
 
 
 def cupys_block_in_a_cycle_outlives_the_cycles_finalisers():
@@ -133,8 +188,7 @@ def a_cupy_stream_stays_retained_when_a_wrapper_of_it_goes():
     stream = cupy.cuda.Stream()
     state.ptr = stream.ptr
     cupy.cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, state.ptr)))
-    cupy.get_default_memory_pool().malloc(100)
-    assert state.destroyed == [state.ptr] and state.own == []
+    assert library.weir_release_stream(allocator, 0, state.ptr) == 0
 
 
 def numba_manager():

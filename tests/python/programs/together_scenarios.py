@@ -1,6 +1,7 @@
 """PyTorch, CuPy and Numba in one process, on a GPU, under `weir run`. See scenarios.py."""
 
 import ctypes
+import os
 
 import cupy
 import numpy
@@ -51,7 +52,8 @@ def expect_all(array, value):
 def each_framework_allocates_from_the_one_heap_and_gives_back():
     arrays = [block(3 * MIB), cupy.empty(5 * MIB, "u1"), cuda.device_array(7 * MIB, "u1"), cupy.empty(0)]
     view = arrays[2][MIB:]
-    assert live() == 15 * MIB == torch.cuda.memory_allocated() == cupy.get_default_memory_pool().used_bytes()
+    assert live() == 15 * MIB == torch.cuda.memory_allocated()
+    assert cupy.get_default_memory_pool().used_bytes() == 5 * MIB
     arrays.clear()
     assert live() == 7 * MIB
     del view
@@ -113,6 +115,34 @@ def each_framework_raises_its_own_error_when_memory_runs_out_and_goes_on():
     with raises(cuda.cudadrv.driver.CudaAPIError, "CUDA_ERROR_OUT_OF_MEMORY"):
         cuda.device_array(4096 * GIB, "u1")
     assert int(cupy.arange(4).sum()) == cuda.to_device(numpy.arange(4)).copy_to_host().sum() == 6
+
+
+def expect_only_cupy_capped_at(limit):
+    pool, tensors = cupy.get_default_memory_pool(), [block(2 * limit)]
+    array = cupy.empty(limit, "u1")
+    with raises(cupy.cuda.memory.OutOfMemoryError, f"limit set to: {limit:,} bytes"):
+        cupy.empty(1, "u1")
+    tensors.append(block(2 * limit))
+    assert pool.get_limit() == pool.used_bytes() == pool.total_bytes() == array.nbytes
+
+
+@scenario
+def cupys_limit_caps_cupy_and_only_cupy():
+    os.environ["CUPY_GPU_MEMORY_LIMIT"] = str(64 * MIB)
+    expect_only_cupy_capped_at(64 * MIB)
+    cupy.get_default_memory_pool().set_limit(size=128 * MIB)
+    expect_only_cupy_capped_at(128 * MIB)
+
+
+@scenario
+def the_temporaries_of_a_dead_graph_of_cupys_serve_a_later_array():
+    size, stream = int(0.55 * torch.cuda.mem_get_info()[1]), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        cupy.empty(size, "u1").fill(1)
+        stream.begin_capture()
+        cupy.empty(size, "u1").fill(2)
+        stream.end_capture()
+        assert cupy.empty(size, "u1").size == size
 
 
 def copy_made_late_by_cupy(take):
