@@ -84,6 +84,30 @@ def a_history_has_only_the_stacks_that_its_context_asks_for():
         assert [name for name in ("maker", "dropper") if f'"{name}"' in text] == expected, context
 
 
+def names_in_the_stack_of(tensor):
+    blocks = [each for segment in torch.cuda.memory_snapshot() for each in segment["blocks"]]
+    (found,) = (each for each in blocks if each["address"] == tensor.data_ptr())
+    return [frame["name"] for frame in found["frames"]]
+
+
+@scenario
+def a_block_keeps_its_stack_when_the_history_is_turned_off_and_its_successor_has_none():
+    def maker():
+        return block(512)
+
+    with history():
+        tensors = [maker(), maker()]
+    with history():
+        assert "maker" in names_in_the_stack_of(tensors[0])
+    while tensors:
+        assert "maker" in names_in_the_stack_of(tensors[-1])
+        address = tensors.pop().data_ptr()
+        successors = [block(512) for _ in range(2)]
+        assert address in [each.data_ptr() for each in successors]
+        assert [names_in_the_stack_of(each) for each in successors] == [[], []]
+        successors.clear()
+
+
 @scenario
 def a_history_ends_with_the_latest_allocation_or_release():
     def latest():

@@ -101,6 +101,21 @@ def reduce_overhead_matches_eager_on_two_shapes_and_both_branches():
 
 
 @scenario
+def inductors_history_recording_names_what_made_a_stray_block_in_its_pool():
+    from torch._inductor import config, cudagraph_trees
+
+    def hoarder(inputs):
+        strays.append(inputs[0] + 1)
+        return [inputs.pop() * 2]
+
+    strays, x = [], torch.ones(1024, device="cuda")
+    config.triton.cudagraph_trees_history_recording = True
+    config.triton.slow_path_cudagraph_asserts = True
+    with raises(RuntimeError, "in hoarder"):
+        cudagraph_trees.cudagraphify(hoarder, [x], device_index=0, is_backward=False, is_inference=True)
+
+
+@scenario
 def graphed_callables_give_eager_outputs_and_gradients():
     eager = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh(), torch.nn.Linear(64, 8)).cuda()
     graphed = torch.cuda.make_graphed_callables(copy.deepcopy(eager), (torch.randn(16, 64, device="cuda"),))

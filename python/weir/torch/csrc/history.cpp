@@ -18,7 +18,6 @@ using caching::RecordContext;
 using caching::TraceEntry;
 using Trackers = std::vector<caching::AllocatorTraceTracker>;
 
-/* What turning the history off throws away. */
 struct Recording {
     std::map<DeviceIndex, std::deque<TraceEntry>> events;
     std::deque<AnnotationEntry> annotations;
@@ -162,10 +161,23 @@ std::optional<TraceEntry::Action> action_of(weir_change change)
     return std::nullopt;
 }
 
+/* With the history off and no tracker, there are only stacks to drop. Gives whether that is so. */
+bool follow_quietly(TraceEntry::Action action, const weir_extent &extent)
+{
+    Stack none;
+    std::lock_guard<std::mutex> lock(history.mutex);
+    if (history.enabled || history.trackers)
+        return false;
+    follow_event(action, reinterpret_cast<size_t>(extent.pointer), extent.size, none);
+    drop_stack(none);
+    return true;
+}
+
 void observe_change(void * /*context*/, weir_change change, const weir_extent *extent) noexcept
 {
     try {
-        if (std::optional<TraceEntry::Action> action = action_of(change)) {
+        if (std::optional<TraceEntry::Action> action = action_of(change);
+            action && !follow_quietly(*action, *extent)) {
             record_event(*action, static_cast<DeviceIndex>(extent->device),
                          reinterpret_cast<size_t>(extent->pointer),
                          extent->requested ? extent->requested : extent->size, extent->stream,
@@ -178,15 +190,28 @@ void observe_change(void * /*context*/, weir_change change, const weir_extent *e
 
 void update_observer()
 {
+    std::map<size_t, Stack> unfollowed; /* outlives the locks */
     std::lock_guard<std::mutex> switching(history.switching);
     std::unique_lock<std::mutex> lock(history.mutex);
-    bool wanted = history.enabled || history.trackers;
+    Recording &recording = history.recording;
+    bool wanted = history.enabled || history.trackers || !recording.block_stacks.empty();
+    if (!wanted) /* nothing would tell when their segments go */
+        unfollowed.swap(recording.segment_stacks);
     lock.unlock();
     if (wanted == history.observing)
         return;
     check(weir_set_observer(heap, wanted ? observe_change : nullptr, nullptr));
     history.observing = wanted;
     slow_path_reasons += wanted ? 1 : -1;
+}
+
+void stop_observing() noexcept
+{
+    try {
+        update_observer();
+    } catch (...) {
+        print_failure("the memory history is still followed", std::current_exception());
+    }
 }
 
 } // namespace
@@ -205,9 +230,13 @@ Call::~Call()
     if (!history.has_dropped)
         return;
     std::vector<Stack> dropped; /* outlives the lock */
-    std::lock_guard<std::mutex> lock(history.mutex);
+    std::unique_lock<std::mutex> lock(history.mutex);
     dropped.swap(history.dropped);
     history.has_dropped = false;
+    bool finished = !history.enabled && history.recording.block_stacks.empty();
+    lock.unlock();
+    if (finished && !outer_)
+        stop_observing();
 }
 
 Call *Call::current()
@@ -240,6 +269,8 @@ void record_event(TraceEntry::Action action, DeviceIndex device, size_t address,
     std::unique_lock<std::mutex> lock(history.mutex);
     if (history.enabled)
         keep_event(event);
+    else
+        follow_event(action, address, size, event.context_);
     if (std::shared_ptr<const Trackers> trackers = history.trackers) {
         lock.unlock();
         tell_trackers(*trackers, event);
@@ -308,9 +339,7 @@ void Allocator::recordHistory(bool enabled, caching::CreateContextFn gather, siz
         history.gather = enabled ? gather : nullptr;
         history.level = enabled ? when : RecordContext::NEVER;
         history.enabled = enabled;
-        if (!enabled) {
-            std::swap(old, history.recording);
-        } else if (clear) {
+        if (!enabled || clear) {
             old.events.swap(history.recording.events);
             history.recording.annotations.clear();
         }

@@ -1,9 +1,10 @@
 /* The memory history, the stacks of live blocks and segments, and trace trackers.
  *
- * All three hang on Weir's observer, which is set only while one of them is wanted. It runs under Weir's
- * lock, and takes the history's. Gathering or destroying a stack may need Python's, so neither happens under
- * those: a Call gathers one before it enters Weir, and stacks that the observer drops wait for the end of a
- * Call. */
+ * All three hang on Weir's observer, which is set only while one of them is wanted; a block
+ * keeps its stack when the history is turned off, so that lasts until the last such is freed. It runs under
+ * Weir's lock, and takes the history's. Gathering or destroying a stack may need Python's, so neither happens
+ * under those: a Call gathers one before it enters Weir, and stacks that the observer drops wait for the end
+ * of a Call. */
 #ifndef WEIR_TORCH_HISTORY_H
 #define WEIR_TORCH_HISTORY_H
 
