@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "sim/host_wait.h"
 #include "sim/memory.h"
 
 #define GARBAGE 0xdeadbeefU
@@ -86,8 +87,9 @@ static void destroy_locked(void *member)
     free(locked);
 }
 
-static weir_status remove_locked(weir_sim *sim, int device, void *memory)
+static weir_status host_unlock(weir_driver *driver, int device, void *memory)
 {
+    weir_sim *sim = sim_of(driver);
     SIM_ENTER_CALL(sim, SIM_HOST_UNLOCK, device);
     struct locked *locked = weir_table_remove(&sim->locked, (uintptr_t)memory);
     if (!locked)
@@ -101,14 +103,7 @@ static weir_status remove_locked(weir_sim *sim, int device, void *memory)
     sim->locked_bytes -= span_size(locked->mapping.span);
     sim->resources--;
     destroy_locked(locked);
-    return WEIR_OK;
-}
-
-/* The synchronisation makes its own finding of a capture or a deadlock. */
-static weir_status host_unlock(weir_driver *driver, int device, void *memory)
-{
-    WEIR_TRY(remove_locked(sim_of(driver), device, memory));
-    (void)weir_sim_synchronize(sim_of(driver));
+    (void)weir_sim_await_devices(sim); /* which makes its own finding of a deadlock */
     return WEIR_OK;
 }
 

@@ -95,14 +95,19 @@ static weir_status synchronize_device(weir_sim *sim, struct sim_device *device)
     return ended ? WEIR_OK : DEADLOCK(sim, "the host waits for device %d, but " STUCK, device->index);
 }
 
+weir_status weir_sim_await_devices(weir_sim *sim)
+{
+    for (int i = 0; i < sim->device_count; i++)
+        WEIR_TRY(synchronize_device(sim, &sim->devices[i]));
+    return WEIR_OK;
+}
+
 weir_status weir_sim_synchronize(weir_sim *sim)
 {
     SIM_ENTER(sim);
     for (int i = 0; i < sim->device_count; i++)
         WEIR_TRY(weir_sim_forbid_any_capture(sim, &sim->devices[i], "a synchronisation"));
-    for (int i = 0; i < sim->device_count; i++)
-        WEIR_TRY(synchronize_device(sim, &sim->devices[i]));
-    return WEIR_OK;
+    return weir_sim_await_devices(sim);
 }
 
 uint64_t weir_sim_now(weir_sim *sim)

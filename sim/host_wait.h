@@ -19,6 +19,9 @@ struct sim_stall {
 /* Gives other threads a moment to end a stuck wait. False once there is no more hope of that. */
 bool weir_sim_give_grace(weir_sim *sim, struct sim_stall *stall);
 
+/* With the lock held. It harms no capture. */
+weir_status weir_sim_await_devices(weir_sim *sim);
+
 void weir_sim_host_waits_install(weir_driver *driver);
 
 #endif

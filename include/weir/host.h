@@ -30,18 +30,21 @@ weir_status weir_host_record_stream(weir_allocator *allocator, void *pointer, in
  */
 weir_status weir_host_free(weir_allocator *allocator, void *pointer, int device, weir_stream stream);
 
-/* Frees a buffer that only recorded streams may still touch. With none, it can be reused at once. */
+/* Frees a buffer that only recorded streams may still touch. With none, it can be reused at once,
+ * unless a graph was captured while it was live. That holds it until the graph is gone, or a trim; so too
+ * below. */
 weir_status weir_host_free_recorded(weir_allocator *allocator, void *pointer);
 
 /* Frees a buffer whose users are unknown, behind a fence over all streams of every device that the process
- * has started. Without the context fence that means the retained and the recorded ones. */
+ * has started. Without the context fence, only a wait for those devices brings it back: at a trim, at the
+ * limit, or in an allocation once many such have gathered. */
 weir_status weir_host_free_unjoined(weir_allocator *allocator, void *pointer);
 
 /* Finds the live buffer that holds address, and its size as requested. Without one, gives NULL and 0. */
 weir_status weir_host_find(weir_allocator *allocator, const void *address, void **pointer, size_t *size);
 
 /* Waits for the work behind freed buffers, then unlocks every segment that holds no live buffer. Unlocking
- * waits for the devices, so during a capture that Weir can see this gives WEIR_ERROR_CAPTURING. */
+ * waits for the devices, but harms no capture. */
 weir_status weir_host_trim(weir_allocator *allocator);
 
 /* The same, but a buffer whose work has not ended keeps its segment, and is not waited for. */

@@ -6,9 +6,11 @@
 struct host_lane {
     struct list link;
     struct device *device;
-    struct stream *stream; /* NULL for all of them */
-    struct list queue;     /* the uses of pending buffers, oldest first */
-    size_t uses;           /* those, and the uses of live ones */
+    struct stream *stream;   /* NULL for all of them */
+    struct list queue;       /* the uses of pending buffers, oldest first */
+    size_t uses;             /* those, and the uses of live ones */
+    uint64_t waited_through; /* the latest free from before a wait for its whole device */
+    uint64_t bytes;          /* of the buffers in the queue */
     bool stalled;
 };
 
@@ -29,6 +31,11 @@ static struct host_use *host_use_of(struct list *in_buffer)
     return CONTAINER_OF(in_buffer, struct host_use, in_buffer);
 }
 
+static struct host_use *queued_use_of(struct list *in_queue)
+{
+    return CONTAINER_OF(in_queue, struct host_use, in_queue);
+}
+
 static weir_status leave(struct device *device, weir_status status)
 {
     weir_device_note(device, status);
@@ -42,6 +49,7 @@ void weir_host_fences_init(struct host_pool *pool)
     for (int sizes = 0; sizes <= WEIR_SIZES_LARGE; sizes++)
         list_init(&pool->pending[sizes]);
     list_init(&pool->probe.uses);
+    list_init(&pool->for_graphs);
     pool->lane_slab = SLAB_OF(struct host_lane);
     pool->use_slab = SLAB_OF(struct host_use);
 }
@@ -118,9 +126,8 @@ static weir_status fence_recorded(struct host_use *use, bool users_unknown)
 {
     struct device *device = use->lane->device;
     device_lock(device);
-    bool covered = users_unknown && (device->streams.context_fence || use->lane->stream->retains);
     weir_status status = device_usable(device);
-    if (status == WEIR_OK && !covered)
+    if (status == WEIR_OK && !users_unknown)
         status = weir_fence_now(&device->streams, use->lane->stream, false, &use->fence);
     return leave(device, status) == WEIR_ERROR_DEVICE_LOST ? WEIR_OK : status;
 }
@@ -139,7 +146,7 @@ static weir_status fence_last(struct host_pool *pool, struct host_buffer *buffer
     return WEIR_OK;
 }
 
-/* The event is left to the next poll, since a free may come from a garbage collector during a capture. */
+/* The event is left to the next poll, so that one covers many frees. */
 static void fence_everything(struct host_pool *pool, struct host_buffer *buffer, struct device *device)
 {
     device_lock(device);
@@ -159,6 +166,12 @@ static weir_status fence_named(struct host_pool *pool, struct host_buffer *buffe
     return WEIR_OK;
 }
 
+static void enqueue(struct host_use *use)
+{
+    list_append(&use->lane->queue, &use->in_queue);
+    use->lane->bytes += use->buffer->size;
+}
+
 weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer, const struct last_use *users)
 {
     ASSERT_HOST_LOCKED(pool);
@@ -173,20 +186,62 @@ weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer, 
             fence_everything(pool, buffer, pool->devices[i]);
     LIST_EACH (link, &buffer->uses)
         if (list_empty(&host_use_of(link)->in_queue))
-            list_append(&host_use_of(link)->lane->queue, &host_use_of(link)->in_queue);
+            enqueue(host_use_of(link));
     return WEIR_OK;
+}
+
+void weir_host_settle(struct host_pool *pool, struct host_buffer *buffer)
+{
+    bool has_uses = !list_empty(&buffer->uses);
+    if (!has_uses && !buffer->graphs_may_use) {
+        weir_host_pool_recycle(pool, buffer);
+        return;
+    }
+    list_remove(&buffer->link);
+    list_append(has_uses ? &pool->pending[buffer->sizes] : &pool->for_graphs, &buffer->link);
+    buffer->state = has_uses ? HOST_PENDING : HOST_FOR_GRAPHS;
+    buffer->serial = ++pool->frees;
+}
+
+/* A graph's last replay may still be running. */
+static weir_status fence_those_of_dead_graphs(struct host_pool *pool)
+{
+    struct graphs *graphs = pool->driver->graphs;
+    uint64_t releases = graphs->releases;
+    if (releases == pool->graph_releases)
+        return WEIR_OK;
+    LIST_EACH_SAFE (link, &pool->for_graphs) {
+        struct host_buffer *buffer = host_buffer_of(link);
+        if (weir_graphs_may_use(graphs, buffer->lifetime))
+            continue;
+        WEIR_TRY(weir_host_fence(pool, buffer, &(struct last_use){.unknown = true}));
+        buffer->graphs_may_use = false;
+        weir_host_settle(pool, buffer);
+    }
+    pool->graph_releases = releases;
+    return WEIR_OK;
+}
+
+void weir_host_forget_graphs(struct host_pool *pool)
+{
+    LIST_EACH_SAFE (link, &pool->for_graphs)
+        weir_host_pool_recycle(pool, host_buffer_of(link));
 }
 
 static void end_use(struct host_pool *pool, struct host_use *use)
 {
     struct host_buffer *buffer = use->buffer;
     use->lane->uses--;
+    use->lane->bytes -= buffer->size;
     use->lane->stalled = false;
     list_remove(&use->in_queue);
     list_remove(&use->in_buffer);
     slab_give(&pool->use_slab, use);
-    if (list_empty(&buffer->uses) && buffer != &pool->probe)
-        weir_host_pool_recycle(pool, buffer);
+    if (!list_empty(&buffer->uses) || buffer == &pool->probe)
+        return;
+    if (buffer->graphs_may_use)
+        pool->graph_releases = UINT64_MAX; /* they may have gone meanwhile */
+    weir_host_settle(pool, buffer);
 }
 
 static weir_status advance(struct streams *streams, struct stream *stream)
@@ -206,8 +261,8 @@ static weir_status poll_lane(struct host_pool *pool, struct host_lane *lane)
     WEIR_TRY(device_usable(lane->device));
     WEIR_TRY(advance(streams, lane->stream));
     LIST_EACH_SAFE (link, &lane->queue) {
-        struct host_use *use = CONTAINER_OF(link, struct host_use, in_queue);
-        if (!fence_passed(streams, lane->stream, use->fence))
+        struct host_use *use = queued_use_of(link);
+        if (!fence_passed(streams, lane->stream, use->fence) && use->buffer->serial > lane->waited_through)
             break;
         end_use(pool, use);
     }
@@ -222,6 +277,7 @@ static weir_status poll_lane(struct host_pool *pool, struct host_lane *lane)
 weir_status weir_host_poll(struct host_pool *pool)
 {
     ASSERT_HOST_LOCKED(pool);
+    WEIR_TRY(fence_those_of_dead_graphs(pool));
     LIST_EACH_SAFE (link, &pool->lanes) {
         struct device *device = lane_of(link)->device;
         if (list_empty(&lane_of(link)->queue))
@@ -252,19 +308,6 @@ weir_status weir_host_pause_for(struct host_pool *pool, struct host_request *req
     return status;
 }
 
-weir_status weir_host_capturing(struct host_pool *pool, bool *capturing)
-{
-    *capturing = false;
-    for (int i = 0; i < pool->device_count && !*capturing; i++) {
-        struct device *device = pool->devices[i];
-        if (!device)
-            continue;
-        device_lock(device);
-        WEIR_TRY(leave(device, weir_streams_capturing(&device->streams, capturing)));
-    }
-    return WEIR_OK;
-}
-
 void weir_host_stall(struct host_buffer *buffer)
 {
     LIST_EACH (link, &buffer->uses)
@@ -281,19 +324,66 @@ bool weir_host_stalled(const struct host_buffer *buffer)
 
 static bool is_marked(const struct host_use *use)
 {
-    const struct streams *streams = &use->lane->device->streams;
-    if (use->lane->stream)
-        return use->fence.tick <= use->lane->stream->line.recorded;
-    return streams->context_fence && use->fence.everywhere <= streams->everything.recorded;
+    struct device *device = use->lane->device;
+    const struct streams *streams = &device->streams;
+    device_lock(device);
+    bool marked = use->lane->stream
+                      ? use->fence.tick <= use->lane->stream->line.recorded
+                      : streams->context_fence && use->fence.everywhere <= streams->everything.recorded;
+    device_unlock(device);
+    return marked;
 }
 
 bool weir_host_marked(const struct host_buffer *buffer)
 {
-    bool marked = true;
-    for (struct list *link = buffer->uses.next; link != &buffer->uses && marked; link = link->next) {
-        device_lock(host_use_of(link)->lane->device);
-        marked = is_marked(host_use_of(link));
-        device_unlock(host_use_of(link)->lane->device);
+    LIST_EACH (link, &buffer->uses)
+        if (!is_marked(host_use_of(link)))
+            return false;
+    return true;
+}
+
+/* A lane whose oldest fence has no mark, and is from that free or before. */
+static struct host_lane *find_unmarked(const struct host_pool *pool, uint64_t serial)
+{
+    LIST_EACH (link, &pool->lanes) {
+        const struct list *queue = &lane_of(link)->queue;
+        if (!list_empty(queue) && queued_use_of(queue->next)->buffer->serial <= serial &&
+            !is_marked(queued_use_of(queue->next)))
+            return lane_of(link);
     }
-    return marked;
+    return NULL;
+}
+
+static weir_status wait_for_device(struct host_pool *pool, struct device *device)
+{
+    uint64_t serial = pool->frees;
+    host_leave(pool, WEIR_OK);
+    weir_status status = pool->driver->synchronize(pool->driver, device->ordinal);
+    host_lock(pool);
+    device_lock(device);
+    WEIR_TRY(leave(device, status));
+    LIST_EACH (link, &pool->lanes)
+        if (lane_of(link)->device == device)
+            lane_of(link)->waited_through = max_u64(lane_of(link)->waited_through, serial);
+    return weir_host_poll(pool);
+}
+
+weir_status weir_host_pass_unmarked(struct host_pool *pool)
+{
+    uint64_t serial = pool->frees;
+    WEIR_TRY(weir_host_poll(pool));
+    for (const struct host_lane *lane; (lane = find_unmarked(pool, serial));)
+        WEIR_TRY(wait_for_device(pool, lane->device));
+    return WEIR_OK;
+}
+
+uint64_t weir_host_unmarkable_bytes(const struct host_pool *pool)
+{
+    uint64_t most = 0;
+    LIST_EACH (link, &pool->lanes) {
+        const struct host_lane *lane = lane_of(link);
+        if (!lane->stream && !lane->device->streams.context_fence)
+            most = max_u64(most, lane->bytes);
+    }
+    return most;
 }

@@ -2,8 +2,13 @@
  *
  * A use ties a buffer to a lane: one stream, or all streams of one device. The free fences each use with the
  * device's own clock and events, and queues it on its lane, where fences pass in order. So a poll costs one
- * query for each lane, and a stalled stream holds back only its own buffers. The pool's lock is held; a
- * device's is taken for each step on one of its lanes. */
+ * query for each lane, and a stalled stream holds back only its own buffers. A fence can have no event
+ * during a capture, nor one over all streams without the context fence; a wait for the device then passes it.
+ *
+ * A graph that was captured while a buffer was live may touch it at every replay, unknown to a framework. So
+ * unless the free names its last stream, the buffer is kept until that graph is gone, a trim or a refusal.
+ *
+ * The pool's lock is held; a device's is taken for each step on one of its lanes. */
 #ifndef WEIR_POOLS_HOST_FENCES_H
 #define WEIR_POOLS_HOST_FENCES_H
 
@@ -20,6 +25,12 @@ weir_status weir_host_record(struct host_pool *pool, struct host_buffer *buffer,
 /* Takes the fences of a free. A use on a lost device never ends. */
 weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer, const struct last_use *users);
 
+/* Recycles a freed buffer, or lists it with those that its uses or a graph still hold. */
+void weir_host_settle(struct host_pool *pool, struct host_buffer *buffer);
+
+/* Recycles the buffers that only graphs hold. */
+void weir_host_forget_graphs(struct host_pool *pool);
+
 /* Recycles the pending buffers whose fences have passed. Never waits. */
 weir_status weir_host_poll(struct host_pool *pool);
 
@@ -30,14 +41,17 @@ weir_status weir_host_pause(struct host_pool *pool, uint64_t start, bool bounded
 weir_status weir_host_pause_for(struct host_pool *pool, struct host_request *request, uint64_t start,
                                 bool bounded);
 
-/* Whether a graph may be being captured, on any device, as far as Weir can see. */
-weir_status weir_host_capturing(struct host_pool *pool, bool *capturing);
+/* Polls, and waits without bound for each device whose oldest fences have no event. */
+weir_status weir_host_pass_unmarked(struct host_pool *pool);
+
+/* Of the pending buffers that only such a wait will ever bring back. */
+uint64_t weir_host_unmarkable_bytes(const struct host_pool *pool);
 
 /* A bounded wait for the buffer has timed out: its lanes are stalled until they next advance. */
 void weir_host_stall(struct host_buffer *buffer);
 bool weir_host_stalled(const struct host_buffer *buffer);
 
-/* Whether all of its fences have events, so that they can pass during a capture. */
+/* Whether all of its fences have events, so that polling can see them pass. */
 bool weir_host_marked(const struct host_buffer *buffer);
 
 #endif

@@ -28,13 +28,14 @@ static weir_status add_segment(struct host_pool *pool, struct host_request *requ
     return status;
 }
 
-static bool something_may_return(const struct host_pool *pool, bool capturing)
+static bool is_busy(const struct host_pool *pool)
 {
-    for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
-        LIST_EACH (link, &pool->pending[sizes])
-            if (!capturing || weir_host_marked(host_buffer_of(link)))
-                return true;
-    return false;
+    return pool->locking[WEIR_SIZES_ALL] || pool->unlocking[WEIR_SIZES_ALL];
+}
+
+static bool something_is_pending(const struct host_pool *pool)
+{
+    return !list_empty(&pool->pending[WEIR_SIZES_SMALL]) || !list_empty(&pool->pending[WEIR_SIZES_LARGE]);
 }
 
 static uint64_t changes_of(const struct host_pool *pool)
@@ -48,12 +49,14 @@ static uint64_t changes_of(const struct host_pool *pool)
 static weir_status await_change(struct host_pool *pool, struct host_request *request, bool *changed)
 {
     uint64_t start = pool->driver->now(pool->driver), seen = changes_of(pool);
-    while (!(*changed = changes_of(pool) != seen)) {
-        bool capturing, busy = pool->locking[WEIR_SIZES_ALL] || pool->unlocking[WEIR_SIZES_ALL];
-        WEIR_TRY(weir_host_capturing(pool, &capturing));
-        if (!busy && !something_may_return(pool, capturing))
-            break;
-        WEIR_TRY(weir_host_pause_for(pool, request, start, busy));
+    while (!(*changed = changes_of(pool) != seen) && (is_busy(pool) || something_is_pending(pool))) {
+        WEIR_TRY(weir_host_pause_for(pool, request, start, is_busy(pool)));
+        if (changes_of(pool) == seen)
+            WEIR_TRY(weir_host_pass_unmarked(pool));
+    }
+    if (!*changed && !list_empty(&pool->for_graphs)) {
+        weir_host_forget_graphs(pool);
+        *changed = true;
     }
     return WEIR_OK;
 }
@@ -61,15 +64,14 @@ static weir_status await_change(struct host_pool *pool, struct host_request *req
 /* One step on a full pool: places the request, unlocks a segment, or waits. Without progress, all is lost. */
 static weir_status press(struct host_pool *pool, struct host_request *request, bool *progress)
 {
-    bool capturing, small = request->sizes == WEIR_SIZES_SMALL;
+    bool small = request->sizes == WEIR_SIZES_SMALL;
     *progress = true;
     WEIR_TRY(weir_host_poll(pool));
     weir_host_empty_caches(pool);
     WEIR_TRY(small ? weir_host_place_small(pool, request) : weir_host_large_place(pool, request));
     if (request->buffer)
         return WEIR_OK;
-    WEIR_TRY(weir_host_capturing(pool, &capturing));
-    struct host_segment *idle = capturing ? NULL : weir_host_segment_idle(pool, WEIR_SIZES_ALL);
+    struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
     if (idle)
         return weir_host_segment_remove(pool, idle);
     if (!small)

@@ -17,18 +17,28 @@
 /* The caches may always hold this much before they are emptied to spare a new segment. */
 #define CACHE_ALLOWANCE (16 * MIB)
 
+/* Without the context fence, this much of unjoined frees may always gather before a wait for the device. */
+#define UNMARKABLE_ALLOWANCE (256 * MIB)
+
 static weir_address hand_out(struct host_pool *pool, struct host_buffer *buffer, uint64_t requested)
 {
     weir_sizes sizes = buffer->sizes;
     uint64_t size = buffer->size;
     buffer->state = HOST_LIVE;
     buffer->requested = requested;
+    buffer->lifetime.born = graphs_epoch(pool->driver->graphs);
     stats_raise(&pool->stats, WEIR_GAUGE_LIVE_BLOCKS, sizes, 1);
     stats_raise(&pool->stats, WEIR_GAUGE_REQUESTED_BYTES, sizes, requested);
     stats_raise(&pool->stats, WEIR_GAUGE_LIVE_BYTES, sizes, size);
     stats_raise(&pool->stats, WEIR_GAUGE_ACTIVE_BLOCKS, sizes, 1);
     stats_raise(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
     return (uintptr_t)buffer->pointer;
+}
+
+static bool graphs_may_use(struct graphs *graphs, struct lifetime *lifetime)
+{
+    lifetime->freed = graphs_epoch(graphs);
+    return graphs_may_know(graphs, lifetime->born) && weir_graphs_may_use(graphs, *lifetime);
 }
 
 static weir_status free_buffer(struct pool *base, void *record, const struct last_use *users)
@@ -42,13 +52,8 @@ static weir_status free_buffer(struct pool *base, void *record, const struct las
     stats_lower(&pool->stats, WEIR_GAUGE_LIVE_BLOCKS, buffer->sizes, 1);
     stats_lower(&pool->stats, WEIR_GAUGE_REQUESTED_BYTES, buffer->sizes, buffer->requested);
     stats_lower(&pool->stats, WEIR_GAUGE_LIVE_BYTES, buffer->sizes, buffer->size);
-    if (list_empty(&buffer->uses)) {
-        weir_host_pool_recycle(pool, buffer);
-    } else {
-        buffer->state = HOST_PENDING;
-        buffer->serial = ++pool->frees;
-        list_append(&pool->pending[buffer->sizes], &buffer->link);
-    }
+    buffer->graphs_may_use = !users->device && graphs_may_use(pool->driver->graphs, &buffer->lifetime);
+    weir_host_settle(pool, buffer);
     return WEIR_OK;
 }
 
@@ -105,6 +110,9 @@ __attribute__((noinline)) static weir_status alloc_uncached(struct host_pool *po
         return weir_host_pool_exhausted(pool, size, "no buffer can be so large");
     if (pool->settings.limit && size > pool->settings.limit)
         return weir_host_pool_exhausted(pool, size, "that is more than the option host_limit");
+    if (weir_host_unmarkable_bytes(pool) >
+        max_u64(stats_current(&pool->stats, WEIR_GAUGE_LIVE_BYTES), UNMARKABLE_ALLOWANCE))
+        WEIR_TRY(weir_host_pass_unmarked(pool));
     WEIR_TRY(size < WEIR_HOST_LARGE ? place_small(pool, &request) : place_large(pool, &request));
     *address = hand_out(pool, request.buffer, size);
     return WEIR_OK;
@@ -122,17 +130,6 @@ static weir_status allocate(struct pool *base, const struct pool_request *reques
     return WEIR_OK;
 }
 
-static weir_status refuse_capture(struct host_pool *pool)
-{
-    bool capturing;
-    WEIR_TRY(weir_host_capturing(pool, &capturing));
-    if (capturing)
-        return WEIR_FAIL(WEIR_ERROR_CAPTURING,
-                         "unlocking host memory would invalidate the graph capture that is "
-                         "under way; trim before or after it");
-    return WEIR_OK;
-}
-
 static bool is_pending_since(const struct host_pool *pool, uint64_t serial)
 {
     for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
@@ -143,11 +140,12 @@ static bool is_pending_since(const struct host_pool *pool, uint64_t serial)
 
 static weir_status await_earlier_frees(struct host_pool *pool)
 {
-    uint64_t start = pool->driver->now(pool->driver), serial = pool->frees;
     WEIR_TRY(weir_host_poll(pool));
+    uint64_t start = pool->driver->now(pool->driver), serial = pool->frees;
+    WEIR_TRY(weir_host_pass_unmarked(pool));
     while (is_pending_since(pool, serial)) {
-        WEIR_TRY(refuse_capture(pool));
         WEIR_TRY(weir_host_pause(pool, start, false));
+        WEIR_TRY(weir_host_pass_unmarked(pool));
     }
     return WEIR_OK;
 }
@@ -156,14 +154,13 @@ static weir_status await_earlier_frees(struct host_pool *pool)
 static weir_status trim(struct pool *base, struct trim *how)
 {
     struct host_pool *pool = host_of(base);
-    WEIR_TRY(refuse_capture(pool));
     WEIR_TRY(how->wait ? await_earlier_frees(pool) : weir_host_poll(pool));
+    weir_host_forget_graphs(pool);
     weir_host_empty_caches(pool);
     for (size_t left = list_length(&pool->segments); left; left--) {
         struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
         if (!idle)
             break;
-        WEIR_TRY(refuse_capture(pool));
         WEIR_TRY(weir_host_segment_remove(pool, idle));
     }
     weir_host_large_reset(pool);
@@ -231,8 +228,7 @@ void weir_host_pool_configure(struct host_pool *pool, const struct weir_options 
     pool->settings = (struct host_settings){.limit = options->host_limit,
                                             .wait_timeout = options->wait_timeout,
                                             .in_flight = options->in_flight,
-                                            .slack = options->host_slack,
-                                            .context_fence = options->context_fence};
+                                            .slack = options->host_slack};
     host_leave(pool, WEIR_OK);
 }
 

@@ -47,18 +47,15 @@ weir_status weir_host_pool_exhausted(struct host_pool *pool, uint64_t size, cons
 {
     uint64_t locked = stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES);
     uint64_t live = stats_current(&pool->stats, WEIR_GAUGE_LIVE_BYTES);
-    uint64_t active = stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES), idle = 0;
-    LIST_EACH (link, &pool->segments)
-        idle += list_empty(&host_segment_of(link)->buffers) ? host_segment_of(link)->size : 0;
+    uint64_t active = stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES);
     pool->stats.counters[WEIR_COUNTER_OUT_OF_MEMORY]++;
     return WEIR_FAIL(
         WEIR_ERROR_OUT_OF_MEMORY,
         "out of pinned host memory for a buffer of %s: %s. The pool has locked %s: %s in %" PRIu64
-        " live buffers, %s freed but still in use, %s free beside other buffers, and %s in idle "
-        "segments, which cannot be unlocked during a graph capture",
+        " live buffers, %s freed but still in use, and %s free",
         BYTES_TEXT(size), cause, BYTES_TEXT(locked), BYTES_TEXT(live),
         stats_current(&pool->stats, WEIR_GAUGE_LIVE_BLOCKS), BYTES_TEXT(active - live),
-        BYTES_TEXT(locked - active - idle), BYTES_TEXT(idle));
+        BYTES_TEXT(locked - active));
 }
 
 static bool is_sound(const struct host_pool *pool, const struct host_segment *segment,
@@ -69,7 +66,7 @@ static bool is_sound(const struct host_pool *pool, const struct host_segment *se
     bool placed = segment->arena ? !span
                                  : span && span->state == SPAN_USED && span->address == offset &&
                                        span->size >= buffer->size;
-    bool held = buffer->state == HOST_LIVE || list_empty(&buffer->uses) == (buffer->state == HOST_CACHED);
+    bool held = buffer->state == HOST_LIVE || list_empty(&buffer->uses) == (buffer->state != HOST_PENDING);
     return placed && held && buffer->segment == segment && offset < segment->size &&
            buffer->size <= segment->size - offset && buffer->sizes == host_segment_sizes(segment) &&
            weir_table_get(&pool->buffers, (uintptr_t)buffer->pointer) == buffer;
@@ -138,6 +135,7 @@ static weir_status check_lists(const struct host_pool *pool, const struct counts
             holes++;
     WEIR_TRY(expect("holes", counts->holes, holes));
     WEIR_TRY(expect("cached buffers", counts->by_state[HOST_CACHED], cached));
+    WEIR_TRY(expect("buffers for graphs", counts->by_state[HOST_FOR_GRAPHS], list_length(&pool->for_graphs)));
     WEIR_TRY(expect("cached bytes", counts->cached_bytes, pool->cached_bytes));
     WEIR_TRY(expect("buffers", counts->gauges[WEIR_GAUGE_ACTIVE_BLOCKS] + cached, pool->buffers.count));
     return expect("pending buffers", counts->by_state[HOST_PENDING],

@@ -106,7 +106,7 @@ static bool worth_waiting(const struct host_pool *pool, uint64_t serial, uint64_
     uint64_t count = 0;
     LIST_EACH (link, &pool->pending[WEIR_SIZES_LARGE])
         if (host_buffer_of(link)->serial <= serial && !weir_host_stalled(host_buffer_of(link)) &&
-            ++count > spared)
+            weir_host_marked(host_buffer_of(link)) && ++count > spared)
             return true;
     return false;
 }
@@ -149,8 +149,9 @@ static weir_status drain(struct host_pool *pool, struct host_request *request, b
     if (weir_host_stalled(probe))
         return WEIR_OK;
     WEIR_TRY(weir_host_fence(pool, probe, &(struct last_use){.unknown = true}));
+    probe->serial = ++pool->frees;
     WEIR_TRY(weir_host_poll(pool));
-    while (!list_empty(&probe->uses) && !timed_out(pool, start))
+    while (!list_empty(&probe->uses) && weir_host_marked(probe) && !timed_out(pool, start))
         WEIR_TRY(weir_host_pause_for(pool, request, start, true));
     weir_host_stall(probe);
     *drained = list_empty(&probe->uses);
@@ -160,10 +161,8 @@ static weir_status drain(struct host_pool *pool, struct host_request *request, b
 static weir_status unlock_idle(struct host_pool *pool, const struct host_request *request, bool all)
 {
     while (all || overshoot(pool, request)) {
-        bool capturing;
         struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_LARGE);
-        WEIR_TRY(weir_host_capturing(pool, &capturing));
-        if (!idle || capturing)
+        if (!idle)
             break;
         WEIR_TRY(weir_host_segment_remove(pool, idle));
         if (++pool->habits.unlocks == UNLOCKS_TO_WARN)
@@ -176,21 +175,20 @@ static weir_status unlock_idle(struct host_pool *pool, const struct host_request
     return WEIR_OK;
 }
 
-/* Without a context fence, a drain would miss the streams that are not retained. */
+/* Without a context fence, a drain cannot be seen to end. */
 static bool can_drain(const struct host_pool *pool)
 {
     for (int i = 0; i < pool->device_count; i++)
-        if (pool->devices[i] && !pool->devices[i]->has_context_fence)
+        if (pool->devices[i] && !pool->devices[i]->streams.context_fence)
             return false;
     return true;
 }
 
-/* context_fence:off says that there are captures which Weir cannot see. A side thread, such as a data
- * loader's, learns nothing from a drain: the main thread may since have posted a receive or begun a capture.
- */
+/* A side thread, such as a data loader's, learns nothing from a drain: the main thread may since have posted
+ * a receive. */
 static bool may_unlock(const struct host_pool *pool)
 {
-    return pool->settings.context_fence && can_drain(pool) && syscall(SYS_gettid) == getpid();
+    return can_drain(pool) && syscall(SYS_gettid) == getpid();
 }
 
 /* Once as much lies unused as is asked for, segments double, or rising sizes would strand one each. */
@@ -250,7 +248,6 @@ static weir_status make_room(struct host_pool *pool, struct host_request *reques
 
 weir_status weir_host_large_plan(struct host_pool *pool, struct host_request *request)
 {
-    bool capturing;
     request->kind = HOST_FOR_ONE;
     request->segment_size = segment_size_for(pool, request);
     WEIR_TRY(note_request(&pool->habits, request));
@@ -258,10 +255,9 @@ weir_status weir_host_large_plan(struct host_pool *pool, struct host_request *re
     WEIR_TRY(weir_host_large_place(pool, request));
     if (request->buffer || !overshoot(pool, request))
         return WEIR_OK;
-    WEIR_TRY(weir_host_capturing(pool, &capturing));
-    if (capturing || !may_unlock(pool))
+    if (!may_unlock(pool))
         WEIR_TRY(weir_host_place_loosely(pool, request));
-    return capturing || request->buffer ? WEIR_OK : make_room(pool, request);
+    return request->buffer ? WEIR_OK : make_room(pool, request);
 }
 
 void weir_host_large_note(struct host_pool *pool, const struct host_request *request)

@@ -3,8 +3,9 @@
  * A live buffer holds its whole segment locked, so one takes only a segment that it fills to within the
  * slack. The segments in use are then always within the budget, whatever the sizes and lifetimes. Before it
  * grows past the budget, an allocation waits for pending buffers, and then gives idle segments back.
- * Unlocking waits for the devices, so it first sees them drain. Both waits are bounded, and neither happens
- * during a capture: the pool grows instead. Only the process's main thread unlocks for the budget's sake.
+ * Unlocking waits for the devices, so it first sees them drain. Both waits are bounded, and need
+ * fences that have events: otherwise the pool grows. Only the process's main thread unlocks for the budget's
+ * sake.
  *
  * A job that repeats must not lock and unlock for ever. A digest of the latest 32 sizes tells where a job is,
  * and the misses at each such point are counted. To regroup is to replace the idle segments by one that takes

@@ -7,6 +7,7 @@
 #include <weir/host.h>
 
 #include "alloc/bins.h"
+#include "device/graphs.h"
 #include "pools/device.h"
 #include "pools/host/jemalloc.h"
 
@@ -17,6 +18,7 @@ enum {
 enum host_state {
     HOST_LIVE,
     HOST_PENDING,
+    HOST_FOR_GRAPHS,
     HOST_CACHED
 };
 
@@ -28,13 +30,15 @@ enum host_segment_kind {
 };
 
 struct host_buffer {
-    struct list link; /* in the pending buffers or a cache */
+    struct list link; /* in the pending buffers, those for graphs or a cache */
     struct list uses;
     char *pointer;
     uint64_t size, requested;
     enum host_state state;
     weir_sizes sizes;
     uint64_t serial; /* of its free, if it is pending */
+    struct lifetime lifetime;
+    bool graphs_may_use; /* after its free */
     struct host_segment *segment;
     struct list in_segment;
     struct span *span;    /* NULL in a jemalloc arena */
@@ -45,7 +49,6 @@ struct host_buffer {
 struct host_settings {
     uint64_t limit, wait_timeout, in_flight;
     double slack;
-    bool context_fence;
 };
 
 /* What the pool has learnt of the job's large buffers. */
@@ -84,6 +87,8 @@ struct host_pool {
     struct list lanes;
     struct list pending[WEIR_SIZES_LARGE + 1]; /* small and large, oldest first */
     struct host_buffer probe;                  /* has no memory, and is fenced to see the devices drain */
+    struct list for_graphs;
+    uint64_t graph_releases; /* when those were last looked at */
     struct slab lane_slab, use_slab;
     uint64_t frees; /* that were left pending */
 

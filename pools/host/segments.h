@@ -42,7 +42,7 @@ static inline weir_sizes host_segment_sizes(const struct host_segment *segment)
 /* Locks a segment of size bytes, and places the request in it. */
 weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *request, uint64_t size);
 
-/* Unlocks a segment that has no buffer. The call may wait for the devices, and break a capture. */
+/* Unlocks a segment that has no buffer. The call waits for the devices. */
 weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment *segment);
 
 /* Forgets an idle segment, and leaves its memory locked. */

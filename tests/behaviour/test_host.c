@@ -92,10 +92,79 @@ BEHAVIOUR(host, an_unjoined_free_covers_a_stream_that_weir_has_never_seen)
     check_held_until_read(free_unjoined, plain_stream());
 }
 
-BEHAVIOUR(host, without_the_context_fence_an_unjoined_free_covers_retained_streams)
+BEHAVIOUR(host, without_the_context_fence_an_unjoined_free_is_held_until_a_trim)
 {
     start_host("context_fence:off");
-    check_held_until_read(free_unjoined, retained_stream());
+    weir_stream unseen = plain_stream();
+    stock_up(2, 4 * KIB);
+    struct block first = pin(4 * KIB);
+    m->delay(m, unseen, 10 * MS);
+    verify(first, unseen);
+    free_unjoined(first, NULL);
+    struct block second = pin(4 * KIB), third = pin(4 * KIB);
+    CHECK(!overlap(first, second) && !overlap(first, third));
+    unpin(second);
+    unpin(third);
+    OK(weir_host_trim(weir));
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
+}
+
+SIM_BEHAVIOUR(host, without_the_context_fence_unjoined_frees_do_not_gather_without_bound)
+{
+    start_host("context_fence:off");
+    weir_stream unseen = plain_stream();
+    for (int i = 0; i < 100; i++) {
+        struct block block = pin(i % 2 ? 4 * LARGE : LARGE / 2);
+        m->delay(m, unseen, MS);
+        verify(block, unseen);
+        free_unjoined(block, NULL);
+    }
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 400 * MIB);
+}
+
+static weir_sim_graph *capture_a_reader(struct block block, weir_stream stream)
+{
+    weir_sim_graph *graph = NULL;
+    OK(weir_sim_capture_begin(m->sim, stream));
+    verify(block, stream);
+    OK(weir_sim_capture_end_graph(m->sim, stream, &graph));
+    return graph;
+}
+
+SIM_BEHAVIOUR(host, a_buffer_that_a_graph_reads_unannounced_is_kept_until_its_last_replay_has_ended)
+{
+    start_host(NULL);
+    weir_stream stream = new_stream();
+    struct block block = pin(2 * LARGE);
+    weir_sim_graph *graph = capture_a_reader(block, stream);
+    unpin(block);
+    for (size_t i = 1; i < 5; i++)
+        unpin(pin(i * LARGE));
+    CHECK_EQ(HOST_GAUGE(ACTIVE_BYTES), 2 * LARGE);
+    m->delay(m, stream, MS);
+    OK(weir_sim_graph_launch(m->sim, graph, stream));
+    OK(weir_sim_graph_destroy(m->sim, graph));
+    unpin(pin(2 * LARGE));
+    settle();
+    unpin(pin(LARGE));
+    CHECK_EQ(HOST_GAUGE(ACTIVE_BYTES), 0);
+}
+
+SIM_BEHAVIOUR(host, a_graph_loses_its_freed_buffers_at_a_trim_or_the_limit)
+{
+    start_host("host_limit:16MiB");
+    weir_stream stream = new_stream();
+    struct block block = pin(2 * LARGE);
+    weir_sim_graph *first = capture_a_reader(block, stream);
+    unpin(block);
+    block = pin(2 * LARGE);
+    weir_sim_graph *second = capture_a_reader(block, stream);
+    unpin(block);
+    CHECK_EQ(HOST_GAUGE(ACTIVE_BYTES), 2 * LARGE);
+    OK(weir_host_trim_idle(weir));
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
+    OK(weir_sim_graph_destroy(m->sim, first));
+    OK(weir_sim_graph_destroy(m->sim, second));
 }
 
 BEHAVIOUR(host, a_reader_that_is_not_declared_reads_the_next_buffer)
@@ -200,12 +269,10 @@ BEHAVIOUR(host, buffers_come_and_go_during_a_capture_without_harming_it)
     free_on_last_stream(pin(2 * LARGE), side);
     free_unjoined(pin(3 * LARGE), NULL);
     unpin(pin(8 * KIB));
-    REFUSED(weir_host_trim(weir), WEIR_ERROR_CAPTURING, "capture");
-    REFUSED(weir_host_trim_idle(weir), WEIR_ERROR_CAPTURING, "capture");
-    CHECK(m->capture_end(m, capturing));
-    CHECK_EQ(HOST_COUNTER(UNMAP_CALLS), 0);
+    OK(weir_host_trim_idle(weir));
     OK(weir_host_trim(weir));
     CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
+    CHECK(m->capture_end(m, capturing));
 }
 
 static void check_refused_everywhere(void *pointer, const char *words)

@@ -239,18 +239,15 @@ BEHAVIOUR(host_budget, past_the_limit_the_report_says_where_the_memory_is)
     unpin(rest);
 }
 
-SIM_BEHAVIOUR(host_budget, at_the_limit_a_capture_gets_an_error_and_stays_valid)
+SIM_BEHAVIOUR(host_budget, at_the_limit_a_capture_gets_memory_back_and_stays_valid)
 {
     start_host("host_limit:16MiB");
     weir_stream capturing = retained_stream();
-    void *pointer = NULL;
     unpin(pin(16 * MIB));
     m->capture_begin(m, capturing);
     OK(weir_host_free_unjoined(weir, pin(LARGE).pointer));
-    REFUSED(weir_host_alloc(weir, KIB, &pointer), WEIR_ERROR_OUT_OF_MEMORY,
-            "8.00 MiB freed but still in use");
-    CHECK(m->capture_end(m, capturing));
     unpin(pin(KIB));
+    CHECK(m->capture_end(m, capturing));
 }
 
 static void pin_at_the_limit(void *unused)

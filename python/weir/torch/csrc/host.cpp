@@ -128,9 +128,8 @@ public:
     void empty_cache() override
     {
         native_->empty_cache();
-        if (weir_status status = cuda_is_gone ? WEIR_OK : weir_host_trim_idle(heap);
-            status != WEIR_ERROR_CAPTURING)
-            check(status);
+        if (!cuda_is_gone)
+            check(weir_host_trim_idle(heap));
     }
 
     at::HostStats get_stats() override
