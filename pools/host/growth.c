@@ -33,9 +33,10 @@ static bool is_busy(const struct host_pool *pool)
     return pool->locking[WEIR_SIZES_ALL] || pool->unlocking[WEIR_SIZES_ALL];
 }
 
-static bool something_is_pending(const struct host_pool *pool)
+static bool may_change(const struct host_pool *pool)
 {
-    return !list_empty(&pool->pending[WEIR_SIZES_SMALL]) || !list_empty(&pool->pending[WEIR_SIZES_LARGE]);
+    return is_busy(pool) || !list_empty(&pool->pending[WEIR_SIZES_SMALL]) ||
+           !list_empty(&pool->pending[WEIR_SIZES_LARGE]);
 }
 
 static uint64_t changes_of(const struct host_pool *pool)
@@ -49,10 +50,10 @@ static uint64_t changes_of(const struct host_pool *pool)
 static weir_status await_change(struct host_pool *pool, struct host_request *request, bool *changed)
 {
     uint64_t start = pool->driver->now(pool->driver), seen = changes_of(pool);
-    while (!(*changed = changes_of(pool) != seen) && (is_busy(pool) || something_is_pending(pool))) {
-        WEIR_TRY(weir_host_pause_for(pool, request, start, is_busy(pool)));
-        if (changes_of(pool) == seen)
-            WEIR_TRY(weir_host_pass_unmarked(pool));
+    while (!(*changed = changes_of(pool) != seen) && may_change(pool)) {
+        WEIR_TRY(weir_host_pass_unmarked(pool));
+        if (changes_of(pool) == seen && may_change(pool))
+            WEIR_TRY(weir_host_pause_for(pool, request, start, is_busy(pool)));
     }
     if (!*changed && !list_empty(&pool->for_graphs)) {
         weir_host_forget_graphs(pool);
