@@ -5,6 +5,8 @@
 
 #include <weir/weir.h>
 
+#include "api/allocator.h"
+#include "device/graphs.h"
 #include "tests/device/fake.h"
 
 #define OK(call) cr_assert_eq(call, WEIR_OK, "%s", weir_last_error())
@@ -76,6 +78,8 @@ Test(driver, endless_unlocking_draws_one_warning)
     int warnings = 0;
     weir_set_log_handler(count_advice, &warnings);
     OK(weir_configure(allocator, "host_slack:0%"));
+    OK(weir_device_count(allocator, &(int){0}));
+    allocator->driver->graphs->complete = true; /* as under the shim */
     for (size_t i = 0; i < 2100; i++) {
         OK(weir_host_alloc(allocator, WEIR_HOST_LARGE + i * 4096, &pointer));
         OK(weir_host_free_recorded(allocator, pointer));

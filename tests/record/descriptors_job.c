@@ -59,7 +59,7 @@ static int refuse(void)
     return -1;
 }
 
-/* The linker sends Weir's calls here. */
+/* The linker sends Weir's calls here. None has more than four arguments. */
 long real_syscall(long number, ...) __asm__("__real_syscall");
 long sandboxed_syscall(long number, ...) __asm__("__wrap_syscall");
 int real_unshare(int flags) __asm__("__real_unshare");
@@ -67,16 +67,15 @@ int sandboxed_unshare(int flags) __asm__("__wrap_unshare");
 
 long sandboxed_syscall(long number, ...)
 {
-    long arguments[6];
+    long arguments[4];
     va_list list;
     va_start(list, number);
-    for (size_t i = 0; i < 6; i++)
+    for (size_t i = 0; i < 4; i++)
         arguments[i] = va_arg(list, long);
     va_end(list);
     if (number == CLOSE_RANGE_CALL && has("close_range"))
         return refuse();
-    return real_syscall(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4],
-                        arguments[5]);
+    return real_syscall(number, arguments[0], arguments[1], arguments[2], arguments[3]);
 }
 
 int sandboxed_unshare(int flags)
