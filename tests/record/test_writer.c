@@ -180,15 +180,15 @@ Test(writer, a_disk_that_is_full_from_the_start_gives_a_warning_and_the_rings_go
 
 Test(writer, a_limit_on_file_size_that_allows_no_heading_fails_no_allocation)
 {
+    static atomic_int warnings;
     struct rlimit usual;
     void *pointer;
     start_with_both_options();
-    weir_set_log_handler(count_warning, &(atomic_int){0});
+    weir_set_log_handler(count_warning, &warnings);
     cr_assert(getrlimit(RLIMIT_FSIZE, &usual) == 0 &&
               setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, usual.rlim_max}) == 0);
     weir_status status = weir_alloc(allocator, 0, 1000, NULL, &pointer);
     setrlimit(RLIMIT_FSIZE, &usual);
-    weir_set_log_handler(NULL, NULL);
     MUST(status);
     cr_assert_eq(weir_record_path(allocator, path, sizeof path), WEIR_ERROR_INVALID_STATE);
 }
