@@ -84,10 +84,11 @@ static bool shares_edge(const struct plan *plan)
     return site->shortfall + (hole ? hole->size : 0) > plan->size;
 }
 
-/* Such a granule is a page of its own, so that the neighbour pins no more. */
+/* Such a granule is a page of its own, so that the neighbour pins no more. That is worth a mapping call only
+ * for a block that lies mostly on new pages, since old ones end anywhere. */
 static weir_status create_pages(struct heap *heap, struct plan *plan, uint64_t bytes, uint64_t page_size)
 {
-    uint64_t edge = shares_edge(plan) ? min_u64(bytes, heap->granule) : 0;
+    uint64_t edge = shares_edge(plan) && 2 * bytes > plan->size ? heap->granule : 0;
     if (edge && grows_down(&plan->site))
         WEIR_TRY(create_page(heap, plan, edge));
     for (bytes -= edge; bytes; bytes = excess(bytes, page_size))

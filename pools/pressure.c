@@ -59,6 +59,7 @@ static weir_status await_change(struct device *device, struct stream *stream, ui
         return WEIR_OK;
     weir_fences_end_grace(streams);
     WEIR_TRY(weir_fences_mark(streams, stream));
+    WEIR_TRY(weir_poll(device));
     *hopeful = streams->clock.advances != advances;
     if (*hopeful)
         return WEIR_OK;

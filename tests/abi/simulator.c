@@ -157,7 +157,9 @@ static void findings_keep_their_kinds(void)
     OK(weir_create_simulated(sim, NULL, &allocator));
     OK(weir_sim_stream_create(sim, 0, false, &stream));
     OK(weir_sim_stream_create(sim, 0, false, &other));
-    GIVES(weir_free_unjoined(allocator, new_block(MIB)), WEIR_ERROR_INVALID_STATE);
+    OK(weir_free_unjoined(allocator, new_block(MIB)));
+    OK(weir_trim(allocator, 0, WEIR_TRIM_WAIT));
+    CHECK(weir_sim_calls(sim, "cuCtxRecordEvent") == 0);
     break_every_rule();
     OK(weir_destroy(allocator));
     weir_sim_destroy(sim);

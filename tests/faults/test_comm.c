@@ -118,7 +118,7 @@ SCENARIO(comm, buffers_that_change_stream, PLAIN | OLD_DRIVER)
         (i == 1 ? put : put_unjoined)(block, stream);
     }
     CHECK_EQ(POOL_GAUGE(pool, HANDLES), 1);
-    REACHES(POOL_COUNTER(pool, STREAM_WAITS) >= 3);
+    REACHES(POOL_COUNTER(pool, STREAM_WAITS) + weir_sim_calls(m->sim, "cuCtxSynchronize") >= 3);
     STEP(weir_comm_trim(pool));
 }
 

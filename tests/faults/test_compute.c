@@ -122,6 +122,8 @@ SCENARIO(compute, unjoined_frees, PLAIN | OLD_DRIVER, .conf = PATIENT)
     struct block block = get(48 * MIB, first);
     read_late(block, reader, first);
     put_unjoined(block, first);
+    join(first, reader);
+    STEP(weir_trim(weir, 0, WEIR_TRIM_IDLE));
     block = get(48 * MIB, second);
     read_late(block, reader, second);
     STEP(weir_record_all_streams(weir, (char *)block.pointer + KIB));
@@ -154,7 +156,7 @@ SCENARIO(compute, poison_and_guards, RETAINED | OLD_DRIVER | RECORDED,
     put(joined, stream);
     read_late(unjoined, reader, stream);
     put_unjoined(unjoined, stream);
-    settle();
+    STEP(weir_trim(weir, 0, WEIR_TRIM_WAIT));
     put(get(5 * MIB, reader), reader);
     REACHES(weir_sim_calls(m->sim, "cuMemsetD32Async") == 6);
 }

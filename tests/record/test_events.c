@@ -138,10 +138,12 @@ SIM_BEHAVIOUR(events, untracked_and_captured_work_say_so)
     start_recorded(NULL);
     weir_stream stream = retained_stream();
     OK(weir_work_enqueued(weir, BEGIN(NO_BLOCK, .stream = stream, .flags = WEIR_WORK_ON_CURRENT_STREAM)));
+    OK(weir_captures_begin(weir, 0));
     open_capture(stream);
     weir_work captured = BEGIN(NO_BLOCK, .stream = stream);
     OK(weir_work_enqueued(weir, captured));
     close_capture(stream);
+    OK(weir_captures_end(weir, 0));
     OK(weir_work_completed(weir, captured));
     OK(weir_work_retired(weir, captured, stream));
     CHECK_EQ(COUNT(EVENT_WORK_ENDED), 0);

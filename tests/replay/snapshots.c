@@ -23,14 +23,14 @@ static void write_snapshot(const char *statements)
 Test(snapshots, what_each_stream_cached_is_shown_as_a_saving)
 {
     write_snapshot(
-        "for n in 1, 2, 3, 4: tell('segment_alloc alloc free_requested free_completed', n, GIB, n)\n"
-        "for n in 1, 2, 3, 4: tell('segment_free', n, GIB, n)");
+        "for n in range(1, 21): tell('segment_alloc alloc free_requested free_completed', n, GIB, n)\n"
+        "for n in range(1, 21): tell('segment_free', n, GIB, n)");
     const struct outcome *outcome = replay("--json");
     expect_status(outcome, 0);
-    cr_assert_eq(member(outcome, "peak_reserved_bytes"), GIB);
-    cr_assert_eq(member_after(outcome, "\"allocator\": \"pytorch\"", "peak_reserved_bytes"), 4 * GIB);
+    cr_assert_eq(member(outcome, "peak_reserved_bytes"), 5 * GIB); /* four are in their grace */
+    cr_assert_eq(member_after(outcome, "\"allocator\": \"pytorch\"", "peak_reserved_bytes"), 20 * GIB);
     cr_assert_eq(member(outcome, "host_waits"), 0);
-    expect_in(replay(" ")->out, "In simulation, Weir reserves 3.00 GiB less than PyTorch did (75.0%)");
+    expect_in(replay(" ")->out, "In simulation, Weir reserves 15.00 GiB less than PyTorch did (75.0%)");
 }
 
 Test(snapshots, delayed_frees_hold_memory_until_weir_waits_for_them)
