@@ -33,7 +33,7 @@ from servers import Row, is_weir
 from timing import figures
 from timing.cases import CASES
 from turns import LEFT_OUT, Bench, Trial
-from verdicts import FAKE_RANKS, MISSED, NO_DATA, Check, job_checks, target_table
+from verdicts import MISSED, NO_DATA, Check, job_checks, target_table
 
 PARTS = ["replay", "calls", "jobs", "rooms", "exact"]
 ROOMS = {"prefetch": (1.5, ["expandable", "native"]), "fsdp1": (1.01, ["expandable"])}  # and the rivals there
@@ -52,7 +52,7 @@ def trials(jobs: list[str], args: argparse.Namespace) -> Iterator[Trial]:
             if job == "prefetch" and not ("jobs" in args.parts and "native" in args.allocators):
                 yield Trial([whole], ["native"])
             yield Trial([whole._replace(room=ROOMS[job][0])], ours + ROOMS[job][1])
-    exact = [Case(job, 0, True, DETERMINISTIC_STEPS, args.seed) for job in jobs if job not in FAKE_RANKS]
+    exact = [Case(job, 0, True, DETERMINISTIC_STEPS, args.seed) for job in jobs]
     if "exact" in args.parts and exact:
         yield Trial(exact, [*ours, "native"])
 

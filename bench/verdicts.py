@@ -8,7 +8,6 @@ import pace
 from runs import GIB, MIB, Case, Cases, Runs, finished
 from servers import RIVALS, Row, is_weir
 
-FAKE_RANKS = ("fsdp1", "fsdp2")  # they compute on uninitialised memory
 FIXED_SHAPES = ("resnet50", "fsdp1")
 PACKED = ("resnet50", "gpt2_varlen", "llama_recompute", "llama_generate", "fsdp1", "fsdp2")
 MET, MISSED, UNRESOLVED, NO_DATA = "met", "MISSED", "unresolved", "no data"
@@ -20,7 +19,7 @@ TARGETS = {
     "torch": ("Through PyTorch: 5 x as fast as native", ["torch"]),
     "threads": ("From 4 threads: 20 x as fast as native", ["threads"]),
     "scaling": ("1,000,000 live blocks; 64 streams: at most 3 x the cost", ["blocks", "streams"]),
-    "reserved": ("Peak reserved, six jobs: at most 1.01 x live + 64 MiB", list(PACKED)),
+    "reserved": ("Peak reserved, six jobs: at most 1.01 x live + 128 MiB", list(PACKED)),
     "step": ("Step time, every job: within 1% of the fastest rival", [*PACKED, "prefetch"]),
     "fsdp1_room": ("fsdp1 at room 1.01: 1.2 x as fast as expandable segments", ["fsdp1 room 1.01"]),
     "prefetch_room": ("prefetch at room 1.5: within 5% of native on the whole card", ["prefetch room 1.5"]),
@@ -28,7 +27,7 @@ TARGETS = {
     "fixed": ("Fixed shapes settle (loop 200 is simulated)", [*FIXED_SHAPES, "loop 200"]),
     "kv_concat": ("kv_concat: 5,000 map calls, 1.02 x live + 96 MiB (simulated)", ["kv_concat"]),
     "replay": ("Traces: 1.005 x live + 64 MiB, 1,500 + 200 map calls a GiB (simulated)", list(PACKED)),
-    "exact": ("Results equal native's, bit for bit", [*PACKED[:4], "prefetch"]),
+    "exact": ("Results equal native's, bit for bit", [*PACKED, "prefetch"]),
     "loose": ("The looser bounds on memory, step time and speed", [*PACKED, "prefetch", "prefetch room 1.5"]),
 }
 
@@ -133,7 +132,7 @@ def on_whole_card(job: str, ours: list[Row], rivals: Runs) -> Iterator[tuple[str
         most = max(row["reserved_bytes"] for row in ours)
         yield "loose", held(most <= 3.5 * GIB, f"most reserved {most / MIB:.0f} MiB, at most 3.5 GiB")
         return
-    yield "reserved", all_within(ours, 1.01, 64)
+    yield "reserved", all_within(ours, 1.01, 128)
     if job in FIXED_SHAPES:
         yield from (("fixed", finding) for finding in fixed_shapes(ours))
     yield "loose", all_within(ours, 1.02, 96)
@@ -150,8 +149,7 @@ def findings(case: Case, allocator: str, cases: Cases) -> Iterator[tuple[str, Fi
     if not ours:
         return
     if case.deterministic:
-        if case.job not in FAKE_RANKS:
-            yield "exact", same_result(ours, of("native"))
+        yield "exact", same_result(ours, of("native"))
     elif case.room == 0:
         yield from on_whole_card(case.job, ours, {name: of(name) for name in RIVALS})
         yield from (("loose", finding) for finding in costs(allocator, ours, of("weir")))

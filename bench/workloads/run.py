@@ -5,7 +5,7 @@
 
 --room R leaves the job R times its peak live bytes (from peaks.json), plus 128 MiB for kernels that
 load late, and takes the rest of the card with a plain cudaMalloc. Room 0 leaves the whole card.
---deterministic makes "result" repeat bit for bit, except in the jobs with fake ranks.
+--deterministic makes "result" repeat bit for bit.
 --serve is for ../servers.py: standard input is a socket, which brings another socket for each run.
 """
 

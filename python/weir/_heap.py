@@ -49,10 +49,7 @@ class Heap:
         return self._allocate_once(device, size, stream)
 
     def free(self, pointer: int) -> None:
-        # With no context fence, a block whose stream has gone is covered only as a use by all streams.
-        if self._library.weir_free_unjoined(self._allocator, pointer) != 0:
-            self.share(pointer)
-            self._check_free(self._library.weir_free(self._allocator, pointer, None))
+        self._check_free(self._library.weir_free_unjoined(self._allocator, pointer))
 
     _check_free = staticmethod(check)
 
@@ -68,11 +65,16 @@ class Heap:
         """Returns whether the stream may be destroyed."""
         return bool(self._library.weir_release_stream(self._allocator, device, stream) == 0)
 
-    def begin_captures(self, device: int) -> None:
-        check(self._library.weir_captures_begin(self._allocator, device))
+    def begin_graph(self, device: int) -> int:
+        graph = ctypes.c_void_p()
+        check(self._library.weir_graph_begin(self._allocator, device, graph))
+        return graph.value or 0
 
-    def end_captures(self, device: int) -> None:
-        check(self._library.weir_captures_end(self._allocator, device))
+    def end_graph(self, graph: int) -> None:
+        self._library.weir_graph_end(self._allocator, graph)
+
+    def release_graph(self, graph: int) -> None:
+        self._library.weir_graph_release(self._allocator, graph)
 
     def allow_peer(self, device: int, peer: int) -> bool:
         return bool(self._library.weir_enable_peer_access(self._allocator, device, peer) == 0)
@@ -104,15 +106,14 @@ def live_and_reserved(device: int) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def capturing(device: int = 0) -> Iterator[None]:
-    """Brackets a graph capture by a library that has no adapter, so that Weir does nothing to invalidate it.
-
-    It starts CUDA on the device.
+    """Tells Weir of a capture by a library that has no adapter, where no driver shim does. Blocks that are
+    live during it are then held after their free. It starts CUDA on the device.
     """
     if disabled():
         yield
         return
-    heap().begin_captures(device)
+    graph = heap().begin_graph(device)
     try:
         yield
     finally:
-        heap().end_captures(device)
+        heap().end_graph(graph)

@@ -26,8 +26,6 @@ ALL_GATHER = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_void_p, c_size_t)
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_alloc": (c_int, [c_void_p, c_int, c_size_t, c_void_p, POINTER(c_void_p)]),
     "weir_alloc_any_stream": (c_int, [c_void_p, c_int, c_size_t, POINTER(c_void_p)]),
-    "weir_captures_begin": (c_int, [c_void_p, c_int]),
-    "weir_captures_end": (c_int, [c_void_p, c_int]),
     "weir_comm_consolidate": (c_int, [c_void_p]),
     "weir_comm_digest": (c_int, [c_void_p, POINTER(c_uint64)]),
     "weir_comm_note_party": (c_int, [c_void_p, c_char_p, c_void_p, c_void_p]),
@@ -44,6 +42,9 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_free_unjoined": (c_int, [c_void_p, c_void_p]),
     "weir_gauge_name": (c_char_p, [c_int]),
     "weir_get_option": (c_int, [c_void_p, c_char_p, c_char_p, c_size_t]),
+    "weir_graph_begin": (c_int, [c_void_p, c_int, POINTER(c_void_p)]),
+    "weir_graph_end": (None, [c_void_p, c_void_p]),
+    "weir_graph_release": (None, [c_void_p, c_void_p]),
     "weir_host_alloc": (c_int, [c_void_p, c_size_t, POINTER(c_void_p)]),
     "weir_host_free_unjoined": (c_int, [c_void_p, c_void_p]),
     "weir_host_jemalloc": (c_int, [c_void_p, POINTER(c_char_p)]),

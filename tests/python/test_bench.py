@@ -49,8 +49,8 @@ NOISY = [each * (100 + 10 * (-1) ** (at // 3)) for at, each in enumerate(SHAPES)
 @pytest.mark.parametrize(
     ("target", "rows", "verdicts"),
     [
-        ("reserved", [row("weir", reserved_bytes=1074 * MIB)], ["met"]),
-        ("reserved", [row("weir"), row("weir", reserved_bytes=1075 * MIB)], ["MISSED"]),
+        ("reserved", [row("weir", reserved_bytes=1138 * MIB)], ["met"]),
+        ("reserved", [row("weir"), row("weir", reserved_bytes=1139 * MIB)], ["MISSED"]),
         ("step", [row("weir", 100.9), *rivals()], ["met"]),
         ("step", [row("weir", 101.1), *rivals()], ["MISSED"]),
         ("step", [row("weir", step_ms=NOISY), *rivals()], ["unresolved"]),

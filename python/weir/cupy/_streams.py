@@ -1,8 +1,8 @@
 """Tells Weir of CuPy's streams and captures.
 
-A stream is retained from its creation until just before CuPy destroys it, so a fence over all streams
-covers it even where there is no context fence. A capture is bracketed, since that fence would invalidate
-it.
+A stream is retained from its creation until just before CuPy destroys it, so that frees on it need no event.
+Without the driver shim Weir hears of captures only from here. CuPy's graphs give no sign of their end, so
+these are never released.
 """
 
 import functools
@@ -32,7 +32,7 @@ class Streams:
         self._heap = heap()
         self.retained: dict[int, int] = {}  # devices by handle
         self._owners: set[int] = set()  # their objects' ids, since Stream.from_external makes others
-        self._captures: dict[int, list[int]] = {}  # by handle, the device of each open bracket
+        self._captures: dict[int, list[int]] = {}  # Weir's graphs, by the capturing stream's handle
         base = cupy.cuda.Stream.__base__
         _replace(cupy.cuda.Stream, "__init__", self._create)
         _replace(cupy.cuda.Stream, "__del__", self._destroy)
@@ -56,18 +56,18 @@ class Streams:
 
     def _begin_capture(self, begin: Any, stream: Any, *arguments: Any, **keywords: Any) -> Any:
         device = stream.device_id if stream.device_id >= 0 else cupy.cuda.runtime.getDevice()
-        self._heap.begin_captures(device)
+        graph = self._heap.begin_graph(device)
         try:
             result = begin(stream, *arguments, **keywords)
         except BaseException:
-            self._heap.end_captures(device)
+            self._heap.release_graph(graph)
             raise
-        self._captures.setdefault(stream.ptr, []).append(device)
+        self._captures.setdefault(stream.ptr, []).append(graph)
         return result
 
     def _end_capture(self, end: Any, stream: Any, *arguments: Any, **keywords: Any) -> Any:
         try:
             return end(stream, *arguments, **keywords)
         finally:
-            if brackets := self._captures.get(stream.ptr):
-                self._heap.end_captures(brackets.pop())
+            if graphs := self._captures.get(stream.ptr):
+                self._heap.end_graph(graphs.pop())
