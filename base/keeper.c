@@ -24,9 +24,11 @@ static void do_jobs(struct keeper *keeper)
     }
 }
 
+/* The kernel would close the descriptors only after a join has returned. */
 static void leave(void *unused)
 {
     (void)unused;
+    weir_descriptors_start_empty();
     weir_descriptors_done();
     weir_thread_count_out();
 }
