@@ -224,6 +224,9 @@ static weir_status fence_those_of_dead_graphs(struct host_pool *pool)
 
 void weir_host_forget_graphs(struct host_pool *pool)
 {
+    for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
+        LIST_EACH (link, &pool->pending[sizes])
+            host_buffer_of(link)->graphs_may_use = false;
     LIST_EACH_SAFE (link, &pool->for_graphs)
         weir_host_pool_recycle(pool, host_buffer_of(link));
 }

@@ -28,7 +28,7 @@ weir_status weir_host_fence(struct host_pool *pool, struct host_buffer *buffer, 
 /* Recycles a freed buffer, or lists it with those that its uses or a graph still hold. */
 void weir_host_settle(struct host_pool *pool, struct host_buffer *buffer);
 
-/* Recycles the buffers that only graphs hold. */
+/* Ends the hold of graphs on every buffer that has been freed so far. */
 void weir_host_forget_graphs(struct host_pool *pool);
 
 /* Recycles the pending buffers whose fences have passed. Never waits. */

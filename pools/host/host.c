@@ -140,7 +140,6 @@ static bool is_pending_since(const struct host_pool *pool, uint64_t serial)
 
 static weir_status await_earlier_frees(struct host_pool *pool)
 {
-    WEIR_TRY(weir_host_poll(pool));
     uint64_t start = pool->driver->now(pool->driver), serial = pool->frees;
     WEIR_TRY(weir_host_pass_unmarked(pool));
     while (is_pending_since(pool, serial)) {
@@ -154,8 +153,9 @@ static weir_status await_earlier_frees(struct host_pool *pool)
 static weir_status trim(struct pool *base, struct trim *how)
 {
     struct host_pool *pool = host_of(base);
-    WEIR_TRY(how->wait ? await_earlier_frees(pool) : weir_host_poll(pool));
+    WEIR_TRY(weir_host_poll(pool));
     weir_host_forget_graphs(pool);
+    WEIR_TRY(how->wait ? await_earlier_frees(pool) : WEIR_OK);
     weir_host_empty_caches(pool);
     for (size_t left = list_length(&pool->segments); left; left--) {
         struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
@@ -189,6 +189,7 @@ static weir_status close_pool(struct pool *base)
 {
     struct host_pool *pool = host_of(base);
     host_lock(pool);
+    weir_host_forget_graphs(pool);
     weir_status status = await_earlier_frees(pool);
     bool in_use = status != WEIR_OK && !await_devices(pool, &status);
     LIST_EACH_SAFE (link, &pool->segments)
