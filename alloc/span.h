@@ -28,6 +28,7 @@ struct page {
     weir_address address;
     weir_address emitted; /* where a recording has it, from when it is counted until it is released */
     uint64_t size;
+    uint64_t share_number; /* see struct pool_unit */
     size_t stale_mappings;
     enum zone zone;
     bool pinned;       /* it never moves, and is released only by a plan that takes such pages */

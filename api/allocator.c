@@ -5,6 +5,7 @@
 #include "api/device_setup.h"
 #include "api/host.h"
 #include "api/record.h"
+#include "api/shim_memory.h"
 #include "ipc/exporter.h"
 #include "live/publisher.h"
 #include "pools/comm/comm.h"
@@ -14,10 +15,9 @@
 static pthread_mutex_t default_lock = PTHREAD_MUTEX_INITIALIZER;
 static weir_allocator *_Atomic default_allocator;
 
-weir_status weir_create(const char *conf, weir_allocator **allocator)
+static weir_status create(const char *conf, weir_allocator **allocator)
 {
     struct weir_options options;
-    REQUIRE_ARGUMENT(allocator);
     *allocator = NULL;
     WEIR_TRY(weir_options_load(&options, conf));
     *allocator = calloc(1, sizeof **allocator);
@@ -28,10 +28,19 @@ weir_status weir_create(const char *conf, weir_allocator **allocator)
     return WEIR_OK;
 }
 
+weir_status weir_create(const char *conf, weir_allocator **allocator)
+{
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(create(conf, allocator));
+    weir_shim_memory_join(*allocator);
+    return WEIR_OK;
+}
+
 weir_status weir_create_simulated(weir_sim *sim, const char *conf, weir_allocator **allocator)
 {
     REQUIRE_ARGUMENT(sim);
-    WEIR_TRY(weir_create(conf, allocator));
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(create(conf, allocator));
     (*allocator)->driver = weir_sim_driver(sim);
     (*allocator)->simulated = true;
     return WEIR_OK;
@@ -79,6 +88,7 @@ weir_status weir_destroy(weir_allocator *allocator)
     if (allocator == default_allocator)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the default allocator lasts as long as the process");
     WEIR_TRY(refuse_attached(allocator));
+    weir_shim_memory_leave(allocator);
     weir_exporter_stop(allocator->exporter);
     weir_live_leave_host(allocator->publication);
     status = weir_host_close(allocator);

@@ -27,6 +27,7 @@ struct weir_allocator {
     struct exporter *exporter;         /* see ipc/exporter.h */
     struct recorder *_Atomic recorder; /* see record/session.h */
     struct publication *publication;   /* see live/publisher.h */
+    struct list served;                /* see shim_memory.h */
 };
 
 #define REQUIRE_ARGUMENT(argument)                                                                           \
@@ -53,6 +54,10 @@ struct device *weir_allocator_likely(weir_allocator *allocator);
 
 /* Starts a device if need be, and locks it. Fails if it is lost. */
 weir_status weir_allocator_enter(weir_allocator *allocator, int ordinal, struct device **device);
+
+/* Locks a device for a call that another library makes, or gives NULL. That may come from inside an observer,
+ * which holds the lock, or with a lock held that an observer on another thread is waiting for. */
+struct device *weir_allocator_interrupt(weir_allocator *allocator, int ordinal);
 
 /* Finds a live block, and locks its device. */
 weir_status weir_allocator_enter_block(weir_allocator *allocator, const void *pointer, struct device **device,

@@ -4,7 +4,6 @@
 
 #include "debug/leaks.h"
 #include "debug/poison.h"
-#include "ipc/import.h"
 #include "pools/comm/comm.h"
 #include "pools/compute/compute.h"
 #include "pools/peers.h"
@@ -13,7 +12,7 @@
 
 struct whole_device {
     struct device device;
-    struct table imports;
+    struct imports imports;
     struct poison poison;
     struct exit_task leaks;
 };
@@ -23,7 +22,7 @@ static struct whole_device *whole_of(struct device *device)
     return CONTAINER_OF(device, struct whole_device, device);
 }
 
-struct table *weir_device_imports(struct device *device)
+struct imports *weir_device_imports(struct device *device)
 {
     return &whole_of(device)->imports;
 }
@@ -57,6 +56,7 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     struct device *device = &whole->device;
     weir_device_init(device, driver, ordinal, &info, options);
     device->callbacks = callbacks;
+    list_init(&whole->imports.all);
     weir_status status = open_pools(device, &info);
     if (status != WEIR_OK)
         return destroy(whole, status);

@@ -2,7 +2,7 @@
 #ifndef WEIR_API_DEVICE_SETUP_H
 #define WEIR_API_DEVICE_SETUP_H
 
-#include "pools/device.h"
+#include "ipc/import.h"
 
 weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir_options *options,
                              struct pressure_callback *_Atomic *callbacks, struct device **opened);
@@ -10,7 +10,6 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
 /* Goes on past a failure, and returns it. */
 weir_status weir_device_close(struct device *device);
 
-/* See ipc/import.h. */
-struct table *weir_device_imports(struct device *device);
+struct imports *weir_device_imports(struct device *device);
 
 #endif

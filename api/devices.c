@@ -1,10 +1,17 @@
 /* Starting the driver and devices, and finding the device that a call is about. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "api/allocator.h"
 #include "api/device_setup.h"
 #include "api/record.h"
 #include "live/publisher.h"
+
+/* An observer that keeps the lock for over a second is taken to be stuck. */
+enum {
+    NAP_NS = 100000,
+    MOST_NAPS = 10000
+};
 
 static atomic_uint forks;
 static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
@@ -137,6 +144,19 @@ weir_status weir_allocator_enter(weir_allocator *allocator, int ordinal, struct 
         WEIR_TRY(status);
     }
     return device_enter(*device);
+}
+
+struct device *weir_allocator_interrupt(weir_allocator *allocator, int ordinal)
+{
+    struct device *device = weir_allocator_started(allocator, ordinal);
+    for (int naps = 0; device && !device_try_lock(device);) {
+        pthread_t observing = device->observing;
+        naps = observing ? naps + 1 : 0;
+        if (pthread_equal(observing, pthread_self()) || naps > MOST_NAPS)
+            return NULL;
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    }
+    return device;
 }
 
 weir_status weir_allocator_enter_block(weir_allocator *allocator, const void *pointer, struct device **device,

@@ -1,10 +1,17 @@
 /* Exports, imports and peers. */
 #include <weir/share.h>
 
-#include "api/allocator.h"
 #include "api/device_setup.h"
-#include "ipc/ticket.h"
+#include "api/share.h"
 #include "pools/peers.h"
+
+weir_status weir_share_publish(weir_allocator *allocator, struct claim *claim, weir_ticket *ticket)
+{
+    WEIR_TRY(weir_exporter_start(&allocator->exporter, allocator->devices, allocator->device_count,
+                                 &claim->exporter));
+    weir_ticket_seal(claim, ticket);
+    return WEIR_OK;
+}
 
 weir_status weir_export(weir_allocator *allocator, const void *pointer, weir_ticket *ticket)
 {
@@ -17,19 +24,33 @@ weir_status weir_export(weir_allocator *allocator, const void *pointer, weir_tic
     REQUIRE_ARGUMENT(pointer);
     WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
     WEIR_TRY(device_leave(device, weir_ticket_begin(device, block, ticket, &claim)));
-    if (ticket->kind == WEIR_TICKET_LEGACY)
+    return ticket->kind == WEIR_TICKET_LEGACY ? WEIR_OK : weir_share_publish(allocator, &claim, ticket);
+}
+
+weir_status weir_share_import(weir_allocator *allocator, struct device *device, const weir_ticket *ticket,
+                              weir_import **import)
+{
+    weir_import *made;
+    WEIR_TRY(weir_import_create(device, weir_device_imports(device), &made));
+    made->allocator = allocator;
+    device_unlock(device);
+    weir_status status = weir_ticket_redeem(made, ticket);
+    device_lock(device);
+    if (status == WEIR_OK)
+        status = weir_import_finish(made);
+    if (status == WEIR_OK) {
+        *import = made;
         return WEIR_OK;
-    WEIR_TRY(weir_exporter_start(&allocator->exporter, allocator->devices, allocator->device_count,
-                                 &claim.exporter));
-    weir_ticket_seal(&claim, ticket);
-    return WEIR_OK;
+    }
+    weir_set_error("cannot import a shared block: %s", weir_last_error());
+    weir_import_abandon(made);
+    return status;
 }
 
 weir_status weir_import_open(weir_allocator *allocator, int device, const weir_ticket *ticket,
                              weir_import **import, void **pointer)
 {
     struct device *entered;
-    weir_import *made;
     REQUIRE_ARGUMENT(import);
     REQUIRE_ARGUMENT(pointer);
     *import = NULL;
@@ -37,29 +58,29 @@ weir_status weir_import_open(weir_allocator *allocator, int device, const weir_t
     REQUIRE_ARGUMENT(allocator);
     REQUIRE_ARGUMENT(ticket);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    WEIR_TRY(device_leave(entered, weir_import_create(entered, weir_device_imports(entered), &made)));
-    made->allocator = allocator;
-    weir_status status = weir_ticket_redeem(made, ticket);
-    device_lock(entered);
-    if (status == WEIR_OK)
-        status = weir_import_finish(made);
-    if (status != WEIR_OK) {
-        weir_set_error("cannot import a shared block: %s", weir_last_error());
-        weir_import_abandon(made);
-        return device_leave(entered, status);
-    }
-    *import = made;
-    *pointer = pointer_to(made->address + made->offset);
-    return device_leave(entered, WEIR_OK);
+    weir_status status = weir_share_import(allocator, entered, ticket, import);
+    if (*import)
+        *pointer = pointer_to((*import)->pointer);
+    return device_leave(entered, status);
 }
 
-weir_status weir_import_close(weir_import *import)
+static weir_status end_import(weir_import *import, weir_status (*end)(weir_import *))
 {
     if (!import || weir_allocator_forked(import->allocator))
         return WEIR_OK;
     struct device *device = import->device;
     WEIR_TRY(device_enter(device));
-    return device_leave(device, weir_import_end(import));
+    return device_leave(device, end(import));
+}
+
+weir_status weir_import_close(weir_import *import)
+{
+    return end_import(import, weir_import_end);
+}
+
+weir_status weir_import_drop(weir_import *import)
+{
+    return end_import(import, weir_import_leave);
 }
 
 static weir_status start_peer(weir_allocator *allocator, int peer)
@@ -72,7 +93,7 @@ static weir_status start_peer(weir_allocator *allocator, int peer)
 static weir_status admit(struct device *device, int peer)
 {
     WEIR_TRY(weir_peer_admit(device, peer));
-    return weir_imports_open_to_peers(device, weir_device_imports(device));
+    return weir_imports_open_to_peers(weir_device_imports(device));
 }
 
 weir_status weir_enable_peer_access(weir_allocator *allocator, int device, int peer)

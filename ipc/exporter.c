@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -27,46 +28,6 @@ static pthread_mutex_t exporters_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list exporters = {&exporters, &exporters};
 static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
 
-weir_status weir_block_page(const struct block *block, weir_address address, struct weir_mapping *page)
-{
-    struct device *device = block->pool->device;
-    ASSERT_LOCKED(device);
-    struct location found = block->pool->ops->inspect.locate(block, address, 1);
-    if (!found.pages)
-        return device->driver->mapping_describe(device->driver, device->ordinal, address, page);
-    *page = (struct weir_mapping){.address = (uintptr_t)found.extent.pointer, .size = found.extent.size};
-    return WEIR_OK;
-}
-
-static weir_status find_all_pages(const struct block *block, struct weir_mapping *all)
-{
-    struct weir_mapping last;
-    WEIR_TRY(weir_block_page(block, block->address, all));
-    WEIR_TRY(weir_block_page(block, block->address + block->buffer.size - 1, &last));
-    all->size = last.address + last.size - all->address;
-    return WEIR_OK;
-}
-
-static weir_status export_pages(struct device *device, const struct request *request, struct reply *reply,
-                                struct descriptors *pages)
-{
-    const struct block *block = device_block(device, request->claim.address);
-    if (!block || !block->share_key || block->share_key != request->claim.key)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process has freed the block");
-    struct weir_mapping all, page;
-    WEIR_TRY(find_all_pages(block, &all));
-    reply->size = all.size;
-    reply->offset = block->address - all.address;
-    for (uint64_t at = request->from; at < all.size && pages->count < CHANNEL_MOST_DESCRIPTORS;
-         at += page.size) {
-        WEIR_TRY(weir_block_page(block, all.address + at, &page));
-        WEIR_TRY(device->driver->mapping_export(device->driver, device->ordinal, page.address,
-                                                &pages->items[pages->count]));
-        reply->page_sizes[pages->count++] = page.size;
-    }
-    return WEIR_OK;
-}
-
 static weir_status answer(const struct exporter *exporter, const struct request *request, struct reply *reply,
                           struct descriptors *pages)
 {
@@ -75,7 +36,7 @@ static weir_status answer(const struct exporter *exporter, const struct request 
     if (!device)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the exporting process has no such device");
     WEIR_TRY(device_enter(device));
-    return device_leave(device, export_pages(device, request, reply, pages));
+    return device_leave(device, weir_claim_answer(device, request, reply, pages));
 }
 
 /* If the exchange fails, the importer reports it. */
@@ -207,4 +168,14 @@ void weir_exporter_stop(struct exporter *exporter)
     close_sockets(exporter);
     unlock_exporters();
     free(exporter);
+}
+
+bool weir_exporter_is_local(const struct channel_name *name)
+{
+    bool found = false;
+    lock_exporters();
+    LIST_EACH (link, &exporters)
+        found |= memcmp(&CONTAINER_OF(link, struct exporter, link)->name, name, sizeof *name) == 0;
+    unlock_exporters();
+    return found;
 }

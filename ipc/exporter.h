@@ -1,7 +1,6 @@
-/* The thread that hands exported blocks to other processes, and what is said to it.
+/* The thread that hands exported memory to other processes.
  *
- * An exported block has a random key, which dies with it, so an old ticket never names a new block at the
- * same address. A connection carries one request, for a few of the block's pages, and one reply. The thread
+ * A connection carries one request, for a few of a claim's pages, and one reply. The thread
  * thus keeps no state, and neither side holds many descriptors, however large the block.
  *
  * It takes only a device's lock. One lock of its own guards the process's list of listening sockets, which a
@@ -9,34 +8,7 @@
 #ifndef WEIR_IPC_EXPORTER_H
 #define WEIR_IPC_EXPORTER_H
 
-#include "ipc/channel.h"
-#include "pools/block.h"
-
-/* "Weir", and the version of the structs below. */
-#define SHARING_FORMAT ((uint64_t)0x172696557)
-
-/* The bytes of a mapped ticket. */
-struct claim {
-    uint64_t format;
-    struct channel_name exporter;
-    uint64_t device, address, key;
-    uint64_t checksum;
-};
-
-struct request {
-    struct claim claim;
-    uint64_t from; /* bytes of the pages that the importer has */
-};
-
-struct reply {
-    int64_t status;
-    uint64_t size, offset; /* of all of the pages, and of the block in them */
-    uint64_t page_sizes[CHANNEL_MOST_DESCRIPTORS];
-    char error[WEIR_ERROR_TEXT_SIZE];
-};
-
-/* The page at an address that a live block's pages hold. */
-weir_status weir_block_page(const struct block *block, weir_address address, struct weir_mapping *page);
+#include "ipc/claim.h"
 
 struct exporter;
 
@@ -44,6 +16,9 @@ struct exporter;
  * held. */
 weir_status weir_exporter_start(struct exporter **exporter, struct device *_Atomic *devices, int device_count,
                                 struct channel_name *name);
+
+/* Whether one of this process's goes by that name. */
+bool weir_exporter_is_local(const struct channel_name *name);
 
 /* NULL is accepted. */
 void weir_exporter_stop(struct exporter *exporter);

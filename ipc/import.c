@@ -6,26 +6,39 @@
 
 #include "pools/peers.h"
 
+enum {
+    MOST_DROPPED = 1024 /* each keeps addresses and page tables */
+};
+
+static weir_import *import_of(struct list *link)
+{
+    return CONTAINER_OF(link, weir_import, link);
+}
+
+static uint64_t size_of(const weir_import *import)
+{
+    return import->claim.end - import->claim.start;
+}
+
 weir_status weir_import_legacy(weir_import *import, const weir_ticket *ticket)
 {
     weir_driver *driver = import->device->driver;
     struct weir_legacy_handle handle;
     memcpy(&handle, ticket->bytes, sizeof handle);
     import->legacy = true;
-    import->offset = ticket->offset;
     weir_status status = driver->legacy_open(driver, import->device->ordinal, &handle, &import->address);
     if (status != WEIR_OK)
         return WEIR_FAIL(status, "%s; the handle may be corrupt or this process's own, or its memory gone",
                          weir_last_error());
+    import->pointer = import->address;
     return WEIR_OK;
 }
 
-weir_status weir_import_reserve(weir_import *import, uint64_t size, uint64_t offset)
+weir_status weir_import_reserve(weir_import *import, const struct claim *claim)
 {
     weir_driver *driver = import->device->driver;
-    import->size = size;
-    import->offset = offset;
-    return driver->reserve(driver, import->device->ordinal, size, &import->address);
+    import->claim = *claim;
+    return driver->reserve(driver, import->device->ordinal, size_of(import), &import->address);
 }
 
 static weir_status make_room_for_page(weir_import *import)
@@ -33,10 +46,10 @@ static weir_status make_room_for_page(weir_import *import)
     if (import->page_count < import->page_capacity)
         return WEIR_OK;
     size_t capacity = 2 * import->page_capacity + 1;
-    uint64_t *sizes = realloc(import->page_sizes, capacity * sizeof *sizes);
-    if (!sizes)
+    struct imported_page *pages = realloc(import->pages, capacity * sizeof *pages);
+    if (!pages)
         return WEIR_FAIL_HOST_MEMORY();
-    import->page_sizes = sizes;
+    import->pages = pages;
     import->page_capacity = capacity;
     return WEIR_OK;
 }
@@ -50,26 +63,35 @@ static weir_status release_handle(weir_import *import)
     return WEIR_OK;
 }
 
-weir_status weir_import_map(weir_import *import, int descriptor, uint64_t size)
+weir_status weir_import_map(weir_import *import, int descriptor, weir_address address, uint64_t size)
 {
     weir_driver *driver = import->device->driver;
     int ordinal = import->device->ordinal;
-    if (!size || size > import->size - import->mapped)
+    uint64_t offset = address - import->claim.start;
+    if (!size || offset >= size_of(import) || size > size_of(import) - offset)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process sent pages that do not add up");
     WEIR_TRY(make_room_for_page(import));
     WEIR_TRY(driver->handle_import(driver, ordinal, descriptor, &import->handle));
     import->has_handle = true;
-    WEIR_TRY(driver->map(driver, ordinal, import->address + import->mapped, size, import->handle));
-    import->page_sizes[import->page_count++] = size;
-    import->mapped += size;
+    WEIR_TRY(driver->map(driver, ordinal, import->address + offset, size, import->handle));
+    import->pages[import->page_count++] = (struct imported_page){import->address + offset, size};
     return release_handle(import);
+}
+
+static weir_status grant_access(const weir_import *import)
+{
+    for (size_t i = 0; i < import->page_count;) {
+        struct imported_page run = import->pages[i];
+        while (++i < import->page_count && import->pages[i].address == run.address + run.size)
+            run.size += import->pages[i].size;
+        WEIR_TRY(weir_peers_grant(import->device, run.address, run.size));
+    }
+    return WEIR_OK;
 }
 
 weir_status weir_import_finish(weir_import *import)
 {
-    weir_driver *driver = import->device->driver;
-    if (!import->legacy)
-        WEIR_TRY(driver->set_access(driver, import->device->ordinal, import->address, import->size));
+    WEIR_TRY(grant_access(import));
     import->usable = true;
     return WEIR_OK;
 }
@@ -86,49 +108,46 @@ static weir_status unmap_all(weir_import *import)
         return driver->legacy_close(driver, ordinal, import->address);
     WEIR_TRY(release_handle(import));
     for (; import->page_count; import->page_count--) {
-        uint64_t size = import->page_sizes[import->page_count - 1];
-        WEIR_TRY(driver->unmap(driver, ordinal, import->address + import->mapped - size, size));
-        import->mapped -= size;
+        const struct imported_page *page = &import->pages[import->page_count - 1];
+        WEIR_TRY(driver->unmap(driver, ordinal, page->address, page->size));
     }
-    return driver->unreserve(driver, ordinal, import->address, import->size);
+    return driver->unreserve(driver, ordinal, import->address, size_of(import));
 }
 
 static void free_import(weir_import *import)
 {
-    free(import->page_sizes);
+    list_remove(&import->link);
+    free(import->pages);
     free(import);
 }
 
 static weir_status undo(weir_import *import)
 {
     WEIR_TRY(unmap_all(import));
-    weir_table_remove(import->imports, (uintptr_t)import);
     free_import(import);
     return WEIR_OK;
 }
 
-/* They keep their exporters' memory alive. Undoing one may move another into its slot. */
-static weir_status undo_abandoned(struct table *imports)
+/* They keep their exporters' memory alive. */
+static weir_status undo_abandoned(struct imports *imports)
 {
-    for (size_t i = 0; i < imports->capacity; i++)
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): an import leaves the table before it is freed */
-        for (weir_import *import; (import = imports->slots[i].value) && import->abandoned;)
-            WEIR_TRY(undo(import));
+    LIST_EACH_SAFE (link, &imports->all)
+        if (import_of(link)->abandoned)
+            WEIR_TRY(undo(import_of(link)));
     return WEIR_OK;
 }
 
-weir_status weir_import_create(struct device *device, struct table *imports, weir_import **import)
+weir_status weir_import_create(struct device *device, struct imports *imports, weir_import **import)
 {
     ASSERT_LOCKED(device);
     if (undo_abandoned(imports) == WEIR_ERROR_DEVICE_LOST) /* a lesser failure need not stop this one */
         return WEIR_ERROR_DEVICE_LOST;
-    WEIR_TRY(weir_table_make_room(imports));
     *import = calloc(1, sizeof **import);
     if (!*import)
         return WEIR_FAIL_HOST_MEMORY();
     (*import)->device = device;
     (*import)->imports = imports;
-    weir_table_put(imports, (uintptr_t)*import, *import);
+    list_append(&imports->all, &(*import)->link);
     return WEIR_OK;
 }
 
@@ -141,41 +160,77 @@ void weir_import_abandon(weir_import *import)
         weir_set_error("%s", cause);
 }
 
-weir_status weir_import_end(weir_import *import)
+/* The wait also covers the imports that were dropped before it. */
+static weir_status wait_and_tidy(struct device *device, struct imports *imports)
 {
-    struct device *device = import->device;
-    bool capturing;
-    WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
-    if (capturing)
-        return WEIR_FAIL(WEIR_ERROR_CAPTURING,
-                         "an import cannot be closed during a capture, which waiting would invalidate");
+    uint64_t covered = imports->drops;
     device_unlock(device);
     weir_status status = device->driver->synchronize(device->driver, device->ordinal);
     device_lock(device);
-    return status == WEIR_OK ? undo(import) : status;
+    WEIR_TRY(status);
+    LIST_EACH (link, &imports->all)
+        if (import_of(link)->dropped && import_of(link)->dropped <= covered)
+            import_of(link)->abandoned = true;
+    return undo_abandoned(imports);
 }
 
-weir_status weir_imports_open_to_peers(struct device *device, const struct table *imports)
+weir_status weir_import_end(weir_import *import)
 {
-    for (size_t i = 0; i < imports->capacity; i++) {
-        const weir_import *import = imports->slots[i].value;
-        if (import && import->usable && !import->legacy)
-            WEIR_TRY(weir_peers_grant(device, import->address, import->size));
+    WEIR_TRY(wait_and_tidy(import->device, import->imports));
+    return undo(import);
+}
+
+static bool may_linger(const weir_import *import)
+{
+    size_t dropped = 0;
+    bool has_neighbour = false;
+    LIST_EACH (link, &import->imports->all) {
+        const weir_import *other = import_of(link);
+        dropped += other->dropped != 0;
+        has_neighbour |= other->usable && !other->dropped && other->neighbourhood == import->neighbourhood;
     }
+    return import->neighbourhood && has_neighbour && dropped < MOST_DROPPED;
+}
+
+weir_status weir_import_leave(weir_import *import)
+{
+    import->dropped = ++import->imports->drops;
+    return may_linger(import) ? WEIR_OK : wait_and_tidy(import->device, import->imports);
+}
+
+weir_import *weir_imports_of_claim(const struct imports *imports, const struct claim *claim)
+{
+    LIST_EACH (link, &imports->all) {
+        weir_import *import = import_of(link);
+        if (import->opens && import->usable && memcmp(&import->claim, claim, sizeof *claim) == 0)
+            return import;
+    }
+    return NULL;
+}
+
+weir_import *weir_imports_of_pointer(const struct imports *imports, weir_address pointer)
+{
+    LIST_EACH (link, &imports->all)
+        if (import_of(link)->opens && import_of(link)->pointer == pointer)
+            return import_of(link);
+    return NULL;
+}
+
+weir_status weir_imports_open_to_peers(const struct imports *imports)
+{
+    LIST_EACH (link, &imports->all)
+        if (import_of(link)->usable)
+            WEIR_TRY(grant_access(import_of(link)));
     return WEIR_OK;
 }
 
-weir_status weir_imports_destroy(struct device *device, struct table *imports)
+weir_status weir_imports_destroy(struct device *device, struct imports *imports)
 {
     weir_status status =
-        imports->count ? device->driver->synchronize(device->driver, device->ordinal) : WEIR_OK;
-    for (size_t i = 0; i < imports->capacity; i++) {
-        weir_import *import = imports->slots[i].value;
-        if (!import)
-            continue;
-        weir_keep_failure(&status, unmap_all(import));
-        free_import(import);
+        list_empty(&imports->all) ? WEIR_OK : device->driver->synchronize(device->driver, device->ordinal);
+    LIST_EACH_SAFE (link, &imports->all) {
+        weir_keep_failure(&status, unmap_all(import_of(link)));
+        free_import(import_of(link));
     }
-    weir_table_destroy(imports);
     return status;
 }

@@ -7,14 +7,13 @@ enum {
     REPLY_SECONDS = 30
 };
 
-_Static_assert(sizeof(struct claim) <= WEIR_TICKET_BYTES, "a claim fits in a ticket");
+_Static_assert(sizeof(struct claim) == WEIR_TICKET_BYTES, "a claim fills a ticket");
 _Static_assert(sizeof(struct weir_legacy_handle) == WEIR_TICKET_BYTES, "a legacy handle fills a ticket");
 
 static uint64_t checksum_of(const struct claim *claim)
 {
-    const uint64_t words[] = {claim->exporter.words[0], claim->exporter.words[1], claim->device,
-                              claim->address, claim->key};
-    uint64_t sum = claim->format;
+    uint64_t words[offsetof(struct claim, checksum) / sizeof(uint64_t)], sum = 0;
+    memcpy(words, claim, sizeof words);
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         sum = mix_bits(sum ^ words[i]);
     return sum;
@@ -36,29 +35,21 @@ weir_status weir_ticket_begin(struct device *device, struct block *block, weir_t
     struct weir_mapping page;
     WEIR_TRY(device_usable(device));
     WEIR_TRY(weir_block_page(block, block->address, &page));
-    if (page.legacy)
-        return export_legacy(device, block, page.address, ticket);
-    while (!block->share_key)
-        WEIR_TRY(weir_random_bytes(&block->share_key, sizeof block->share_key));
-    claim->device = (uint64_t)device->ordinal;
-    claim->address = block->address;
-    claim->key = block->share_key;
-    return WEIR_OK;
+    return page.legacy ? export_legacy(device, block, page.address, ticket) : weir_claim_block(block, claim);
 }
 
 void weir_ticket_seal(struct claim *claim, weir_ticket *ticket)
 {
     claim->format = SHARING_FORMAT;
     claim->checksum = checksum_of(claim);
-    ticket->kind = WEIR_TICKET_MAPPED;
+    *ticket = (weir_ticket){.kind = WEIR_TICKET_MAPPED};
     memcpy(ticket->bytes, claim, sizeof *claim);
 }
 
-static weir_status read_claim(const weir_ticket *ticket, struct claim *claim)
+static weir_status check_claim(const weir_ticket *ticket, const struct claim *claim)
 {
-    memcpy(claim, ticket->bytes, sizeof *claim);
-    if (ticket->kind != WEIR_TICKET_MAPPED || ticket->offset || claim->format != SHARING_FORMAT ||
-        claim->checksum != checksum_of(claim))
+    bool sound_form = ticket->kind == WEIR_TICKET_LEGACY || (ticket->kind == WEIR_TICKET_MAPPED && !ticket->offset);
+    if (!sound_form || claim->format != SHARING_FORMAT || claim->checksum != checksum_of(claim))
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
                          "the ticket is corrupt, or was not made by this version of Weir");
     return WEIR_OK;
@@ -76,32 +67,46 @@ static weir_status ask(const struct request *request, struct reply *reply, struc
 }
 
 /* The exporter's failure is not passed on as it is, or its lost device would count as this process's. */
-static weir_status map_reply(weir_import *import, const struct reply *reply, const struct descriptors *pages)
+static weir_status map_reply(weir_import *import, const struct request *request, const struct reply *reply,
+                             const struct descriptors *pages)
 {
+    const struct claim *claim = &request->claim;
     if (reply->status != WEIR_OK)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "%.*s", (int)sizeof reply->error, reply->error);
-    if (!pages->count || reply->offset >= reply->size)
+    if (reply->next <= request->from || reply->address < claim->start || reply->address >= claim->end)
         return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process sent no pages");
     if (!import->address)
-        WEIR_TRY(weir_import_reserve(import, reply->size, reply->offset));
+        WEIR_TRY(weir_import_reserve(import, claim));
+    import->pointer = import->address + (reply->address - claim->start);
+    import->neighbourhood = reply->neighbourhood;
     for (size_t i = 0; i < pages->count; i++)
-        WEIR_TRY(weir_import_map(import, pages->items[i], reply->page_sizes[i]));
+        WEIR_TRY(weir_import_map(import, pages->items[i], reply->pages[i].address, reply->pages[i].size));
     return WEIR_OK;
 }
 
-weir_status weir_ticket_redeem(weir_import *import, const weir_ticket *ticket)
+static weir_status fetch(weir_import *import, const weir_ticket *ticket, const struct claim *claim)
 {
-    struct request request = {0};
-    if (ticket->kind == WEIR_TICKET_LEGACY)
-        return weir_import_legacy(import, ticket);
-    WEIR_TRY(read_claim(ticket, &request.claim));
-    for (; !import->address || import->mapped < import->size; request.from = import->mapped) {
+    struct request request = {*claim, claim->start};
+    WEIR_TRY(check_claim(ticket, claim));
+    do {
         struct reply reply;
         struct descriptors pages;
         WEIR_TRY(ask(&request, &reply, &pages));
-        weir_status status = map_reply(import, &reply, &pages);
+        weir_status status = map_reply(import, &request, &reply, &pages);
         weir_descriptors_close(&pages);
         WEIR_TRY(status);
-    }
+        request.from = reply.next;
+    } while (request.from < claim->end);
+    return WEIR_OK;
+}
+
+/* A legacy ticket holds a claim if its bytes came from cuIpcGetMemHandle for Weir's memory. */
+weir_status weir_ticket_redeem(weir_import *import, const weir_ticket *ticket)
+{
+    struct claim claim;
+    memcpy(&claim, ticket->bytes, sizeof claim);
+    bool for_driver = ticket->kind == WEIR_TICKET_LEGACY && claim.format != SHARING_FORMAT;
+    WEIR_TRY(for_driver ? weir_import_legacy(import, ticket) : fetch(import, ticket, &claim));
+    import->pointer += ticket->offset;
     return WEIR_OK;
 }

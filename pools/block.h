@@ -15,6 +15,7 @@ struct block {
     struct labels labels;
     bool held;          /* its free did not return it */
     bool wants_poison;  /* once it is released; see debug/poison.h */
+    bool range_asked;   /* of the driver, by the program; see ipc/claim.h */
     weir_sizes sizes;   /* that it is counted among */
     uint64_t share_key; /* 0 until it is exported */
     weir_stats *stats;  /* its owner's */

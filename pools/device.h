@@ -6,6 +6,8 @@
 #ifndef WEIR_POOLS_DEVICE_H
 #define WEIR_POOLS_DEVICE_H
 
+#include <pthread.h>
+
 #include <weir/inspect.h>
 #include <weir/memory.h>
 
@@ -49,6 +51,7 @@ struct device {
     struct weir_options options;
     uint64_t own_limit; /* in place of the option, unless it is 0 */
     struct observer observer;
+    _Atomic pthread_t observing; /* the thread that is in it, or 0 */
     struct emitted emitted;
     struct pressure_callback *_Atomic *callbacks;
     struct pool *pools[POOL_COUNT]; /* by kind, and then NULL */

@@ -7,8 +7,12 @@
 
 static inline void observe(const struct device *device, weir_change change, weir_extent extent)
 {
-    if (device->observer.call)
-        device->observer.call(device->observer.context, change, &extent);
+    _Atomic pthread_t *observing = &((struct device *)device)->observing;
+    if (!device->observer.call)
+        return;
+    atomic_store_explicit(observing, pthread_self(), memory_order_relaxed);
+    device->observer.call(device->observer.context, change, &extent);
+    atomic_store_explicit(observing, 0, memory_order_relaxed);
 }
 
 static inline void observe_block(weir_change change, const struct block *block)

@@ -37,7 +37,7 @@ static inline void block_clear(struct block *block)
     list_init(&buffer->link);
     buffer->pool = 0;
     buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
-    block->held = block->wants_poison = false;
+    block->held = block->wants_poison = block->range_asked = false;
     block->share_key = 0;
 }
 

@@ -51,6 +51,15 @@ struct location {
     bool pages; /* it is the run of pages under them, each one handle; otherwise it is their segment */
 };
 
+/* A page or a segment, as another process may map it. */
+struct pool_unit {
+    struct pool *pool;
+    weir_address address;
+    uint64_t size;
+    uint64_t *number; /* 0 until it is exported; see ipc/claim.h */
+    bool from_nccl;
+};
+
 /* A look through free memory is cut short after so many steps, so that the lock is held briefly. */
 struct step_limit {
     size_t left;
@@ -108,9 +117,12 @@ struct pool_ops {
      * fences that have passed. Never waits. */
     weir_status (*reclaim)(struct pool *pool, struct block *block);
 
-    /* Keeps the pages that a live block touches at their addresses, also after its free, until a trim that
-     * the caller asked for or a refusal of memory releases them. Another process may have mapped them. */
-    void (*pin)(struct block *block);
+    /* Gives false unless a page or a segment that Weir obtained itself is at address. */
+    bool (*unit_at)(struct pool *pool, weir_address address, struct pool_unit *unit);
+
+    /* Keeps the page at address where it is, and all pages of the blocks that touch it, also after their
+     * frees, until a trim or a refusal of memory releases them. Gives their range. */
+    void (*pin)(struct pool *pool, weir_address address, weir_address *start, weir_address *end);
 
     /* Opens what it has mapped to the device's peers. */
     weir_status (*open_to_peers)(struct pool *pool);

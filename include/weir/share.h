@@ -38,9 +38,14 @@ weir_status weir_export(weir_allocator *allocator, const void *pointer, weir_tic
 weir_status weir_import_open(weir_allocator *allocator, int device, const weir_ticket *ticket,
                              weir_import **import, void **pointer);
 
-/* Waits for all of the device's work, then unmaps. Between weir_captures_begin and its end it gives
- * WEIR_ERROR_CAPTURING. After a failure it may be called again. NULL is accepted. */
+/* Waits for all of the device's work, then unmaps. After a failure it may be called again. NULL is
+ * accepted. */
 weir_status weir_import_close(weir_import *import);
+
+/* weir_import_close for a caller that has ordered its own work on the block. It does not wait while a small
+ * block that lies near it in the exporter is open: it is then unmapped with a later one. The import is gone
+ * even after a failure. */
+weir_status weir_import_drop(weir_import *import);
 
 /* Lets peer's kernels read and write device's memory, now and later. It starts both devices. After a failure
  * some of the memory may be accessible, and it may be called again. */

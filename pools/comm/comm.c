@@ -57,6 +57,20 @@ static bool owns(const struct pool *kind, weir_address address)
     return false;
 }
 
+static bool unit_at(struct pool *kind, weir_address address, struct pool_unit *unit)
+{
+    LIST_EACH (pool, pools_in(kind)) {
+        LIST_EACH (link, &comm_pool_of(pool)->segments.all) {
+            struct segment *segment = segment_of(link);
+            *unit = (struct pool_unit){kind, segment->region.address, segment->region.size,
+                                       &segment->share_number, .from_nccl = true};
+            if (address - unit->address < unit->size && !segment->leaving)
+                return true;
+        }
+    }
+    return false;
+}
+
 static struct location locate(const struct block *block, weir_address address, uint64_t size)
 {
     const struct piece *piece = block->place;
@@ -174,6 +188,7 @@ static const struct pool_ops ops = {
     .allocate = allocate,
     .free = free_block,
     .check = check,
+    .unit_at = unit_at,
     .inspect = {owns, locate, walk, cached_bytes, idle_bytes, .emit_state = emit_state},
     .close = close_pools,
 };

@@ -32,6 +32,7 @@ struct segment {
     struct region region;
     weir_comm_pool *pool;
     uint64_t number;
+    uint64_t share_number; /* see struct pool_unit */
     enum block_class made_for;
     bool closed;  /* a window that is not registered yet, or failed to be */
     bool leaving; /* being released */

@@ -8,6 +8,7 @@
 #include "pools/budget.h"
 #include "pools/compute/inspect.h"
 #include "pools/compute/ladder.h"
+#include "pools/compute/sharing.h"
 #include "pools/events.h"
 #include "pools/peers.h"
 #include "pools/stream_lookup.h"
@@ -81,19 +82,6 @@ static weir_status trim(struct pool *base, struct trim *how)
     return status;
 }
 
-static void pin(struct block *block)
-{
-    struct heap *heap = &compute_of(block->pool)->heap;
-    const struct span *span = block_span(block);
-    if (span->arena->zone == ZONE_VIEW) /* or its pages would go home */
-        weir_views_limit(heap, 0, 0);
-    for (weir_address at = span->address; at < span_end(span);) {
-        struct page *page = weir_arena_page(heap, span->arena, at);
-        page->pinned = true;
-        at = page->address + page->size;
-    }
-}
-
 struct granter {
     struct pool_visitor visitor;
     struct device *device;
@@ -145,7 +133,8 @@ static const struct pool_ops ops = {
     .trim = trim,
     .check = weir_compute_check,
     .reclaim = reclaim,
-    .pin = pin,
+    .unit_at = weir_compute_unit_at,
+    .pin = weir_compute_pin,
     .open_to_peers = open_to_peers,
     .inspect = {weir_compute_owns, weir_compute_locate, weir_compute_walk, weir_compute_cached_bytes,
                 idle_bytes, fenced, emit_state},

@@ -10,6 +10,7 @@ struct compute_pool {
     struct heap heap;
     struct plan plan;
     struct policy policy;
+    weir_address last_shared; /* see sharing.h */
 };
 
 static inline struct compute_pool *compute_of(const struct pool *pool)

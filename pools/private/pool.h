@@ -37,6 +37,7 @@ struct private_segment {
     bool whole;              /* it has parts, and is counted; otherwise it is half made or half gone */
     bool mapped, has_handle; /* of one that the driver made */
     weir_handle handle;
+    uint64_t share_number; /* see struct pool_unit */
     struct list parts; /* tile it */
 };
 

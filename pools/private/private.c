@@ -104,6 +104,19 @@ static bool owns(const struct pool *kind, weir_address address)
     return false;
 }
 
+static bool unit_at(struct pool *kind, weir_address address, struct pool_unit *unit)
+{
+    LIST_EACH (pool, &private_pools_of(kind)->all) {
+        LIST_EACH (link, &private_pool_of(pool)->segments) {
+            struct private_segment *segment = private_segment_of(link);
+            *unit = (struct pool_unit){kind, segment->address, segment->size, .number = &segment->share_number};
+            if (address - unit->address < unit->size && segment->whole && segment->mapped)
+                return true;
+        }
+    }
+    return false;
+}
+
 static struct location locate(const struct block *block, weir_address address, uint64_t size)
 {
     const struct part *part = block->place;
@@ -195,6 +208,7 @@ static const struct pool_ops ops = {
     .trim = trim,
     .check = check,
     .reclaim = reclaim,
+    .unit_at = unit_at,
     .open_to_peers = open_to_peers,
     .inspect = {owns, locate, walk, cached_bytes, idle_bytes, .emit_state = emit_state},
     .close = close_pools,

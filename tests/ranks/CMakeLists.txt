@@ -1,4 +1,4 @@
 weir_add_test(test_budget budget_ddp.c budget_fsdp.c budget_growing.c layer.c ledger.c world.c)
 weir_add_test(test_ranks consolidation.c failures.c layer.c lifetime.c non_blocking.c sharing.c steady.c training.c verify.c
               windows.c world.c)
-weir_add_test(test_sharing imports.c pair.c peers.c)
+weir_add_test(test_sharing imports.c legacy_ipc.c pair.c peers.c)

@@ -7,10 +7,6 @@
 
 TestSuite(imports, .init = pair_start, .timeout = 300);
 
-enum {
-    CLAIM_BYTES = 56 /* the part of a mapped ticket that is in use */
-};
-
 struct view {
     weir_import *import;
     void *pointer;
@@ -130,7 +126,7 @@ Test(imports, a_forked_child_does_not_keep_the_socket_open)
 Test(imports, a_changed_ticket_is_refused_as_corrupt)
 {
     weir_ticket sound = ticket_for(filled_block(FROM_COMPUTE, MIB, 1));
-    for (size_t i = 0; i < offsetof(weir_ticket, bytes) + CLAIM_BYTES; i++) {
+    for (size_t i = 0; i < sizeof sound; i++) {
         weir_ticket changed = sound;
         ((unsigned char *)&changed)[i] ^= 0x10;
         expect_refusal(changed, WEIR_ERROR_INVALID_ARGUMENT, "corrupt");
@@ -160,26 +156,59 @@ Test(imports, an_import_that_fails_at_any_call_leaves_nothing)
     pair_finish();
 }
 
-Test(imports, closing_leaves_the_capture_of_a_retained_stream_valid)
+Test(imports, closing_leaves_a_capture_valid)
 {
     struct view view = view_of(filled_block(FROM_COMPUTE, GIB, 1));
-    OK(weir_retain_stream(guest, 0, other));
+    size_t resources = weir_sim_resources(sim);
     OK(weir_sim_capture_begin(sim, other));
-    GIVES(weir_import_close(view.import), WEIR_ERROR_CAPTURING);
-    OK(weir_sim_capture_end(sim, other));
     OK(weir_import_close(view.import));
-    OK(weir_release_stream(guest, 0, other));
+    OK(weir_sim_capture_end(sim, other));
+    cr_assert_lt(weir_sim_resources(sim), resources);
     pair_finish();
 }
 
-Test(imports, closing_can_be_repeated_after_a_capture_or_a_failure)
+/* Gives whether the drop waited for a read of the block. */
+static bool drop_under_a_read(struct view view, size_t size)
+{
+    uint64_t start = weir_sim_now(sim);
+    OK(weir_sim_delay(sim, other, SECOND));
+    OK(weir_sim_expect(sim, other, view.pointer, size, 1));
+    OK(weir_import_drop(view.import));
+    return weir_sim_now(sim) - start >= SECOND;
+}
+
+Test(imports, only_the_last_drop_among_small_neighbours_waits)
+{
+    const size_t sizes[] = {512, 2 * MIB, 12 * MIB};
+    struct view views[LENGTH(sizes)][2];
+    void *blocks[LENGTH(sizes)][2];
+    for (size_t i = 0; i < 2 * LENGTH(sizes); i++)
+        blocks[i / 2][i % 2] = filled_block(FROM_COMPUTE, sizes[i / 2], 1);
+    size_t resources = weir_sim_resources(sim);
+    for (size_t i = 0; i < 2 * LENGTH(sizes); i++)
+        views[i / 2][i % 2] = view_of(blocks[i / 2][i % 2]);
+    for (size_t i = 0; i < LENGTH(sizes); i++) {
+        cr_assert_eq(drop_under_a_read(views[i][0], sizes[i]), sizes[i] > 10 * MIB, "%zu bytes", sizes[i]);
+        cr_assert(drop_under_a_read(views[i][1], sizes[i]));
+    }
+    cr_assert_eq(weir_sim_resources(sim), resources);
+    pair_finish();
+}
+
+Test(imports, dropped_imports_do_not_pile_up_beside_one_that_stays)
+{
+    void *passing = filled_block(FROM_COMPUTE, 512, 1);
+    view_of(filled_block(FROM_COMPUTE, 512, 1));
+    size_t resources = weir_sim_resources(sim);
+    for (int i = 0; i < 1024; i++)
+        OK(weir_import_drop(view_of(passing).import));
+    cr_assert_eq(weir_sim_resources(sim), resources);
+    pair_finish();
+}
+
+Test(imports, closing_can_be_repeated_after_a_failure)
 {
     struct view view = view_of(filled_block(FROM_COMPUTE, GIB, 1));
-    OK(weir_captures_begin(guest, 0));
-    OK(weir_sim_capture_begin(sim, other));
-    GIVES(weir_import_close(view.import), WEIR_ERROR_CAPTURING);
-    OK(weir_sim_capture_end(sim, other));
-    OK(weir_captures_end(guest, 0));
     OK(weir_sim_fail(sim, "cuMemUnmap", 2, 1, WEIR_ERROR_CUDA));
     GIVES(weir_import_close(view.import), WEIR_ERROR_CUDA);
     OK(weir_import_close(view.import));

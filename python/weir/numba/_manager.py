@@ -10,9 +10,10 @@ from numba import cuda
 from numba.cuda.cudadrv import devicearray, driver
 
 from weir import _handover
-from weir._errors import InstallError, OutOfMemoryError, WeirError
-from weir._heap import has_context_fence, heap, live_and_reserved
+from weir._errors import InstallError, OutOfMemoryError
+from weir._heap import heap, live_and_reserved
 
+_CUDA_ERROR_INVALID_VALUE = 1
 _CUDA_ERROR_OUT_OF_MEMORY = 2
 
 # The CUDA target that is built into Numba speaks ctypes, unless it is told to use NVIDIA's bindings.
@@ -53,7 +54,13 @@ class Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
         return driver.MemoryInfo(free=card.free + reserved - live, total=card.total)
 
     def get_ipc_handle(self, memory: Any) -> Any:
-        raise WeirError("CUDA's legacy IPC cannot share Weir's memory. Set WEIR_CONF=legacy_ipc:on.")
+        try:
+            return super().get_ipc_handle(memory)
+        except driver.CudaAPIError as error:
+            if error.code != _CUDA_ERROR_INVALID_VALUE:
+                raise
+            advice = "Weir's memory has a handle only with the driver shim (`weir run`), or legacy_ipc:on."
+            raise driver.CudaAPIError(error.code, f"{error.msg}. {advice}") from None
 
 
 def _reset_device(device: Any) -> None:
@@ -62,21 +69,6 @@ def _reset_device(device: Any) -> None:
         device.primary_context.reset()
     device.release_primary_context()
     heap().trim(device.id)
-
-
-def _retaining(create_stream: Any) -> Any:
-    """Without a context fence, a fence over all streams reaches only retained ones."""
-
-    @functools.wraps(create_stream)
-    def create(context: Any) -> Any:
-        stream = create_stream(context)
-        major, minor = driver.driver.get_version()
-        if not has_context_fence(1000 * major + 10 * minor):
-            heap().retain(context.device.id, int(stream))
-            weakref.finalize(stream, heap().release, context.device.id, int(stream))  # runs before Numba's
-        return stream
-
-    return create
 
 
 def _taken_by_kernel(result: Any, given: Any) -> int:
@@ -98,7 +90,6 @@ def put_in_place() -> None:
         )
     driver.set_memory_manager(Manager)
     driver.Device.reset = _reset_device
-    driver.Context.create_stream = _retaining(driver.Context.create_stream)
     # The target that is built into Numba takes a kernel's arguments through from_cuda_array_interface.
     if getattr(cuda, "implementation", "Built-in") != "Built-in":
         _handover.wrap(devicearray, "_to_strided_memory_view", _taken_by_kernel)

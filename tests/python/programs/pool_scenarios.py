@@ -312,10 +312,11 @@ def a_use_on_oom_pool_lends_its_memory_until_it_is_deleted():
 
 
 def has_ipc_handle(tensor):
-    runtime = cuda_runtime()
-    status = runtime.cudaIpcGetMemHandle(ctypes.create_string_buffer(64), c_void_p(tensor.data_ptr()))
+    """One of the driver's own, which a process without Weir can open."""
+    runtime, handle = cuda_runtime(), ctypes.create_string_buffer(64)
+    status = runtime.cudaIpcGetMemHandle(handle, c_void_p(tensor.data_ptr()))
     runtime.cudaGetLastError()
-    return status == 0
+    return status == 0 and not handle.raw.startswith(b"Wei")
 
 
 @scenario

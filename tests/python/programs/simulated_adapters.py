@@ -167,7 +167,12 @@ def numba_raises_its_own_error_and_explains_legacy_ipc():
     driver, manager = numba_manager()
     error = raises(driver.CudaAPIError, manager.memalloc, 2048 * MIB)
     assert error.code == driver.binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY and "the card has" in str(error)
-    assert "legacy_ipc:on" in str(raises(weir.WeirError, manager.get_ipc_handle, manager.memalloc(1)))
+
+    def refuse(*_):
+        raise driver.CudaAPIError(driver.binding.CUresult.CUDA_ERROR_INVALID_VALUE, "refused")
+
+    driver.device_extents = refuse
+    assert "driver shim" in str(raises(driver.CudaAPIError, manager.get_ipc_handle, manager.memalloc(1)))
 
 
 def numbas_built_in_target_is_served_too():

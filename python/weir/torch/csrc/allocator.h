@@ -23,6 +23,7 @@ using c10::MempoolId_t;
 
 /* Set once, before the adapter is installed. */
 inline weir_allocator *heap = nullptr;
+inline caching::CUDAAllocator *native = nullptr; /* the one that it replaces */
 
 /* Throws the calling thread's latest Weir error as the exception that PyTorch code expects. */
 [[noreturn]] void raise_error(weir_status status);

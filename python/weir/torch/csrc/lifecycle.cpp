@@ -60,6 +60,7 @@ void install()
     if (current.name() == "weir")
         return;
     check_replaceable(current);
+    native = &current;
     check(weir_default(&heap));
     check(weir_add_pressure_callback(heap, run_free_memory_callbacks, nullptr));
 

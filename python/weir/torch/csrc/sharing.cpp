@@ -1,14 +1,15 @@
 /* Tensors in other processes, and peer devices.
  *
- * A handle has the form of PyTorch's own: a byte for the version, one for the kind, and 64 more. For
- * cudaMalloc's memory it is the same handle, so the two allocators read each other's. PyTorch keeps a sent
- * block alive and caches received storages by handle, so nothing here does either. */
+ * A handle has the form of PyTorch's own: a byte for the version, one for the kind, and the rest. For
+ * cudaMalloc's memory it is the same handle. Those kinds are opened by PyTorch's own allocator, which needs no
+ * memory for that. PyTorch keeps a sent block alive and caches received storages by handle, so nothing here
+ * does either. */
 #include "allocator.h"
 
 #include <cstring>
 #include <mutex>
+#include <set>
 #include <utility>
-#include <vector>
 
 namespace weir_torch
 {
@@ -19,54 +20,53 @@ constexpr size_t header_bytes = 2;
 constexpr char first_version = 1;
 constexpr char legacy_kind = 'c', expandable_kind = 'e', mapped_kind = 'w';
 
-weir_ticket ticket_of(const std::string &handle)
+char kind_of(const std::string &handle)
 {
-    bool bare = handle.size() == WEIR_TICKET_BYTES; /* as older releases of PyTorch send it */
-    char kind = bare ? legacy_kind : handle.size() >= header_bytes ? handle[1] : '\0';
-    TORCH_CHECK(kind != expandable_kind, "Weir cannot open a tensor that PyTorch's own allocator shared from "
-                                         "an expandable segment. Run the sender on Weir "
-                                         "too, or without expandable_segments.");
-    TORCH_CHECK(bare || (handle.size() == header_bytes + WEIR_TICKET_BYTES &&
-                         (kind == legacy_kind || kind == mapped_kind)),
+    if (handle.size() == WEIR_TICKET_BYTES) /* as older releases of PyTorch send it */
+        return legacy_kind;
+    char kind = handle.size() > header_bytes ? handle[1] : '\0';
+    bool holds_ticket = handle.size() == header_bytes + WEIR_TICKET_BYTES;
+    TORCH_CHECK(kind == expandable_kind || (holds_ticket && (kind == legacy_kind || kind == mapped_kind)),
                 "Weir: the handle of a shared tensor is corrupt, or comes from an unknown allocator.");
-    weir_ticket ticket{};
-    ticket.kind = kind == legacy_kind ? WEIR_TICKET_LEGACY : WEIR_TICKET_MAPPED;
-    std::memcpy(ticket.bytes, handle.data() + handle.size() - WEIR_TICKET_BYTES, WEIR_TICKET_BYTES);
-    return ticket;
+    return kind;
 }
 
-/* An import that is dropped during a capture stays mapped until a later one is closed. */
-struct Closer {
-    std::mutex lock;
-    std::vector<weir_import *> postponed;
-
-    std::vector<weir_import *> take_postponed()
+/* It is started at the first handle that needs it, and told of peers before each. */
+class NativeOpener
+{
+public:
+    void add_peer(DeviceIndex peer, DeviceIndex owner)
     {
-        std::lock_guard<std::mutex> guard(lock);
-        return std::exchange(postponed, {});
+        std::lock_guard<std::mutex> guard(lock_);
+        untold_.emplace(peer, owner);
     }
 
-    bool close(weir_import *import)
+    std::shared_ptr<void> open(std::string handle, DeviceIndex devices)
     {
-        weir_status status = weir_import_close(import);
-        if (status == WEIR_ERROR_CAPTURING) {
-            std::lock_guard<std::mutex> guard(lock);
-            postponed.push_back(import);
-        } else if (status != WEIR_OK && status != WEIR_ERROR_DEVICE_LOST) {
-            fprintf(stderr, "weir: could not close a tensor of another process: %s\n", weir_last_error());
-        }
-        return status == WEIR_OK;
+        std::lock_guard<std::mutex> guard(lock_);
+        native->init(devices);
+        for (auto [peer, owner] : std::exchange(untold_, {}))
+            native->enablePeerAccess(peer, owner);
+        return native->getIpcDevPtr(std::move(handle));
     }
+
+private:
+    std::mutex lock_;
+    std::set<std::pair<DeviceIndex, DeviceIndex>> untold_;
 };
 
-void close_import(weir_import *import)
+NativeOpener &native_opener()
 {
-    if (cuda_is_gone)
-        return;
-    static auto *closer = new Closer();
-    if (closer->close(import))
-        for (weir_import *earlier : closer->take_postponed())
-            closer->close(earlier);
+    static auto &opener = make_immortal<NativeOpener>();
+    return opener;
+}
+
+/* PyTorch has waited for the current stream by now. */
+void drop_import(weir_import *import)
+{
+    weir_status status = cuda_is_gone ? WEIR_OK : weir_import_drop(import);
+    if (status != WEIR_OK && status != WEIR_ERROR_DEVICE_LOST)
+        fprintf(stderr, "weir: could not close a tensor of another process: %s\n", weir_last_error());
 }
 
 } // namespace
@@ -82,16 +82,21 @@ caching::ShareableHandle Allocator::shareIpcHandle(void *pointer)
 
 std::shared_ptr<void> Allocator::getIpcDevPtr(std::string handle)
 {
-    weir_ticket ticket = ticket_of(handle);
+    if (kind_of(handle) != mapped_kind)
+        return native_opener().open(std::move(handle), devices());
+    weir_ticket ticket{};
+    ticket.kind = WEIR_TICKET_MAPPED;
+    std::memcpy(ticket.bytes, handle.data() + header_bytes, WEIR_TICKET_BYTES);
     weir_import *import = nullptr;
     void *pointer = nullptr;
     check(weir_import_open(heap, c10::cuda::current_device(), &ticket, &import, &pointer));
-    return {pointer, [import](void *) { close_import(import); }};
+    return {pointer, [import](void *) { drop_import(import); }};
 }
 
 void Allocator::enablePeerAccess(DeviceIndex peer, DeviceIndex owner)
 {
     check(weir_enable_peer_access(heap, owner, peer));
+    native_opener().add_peer(peer, owner);
 }
 
 } // namespace weir_torch
