@@ -173,7 +173,8 @@ static bool ask_to_give_way(weir_allocator *allocator, struct question *question
 {
     struct device *device = weir_allocator_interrupt(allocator, question->device);
     bool released = false;
-    if (device && device_leave(device, device->lost[0] ? WEIR_OK : weir_give_way(device, &released)) != WEIR_OK)
+    if (device &&
+        device_leave(device, device->lost[0] ? WEIR_OK : weir_give_way(device, &released)) != WEIR_OK)
         weir_log(WEIR_LOG_WARNING, "could not make room for another library: %s", weir_last_error());
     question->released |= released;
     return false;

@@ -110,8 +110,8 @@ weir_status weir_claim_range(struct device *device, const struct pool_unit *page
 static weir_status add_page(struct device *device, weir_address address, uint64_t size, struct reply *reply,
                             struct descriptors *pages)
 {
-    WEIR_TRY(
-        device->driver->mapping_export(device->driver, device->ordinal, address, &pages->items[pages->count]));
+    WEIR_TRY(device->driver->mapping_export(device->driver, device->ordinal, address,
+                                            &pages->items[pages->count]));
     reply->pages[pages->count].address = address;
     reply->pages[pages->count++].size = size;
     reply->next = address + size;

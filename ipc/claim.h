@@ -9,9 +9,10 @@
  * page that has replaced one of them has no number or a higher one. Those are left out: a neighbour's pages
  * may go while the block that was meant lives on. The count starts at random, which makes the key a secret.
  *
- * CUDA gives the importer the start of the range, whatever address in it was exported. But only a program that
- * has asked where that is can be sending an offset from it. Any other counts on its block having an allocation
- * to itself, as a new one has in CuPy's pool, so where it exports a block's own address it is given the block.
+ * CUDA gives the importer the start of the range, whatever address in it was exported. But only a program
+ * that has asked where that is can be sending an offset from it. Any other counts on its block having an
+ * allocation to itself, as a new one has in CuPy's pool, so where it exports a block's own address it is
+ * given the block.
  *
  * The device's lock is held throughout. */
 #ifndef WEIR_IPC_CLAIM_H

@@ -57,7 +57,8 @@ void weir_import_abandon(weir_import *import);
 /* Waits for the device, with the lock let go, and then undoes the import. */
 weir_status weir_import_end(weir_import *import);
 
-/* The same, but while a neighbour is open it is left for a later wait. The caller is rid of it in any case. */
+/* The same, but while a neighbour is open it is left for a later wait. The caller is rid of it in any case.
+ */
 weir_status weir_import_leave(weir_import *import);
 
 /* The import that is open as this legacy handle, and the one that gave this pointer for one; or NULL. */

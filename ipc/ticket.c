@@ -48,7 +48,8 @@ void weir_ticket_seal(struct claim *claim, weir_ticket *ticket)
 
 static weir_status check_claim(const weir_ticket *ticket, const struct claim *claim)
 {
-    bool sound_form = ticket->kind == WEIR_TICKET_LEGACY || (ticket->kind == WEIR_TICKET_MAPPED && !ticket->offset);
+    bool sound_form =
+        ticket->kind == WEIR_TICKET_LEGACY || (ticket->kind == WEIR_TICKET_MAPPED && !ticket->offset);
     if (!sound_form || claim->format != SHARING_FORMAT || claim->checksum != checksum_of(claim))
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT,
                          "the ticket is corrupt, or was not made by this version of Weir");

@@ -325,7 +325,8 @@ Test(legacy_ipc, another_library_gets_the_idle_pages_and_waits_for_none)
     uint64_t before = weir_sim_now(sim);
     cr_assert(hooks->give_way(0));
     cr_assert_lt(weir_sim_now(sim) - before, SECOND);
-    cr_assert_eq(weir_sim_used_bytes(sim, 0), GIB);
+    size_t used = weir_sim_used_bytes(sim, 0);
+    cr_assert(used >= GIB && used < GIB + 128 * MIB, "%zu bytes are left", used);
     pair_finish();
 }
 

@@ -235,13 +235,39 @@ def legacy_memory_goes_to_and_comes_from_pytorchs_own_allocator():
 
 
 @scenario
+def a_tensor_comes_from_pytorchs_expandable_segments():
+    os.environ |= {"WEIR_DISABLE": "1", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+    partner = Partner("spawn")
+    description = partner(make_and_describe, 9 * MIB)
+    assert description[1][1:2] == b"e"
+    assert open_shared(description).sum().item() == 27 * MIB
+
+
+def drop_one_behind_a_blocked_stream():
+    flag, stream = torch.zeros(1, dtype=torch.int32).pin_memory(), torch.cuda.Stream()
+    arguments = ctypes.c_void_p(stream.cuda_stream), ctypes.c_void_p(flag.data_ptr()), 1, 0
+    assert ctypes.CDLL("libcuda.so.1").cuStreamWaitValue32_v2(*arguments) == 0
+    held.pop()  # a wait would never end
+    flag.fill_(1)
+    stream.synchronize()
+
+
+@scenario
+def a_small_tensor_is_dropped_without_a_wait_while_its_neighbour_is_held():
+    partner = Partner()
+    partner(hold, filled(100, 1), filled(100, 2))
+    partner(drop_one_behind_a_blocked_stream)
+    assert partner(sums) == [100]
+
+
+@scenario
 def a_bad_handle_or_a_dead_sender_gets_a_clear_error():
     partner = Partner()
     device, handle, *rest = partner(make_and_describe, 1000)
     rest[-1] = False  # a dead sender's event would fail first
     partner(add, 0)
     flipped = handle[:20] + bytes([handle[20] ^ 1]) + handle[21:]
-    for bad, words in (flipped, "corrupt"), (b"x", "corrupt"), (b"\2e" + bytes(99), "expandable"):
+    for bad, words in (flipped, "corrupt"), (b"x", "corrupt"):
         with raises(words):
             open_shared((device, bad, *rest))
     tensor = open_shared((device, handle, *rest))
@@ -313,10 +339,14 @@ def start(function, path):
         os._exit(0)
 
 
-if __name__ == "__main__":
+def main():
     folder, *names = sys.argv[1:]
     paths = {function: Path(folder, function.__name__) for function in SCENARIOS}
     children = {start(function, path): path for function, path in paths.items() if path.name in names}
     for child, path in children.items():
         if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
             path.write_text(f"died with status {status}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,9 @@
 /* Tensors in other processes, and peer devices.
  *
  * A handle has the form of PyTorch's own: a byte for the version, one for the kind, and the rest. For
- * cudaMalloc's memory it is the same handle. Those kinds are opened by PyTorch's own allocator, which needs no
- * memory for that. PyTorch keeps a sent block alive and caches received storages by handle, so nothing here
- * does either. */
+ * cudaMalloc's memory it is the same handle. Those kinds are opened by PyTorch's own allocator, which needs
+ * no memory for that. PyTorch keeps a sent block alive and caches received storages by handle, so nothing
+ * here does either. */
 #include "allocator.h"
 
 #include <cstring>
