@@ -60,6 +60,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
                      COMMAND ${CMAKE_OBJCOPY} -R .gnu.lto_* -R .gnu.debuglto_* $<TARGET_FILE:weir_static> VERBATIM)
 endif()
 
+add_subdirectory(shim)
 add_subdirectory(tools)
 add_subdirectory(python)
 include(cmake/Install.cmake)

@@ -1,2 +1,2 @@
 target_sources(weir_objects PRIVATE allocator.c comm.c device_setup.c devices.c host.c inspect.c
-               memory.c plugin.c private.c record.c share.c stats.c work.c work_records.c)
+               memory.c plugin.c private.c record.c share.c shim.c stats.c work.c work_records.c)

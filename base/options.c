@@ -105,6 +105,8 @@ static const struct option table[] = {
                     "Put unmapped addresses after each block of the compute pool, so that an overrun faults"),
     START_UP_OPTION(debug_leaks, SWITCH, 0, 1, "off", WEIR_BOOL_FORMS,
                     "List the blocks that are still live at exit or at weir_destroy, by tag"),
+    START_UP_OPTION(driver_shim, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
+                    "Load the driver shim, which shows Weir every capture and serves legacy IPC"),
     START_UP_OPTION(cuda_library, PATH, 0, 0, "", PATH_FORMS,
                     "The CUDA driver to load; empty for libcuda.so.1"),
     START_UP_OPTION(nccl_library, PATH, 0, 0, "", PATH_FORMS,

@@ -22,6 +22,7 @@ struct weir_options {
     bool context_fence;
     bool comm_pool;
     bool legacy_ipc; /* for the adapters */
+    bool driver_shim;
     bool live_stats;
     bool debug_poison, debug_guard, debug_leaks;
     uint64_t record_ring;  /* events */

@@ -33,3 +33,6 @@ endif()
 set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O1 -gline-tables-only")
 add_compile_options(${instruments} -fno-sanitize-recover=all -fno-omit-frame-pointer)
 add_link_options(${instruments})
+
+# The shim declares the driver's functions without cuda.h's types.
+set(unchecked_function_types -fno-sanitize=function)

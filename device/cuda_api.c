@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "device/shim.h"
 
 #define NO_DRIVER(...) WEIR_FAIL(WEIR_ERROR_NO_DRIVER, __VA_ARGS__)
 
@@ -147,12 +148,16 @@ weir_status weir_cuda_load(const char *path, struct cuda_api *cuda)
 {
     *cuda = (struct cuda_api){0};
     const char *hint = *path ? "check the cuda_library option" : "is the NVIDIA driver installed?";
-    path = *path ? path : "libcuda.so.1";
+    path = *path ? path : DRIVER_NAME;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return NO_DRIVER("cannot load the CUDA driver (%s); %s", dlerror(), hint);
     WEIR_TRY(check_version(library, path, &cuda->version));
-    WEIR_TRY(find_all(library, path, cuda));
+    cuda->shim = weir_shim_in_path(library);
+    shim_own_calls_begin(cuda->shim);
+    weir_status status = find_all(library, path, cuda);
+    shim_own_calls_end(cuda->shim);
+    WEIR_TRY(status);
     return CUDA_CALL(cuda, -1, Init, 0) == WEIR_OK ? WEIR_OK
                                                    : NO_DRIVER("no usable GPU: %s", weir_last_error());
 }

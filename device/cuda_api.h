@@ -85,7 +85,8 @@ struct multicast_properties {
 struct CUgreenCtx_st;
 
 struct cuda_api {
-    int version; /* such as 12040 */
+    int version;             /* such as 12040 */
+    const struct shim *shim; /* NULL unless one is in the path; these functions go past it */
 #define CUDA_MEMBER(name, version) PFN_cu##name##_v##version name;
     CUDA_FUNCTIONS(CUDA_MEMBER)
     CUresult (*CtxRecordEvent)(CUcontext context, CUevent event);                 /* NULL before CUDA 12.5 */

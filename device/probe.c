@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "device/real.h"
+#include "device/shim_interface.h"
 
 #define KEEP_ERROR(field) snprintf(field, sizeof(field), "%s", weir_last_error())
 
@@ -175,6 +176,7 @@ static weir_status probe_driver(struct prober *prober, const char *path)
     weir_status status = weir_cuda_load(path, &prober->cuda);
     probe->driver.version = prober->cuda.version;
     probe->context_fence = prober->cuda.CtxRecordEvent != NULL;
+    probe->shim = prober->cuda.shim && prober->cuda.shim->is_complete();
     WEIR_TRY(status);
     int count;
     WEIR_TRY(weir_real_count_devices(&prober->cuda, &count));

@@ -59,6 +59,7 @@ struct probe {
     struct probe_library driver, nccl;
     char nccl_path[4096];
     bool context_fence;
+    bool shim; /* it is in the path, and sees every capture */
     struct probe_segment segment;
     int device_count; /* the first PROBE_MOST_DEVICES, if there are more */
     struct probe_device devices[PROBE_MOST_DEVICES];

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/shim.h"
+
 static void close_driver(weir_driver *driver)
 {
     struct real_driver *real = real_of(driver);
@@ -73,13 +75,9 @@ weir_status weir_real_count_devices(const struct cuda_api *cuda, int *count)
     return WEIR_OK;
 }
 
-/* The shim's hooks outlive every allocator. */
-static struct graphs process_graphs = {.lock = PTHREAD_MUTEX_INITIALIZER,
-                                       .all = {&process_graphs.all, &process_graphs.all}};
-
 static void fill_table(weir_driver *table)
 {
-    table->graphs = &process_graphs;
+    table->graphs = &weir_process_graphs;
     table->close = close_driver;
     table->device_count = device_count;
     table->device_open = device_open;

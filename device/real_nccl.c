@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "device/shim.h"
 
 /* A failure is not remembered: the process may yet load NCCL. */
 __attribute__((cold, noinline)) static weir_status publish_nccl(struct real_driver *real)
@@ -29,7 +30,9 @@ static weir_status load_nccl(struct real_driver *real)
 static weir_status nccl_visit_begin(struct visit *visit, weir_driver *driver, int device)
 {
     WEIR_TRY(load_nccl(real_of(driver)));
-    return visit_begin(visit, driver, device, MODE_RELAXED);
+    WEIR_TRY(visit_begin(visit, driver, device, MODE_RELAXED));
+    shim_own_calls_begin(visit->cuda->shim);
+    return WEIR_OK;
 }
 
 static void restore_context(const struct cuda_api *cuda, CUcontext context)
@@ -69,6 +72,7 @@ static weir_status classify(struct visit *visit, const struct nccl_api *nccl, nc
 static weir_status nccl_visit_end(struct visit *visit, struct real_driver *real, const char *call,
                                   ncclResult_t result, size_t wanted)
 {
+    shim_own_calls_end(visit->cuda->shim);
     restore_context(visit->cuda, real->devices[visit->device].context);
     if (result == ncclSuccess)
         return visit_end(visit, WEIR_OK);
@@ -180,7 +184,7 @@ static weir_status window_visit_begin(struct visit *visit, weir_driver *driver, 
             "%s is NCCL %d.%d.%d, and symmetric windows need 2.27 or later; upgrade it, or use a "
             "registered pool",
             real->nccl.file, NCCL_PARTS(real->nccl.version));
-    return visit_begin(visit, driver, device, MODE_RELAXED);
+    return nccl_visit_begin(visit, driver, device);
 }
 
 /* A non-blocking communicator goes on in the background, and comm_state tells how that ends. */

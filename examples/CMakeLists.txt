@@ -5,7 +5,10 @@ target_link_libraries(weir-example-allreduce PRIVATE weir_machine weir Threads::
 
 function(weir_add_example_test machine pool other_pool disable suffix)
   set(name example_allreduce_${machine}_pool_${pool}${suffix})
-  add_test(NAME ${name} COMMAND weir-example-allreduce --${machine} ${ARGN})
+  if(machine STREQUAL "gpu")
+    set(launcher weir_command run) # for the driver shim
+  endif()
+  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:weir-example-allreduce> --${machine} ${ARGN})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT DDP_DISABLE_COMM_MEM=${disable} TIMEOUT 120
                                           FAIL_REGULAR_EXPRESSION "communication pool is ${other_pool}")
   if(machine STREQUAL "gpu")

@@ -42,7 +42,7 @@ foreach(suite base device sim behaviour faults soak stress host record live rank
   add_subdirectory(${suite})
   set_property(DIRECTORY ${suite} PROPERTY LABELS core)
 endforeach()
-foreach(suite tools replay trace nccl report fuzz sanitizers)
+foreach(suite shim tools replay trace nccl report fuzz sanitizers)
   add_subdirectory(${suite})
 endforeach()
 

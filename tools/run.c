@@ -11,10 +11,14 @@
 
 #include <weir/weir.h>
 
+#include "base/error.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "device/shim.h"
+#include "device/shim_folder.h"
 #include "tools/exit_status.h"
 #include "tools/jemalloc_tunable.h"
+#include "tools/package.h"
 
 /* As a shell gives them. */
 enum {
@@ -61,6 +65,18 @@ __attribute__((format(printf, 1, 2))) static bool complain(const char *format, .
 static bool set_variable(const char *name, const char *value, bool replace)
 {
     return setenv(name, value, replace) == 0 || complain("cannot set %s: %s", name, strerror(errno));
+}
+
+static bool prepend_to_variable(const char *name, const char *folder)
+{
+    const char *rest = getenv(name);
+    bool more = rest && *rest; /* an empty entry would add the working folder */
+    char *text;
+    if (asprintf(&text, "%s%s%s", folder, more ? ":" : "", more ? rest : "") < 0)
+        return complain("out of memory");
+    bool done = set_variable(name, text, true);
+    free(text);
+    return done;
 }
 
 /* Unset and blank both read as off. */
@@ -125,40 +141,60 @@ static bool normalise_comm_switch(void)
     return read_switch(name, &disabled) && set_variable(name, disabled ? "1" : "0", true);
 }
 
-/* The folder that holds this program's folder. */
-static bool find_prefix(char prefix[static PATH_MAX])
+/* Puts the folder of Weir's sitecustomize at the front of PYTHONPATH. */
+static bool add_startup_folder(void)
 {
-    if (!realpath("/proc/self/exe", prefix))
-        return complain("cannot find this program through /proc/self/exe: %s", strerror(errno));
-    for (int level = 0; level < 2; level++) {
-        char *slash = strrchr(prefix, '/');
-        if (slash)
-            *slash = '\0';
-    }
-    return !strchr(prefix, ':') ||
-           complain("PYTHONPATH cannot name %s, because of its colon. Move Weir.", QUOTED(weir_text(prefix)));
+    char path[PATH_MAX];
+    if (weir_package_path("_startup/sitecustomize.py", path) != WEIR_OK)
+        return complain("%s", weir_last_error());
+    if (strchr(path, ':'))
+        return complain("PYTHONPATH cannot name %s, because of its colon. Move Weir.",
+                        QUOTED(weir_text(path)));
+    if (access(path, R_OK) != 0)
+        return complain("Weir's Python package is missing: %s: %s", QUOTED(weir_text(path)), strerror(errno));
+    *strrchr(path, '/') = '\0';
+    return prepend_to_variable("PYTHONPATH", path);
 }
 
-/* Puts the folder of Weir's sitecustomize at the front of PYTHONPATH. The build says where under prefix it
- * is. */
-static bool add_startup_folder(const char *prefix)
+/* Takes the folder of any outer `weir run` off LD_LIBRARY_PATH. */
+static bool remove_shim(void)
 {
-    char *text;
-    if (asprintf(&text, "%s/%s/sitecustomize.py", prefix, STARTUP_FOLDER) < 0)
+    struct text rest = weir_text(getenv("LD_LIBRARY_PATH")), entry;
+    if (!weir_is_shim_folder(rest))
+        return true;
+    char *kept = calloc(1, rest.length + 2), *end = kept;
+    if (!kept)
         return complain("out of memory");
-    bool done = access(text, R_OK) == 0 || complain("Weir's Python package is missing: %s: %s",
-                                                    QUOTED(weir_text(text)), strerror(errno));
-    free(text);
-    if (!done)
-        return false;
-
-    const char *rest = getenv("PYTHONPATH");
-    bool more = rest && *rest; /* an empty entry would add the working folder */
-    if (asprintf(&text, "%s/%s%s%s", prefix, STARTUP_FOLDER, more ? ":" : "", more ? rest : "") < 0)
-        return complain("out of memory");
-    done = set_variable("PYTHONPATH", text, true);
-    free(text);
+    for (bool more = true; more;) {
+        more = weir_text_cut(&rest, ':', &entry);
+        if (!weir_is_shim_folder(entry))
+            end = stpcpy(mempcpy(end, entry.start, entry.length), ":");
+    }
+    if (end > kept)
+        end[-1] = '\0';
+    bool done = *kept ? set_variable("LD_LIBRARY_PATH", kept, true) : unsetenv("LD_LIBRARY_PATH") == 0;
+    free(kept);
     return done;
+}
+
+static weir_status make_shim_folder(struct shim_folder *folder)
+{
+    char file[PATH_MAX];
+    WEIR_TRY(weir_package_path(PACKAGE_SHIM, file));
+    return weir_shim_folder_make(file, folder);
+}
+
+/* Weir is safe without the shim, so the job goes on if it cannot have it. */
+static bool add_shim(void)
+{
+    struct weir_options options;
+    if (weir_options_load(&options, NULL) != WEIR_OK || !shim_is_wanted(&options))
+        return true;
+    struct shim_folder folder;
+    weir_status status = make_shim_folder(&folder);
+    if (status != WEIR_OK && status != WEIR_ERROR_NO_DRIVER)
+        complain("going on without the driver shim: %s", weir_last_error());
+    return status != WEIR_OK || prepend_to_variable("LD_LIBRARY_PATH", folder.entry);
 }
 
 /* Workers may start in another folder, or change theirs. */
@@ -250,12 +286,12 @@ static bool prepare_folders(const struct request *request, bool disabled)
 /* With Weir disabled, a program that imports the package must still find it. */
 static bool prepare(const struct request *request)
 {
-    char prefix[PATH_MAX];
     bool disabled;
-    if (!read_switch("WEIR_DISABLE", &disabled) || !find_prefix(prefix) || !add_startup_folder(prefix))
+    if (!read_switch("WEIR_DISABLE", &disabled) || !add_startup_folder() || !remove_shim())
         return false;
-    if (!disabled && !(check_options() && check_no_register_hook() && check_python_flags(request->command) &&
-                       normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false)))
+    if (!disabled &&
+        !(check_options() && check_no_register_hook() && check_python_flags(request->command) &&
+          normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false) && add_shim()))
         return false;
     if (!disabled && !weir_set_jemalloc_tunable())
         return complain("cannot set GLIBC_TUNABLES: %s", strerror(errno));

@@ -35,6 +35,11 @@ weir_status weir_get_option(weir_allocator *allocator, const char *name, char *v
 const char *weir_option_name(size_t index);
 const char *weir_option_help(size_t index);
 
+/* Loads the driver shim, libweir-shim.so, into a process that `weir run` did not start. Call it before
+ * anything loads the driver: later, the shim misses some calls. It does nothing on a machine with no driver,
+ * with the options driver_shim:off or cuda_library, or once the allocator has started. */
+weir_status weir_load_shim(weir_allocator *allocator, const char *file);
+
 /* Loads the driver and counts its devices. */
 weir_status weir_device_count(weir_allocator *allocator, int *count);
 

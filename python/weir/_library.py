@@ -51,6 +51,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_host_trim": (c_int, [c_void_p]),
     "weir_label_make": (c_int, [c_char_p, POINTER(c_uint32)]),
     "weir_last_error": (c_char_p, []),
+    "weir_load_shim": (c_int, [c_void_p, c_char_p]),
     "weir_option_help": (c_char_p, [c_size_t]),
     "weir_option_name": (c_char_p, [c_size_t]),
     "weir_record_all_streams": (c_int, [c_void_p, c_void_p]),

@@ -21,7 +21,8 @@ weir_add_test(behaviour_sim ${behaviours} run_on_simulator.c test_faults.c test_
 target_link_libraries(behaviour_sim PRIVATE weir_fixture)
 set_tests_properties(behaviour_sim PROPERTIES COST 25)
 
-weir_add_test(behaviour_gpu ${behaviours} run_on_gpu.c)
+weir_add_test_program(behaviour_gpu ${behaviours} run_on_gpu.c)
+add_test(NAME behaviour_gpu COMMAND weir_command run $<TARGET_FILE:behaviour_gpu>)
 target_link_libraries(behaviour_gpu PRIVATE weir_fixture)
 target_compile_definitions(behaviour_gpu PRIVATE BEHAVIOUR_ON_GPU)
 set_tests_properties(behaviour_gpu PROPERTIES LABELS gpu RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 300)

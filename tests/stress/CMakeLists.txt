@@ -5,6 +5,6 @@ set_target_properties(weir-stress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_
 add_test(NAME stress_sim COMMAND weir-stress --sim --seconds 2)
 add_test(NAME stress_sim_limited COMMAND weir-stress --sim --seconds 2 --size 1024)
 add_test(NAME stress_sim_unguarded COMMAND weir-stress --sim --unguarded)
-add_test(NAME stress_gpu COMMAND weir-stress)
-add_test(NAME stress_gpu_unguarded COMMAND weir-stress --unguarded --size 2048)
+add_test(NAME stress_gpu COMMAND weir_command run $<TARGET_FILE:weir-stress>)
+add_test(NAME stress_gpu_unguarded COMMAND weir_command run $<TARGET_FILE:weir-stress> --unguarded --size 2048)
 set_tests_properties(stress_gpu stress_gpu_unguarded PROPERTIES LABELS gpu RUN_SERIAL ON SKIP_RETURN_CODE 77)

@@ -40,6 +40,14 @@ static void put_driver(struct json *json, const struct probe *probe)
     end(json, '}');
 }
 
+static void put_shim(struct json *json, const struct report *report)
+{
+    begin(json, "shim", '{');
+    put_bool(json, "used", !*report->why_no_shim);
+    put_text_if_any(json, "reason", report->why_no_shim);
+    end(json, '}');
+}
+
 static void put_nccl(struct json *json, const struct probe *probe)
 {
     begin(json, "nccl", '{');
@@ -218,6 +226,7 @@ void weir_report_print_json(const struct report *report, FILE *out)
     begin(json, NULL, '{');
     put_text(json, "weir_version", weir_version());
     put_driver(json, &report->probe);
+    put_shim(json, report);
     put_nccl(json, &report->probe);
     put_jemalloc(json, &report->jemalloc);
     begin(json, "devices", '[');

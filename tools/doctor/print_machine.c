@@ -149,6 +149,9 @@ static void print_path(const struct findings *findings, enum path path, FILE *ou
 void weir_report_print(const struct report *report, FILE *out)
 {
     print_libraries(&report->probe, out);
+    if (report->probe.driver.version)
+        print_line(out, *report->why_no_shim ? "Driver shim: not used: " : "Driver shim: used by weir run",
+                   report->why_no_shim);
     print_jemalloc(&report->jemalloc, out);
     for (int i = 0; i < report->probe.device_count; i++)
         print_device(&report->probe.devices[i], i, out);

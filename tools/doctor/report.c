@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "device/shim.h"
+#include "tools/package.h"
 
 static weir_status read_log(struct report *report, const char *path)
 {
@@ -20,6 +22,27 @@ static weir_status silence_nccl(void)
     return WEIR_OK;
 }
 
+static weir_status load_shim(const struct weir_options *options)
+{
+    if (!shim_is_wanted(options))
+        return WEIR_FAIL(WEIR_ERROR_INVALID_OPTION, "the option %s",
+                         options->driver_shim ? "cuda_library is set" : "driver_shim is off");
+    char file[PATH_MAX];
+    WEIR_TRY(weir_package_path(PACKAGE_SHIM, file));
+    return weir_shim_load(file);
+}
+
+static void probe_through_shim(struct report *report)
+{
+    const struct weir_options *options = &report->settings.options;
+    if (load_shim(options) != WEIR_OK)
+        snprintf(report->why_no_shim, sizeof report->why_no_shim, "%s", weir_last_error());
+    weir_probe(options->cuda_library, options->nccl_library, &report->probe);
+    if (!*report->why_no_shim && !report->probe.shim)
+        snprintf(report->why_no_shim, sizeof report->why_no_shim,
+                 "calls to the driver get past it; see whether LD_PRELOAD names a library that hooks them");
+}
+
 static weir_status gather(struct report *report, const char *const *log_paths, size_t log_count)
 {
     for (size_t i = 0; i < log_count; i++)
@@ -27,7 +50,7 @@ static weir_status gather(struct report *report, const char *const *log_paths, s
     WEIR_TRY(weir_settings_read(&report->settings));
     WEIR_TRY(silence_nccl());
     weir_jemalloc_load(report->settings.options.jemalloc_library, &report->jemalloc);
-    weir_probe(report->settings.options.cuda_library, report->settings.options.nccl_library, &report->probe);
+    probe_through_shim(report);
     weir_findings_make(&report->probe, &report->settings, &report->findings);
     return WEIR_OK;
 }

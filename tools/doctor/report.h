@@ -13,6 +13,7 @@ struct report {
     struct probe probe;
     struct findings findings;
     struct jemalloc jemalloc;
+    char why_no_shim[WEIR_ERROR_TEXT_SIZE]; /* empty if weir run would use the driver shim */
     size_t log_count;
     struct nccl_log logs[];
 };

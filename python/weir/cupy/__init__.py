@@ -7,7 +7,7 @@ import os
 import warnings
 from typing import Any
 
-from weir import _handover
+from weir import _handover, _shim
 from weir._errors import InstallError
 from weir._switch import disabled
 
@@ -25,6 +25,7 @@ def install() -> bool:
     """
     if disabled():
         return False
+    _shim.load()
     import cupy
 
     from weir.cupy._pool import Pool

@@ -5,6 +5,7 @@ Importing this package must not import numba: under `weir run`, importing numba.
 
 from typing import Any
 
+from weir import _shim
 from weir._errors import InstallError
 from weir._heap import wants_legacy_memory
 from weir._switch import disabled
@@ -20,6 +21,7 @@ def install() -> bool:
     """
     if disabled() or wants_legacy_memory():
         return False
+    _shim.load()
     from numba import cuda
 
     if cuda.config.ENABLE_CUDASIM:

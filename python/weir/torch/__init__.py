@@ -5,9 +5,8 @@ Importing this package must not import torch: under `weir run`, importing torch 
 
 import ctypes
 
-from weir import _handover, _naming, _tags
+from weir import _handover, _naming, _shim, _tags
 from weir._errors import InstallError
-from weir._library import default_allocator
 from weir._switch import disabled
 from weir.torch import _build, _environment, _toolchain
 from weir.torch._scopes import legacy_ipc, use_mem_pool
@@ -24,7 +23,7 @@ def install() -> bool:
     if disabled():
         return False
     _environment.refuse_conflicts()
-    default_allocator()  # loads the library that the adapter needs, and checks WEIR_CONF
+    _shim.load()  # also loads the library that the adapter needs
     path = _build.adapter(_toolchain.find_torch())
     try:
         put_in_place = ctypes.CDLL(str(path)).weir_torch_install
