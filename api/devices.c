@@ -5,6 +5,7 @@
 #include "api/allocator.h"
 #include "api/device_setup.h"
 #include "api/record.h"
+#include "api/shim_memory.h"
 #include "device/shim.h"
 #include "live/publisher.h"
 
@@ -53,8 +54,10 @@ static weir_status start_driver(weir_allocator *allocator)
     weir_driver *driver = allocator->driver;
     if (!driver)
         WEIR_TRY(weir_driver_open(allocator->options.cuda_library, allocator->options.nccl_library, &driver));
-    if (!allocator->driver && allocator->options.driver_shim)
+    if (!allocator->driver && allocator->options.driver_shim) {
         weir_shim_attach(driver);
+        weir_shim_serve_memory(&weir_shim_memory_hooks);
+    }
     allocator->driver = driver;
     WEIR_TRY(driver->device_count(driver, &count));
     if (count <= 0)

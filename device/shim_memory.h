@@ -11,13 +11,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Each of Weir's handles begins with this, and none of the driver's. */
+#define SHIM_HANDLE_MARK "Wei"
+
 struct shim_memory_hooks {
     /* cuIpcGetMemHandle, cuIpcOpenMemHandle, cuIpcCloseMemHandle. A handle has 64 bytes. */
     bool (*ipc_export)(uint64_t address, void *handle, int *result);
     bool (*ipc_open)(const void *handle, uint64_t *address, int *result);
     bool (*ipc_close)(uint64_t address, int *result);
 
-    /* The range attributes of cuPointerGetAttribute(s). Such memory also counts as fit for legacy IPC. */
+    /* The range attributes of cuPointerGetAttribute(s). Such memory also counts as fit for legacy IPC.
+     * cuMemGetAddressRange calls it too, only so that the library knows of the question. */
     bool (*range)(uint64_t address, uint64_t *start, size_t *size);
 
     /* Another library's allocation on a device has failed. Gives whether to repeat it. */

@@ -21,7 +21,8 @@
 #include "ipc/channel.h"
 #include "pools/block.h"
 
-/* "Wei", and the version of the structs below. It is odd, and the driver's handles begin with a pointer. */
+/* SHIM_HANDLE_MARK, and the version of the structs below. It is odd, and the driver's handles begin with a
+ * pointer. */
 #define SHARING_FORMAT UINT32_C(0x02696557)
 
 enum claim_kind {

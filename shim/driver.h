@@ -44,7 +44,7 @@ enum {
     X(cuMipmappedArrayCreate) X(cuModuleLoad) X(cuModuleLoadData) X(cuModuleLoadDataEx)                      \
     X(cuModuleLoadFatBinary) X(cuModuleGetFunction) X(cuLibraryLoadData) X(cuLibraryLoadFromFile)            \
     X(cuLibraryGetModule) X(cuKernelGetFunction) X(cuFuncLoad) X(cuGraphUpload) X(cuGraphUpload_ptsz)        \
-    X(cuCtxSetLimit) X(cuStreamCreate) X(cuStreamCreateWithPriority)
+    X(cuCtxSetLimit) X(cuStreamCreate) X(cuStreamCreateWithPriority) X(cuMemGetAddressRange_v2)
 
 #define CALLED(X)                                                                                            \
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuStreamGetCtx) X(cuStreamIsCapturing)                            \

@@ -1,6 +1,9 @@
 #include "shim/memory.h"
 
 #include <stdatomic.h>
+#include <string.h>
+
+#include "shim/library.h"
 
 enum {
     LEGACY_IPC_CAPABLE = 10,
@@ -69,12 +72,21 @@ WRAPPER(cuIpcGetMemHandle, struct ipc_handle *shared, uint64_t address)
                                                                 : REAL(cuIpcGetMemHandle, shared, address);
 }
 
+/* A process may be sent a handle before it has used Weir, or without ever doing so. */
+static bool opened_by_library(const struct ipc_handle *shared, uint64_t *address, result *outcome)
+{
+    if (!hooks && !is_own_call() && memcmp(shared->bytes, SHIM_HANDLE_MARK, strlen(SHIM_HANDLE_MARK)) == 0)
+        library_start();
+    return ASK(ipc_open, shared, address, outcome);
+}
+
 #define OPENS(name)                                                                                          \
     WRAPPER(name, uint64_t *address, struct ipc_handle shared, unsigned flags)                               \
     {                                                                                                        \
         result outcome;                                                                                      \
-        return address && ASK(ipc_open, &shared, address, &outcome) ? outcome                                \
-                                                                    : REAL(name, address, shared, flags);    \
+        return address && opened_by_library(&shared, address, &outcome)                                      \
+                   ? outcome                                                                                 \
+                   : REAL(name, address, shared, flags);                                                     \
     }
 
 OPENS(cuIpcOpenMemHandle)
@@ -124,6 +136,14 @@ WRAPPER(cuPointerGetAttributes, unsigned count, int *attributes, void **values, 
 {
     return described(count, attributes, values, address,
                      REAL(cuPointerGetAttributes, count, attributes, values, address));
+}
+
+/* The answer stays the driver's: NCCL finds the ends of handles by it. */
+WRAPPER(cuMemGetAddressRange_v2, uint64_t *start, size_t *size, uint64_t address)
+{
+    struct range range;
+    (void)ASK(range, address, &range.start, &range.size);
+    return REAL(cuMemGetAddressRange_v2, start, size, address);
 }
 
 bool memory_made_room(result outcome)

@@ -25,7 +25,8 @@ def outcomes(build, request, tmp_path_factory):
     ]
     folder = tmp_path_factory.mktemp("sharing")
     commands = [
-        [build.command, "run", sys.executable, program, folder, *names]
+        [build.command, "run", sys.executable, program, folder]
+        + [name for name in names if PROGRAMS[name] == program]
         for program in {PROGRAMS[name] for name in names}
     ]
     with (folder / "log").open("w") as log:

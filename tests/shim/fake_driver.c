@@ -225,6 +225,13 @@ result cuIpcCloseMemHandle(uint64_t address)
     return FAKE_FAILURE;
 }
 
+result cuMemGetAddressRange_v2(uint64_t *start, size_t *size, uint64_t address)
+{
+    *start = address;
+    *size = FAKE_RANGE_SIZE;
+    return SUCCESS;
+}
+
 result cuPointerGetAttributes(unsigned count, int *attributes, void **values, uint64_t address)
 {
     for (unsigned i = 0; i < count; i++)

@@ -62,6 +62,7 @@ result cuMemCreate(uint64_t *made, size_t size, const struct fake_page *page, un
 result cuIpcGetMemHandle(struct fake_ipc_handle *shared, uint64_t address);
 result cuIpcOpenMemHandle_v2(uint64_t *address, struct fake_ipc_handle shared, unsigned flags);
 result cuIpcCloseMemHandle(uint64_t address);
+result cuMemGetAddressRange_v2(uint64_t *start, size_t *size, uint64_t address);
 result cuPointerGetAttributes(unsigned count, int *attributes, void **values, uint64_t address);
 
 #endif

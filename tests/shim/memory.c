@@ -1,10 +1,12 @@
 #include <string.h>
 
+#include "ipc/claim.h"
 #include "tests/shim/fixture.h"
 
 enum {
     OURS = 0x5000,
     PAGE = 0x1000,
+    INVALID_VALUE = 1,
     VERDICT = 5
 };
 
@@ -92,6 +94,21 @@ Test(memory, only_the_range_attributes_are_asked_about)
     cr_assert(ranges_asked == 1 && type == 0 && capable == 1 && first == OURS && size == PAGE);
     DONE(cuPointerGetAttributes(4, attributes, values, OURS + PAGE));
     cr_assert(capable == 0 && first == 0 && size == FAKE_RANGE_SIZE);
+}
+
+Test(memory, the_drivers_range_stays_its_own_and_the_library_hears_of_the_question)
+{
+    size_t size;
+    DONE(cuMemGetAddressRange_v2(&address, &size, OURS + 1));
+    cr_assert(address == OURS + 1 && size == FAKE_RANGE_SIZE && ranges_asked == 1);
+}
+
+Test(unattached, a_handle_of_weirs_starts_the_library)
+{
+    struct fake_ipc_handle shared = {0};
+    cr_assert_eq(cuIpcOpenMemHandle_v2(&address, shared, 1), FAKE_FAILURE);
+    memcpy(&shared, &(uint32_t){SHARING_FORMAT}, sizeof(uint32_t));
+    cr_assert_eq(cuIpcOpenMemHandle_v2(&address, shared, 1), INVALID_VALUE, "only Weir finds it corrupt");
 }
 
 Test(memory, a_refused_allocation_is_repeated_once_if_weir_gave_way)
