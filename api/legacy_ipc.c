@@ -50,19 +50,27 @@ bool weir_legacy_export(weir_allocator *allocator, weir_address address, struct 
     return true;
 }
 
+/* Another thread may open the same handle meanwhile. */
+static weir_status import_once(weir_allocator *allocator, struct device *device, const weir_ticket *ticket,
+                               weir_import **import)
+{
+    WEIR_TRY(weir_share_import(allocator, device, ticket, import));
+    weir_import *earlier = weir_imports_of_claim(weir_device_imports(device), &(*import)->claim);
+    if (earlier) {
+        weir_import_abandon(*import);
+        *import = earlier;
+    }
+    return WEIR_OK;
+}
+
 static weir_status open_claim(weir_allocator *allocator, struct device *device, const weir_ticket *ticket,
                               weir_address *address)
 {
     struct claim claim;
-    weir_import *made = NULL;
     memcpy(&claim, ticket->bytes, sizeof claim);
-    if (!weir_imports_of_claim(weir_device_imports(device), &claim))
-        WEIR_TRY(weir_share_import(allocator, device, ticket, &made));
     weir_import *import = weir_imports_of_claim(weir_device_imports(device), &claim);
     if (!import)
-        import = made;
-    else if (made) /* another thread was quicker */
-        weir_import_abandon(made);
+        WEIR_TRY(import_once(allocator, device, ticket, &import));
     import->opens++;
     *address = import->pointer;
     return WEIR_OK;

@@ -10,6 +10,6 @@
 
 /* These are its operations unit_at and pin. */
 bool weir_compute_unit_at(struct pool *pool, weir_address address, struct pool_unit *unit);
-void weir_compute_pin(struct pool *pool, weir_address address, weir_address *start, weir_address *end);
+void weir_compute_pin(struct pool *base, weir_address address, weir_address *start, weir_address *end);
 
 #endif
