@@ -1,20 +1,5 @@
 /* Tickets, imports and peers. The allocator imports its own blocks, so a fault may hit either side. */
-#include "api/legacy_ipc.h"
 #include "script.h"
-
-static weir_status export_handle(const void *pointer, struct weir_legacy_handle *handle)
-{
-    weir_status status;
-    CHECK(weir_legacy_export(weir, (uintptr_t)pointer, handle, &status));
-    return status;
-}
-
-static weir_status close_handle(weir_address address)
-{
-    weir_status status;
-    CHECK(weir_legacy_close(weir, address, &status));
-    return status;
-}
 
 static void import_and_read(struct block block, weir_stream stream)
 {
@@ -42,21 +27,6 @@ SCENARIO(sharing, a_block_of_a_segment, RETAINED)
     open_private_pool((weir_private_info){0});
     import_and_read(get_private(KIB, stream), stream);
     release_private_pool();
-}
-
-SCENARIO(sharing, a_legacy_handle, RETAINED, .conf = "max_page:2MiB")
-{
-    weir_stream stream = open_stream(0);
-    struct block block = get(5 * MIB, stream);
-    struct weir_legacy_handle handle;
-    weir_address address = 0;
-    STEP(export_handle(block.pointer, &handle));
-    TRY(weir_legacy_open(weir, 0, &handle, &address), .relayed = WEIR_ERROR_INVALID_STATE)
-    CHECK(address == 0);
-    m->delay(m, stream, MS);
-    verify((struct block){pointer_to(address), block.size, block.value}, stream);
-    STEP(close_handle(address));
-    put(block, stream);
 }
 
 SCENARIO(sharing, a_peer, RETAINED, .conf = PATIENT)
