@@ -183,7 +183,9 @@ static bool ask_to_give_way(weir_allocator *allocator, struct question *question
 static bool give_way(int device)
 {
     struct question question = {.device = device};
+    weir_spare_sources = true;
     ask_allocators(ask_to_give_way, &question);
+    weir_spare_sources = false;
     return question.released;
 }
 

@@ -73,6 +73,10 @@ static inline bool take_step(struct step_limit *limit)
     return !limit->reached;
 }
 
+/* Set while this thread is inside another library's failed allocation. A pool's source is then not called: it
+ * may be that very library, holding its own lock, and its frees may wait for the device. */
+extern _Thread_local bool weir_spare_sources;
+
 enum state_part {
     STATE_MAPPINGS, /* with the definitions of their owners */
     STATE_ATTACHMENTS,

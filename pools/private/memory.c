@@ -210,6 +210,8 @@ static bool may_leave(const struct private_segment *segment)
 
 static bool can_leave_now(const struct private_segment *segment)
 {
+    if (weir_spare_sources && segment->pool->info.allocate)
+        return false;
     if (!segment->whole)
         return true;
     const struct part *first = part_of(segment->parts.next);

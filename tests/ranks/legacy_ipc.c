@@ -349,3 +349,39 @@ Test(legacy_ipc, a_pressure_callback_may_run_out_of_memory_itself)
     cr_assert_gt(calls, 0);
     pair_finish();
 }
+
+static void *take_from_guest(void *releases, int device, size_t size, weir_stream stream)
+{
+    void *block;
+    (void)releases;
+    OK(weir_alloc(guest, device, size, stream, &block));
+    return block;
+}
+
+static void return_to_guest(void *releases, int device, void *pointer, size_t size)
+{
+    (void)device, (void)size;
+    *(int *)releases += 1;
+    OK(weir_free(guest, pointer, near));
+}
+
+Test(legacy_ipc, giving_way_calls_no_source_since_that_may_be_the_caller)
+{
+    int releases = 0;
+    void *block;
+    weir_private_pool *pool;
+    weir_private_info info = {.struct_size = sizeof info,
+                              .flags = WEIR_PRIVATE_TRIMMABLE,
+                              .allocate = take_from_guest,
+                              .release = return_to_guest,
+                              .context = &releases};
+    OK(weir_private_create(owner, &info, &pool));
+    OK(weir_private_alloc(pool, 20 * MIB, near, &block));
+    OK(weir_free(owner, block, near));
+    OK(weir_sim_synchronize(sim));
+    hooks->give_way(0);
+    cr_assert_eq(releases, 0);
+    OK(weir_trim(owner, 0, 0));
+    cr_assert_eq(releases, 1);
+    pair_finish();
+}
