@@ -3,16 +3,17 @@
 #include "alloc/arena.h"
 #include "alloc/views.h"
 
-void weir_pins_add(struct heap *heap, const struct span *span)
+weir_address weir_pins_add(struct heap *heap, const struct arena *arena, weir_address start, weir_address end)
 {
-    if (span->arena->zone == ZONE_VIEW) /* or its pages would go home */
+    if (weir_arena_page(heap, arena, start)->home) /* or it would go back there */
         weir_views_limit(heap, 0, 0);
-    for (weir_address at = span->address; at < span_end(span);) {
-        struct page *page = weir_arena_page(heap, span->arena, at);
+    while (start < end) {
+        struct page *page = weir_arena_page(heap, arena, start);
         heap->pinned_pages += !page->pinned;
         page->pinned = true;
-        at = page->address + page->size;
+        start = page->address + page->size;
     }
+    return start;
 }
 
 static void unpin_within(struct heap *heap, const struct arena *arena, weir_address start, weir_address end)

@@ -5,8 +5,9 @@
 
 #include "alloc/heap.h"
 
-/* Pins the pages that a used span touches. */
-void weir_pins_add(struct heap *heap, const struct span *span);
+/* Pins the pages that a mapped range touches, and gives the end of the last. */
+weir_address weir_pins_add(struct heap *heap, const struct arena *arena, weir_address start,
+                           weir_address end);
 
 /* Unpins those that no block touches, and says whether there was one. */
 bool weir_pins_drop(struct heap *heap);

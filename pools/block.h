@@ -18,6 +18,7 @@ struct block {
     bool held;          /* its free did not return it */
     bool for_graphs;    /* it is to be held while one may use it; see compute/graph_blocks.h */
     bool wants_poison;  /* once it is released; see debug/poison.h */
+    bool range_asked;   /* of the driver, by the program; see ipc/claim.h */
     weir_sizes sizes;   /* that it is counted among */
     uint64_t share_key; /* 0 until it is exported */
     weir_stats *stats;  /* its owner's */

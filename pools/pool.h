@@ -51,6 +51,15 @@ struct location {
     bool pages; /* it is the run of pages under them, each one handle; otherwise it is their segment */
 };
 
+/* A page or a segment, as another process may map it. */
+struct pool_unit {
+    struct pool *pool;
+    weir_address address;
+    uint64_t size;
+    uint64_t *number; /* 0 until it is exported; see ipc/claim.h */
+    bool from_nccl;
+};
+
 /* A look through free memory is cut short after so many steps, so that the lock is held briefly. */
 struct step_limit {
     size_t left;
@@ -63,6 +72,10 @@ static inline bool take_step(struct step_limit *limit)
     limit->left -= !limit->reached;
     return !limit->reached;
 }
+
+/* Set while this thread is inside another library's failed allocation. A pool's source is then not called: it
+ * may be that very library, holding its own lock, and its frees may wait for the device. */
+extern _Thread_local bool weir_spare_sources;
 
 enum state_part {
     STATE_MAPPINGS, /* with the definitions of their owners */
@@ -108,9 +121,12 @@ struct pool_ops {
      * fences that have passed. Never waits. */
     weir_status (*reclaim)(struct pool *pool, struct block *block);
 
-    /* Keeps the pages that a live block touches at their addresses, also after its free, until give_up.
-     * Another process may have mapped them. */
-    void (*pin)(struct block *block);
+    /* Gives false unless a page or a segment that Weir obtained itself is at address. */
+    bool (*unit_at)(struct pool *pool, weir_address address, struct pool_unit *unit);
+
+    /* Keeps the page at address where it is, and all pages of the blocks that touch it, also after their
+     * frees, until give_up. Gives their range. */
+    void (*pin)(struct pool *pool, weir_address address, weir_address *start, weir_address *end);
 
     /* Ends the pins of pages that no block touches, and the holds for live graphs on large blocks or on all.
      * Sets *any if there was one. */

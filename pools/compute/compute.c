@@ -8,6 +8,7 @@
 #include "pools/budget.h"
 #include "pools/compute/inspect.h"
 #include "pools/compute/ladder.h"
+#include "pools/compute/sharing.h"
 #include "pools/events.h"
 #include "pools/peers.h"
 #include "pools/pressure.h"
@@ -121,11 +122,6 @@ static weir_status trim(struct pool *base, struct trim *how)
     return how->wait ? await_and_release(pool, how->bytes) : WEIR_OK;
 }
 
-static void pin(struct block *block)
-{
-    weir_pins_add(&compute_of(block->pool)->heap, block_span(block));
-}
-
 struct granter {
     struct pool_visitor visitor;
     struct device *device;
@@ -177,7 +173,8 @@ static const struct pool_ops ops = {
     .trim = trim,
     .check = weir_compute_check,
     .reclaim = reclaim,
-    .pin = pin,
+    .unit_at = weir_compute_unit_at,
+    .pin = weir_compute_pin,
     .give_up = give_up,
     .open_to_peers = open_to_peers,
     .inspect = {weir_compute_owns, weir_compute_locate, weir_compute_walk, weir_compute_cached_bytes,

@@ -13,6 +13,7 @@ struct compute_pool {
     struct plan plan;
     struct policy policy;
     struct graph_blocks graph_blocks;
+    weir_address last_shared; /* see sharing.h */
 };
 
 static inline struct compute_pool *compute_of(const struct pool *pool)

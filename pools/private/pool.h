@@ -37,7 +37,8 @@ struct private_segment {
     bool whole;              /* it has parts, and is counted; otherwise it is half made or half gone */
     bool mapped, has_handle; /* of one that the driver made */
     weir_handle handle;
-    struct list parts; /* tile it */
+    uint64_t share_number; /* see struct pool_unit */
+    struct list parts;     /* tile it */
 };
 
 struct part {

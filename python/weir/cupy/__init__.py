@@ -5,7 +5,7 @@ Importing this package must not import cupy: under `weir run`, importing cupy ca
 
 from typing import Any
 
-from weir import _handover
+from weir import _handover, _shim
 from weir._errors import InstallError
 from weir._switch import disabled
 
@@ -23,6 +23,7 @@ def install() -> bool:
     """
     if disabled():
         return False
+    _shim.load()
     import cupy
 
     from weir.cupy._pool import Pool
