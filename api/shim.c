@@ -6,7 +6,8 @@ weir_status weir_load_shim(weir_allocator *allocator, const char *file)
 {
     REQUIRE_ARGUMENT(allocator);
     REQUIRE_ARGUMENT(file);
-    WEIR_TRY(weir_allocator_refuse_fork(allocator));
+    if (weir_allocator_forked(allocator)) /* it had started */
+        return WEIR_OK;
     pthread_mutex_lock(&allocator->lock);
     bool wanted = shim_is_wanted(&allocator->options) && !allocator->driver;
     weir_status status = wanted ? weir_shim_load(file) : WEIR_OK;

@@ -53,7 +53,7 @@ enum {
 
 /* Each is NULL if this driver lacks it. */
 struct driver {
-#define DRIVER_MEMBER(name) void *name;
+#define DRIVER_MEMBER(name) void *name; /* NOLINT(bugprone-macro-parentheses) */
     WRAPPED(DRIVER_MEMBER)
     CALLED(DRIVER_MEMBER)
 };

@@ -79,7 +79,7 @@ static void drop(struct origin *origin)
 {
     if (!origin || --origin->references)
         return;
-    if (origin->told)
+    if (all.hooks && origin->told)
         all.hooks->release(origin->told);
     free(origin);
 }
@@ -89,7 +89,7 @@ static void end(struct origin *origin)
     if (!origin)
         return;
     list_remove(&origin->link);
-    if (origin->told)
+    if (all.hooks && origin->told)
         all.hooks->end(origin->told);
     drop(origin);
 }

@@ -8,7 +8,7 @@
 #include "device/shim_memory.h"
 #include "shim/driver.h"
 
-void memory_serve(const struct shim_memory_hooks *hooks);
+void memory_serve(const struct shim_memory_hooks *served);
 
 void own_calls_begin(void);
 void own_calls_end(void);

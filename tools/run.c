@@ -44,7 +44,8 @@ struct request {
 static const char usage[] =
     "Usage: weir run [--record FOLDER] [--record-oom FOLDER] [--] COMMAND [ARGUMENT...]\n\n"
     "Runs COMMAND. In every Python that it starts, and that PYTHONPATH reaches, PyTorch, CuPy and Numba\n"
-    "allocate from Weir. WEIR_CONF sets Weir's options, and WEIR_DISABLE=1 leaves their allocators alone.\n\n"
+    "allocate from Weir. WEIR_CONF sets Weir's options, and WEIR_DISABLE=1 leaves their allocators alone.\n"
+    "Every program that loads the CUDA driver gets it through Weir's shim, unless driver_shim is off.\n\n"
     "  --record FOLDER      Record each process to a file there, for weir report and weir replay\n"
     "  --record-oom FOLDER  Write the latest events there when a process runs out of memory\n\n"
     "The exit status is COMMAND's; or 2 for a bad setting, 126 if it cannot be run, 127 if it is not "

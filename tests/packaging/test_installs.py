@@ -37,6 +37,15 @@ def test_the_launcher_gives_any_python_the_installed_package_and_library(run, in
     assert all(str(install.prefix) in line for line in libraries)
 
 
+def test_the_launcher_loads_the_installed_shim(run, install, tmp_path):
+    (tmp_path / "driver.c").write_text("int cuDriverGetVersion(int *version) { return *version = 0; }")
+    run("cc", "-shared", tmp_path / "driver.c", "-o", tmp_path / "libcuda.so.1")
+    code = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(open('/proc/self/maps').read())"
+    maps = run(install.command, "run", sys.executable, "-c", code, LD_LIBRARY_PATH=tmp_path)
+    (shim,) = install.prefix.rglob("libweir-shim.so")
+    assert str(shim.resolve()) in maps
+
+
 def test_the_library_has_no_way_to_end_the_process(run, install):
     (library,) = {path.resolve() for path in install.prefix.rglob("libweir.so*")}
     imports = {line.split()[-1].split("@")[0] for line in run("nm", "-Du", library).splitlines()}
@@ -70,12 +79,12 @@ def test_pips_command_gives_the_exit_status(from_wheel):
     assert subprocess.run([from_wheel.command, "run", "sh", "-c", "exit 42"], check=False).returncode == 42
 
 
-def test_the_wheel_serves_every_python_and_holds_two_binaries(distributions):
+def test_the_wheel_serves_every_python_and_holds_three_binaries(distributions):
     _, wheel, _ = distributions
     assert "-py3-none-linux_" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
         binaries = {name for name in archive.namelist() if archive.read(name).startswith(b"\x7fELF")}
-    assert binaries == {"weir/bin/weir", "weir/lib/libweir.so.0"}
+    assert binaries == {"weir/bin/weir", "weir/lib/libweir.so.0", "weir/lib/libweir-shim.so"}
 
 
 def test_the_wheels_build_needs_no_toolkit_and_leaves_out_the_extras(distributions):

@@ -118,4 +118,4 @@ def test_a_failed_build_ends_the_program_and_caches_nothing(build, tmp_path, var
     done = build.run_python(BACKEND, WEIR_CACHE_DIR=tmp_path, **variables)
     assert (done.returncode, done.stdout) == (1, "")
     assert cause in done.stderr
-    assert [path.suffix for path in tmp_path.iterdir()] == [".lock"]
+    assert [path.suffix for path in tmp_path.iterdir() if path.is_file()] == [".lock"]

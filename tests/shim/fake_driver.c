@@ -47,6 +47,7 @@ static result allocate(void)
     return controls.refusals && controls.refusals-- ? OUT_OF_MEMORY : SUCCESS;
 }
 
+/* NOLINTBEGIN(misc-unused-parameters) */
 result cuStreamBeginCaptureToGraph(handle stream, handle graph, const handle *nodes, const void *edges,
                                    size_t count, int mode)
 {
@@ -231,6 +232,7 @@ result cuPointerGetAttributes(unsigned count, int *attributes, void **values, ui
         *(uint64_t *)values[i] = attributes[i] == 12 ? FAKE_RANGE_SIZE : 0;
     return SUCCESS;
 }
+/* NOLINTEND(misc-unused-parameters) */
 
 static result not_exported(void)
 {
