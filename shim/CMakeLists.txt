@@ -1,9 +1,9 @@
 # The shim names its dependency by a path from its own folder, which device/shim_folder.c fills at run time. The
 # linker takes that name from an empty library. A file of flags keeps the dollar sign from every shell.
 file(CONFIGURE OUTPUT placeholder.c CONTENT "typedef int nothing;\n")
-file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/placeholder.flags "-soname $ORIGIN/driver/libcuda.so.1\n")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/placeholder.flags "-Wl,-soname,$ORIGIN/driver/libcuda.so.1\n")
 add_library(weir_shim_placeholder SHARED ${CMAKE_CURRENT_BINARY_DIR}/placeholder.c)
-target_link_options(weir_shim_placeholder PRIVATE LINKER:@${CMAKE_CURRENT_BINARY_DIR}/placeholder.flags)
+target_link_options(weir_shim_placeholder PRIVATE @${CMAKE_CURRENT_BINARY_DIR}/placeholder.flags)
 
 add_library(weir_shim SHARED captures.c graphs.c lineage.c memory.c shim.c symbols.c)
 target_include_directories(weir_shim PRIVATE ${PROJECT_SOURCE_DIR})
