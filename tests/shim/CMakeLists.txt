@@ -1,7 +1,8 @@
 # The shim on a fake driver, which the program finds only through LD_LIBRARY_PATH.
 set(fake_folder ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
 weir_add_fake(fake_driver "fake_driver.c;../device/fake_cuda.c")
-set_source_files_properties(../device/fake_cuda.c PROPERTIES COMPILE_DEFINITIONS cuGetProcAddress_v2=fake_look_up)
+set_source_files_properties(../device/fake_cuda.c PROPERTIES COMPILE_DEFINITIONS
+                            "cuGetProcAddress_v2=fake_look_up;fake=own_fake") # the original is loaded too
 set_source_files_properties(fake_driver.c PROPERTIES COMPILE_OPTIONS -Wno-unused-parameter)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 VERSION 580.1)
 target_link_options(fake_driver PRIVATE LINKER:-Bsymbolic-functions)
