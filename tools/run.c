@@ -81,21 +81,6 @@ static bool check_options(void)
     return true;
 }
 
-/* PyTorch reads the first of these that is set, and has its own words for no. */
-static bool check_no_register_hook(void)
-{
-    static const char *const off[] = {"", "0", "n", "no", "f", "false"};
-    const char *name = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
-    if (!getenv(name))
-        name = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
-    for (size_t i = 0; i < sizeof off / sizeof *off; i++)
-        if (weir_text_is(weir_text(getenv(name)), off[i]))
-            return true;
-    return complain("%s would register Weir's pages with NCCL, which would go on using them after they move. "
-                    "Unset it, or set WEIR_DISABLE=1.",
-                    name);
-}
-
 /* Python's -E, -I and -S each keep the sitecustomize from running, which would leave Weir off unnoticed. */
 static bool check_python_flags(char **command)
 {
@@ -254,8 +239,8 @@ static bool prepare(const struct request *request)
     bool disabled;
     if (!read_switch("WEIR_DISABLE", &disabled) || !find_prefix(prefix) || !add_startup_folder(prefix))
         return false;
-    if (!disabled && !(check_options() && check_no_register_hook() && check_python_flags(request->command) &&
-                       normalise_comm_switch() && set_variable("NCCL_GRAPH_REGISTER", "0", false)))
+    if (!disabled && !(check_options() && check_python_flags(request->command) && normalise_comm_switch() &&
+                       set_variable("NCCL_GRAPH_REGISTER", "0", false)))
         return false;
     if (!disabled && !weir_set_jemalloc_tunable())
         return complain("cannot set GLIBC_TUNABLES: %s", strerror(errno));

@@ -18,10 +18,13 @@ extern "C" {
 typedef struct weir_private_pool weir_private_pool;
 
 enum {
-    /* Gives idle segments back before it is released too. Never for a graph's pool. */
+    /* Gives idle segments back before it is released too. For a graph's pool, only if it is guarded. */
     WEIR_PRIVATE_TRIMMABLE = 1,
     /* Puts one block in a segment. */
-    WEIR_PRIVATE_NO_SPLIT = 2
+    WEIR_PRIVATE_NO_SPLIT = 2,
+    /* Until it is released, keeps the segments that a live graph which Weir knows of may use, even if it is
+     * trimmable. While there is room, such a segment does not serve a later capture either. */
+    WEIR_PRIVATE_GUARDED = 4
 };
 
 typedef struct weir_private_info {
@@ -30,8 +33,8 @@ typedef struct weir_private_info {
     uint32_t flags;
 
     /* Where segments come from; with both NULL, the driver. They run with no lock held, on any thread that
-     * calls Weir. allocate gives NULL if there is no room. finish, which may be NULL, is the last use of
-     * context. */
+     * calls Weir, also during a capture. allocate gives NULL if there is no room. finish, which may be NULL,
+     * is the last use of context. */
     void *(*allocate)(void *context, int device, size_t size, weir_stream stream);
     void (*release)(void *context, int device, void *segment, size_t size);
     void (*finish)(void *context);
@@ -47,9 +50,9 @@ weir_status weir_private_set_flags(weir_private_pool *pool, uint32_t flags);
  * never waits. NULL is accepted. */
 weir_status weir_private_release(weir_private_pool *pool);
 
-/* Like weir_alloc, but stream may be capturing, if it is retained. Either free takes the block, also during a
- * capture; weir_free's stream counts as a recorded one. A block recorded on a capturing stream is held until
- * the capture ends. */
+/* Like weir_alloc, but stream may be capturing; unless it is retained, it is then known by its handle alone.
+ * Either free takes the block, also during a capture; weir_free's stream counts as a recorded one. A block
+ * recorded on a capturing stream is held until the capture ends. */
 weir_status weir_private_alloc(weir_private_pool *pool, size_t size, weir_stream stream, void **pointer);
 
 /* The same, from the segments that the pool has. If none has room, *pointer is NULL, and that is no error. */

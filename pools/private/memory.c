@@ -170,6 +170,22 @@ static weir_status try_growing(weir_private_pool *pool, struct private_segment m
     return WEIR_FAIL(status, "%s", cause);
 }
 
+/* The source needs more than it asks for, or others took the room, so nobody knows how much is lacking. */
+static weir_status grow_after_refusal(weir_private_pool *pool, struct private_segment model,
+                                      struct part **part)
+{
+    struct device *device = pool->device;
+    uint64_t start = device->driver->now(device->driver);
+    WEIR_TRY(weir_release_idle_memory(device));
+    for (bool hopeful = true; hopeful;) {
+        weir_status status = try_growing(pool, model, part);
+        if (status != WEIR_ERROR_OUT_OF_MEMORY)
+            return status;
+        WEIR_TRY(weir_await_memory(device, NULL, start, 1, &hopeful));
+    }
+    return WEIR_ERROR_OUT_OF_MEMORY;
+}
+
 weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool small, struct stream *stream,
                                    struct part **part)
 {
@@ -184,21 +200,19 @@ weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool 
     weir_status status = try_growing(pool, model, part);
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
-    WEIR_TRY(weir_release_idle_memory(
-        device)); /* the source needs more than it asks for, or others took the room */
-    return try_growing(pool, model, part);
+    return grow_after_refusal(pool, model, part);
 }
 
-static bool pool_gives_back(const weir_private_pool *pool)
+static bool pool_gives_back(const struct private_segment *segment)
 {
-    bool would_break_capture = pool->info.allocate && pool->device->streams.captures; /* as cudaFree does */
-    return (pool->released || (pool->info.flags & WEIR_PRIVATE_TRIMMABLE)) && !would_break_capture;
+    const weir_private_pool *pool = segment->pool;
+    return pool->released || ((pool->info.flags & WEIR_PRIVATE_TRIMMABLE) && !is_guarded(segment));
 }
 
 /* Whether only the passing of fences keeps the segment. */
 static bool may_leave(const struct private_segment *segment)
 {
-    if (segment->whole && !pool_gives_back(segment->pool))
+    if (segment->whole && !pool_gives_back(segment))
         return false;
     LIST_EACH (link, &segment->parts) {
         const struct block *block = part_of(link)->block;
@@ -228,11 +242,9 @@ uint64_t weir_private_idle_bytes(const struct private_pools *pools)
 }
 
 /* The first segment that can leave now; or, with now clear, later, behind a fence that has been marked. */
-static struct private_segment *find_leaver(const struct private_pools *pools, bool now, bool capturing)
+static struct private_segment *find_leaver(const struct private_pools *pools, bool now)
 {
     LIST_EACH (pool, &pools->all) {
-        if (capturing && private_pool_of(pool)->info.allocate)
-            continue;
         LIST_EACH (link, &private_pool_of(pool)->segments) {
             /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a segment leaves its list before it is freed */
             struct private_segment *segment = private_segment_of(link);
@@ -267,21 +279,18 @@ weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool 
     struct device *device = pools->base.device;
     ASSERT_LOCKED(device);
     uint64_t start = device->driver->now(device->driver);
-    bool capturing = false;
     *any = false;
-    if (weir_private_idle_bytes(pools)) {
-        WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
+    if (weir_private_idle_bytes(pools))
         WEIR_TRY(weir_fences_mark(&device->streams, NULL));
-    }
     uint64_t tick = device->streams.clock.tick;
     WEIR_TRY(weir_poll(device));
     for (bool pending = wait;;) {
         WEIR_TRY(weir_collect(device));
-        for (struct private_segment *segment; (segment = find_leaver(pools, true, capturing)); *any = true)
+        for (struct private_segment *segment; (segment = find_leaver(pools, true)); *any = true)
             WEIR_TRY(remove_segment(segment));
         if (pending)
             WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
-        if (!pending || !find_leaver(pools, false, capturing))
+        if (!pending || !find_leaver(pools, false))
             return WEIR_OK;
         WEIR_TRY(weir_pause_and_poll(device, start, false));
     }

@@ -18,14 +18,26 @@ static uint64_t segment_size_for(uint64_t size)
     return size < SHARED_SEGMENT / 2 ? SHARED_SEGMENT : round_up(size, SMALL_SEGMENT);
 }
 
-static struct part *best_fit(const weir_private_pool *pool, uint64_t size, const struct stream *stream)
+/* What was freed since the latest capture began is that capture's to use again. */
+static bool is_left_to_earlier_graphs(const struct private_segment *segment)
+{
+    return segment->captured.freed != graphs_epoch(graphs_of(segment)) && is_guarded(segment);
+}
+
+static bool is_tighter(const struct part *part, const struct part *best)
+{
+    return !best || part->size < best->size || (part->size == best->size && part->address < best->address);
+}
+
+static struct part *best_fit(const weir_private_pool *pool, uint64_t size, const struct stream *stream,
+                             bool card_full)
 {
     struct part *best = NULL;
     LIST_EACH (link, &pool->free_parts) {
         struct part *part = free_part_of(link);
         if (part->size < size || part->segment->stream != stream || part->segment->small != is_small(size))
             continue;
-        if (!best || part->size < best->size || (part->size == best->size && part->address < best->address))
+        if (is_tighter(part, best) && (card_full || !is_left_to_earlier_graphs(part->segment)))
             best = part;
     }
     return best;
@@ -49,6 +61,7 @@ static weir_address start_block(struct part *part, uint64_t requested, uint32_t 
     struct pool *kind = &segment->pool->kind->base;
     ASSERT(!part->block && segment->whole);
     list_remove(&part->in_free);
+    part->born = graphs_epoch(graphs_of(segment));
     part->block = slab_take(&segment->pool->kind->blocks);
     block_start(part->block, &(struct allotment){kind, kind->stats, part, part->address, part->size,
                                                  requested, counted_as(segment), .stream = segment->stream});
@@ -94,7 +107,7 @@ static weir_status grow_or_wait(weir_private_pool *pool, uint64_t size, struct s
     for (uint64_t start = device->driver->now(device->driver);;) {
         bool pending;
         WEIR_TRY(weir_reclaim(device));
-        *part = best_fit(pool, size, stream);
+        *part = best_fit(pool, size, stream, true);
         if (*part)
             return WEIR_OK;
         WEIR_TRY(weir_fences_pending(&device->streams, UINT64_MAX, &pending));
@@ -118,7 +131,7 @@ weir_status weir_private_pool_alloc(weir_private_pool *pool, uint64_t size, stru
         WEIR_TRY(weir_poll(device));
     }
     WEIR_TRY(weir_collect(device));
-    struct part *part = best_fit(pool, rounded, stream);
+    struct part *part = best_fit(pool, rounded, stream, false);
     *address = 0;
     if (!part && !may_grow)
         return WEIR_OK;
@@ -184,11 +197,23 @@ static void absorb_next(struct part *part)
     slab_give(&part->segment->pool->kind->parts, next);
 }
 
+static void note_graphs(struct private_segment *segment, uint64_t born)
+{
+    struct graphs *graphs = graphs_of(segment);
+    struct lifetime lifetime = {born, graphs_epoch(graphs)};
+    if (!graphs_may_know(graphs, born) || !weir_graphs_may_use(graphs, lifetime))
+        return;
+    if (graph_may_use(segment))
+        lifetime.born = min_u64(born, segment->captured.born);
+    segment->captured = lifetime;
+}
+
 void weir_part_free(struct part *part, struct fence fence)
 {
     ASSERT(part->block);
     struct private_segment *segment = part->segment;
     segment->fence = fence_join(segment->fence, fence);
+    note_graphs(segment, part->born);
     part->block = NULL;
     list_append(&segment->pool->free_parts, &part->in_free);
     if (part->link.next != &segment->parts && !part_of(part->link.next)->block)

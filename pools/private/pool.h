@@ -33,6 +33,8 @@ struct private_segment {
     uint64_t size;
     struct stream *stream;
     struct fence fence;
+    struct lifetime
+        captured; /* covers its freed blocks that a graph may use; freed is 0 if there were none */
     bool small;
     bool whole;              /* it has parts, and is counted; otherwise it is half made or half gone */
     bool mapped, has_handle; /* of one that the driver made */
@@ -47,6 +49,7 @@ struct part {
     weir_address address;
     uint64_t size;
     struct block *block; /* NULL if it is free */
+    uint64_t born;       /* the graphs' epoch at the block's start */
 };
 
 static inline weir_private_pool *private_pool_of(struct list *link)
@@ -79,6 +82,21 @@ static inline const struct part *part_in(const weir_private_pool *pool, const st
 {
     const struct part *part = block->place;
     return block->pool == &pool->kind->base && part->segment->pool == pool ? part : NULL;
+}
+
+static inline struct graphs *graphs_of(const struct private_segment *segment)
+{
+    return segment->pool->device->driver->graphs;
+}
+
+static inline bool graph_may_use(const struct private_segment *segment)
+{
+    return segment->captured.freed && weir_graphs_may_use(graphs_of(segment), segment->captured);
+}
+
+static inline bool is_guarded(const struct private_segment *segment)
+{
+    return (segment->pool->info.flags & WEIR_PRIVATE_GUARDED) && graph_may_use(segment);
 }
 
 /* A block may be larger than its request, and is counted with its segment. */

@@ -12,15 +12,28 @@
 #include "pools/private/parts.h"
 #include "pools/stream_lookup.h"
 
+/* A capturing stream's id cannot be had, so it takes the record of the pool's segments with its handle. No
+ * fence is ever taken on that record. */
+static weir_status find_stream(weir_private_pool *pool, weir_stream handle, struct stream **stream)
+{
+    weir_status status = weir_device_stream(pool->device, handle, stream);
+    if (status != WEIR_ERROR_CAPTURING)
+        return status;
+    LIST_EACH (link, &pool->segments) {
+        *stream = private_segment_of(link)->stream;
+        if ((*stream)->handle == handle &&
+            ((*stream)->nameless || (uintptr_t)handle != WEIR_STREAM_PER_THREAD))
+            return WEIR_OK;
+    }
+    return weir_stream_add_nameless(&pool->device->streams, handle, stream);
+}
+
 static weir_status allocate(struct pool *kind, const struct pool_request *request, weir_address *address)
 {
     weir_private_pool *pool = request->owner;
     struct stream *stream;
-    weir_status status = weir_device_stream(kind->device, request->stream, &stream);
-    if (status == WEIR_ERROR_CAPTURING)
-        return WEIR_FAIL(status, "stream %p is capturing, so it needs weir_retain_stream first",
-                         (void *)request->stream);
-    WEIR_TRY(status);
+    weir_status status = WEIR_OK;
+    WEIR_TRY(find_stream(pool, request->stream, &stream));
     stream_ref(stream);
     if (request->size <= (pool->info.allocate ? BIN_SIZE_LIMIT : kind->device->card_bytes))
         status = weir_private_pool_alloc(pool, request->size, stream, !request->only_if_idle, address);

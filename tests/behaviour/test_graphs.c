@@ -55,15 +55,12 @@ BEHAVIOUR(graphs, a_second_graph_in_the_pool_shares_the_scratch_memory_of_the_fi
         m->graph_destroy(m, graphs[i]);
 }
 
-BEHAVIOUR(graphs, a_capturing_stream_is_refused_until_it_is_retained_which_it_may_be_in_the_capture)
+BEHAVIOUR(graphs, a_stream_may_be_retained_in_its_capture)
 {
     start(NULL);
     weir_stream stream = plain_stream();
     weir_private_pool *pool = private_pool(0);
     open_capture(stream);
-    void *pointer = &pointer;
-    REFUSED(weir_private_alloc(pool, MIB, stream, &pointer), WEIR_ERROR_CAPTURING, "captur");
-    CHECK(pointer == NULL);
     OK(weir_retain_stream(weir, 0, stream));
     OK(weir_retain_stream(weir, 0, stream));
     struct block block = take_private(pool, BIG, stream);

@@ -201,23 +201,3 @@ BEHAVIOUR(sources, it_serves_a_capture)
     CHECK(source.allocations == 1 && source.asked_for == stream);
     finish_with_source(1);
 }
-
-/* A source may call cudaFree, which would invalidate the capture. */
-BEHAVIOUR(sources, none_is_given_a_segment_back_while_a_retained_stream_captures)
-{
-    start_with_source(NULL);
-    weir_stream stream = retained_stream();
-    weir_private_pool *pool = supplied_pool(WEIR_PRIVATE_TRIMMABLE, close_source);
-    struct block block = take_private(pool, BIG, stream);
-    OK(weir_free_unjoined(weir, block.pointer));
-    OK(weir_captures_begin(weir, 0)); /* takes the fence over all streams */
-    OK(weir_captures_end(weir, 0));
-    settle();
-    m->capture_begin(m, stream);
-    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
-    CHECK(source.releases == 0);
-    CHECK(m->capture_end(m, stream));
-    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
-    CHECK(source.releases == 1);
-    finish_with_source(1);
-}

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.gpu
 
 SCENARIOS = {
     name: program
-    for program in (PROGRAMS / "pool_scenarios.py", PROGRAMS / "history_scenarios.py")
+    for program in (PROGRAMS / f"{topic}_scenarios.py" for topic in ("pool", "history", "pressure"))
     for name in re.findall(r"^@scenario\ndef (\w+)", program.read_text(), re.MULTILINE)
 }
 

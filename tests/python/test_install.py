@@ -53,12 +53,9 @@ def test_install_alone_sets_up_nccl_and_names_settings_without_effect(build):
     settings = "roundup_power2_divisions:[256:1,>:2],expandable_segments:True,pinned_num_register_threads:2"
     done = build.plain_python(code, PYTORCH_ALLOC_CONF=settings)
     assert build.output(done).split() == ["weir", "0"]
-    assert (
-        "no effect: roundup_power2_divisions, expandable_segments, pinned_num_register_threads."
-        in done.stderr
-    )
+    assert "no effect: roundup_power2_divisions, pinned_num_register_threads." in done.stderr
     done = build.plain_python(code, PYTORCH_ALLOC_CONF=settings, WEIR_CONF="pinned_tensors:off")
-    assert "no effect: roundup_power2_divisions, expandable_segments." in done.stderr
+    assert "no effect: roundup_power2_divisions." in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -66,12 +63,18 @@ def test_install_alone_sets_up_nccl_and_names_settings_without_effect(build):
     [
         ("PYTORCH_ALLOC_CONF", "backend:cudaMallocAsync"),
         ("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:64, backend:native"),
-        ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1"),
     ],
 )
 def test_a_conflicting_setting_is_refused(build, name, value):
     done = build.plain_python("import weir.torch; weir.torch.install()", **{name: value})
     assert f"InstallError: {name} " in done.stderr
+
+
+def test_the_hook_that_registers_every_tensor_is_turned_off(build):
+    name = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+    done = build.run_python(f"import os, torch; print(os.environ['{name}'])", **{name: "y"})
+    assert build.output(done) == "0"
+    assert f"{name} is turned off" in done.stderr
 
 
 def test_an_allocator_chosen_earlier_is_not_replaced(build):

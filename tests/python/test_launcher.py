@@ -57,8 +57,6 @@ def test_bad_usage_gives_2(build, arguments):
         ("WEIR_CONF", "limit:lots", "lots"),
         ("WEIR_DISABLE", "maybe", "maybe"),
         ("DDP_DISABLE_COMM_MEM", "maybe", "maybe"),
-        ("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "1", "after they move"),
-        ("NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "y", "after they move"),
     ],
 )
 def test_a_bad_setting_is_refused_before_the_command_starts(build, name, value, cause):
@@ -66,10 +64,6 @@ def test_a_bad_setting_is_refused_before_the_command_starts(build, name, value, 
     assert (done.returncode, done.stdout) == (2, "")
     assert name in done.stderr
     assert cause in done.stderr
-
-
-def test_a_register_hook_that_is_off_is_accepted(build):
-    assert build.run("true", TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK="False").returncode == 0
 
 
 @pytest.mark.parametrize(("given", "seen"), [("true", "1"), ("1", "1"), ("OFF", "0"), ("0", "0"), ("", None)])

@@ -19,6 +19,7 @@ PARITY = scenarios_in("parity_scenarios.py")
 # Those of Weir's GPU scenarios that read no tensor's values and call no CUDA library of their own.
 HOLLOW = {
     "history_scenarios.py": scenarios_in("history_scenarios.py"),
+    "pressure_scenarios.py": scenarios_in("pressure_scenarios.py"),
     "pool_scenarios.py": [
         "a_checkpoint_brings_back_the_blocks_that_were_live",
         "a_child_forked_while_the_lock_is_held_can_free_its_tensors_and_pools",

@@ -165,7 +165,7 @@ static void check_register_hook(const struct exam *exam)
         id = VAR_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK;
     if (text_of(exam, id).length && !list_allows(weir_text("0,n,no,f,false"), text_of(exam, id).start))
         blame(exam, FINDING_CAUTION, POOL, id,
-              "would register pages that move, so the PyTorch adapter refuses it");
+              "would register pages that move, so the PyTorch adapter turns it off");
 }
 
 void weir_exam_switches(const struct exam *exam)

@@ -24,12 +24,6 @@ def _allocator_settings() -> tuple[str, list[str]]:
 
 
 def refuse_conflicts() -> None:
-    name, value = _first_set(_REGISTER_HOOKS)
-    if value.lower() not in ("", "0", "n", "no", "f", "false"):
-        raise InstallError(
-            f"{name} would register Weir's pages with NCCL, which would go on using them after they move. "
-            "Unset it, or set WEIR_DISABLE=1."
-        )
     name, keys = _allocator_settings()
     if "backend" in keys:
         raise InstallError(
@@ -37,12 +31,24 @@ def refuse_conflicts() -> None:
         )
 
 
+def _turn_register_hook_off() -> None:
+    name, value = _first_set(_REGISTER_HOOKS)
+    if value.lower() not in ("", "0", "n", "no", "f", "false"):
+        os.environ[name] = "0"
+        warnings.warn(
+            f"{name} is turned off, as it is with expandable segments: NCCL must not register pages that "
+            "can move.",
+            stacklevel=4,
+        )
+
+
 def apply() -> None:
+    _turn_register_hook_off()
     # A captured collective would otherwise register pages that can move.
     os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
 
     name, keys = _allocator_settings()
-    working = ["per_process_memory_fraction"]
+    working = ["per_process_memory_fraction", "expandable_segments", "graph_capture_record_stream_reuse"]
     if get_option("pinned_tensors") == "off":
         working += [key for key in keys if key.startswith("pinned_")]
     idle = [key for key in keys if key not in working]

@@ -7,9 +7,11 @@
 #include <weir/sim.h>
 #include <weir/weir.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <vector>
 
 namespace
 {
@@ -17,15 +19,26 @@ namespace
 constexpr size_t card_bytes = size_t{16} << 30;
 constexpr size_t page = size_t{2} << 20;
 
+constexpr uintptr_t first_plain_address = uintptr_t{1} << 40;
+
+using Nodes = std::vector<cudaGraphNode_t>;
+
+/* A stream that is capturing, or an event that was recorded in one. */
+struct Member {
+    unsigned long long capture;
+    Nodes last;
+};
+
 struct Machine {
     weir_sim *sim = nullptr;
     weir_allocator *allocator = nullptr;
-    std::mutex mutex;                                    /* guards the rest */
-    std::map<const void *, unsigned long long> captures; /* of streams, and of events recorded in them */
+    std::mutex mutex; /* guards the rest */
+    std::map<const void *, Member> members;
+    std::map<unsigned long long, weir_sim_graph *> graphs; /* by their captures; NULL if one has failed */
     unsigned long long latest_capture = 0;
     std::map<void *, size_t> plain; /* cudaMalloc's memory, which is the simulator's ballast */
     size_t plain_bytes = 0;
-    uintptr_t next_address = uintptr_t{1} << 40;
+    uintptr_t next_address = first_plain_address;
 
     Machine()
     {
@@ -66,15 +79,34 @@ weir_sim_event *simulated(cudaEvent_t event)
 unsigned long long capture_of(const void *stream_or_event)
 {
     Lock lock(machine.mutex);
-    auto found = machine.captures.find(stream_or_event);
-    return found == machine.captures.end() ? 0 : found->second;
+    auto found = machine.members.find(stream_or_event);
+    return found == machine.members.end() ? 0 : found->second.capture;
 }
 
-void join_capture(const void *joiner, unsigned long long capture)
+void forget_capture(cudaEvent_t event)
 {
     Lock lock(machine.mutex);
-    if (capture)
-        machine.captures[joiner] = capture;
+    machine.members.erase(event);
+}
+
+void join_capture(const void *joiner, const void *joined)
+{
+    Lock lock(machine.mutex);
+    auto found = machine.members.find(joined);
+    if (found == machine.members.end())
+        return;
+    Member &member = machine.members[joiner];
+    member.capture = found->second.capture;
+    member.last.insert(member.last.end(), found->second.last.begin(), found->second.last.end());
+}
+
+/* A node is the list of its parents, and is never freed. */
+cudaError_t add_node(cudaStream_t stream)
+{
+    Lock lock(machine.mutex);
+    if (auto found = machine.members.find(stream); found != machine.members.end())
+        found->second.last = {reinterpret_cast<cudaGraphNode_t>(new Nodes(found->second.last))};
+    return cudaSuccess;
 }
 
 } // namespace
@@ -91,14 +123,11 @@ DOES_NOTHING(cudaGetLastError, void)
 DOES_NOTHING(cudaPeekAtLastError, void)
 DOES_NOTHING(cudaSetDevice, int)
 DOES_NOTHING(cudaThreadExchangeStreamCaptureMode, cudaStreamCaptureMode *)
-DOES_NOTHING(cudaLaunchKernel, const void *, dim3, dim3, void **, size_t, cudaStream_t)
-DOES_NOTHING(__cudaLaunchKernel, void *, dim3, dim3, void **, size_t, cudaStream_t)
 DOES_NOTHING(__cudaGetKernel, void **, const void *)
 DOES_NOTHING(cudaMemcpyAsync, void *, const void *, size_t, cudaMemcpyKind, cudaStream_t)
 DOES_NOTHING(cudaMemsetAsync, void *, int, size_t, cudaStream_t)
 DOES_NOTHING(cudaEventDestroy, cudaEvent_t)
 DOES_NOTHING(cudaGraphDestroy, cudaGraph_t)
-DOES_NOTHING(cudaGraphExecDestroy, cudaGraphExec_t)
 DOES_NOTHING(cudaGraphLaunch, cudaGraphExec_t, cudaStream_t)
 
 weir_status weir_default(weir_allocator **allocator)
@@ -107,11 +136,30 @@ weir_status weir_default(weir_allocator **allocator)
     return WEIR_OK;
 }
 
+int hollow_is_plain(void *pointer)
+{
+    Lock lock(machine.mutex);
+    return static_cast<int>(machine.plain.count(pointer));
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice /*device*/, unsigned *flags, int *active)
 {
     *flags = 0;
     *active = 1;
     return CUDA_SUCCESS;
+}
+
+cudaError_t cudaLaunchKernel(const void * /*kernel*/, dim3 /*grid*/, dim3 /*block*/, void ** /*arguments*/,
+                             size_t /*shared*/, cudaStream_t stream)
+{
+    return add_node(stream);
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): CUDA's name
+cudaError_t __cudaLaunchKernel(void * /*kernel*/, dim3 /*grid*/, dim3 /*block*/, void ** /*arguments*/,
+                               size_t /*shared*/, cudaStream_t stream)
+{
+    return add_node(stream);
 }
 
 cudaError_t cudaDriverGetVersion(int *version)
@@ -178,11 +226,15 @@ cudaError_t cudaFreeHost(void *ptr)
     return cudaSuccess;
 }
 
-/* Any host memory counts as pinned. */
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void * /*pointer*/)
+/* Any memory counts as pinned, but cudaMalloc's after its free. */
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *ptr)
 {
+    Lock lock(machine.mutex);
+    auto address = reinterpret_cast<uintptr_t>(ptr);
+    bool freed = address >= first_plain_address && address < machine.next_address &&
+                 !machine.plain.count(const_cast<void *>(ptr));
     *attributes = {};
-    return give(&attributes->type, cudaMemoryTypeHost);
+    return give(&attributes->type, freed ? cudaMemoryTypeUnregistered : cudaMemoryTypeHost);
 }
 
 cudaError_t cudaDeviceSynchronize()
@@ -203,6 +255,11 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, i
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
+    if (unsigned long long capture = capture_of(stream)) {
+        Lock lock(machine.mutex);
+        machine.graphs[capture] = nullptr;
+        return cudaErrorStreamCaptureUnsupported;
+    }
     return answer(weir_sim_stream_synchronize(machine.sim, simulated(stream)));
 }
 
@@ -213,7 +270,8 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /*flags*/)
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 {
-    join_capture(event, capture_of(stream));
+    forget_capture(event);
+    join_capture(event, stream);
     return answer(weir_sim_event_record(machine.sim, simulated(event), simulated(stream)));
 }
 
@@ -224,7 +282,7 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/)
 {
-    join_capture(stream, capture_of(event));
+    join_capture(stream, event);
     return answer(weir_sim_event_wait(machine.sim, simulated(stream), simulated(event)));
 }
 
@@ -243,7 +301,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t /*event*/)
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/)
 {
     Lock lock(machine.mutex);
-    machine.captures[stream] = ++machine.latest_capture;
+    machine.members[stream] = {++machine.latest_capture, {}};
     return answer(weir_sim_capture_begin(machine.sim, stream));
 }
 
@@ -251,10 +309,21 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph)
 {
     unsigned long long capture = capture_of(stream);
     Lock lock(machine.mutex);
-    for (auto member = machine.captures.begin(); member != machine.captures.end();)
-        member = member->second == capture ? machine.captures.erase(member) : std::next(member);
+    for (auto member = machine.members.begin(); member != machine.members.end();)
+        member = member->second.capture == capture ? machine.members.erase(member) : std::next(member);
     *graph = reinterpret_cast<cudaGraph_t>(capture);
-    return answer(weir_sim_capture_end(machine.sim, stream));
+    if (!machine.graphs.count(capture))
+        return answer(weir_sim_capture_end_graph(machine.sim, stream, &machine.graphs[capture]));
+    weir_sim_capture_end(machine.sim, stream);
+    return cudaErrorStreamCaptureInvalidated;
+}
+
+/* A graph has one executable, which stands for both. */
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec)
+{
+    Lock lock(machine.mutex);
+    return answer(
+        weir_sim_graph_destroy(machine.sim, machine.graphs.at(reinterpret_cast<uintptr_t>(graphExec))));
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *status)
@@ -264,11 +333,26 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *captureStatus_out,
                                      unsigned long long *id, cudaGraph_t * /*graph*/,
-                                     const cudaGraphNode_t ** /*last*/, const cudaGraphEdgeData ** /*edges*/,
-                                     size_t * /*count*/)
+                                     const cudaGraphNode_t **last, const cudaGraphEdgeData ** /*edges*/,
+                                     size_t *count)
 {
-    give(id, capture_of(stream));
+    if (capture_of(stream)) {
+        Lock lock(machine.mutex);
+        const Member &member = machine.members.at(stream);
+        give(id, member.capture);
+        give(last, member.last.data());
+        give(count, member.last.size());
+    }
     return cudaStreamIsCapturing(stream, captureStatus_out);
+}
+
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t *pDependencies,
+                                         cudaGraphEdgeData * /*edges*/, size_t *pNumDependencies)
+{
+    const Nodes &parents = *reinterpret_cast<Nodes *>(node);
+    if (pDependencies)
+        std::copy(parents.begin(), parents.end(), pDependencies);
+    return give(pNumDependencies, parents.size());
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t /*graph*/, cudaGraphNode_t * /*nodes*/, size_t *numNodes)

@@ -4,9 +4,10 @@ those in scenarios.py are run. None reads a tensor's values, so they also run on
 import collections
 import contextlib
 import json
+import threading
 
 import torch
-from pool_scenarios import allow_only, capture, private_segments
+from pool_scenarios import allow_only, capture, fail_a_capture, private_segments
 from scenarios import MIB, block, expect_stats, main, raises, scenario
 
 
@@ -155,6 +156,157 @@ def a_pinned_buffer_that_a_graph_copies_is_not_reused_while_the_graph_lives():
 
     _graph, addresses = capture(lambda: [upload(), upload()], capture_error_mode="thread_local")
     assert len({*addresses, pinned(100).data_ptr()}) == 3
+
+
+def drop_a_graph_and_empty_the_cache():
+    graph, result = capture(lambda: block(64 * MIB).fill_(1))
+    del graph, result
+    torch.cuda.empty_cache()
+    assert all(segment["total_size"] < 64 * MIB for segment in private_segments())
+
+
+@scenario
+def a_dead_graphs_memory_goes_back_after_a_failed_capture():
+    fail_a_capture()
+    drop_a_graph_and_empty_the_cache()
+
+
+@scenario
+def a_dead_graphs_memory_goes_back_while_a_scope_is_open_on_any_thread():
+    pool, opened = torch.cuda.MemPool(), threading.Event()
+    with torch.cuda.use_mem_pool(pool):
+        drop_a_graph_and_empty_the_cache()
+
+    def stay():
+        with torch.cuda.use_mem_pool(pool):
+            opened.set()
+            threading.Event().wait()
+
+    threading.Thread(target=stay, daemon=True).start()
+    opened.wait()
+    drop_a_graph_and_empty_the_cache()
+
+
+@scenario
+def emptying_the_cache_keeps_a_live_pools_segments_and_what_a_running_capture_has_used():
+    pool, scratch = torch.cuda.MemPool(), [block(64 * MIB)]
+    with torch.cuda.use_mem_pool(pool):
+        block(40 * MIB)
+
+    def work():
+        scratch.pop().fill_(1)
+        reserved = torch.cuda.memory_reserved()
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() == reserved
+
+    capture(work)
+    assert [segment["total_size"] for segment in pool.snapshot()] == [40 * MIB]
+
+
+class Forks:
+    """Work in a capture, on the stream that began it and on others."""
+
+    def __init__(self):
+        self.sink, self.kept = block(512), []
+        self.sides = [torch.cuda.Stream(), torch.cuda.Stream()]
+
+    def use_on(self, side, tensor):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            tensor.fill_(2)
+
+    def freed_after_use_on(self, *sides):
+        tensor = block(32 * MIB).fill_(1)
+        for side in sides:
+            self.use_on(side, tensor)
+            tensor.record_stream(side)
+        return tensor.data_ptr()
+
+    def join(self, *sides):
+        for side in sides:
+            torch.cuda.current_stream().wait_stream(side)
+
+    def is_reused(self, address):
+        self.sink.fill_(1)
+        self.kept.append(block(32 * MIB))
+        return self.kept[-1].data_ptr() == address
+
+    def run(self, work):
+        _graph, result = capture(work)
+        self.kept.clear()
+        expect_stats({"allocated_bytes.large_pool.current": 0})
+        return result
+
+    def reused_before_and_after_the_join(self, side):
+        address = self.freed_after_use_on(side)
+        before = self.is_reused(address)
+        self.join(side)
+        return before, self.is_reused(address)
+
+
+def reuse_joined_blocks(on=True):
+    torch._C._accelerator_setAllocatorSettings(f"graph_capture_record_stream_reuse:{on}")
+
+
+@scenario
+def a_joined_block_is_reused_in_a_capture_only_when_that_is_asked_for():
+    forks = Forks()
+    for on in (True, False):
+        reuse_joined_blocks(on)
+        assert forks.run(lambda: forks.reused_before_and_after_the_join(forks.sides[0])) == (False, on)
+
+
+@scenario
+def a_block_is_reused_in_a_capture_once_every_last_use_has_joined():
+    reuse_joined_blocks()
+    forks = Forks()
+    first, second = forks.sides
+
+    def two_users():
+        address = forks.freed_after_use_on(first, second)
+        forks.join(first)
+        assert not forks.is_reused(address)
+        forks.join(second)
+        assert forks.is_reused(address)
+
+    def joined_through_another():
+        address = forks.freed_after_use_on(first)
+        second.wait_stream(first)
+        assert not forks.is_reused(address)
+        forks.join(second)
+        assert forks.is_reused(address)
+
+    def used_again_after_the_join():
+        tensor = block(32 * MIB)
+        address = tensor.data_ptr()
+        tensor.record_stream(first)  # before the fork
+        forks.use_on(first, tensor)
+        forks.join(first)
+        forks.use_on(first, tensor)
+        del tensor
+        assert not forks.is_reused(address)
+        forks.join(first)
+        assert forks.is_reused(address)
+
+    def allocated_on_a_side():
+        origin = torch.cuda.current_stream()
+        first.wait_stream(origin)
+        with torch.cuda.stream(first):
+            assert forks.reused_before_and_after_the_join(origin) == (False, True)
+        forks.join(first)
+
+    def never_reused():
+        forks.freed_after_use_on(first)
+        forks.join(first)
+
+    for work in (
+        two_users,
+        joined_through_another,
+        used_again_after_the_join,
+        allocated_on_a_side,
+        never_reused,
+    ):
+        forks.run(work)
 
 
 if __name__ == "__main__":

@@ -19,14 +19,19 @@ ORDINARY = (0, 0)
 
 
 def cuda_runtime():
-    return ctypes.CDLL(f"libcudart.so.{torch.version.cuda.partition('.')[0]}")
+    """The one that PyTorch calls, which may be the hollow one."""
+    return ctypes.CDLL(None)
+
+
+def segment_of(tensor):
+    for segment in torch.cuda.memory_snapshot():
+        if 0 <= tensor.data_ptr() - segment["address"] < segment["total_size"]:
+            return segment
+    raise AssertionError("the tensor is in no segment")
 
 
 def pool_of(tensor):
-    for segment in torch.cuda.memory_snapshot():
-        if 0 <= tensor.data_ptr() - segment["address"] < segment["total_size"]:
-            return segment["segment_pool_id"]
-    raise AssertionError("the tensor is in no segment")
+    return segment_of(tensor)["segment_pool_id"]
 
 
 def private_segments():
@@ -50,6 +55,37 @@ def capture(function, **options):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, **options):
         return graph, function()
+
+
+def fail_a_capture():
+    stream = torch.cuda.current_stream()
+
+    def work():
+        block(32 * MIB).fill_(1)
+        torch.cuda.current_stream().synchronize()
+
+    with raises(RuntimeError, "captur"):
+        capture(work)
+    torch.cuda.set_stream(stream)
+    cuda_runtime().cudaGetLastError()
+
+
+def external_stream():
+    handle = c_void_p()
+    assert cuda_runtime().cudaStreamCreateWithPriority(ctypes.byref(handle), 1, 0) == 0
+    return torch.cuda.ExternalStream(handle.value)
+
+
+@contextlib.contextmanager
+def foreign_capture(stream):
+    """As another library makes one. Gives the place of its executable."""
+    runtime, handle, graph, executable = cuda_runtime(), c_void_p(stream.cuda_stream), c_void_p(), c_void_p()
+    assert runtime.cudaStreamBeginCapture(handle, 0) == 0
+    with torch.cuda.stream(stream):
+        yield executable
+    assert runtime.cudaStreamEndCapture(handle, ctypes.byref(graph)) == 0
+    assert runtime.cudaGraphInstantiateWithFlags(ctypes.byref(executable), graph, ctypes.c_uint64(0)) == 0
+    assert runtime.cudaGraphDestroy(graph) == 0
 
 
 class SegmentAllocator:
@@ -295,10 +331,10 @@ def a_no_split_pool_puts_one_block_in_a_segment():
 @scenario
 def a_use_on_oom_pool_lends_its_memory_until_it_is_deleted():
     keeper, lender = torch.cuda.MemPool(), torch.cuda.MemPool(use_on_oom=True)
-    for pool in (keeper, lender):
-        with torch.cuda.use_mem_pool(pool):
-            block(40 * MIB)
-    del pool
+    with torch.cuda.use_mem_pool(keeper):
+        _kept = block(2 * MIB)
+    with torch.cuda.use_mem_pool(lender):
+        block(40 * MIB)
     allow_only(0)
     borrowed = block(20 * MIB)
     assert pool_of(borrowed) == lender.id
@@ -309,6 +345,57 @@ def a_use_on_oom_pool_lends_its_memory_until_it_is_deleted():
     del borrowed
     assert pool_of(block(10 * MIB)) == ORDINARY
     expect_stats({"num_ooms": 1})
+
+
+@scenario
+def another_librarys_graphs_keep_the_memory_that_they_were_given():
+    x, graphs, outputs = block(32 * MIB).fill_(1), [], []
+    (x + 1) * 2
+    torch.cuda.synchronize()
+    for step, stream in enumerate([torch.cuda.Stream()] * 2 + [external_stream()]):
+        with foreign_capture(stream) as graph:
+            outputs.append((x + step) * 2)
+        graphs.append(graph)
+        with torch.cuda.stream(stream):
+            outputs.append(block(32 * MIB).fill_(9))
+        torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    for graph in reversed(graphs):
+        assert cuda_runtime().cudaGraphLaunch(graph, None) == 0
+    assert [(each.min().item(), each.max().item()) for each in outputs] == [
+        (n, n) for n in (2, 9, 4, 9, 6, 9)
+    ]
+    for graph in graphs:
+        assert cuda_runtime().cudaGraphExecDestroy(graph) == 0
+    del x, outputs
+    torch.cuda.empty_cache()
+    expect_stats({"reserved_bytes.all.current": 0})
+
+
+@scenario
+def a_graph_that_reuses_joined_blocks_is_small_and_right():
+    os.environ["PYTORCH_ALLOC_CONF"] = "graph_capture_record_stream_reuse:True"
+    sides = [torch.cuda.Stream(), external_stream()]
+    totals = [block(16 * MIB).fill_(0).add_(0) for _ in sides]
+    torch.cuda._sleep(1)
+
+    def work():
+        origin = torch.cuda.current_stream()
+        for step in range(20):
+            side, x = sides[step % 2], block(16 * MIB).fill_(step)
+            side.wait_stream(origin)
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(DELAY_CYCLES // 500)
+                totals[step % 2].add_(x)
+            x.record_stream(side)
+            del x
+            block(16 * MIB).fill_(100)
+            origin.wait_stream(side)
+
+    graph, _ = capture(work)
+    graph.replay()
+    assert [(each.min().item(), each.max().item()) for each in totals] == [(90, 90), (100, 100)]
+    assert sum(segment["total_size"] for segment in private_segments()) == 32 * MIB
 
 
 def has_ipc_handle(tensor):
@@ -323,7 +410,8 @@ def the_legacy_ipc_scope_gives_memory_that_has_an_ipc_handle():
     with weir.torch.legacy_ipc():
         tensors = [block(4 * MIB), on_another_thread(lambda: block(4 * MIB))]
     tensors.append(block(4 * MIB))
-    assert list(map(has_ipc_handle, tensors)) == [True, False, False]
+    assert [segment_of(tensor)["is_expandable"] for tensor in tensors] == [False, True, True]
+    assert has_ipc_handle(tensors[0])
     del tensors
     torch.cuda.empty_cache()
     expect_stats({"reserved_bytes.all.current": 0})

@@ -235,6 +235,20 @@ def legacy_memory_goes_to_and_comes_from_pytorchs_own_allocator():
 
 
 @scenario
+def after_a_no_to_expandable_segments_tensors_go_to_a_process_without_weir():
+    os.environ["WEIR_DISABLE"] = "1"
+    partner, pool, earlier = Partner("spawn"), torch.cuda.MemPool(), filled(100, 1)
+    assert partner(backend) == "native"
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+    with torch.cuda.use_mem_pool(pool):
+        pooled = filled(100, 3)
+    check_both_ways(partner, filled(100, 1), filled(8 * MIB, 2), pooled)
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    for tensor in (earlier, filled(100, 1)):
+        assert tensor.untyped_storage()._share_cuda_()[1][1:2] != b"c"
+
+
+@scenario
 def a_bad_handle_or_a_dead_sender_gets_a_clear_error():
     partner = Partner()
     device, handle, *rest = partner(make_and_describe, 1000)

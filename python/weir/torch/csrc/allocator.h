@@ -46,6 +46,9 @@ void check_device(DeviceIndex device);
 /* The deleter of every block. */
 void free_block(void *pointer);
 
+/* A deleter cannot throw. A lost device fails every free, and is reported once. */
+void report_failed_free(weir_status status);
+
 /* Retains one of PyTorch's own streams for good. Gives false, and does nothing, for an external one. */
 bool retain_if_own(c10::cuda::CUDAStream stream);
 

@@ -1,6 +1,7 @@
 /* Putting the adapter in place, and what happens when PyTorch starts CUDA and when the process ends. */
 #include "allocator.h"
 #include "host.h"
+#include "legacy_memory.h"
 #include "names.h"
 #include "routing.h"
 #include "uncached.h"
@@ -18,10 +19,12 @@ namespace
 /* The priority at which PyTorch registers its own allocator; an equal one replaces it. */
 constexpr uint8_t native_priority = TORCH_VERSION_MINOR >= 16 ? 1 : 0;
 
-bool run_free_memory_callbacks(void * /*context*/, int /*device*/, size_t /*size*/) noexcept
+bool run_free_memory_callbacks(void * /*context*/, int device, size_t /*size*/) noexcept
 {
     bool released = false;
     try {
+        if (caching::get()->initialized())
+            release_failed_captures(static_cast<DeviceIndex>(device));
         auto *registry = c10::FreeCudaMemoryCallbacksRegistry();
         for (const std::string &key : registry->Keys())
             released |= registry->Create(key)->Execute();
@@ -68,6 +71,7 @@ void install()
     TORCH_CHECK(c10::GetAllocator(c10::DeviceType::CUDA) == &adapter(),
                 "another library has registered a CUDA allocator with a higher priority.");
     caching::allocator.store(&adapter());
+    follow_allocator_settings();
 }
 
 } // namespace
@@ -85,7 +89,7 @@ void Allocator::init(int device_count)
     TORCH_CHECK(std::atexit(stop_calling_cuda) == 0 &&
                     pthread_atfork(nullptr, nullptr, stop_calling_cuda) == 0,
                 "Weir could not register its exit and fork handlers.");
-    start_routing();
+    choose_memory();
     start_host_allocator();
     start_naming(heap);
     if (c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true)

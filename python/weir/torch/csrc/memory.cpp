@@ -5,11 +5,12 @@
  * both retain a stream, which is harmless since it is never released. */
 #include "allocator.h"
 #include "extents.h"
-#include "external_frees.h"
 #include "history.h"
+#include "joins.h"
 #include "names.h"
 #include "routing.h"
 #include "uncached.h"
+#include "yielding.h"
 
 #include <c10/core/impl/GPUTrace.h>
 
@@ -36,7 +37,6 @@ struct Request {
     DeviceIndex device;
     size_t size;
     cudaStream_t stream;
-    bool retained; /* the stream is, for good */
 };
 
 /* Programs make a first tensor in order to get a current context, which Weir alone would not leave behind. */
@@ -65,20 +65,44 @@ void ensure_context(DeviceIndex device)
                                      c10::Device(c10::kCUDA, static_cast<DeviceIndex>(block.device)));
 }
 
-/* After a failure in pool, or with none in the compute pool. Only ordinary allocations may borrow. */
-[[gnu::noinline]] void *borrow_or_raise(weir_status status, const Request &request, const Pool *pool)
+/* With no pool, in the compute pool. */
+weir_status allocate_in(const Pool *pool, const Request &request, void **pointer)
 {
-    if (status != WEIR_ERROR_OUT_OF_MEMORY)
-        raise_error(status);
+    return pool ? pool->allocate(request.size, request.stream, pointer)
+                : weir_alloc(heap, request.device, request.size, request.stream, pointer);
+}
+
+/* Only ordinary allocations may borrow. */
+void *find_memory_or_raise(const Request &request, const Pool *pool)
+{
     std::string report = weir_last_error();
     MempoolId_t id = pool ? pool->id() : no_pool;
-    if (void *pointer = id == no_pool ? borrow(request.device, request.size, request.stream) : nullptr)
+    void *pointer = id == no_pool ? borrow(request.device, request.size, request.stream) : nullptr;
+    if (pointer)
         return pointer;
-    if (void *pointer = nullptr;
-        !pool && finish_all_external_frees(request.device) &&
-        weir_alloc(heap, request.device, request.size, request.stream, &pointer) == WEIR_OK)
-        return pointer;
+    if (Yielding yielding(request.device, pool); yielding.any()) {
+        weir_status status = allocate_in(pool, request, &pointer);
+        if (status == WEIR_OK)
+            return pointer;
+        if (status != WEIR_ERROR_OUT_OF_MEMORY)
+            raise_error(status);
+        report = weir_last_error();
+    }
     raise_out_of_memory(request.device, request.size, request.stream, id, report);
+}
+
+[[gnu::noinline]] void *recover_or_raise(weir_status status, const Request &request,
+                                         std::shared_ptr<Pool> pool)
+{
+    void *pointer = nullptr;
+    if (status == WEIR_ERROR_CAPTURING && !pool) {
+        pool = pool_for_foreign_captures(request.device);
+        status = allocate_in(pool.get(), request, &pointer);
+    }
+    if (status == WEIR_ERROR_OUT_OF_MEMORY)
+        return find_memory_or_raise(request, pool.get());
+    check(status);
+    return pointer;
 }
 
 void *allocate_on_slow_path(const Request &request)
@@ -86,15 +110,14 @@ void *allocate_on_slow_path(const Request &request)
     if (void *pointer = allocate_if_uncached(request.size))
         return pointer;
     Call call(caching::RecordContext::STATE);
-    finish_external_frees_on(request.device, request.stream);
-    std::shared_ptr<Pool> pool = route(request.device, request.stream, request.retained);
+    std::shared_ptr<Pool> pool = route(request.device, request.stream);
+    free_joined_blocks(request.stream);
     void *pointer = nullptr;
-    weir_status status = pool ? pool->allocate(request.size, request.stream, &pointer)
-                              : weir_alloc(heap, request.device, request.size, request.stream, &pointer);
+    weir_status status = allocate_in(pool.get(), request, &pointer);
     if (status != WEIR_OK && call.source_failure)
         std::rethrow_exception(call.source_failure);
     if (status != WEIR_OK)
-        pointer = borrow_or_raise(status, request, pool.get());
+        pointer = recover_or_raise(status, request, pool);
     if (call.tracker_failure) {
         check(weir_free_unjoined(heap, pointer));
         std::rethrow_exception(call.tracker_failure);
@@ -105,8 +128,8 @@ void *allocate_on_slow_path(const Request &request)
 void *allocate_directly(const Request &request)
 {
     void *pointer = nullptr;
-    weir_status status = weir_alloc(heap, request.device, request.size, request.stream, &pointer);
-    return C10_LIKELY(status == WEIR_OK) ? pointer : borrow_or_raise(status, request, nullptr);
+    weir_status status = allocate_in(nullptr, request, &pointer);
+    return C10_LIKELY(status == WEIR_OK) ? pointer : recover_or_raise(status, request, nullptr);
 }
 
 [[gnu::noinline]] void *name_and_allocate(const Request &request)
@@ -136,14 +159,14 @@ void *allocate_on_current_stream(DeviceIndex device, size_t size)
     ensure_context(device);
     c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
     if (C10_UNLIKELY(!retain_if_own(stream)))
-        return serve({device, size, stream.stream(), /*retained=*/false});
+        return serve({device, size, stream.stream()});
     cudaStream_t handle = device_flags[device].handles[stream.id()].load(std::memory_order_relaxed);
-    return serve({device, size, handle, /*retained=*/true});
+    return serve({device, size, handle});
 }
 
 [[gnu::noinline]] weir_status free_on_slow_path(void *pointer)
 {
-    if (free_if_uncached(pointer))
+    if (free_if_uncached(pointer) || free_once_joined(pointer))
         return WEIR_OK;
     Call call(caching::RecordContext::ALL);
     return weir_free_unjoined(heap, pointer);
@@ -159,19 +182,17 @@ weir_status give_back(void *pointer)
         profile_block(pointer, /*freeing=*/true);
     weir_status status =
         C10_UNLIKELY(needs_slow_path()) ? free_on_slow_path(pointer) : weir_free_unjoined(heap, pointer);
-    return C10_UNLIKELY(status == WEIR_ERROR_INVALID_STATE) && defer_external_free(pointer) ? WEIR_OK
-                                                                                            : status;
+    return C10_UNLIKELY(status == WEIR_ERROR_CAPTURING) && free_after_capture(pointer) ? WEIR_OK : status;
 }
 
-/* A deleter cannot throw. A lost device fails every free, and is reported once. */
+} // namespace
+
 [[gnu::noinline]] void report_failed_free(weir_status status)
 {
     static std::atomic<bool> device_lost{false};
     if (status != WEIR_ERROR_DEVICE_LOST || !device_lost.exchange(true))
         fprintf(stderr, "weir: could not free a block of PyTorch's: %s\n", weir_last_error());
 }
-
-} // namespace
 
 bool retain_if_own(c10::cuda::CUDAStream stream)
 {
@@ -222,7 +243,7 @@ void *Allocator::raw_alloc_with_stream(size_t size, cudaStream_t stream)
         return nullptr;
     DeviceIndex device = c10::cuda::current_device();
     ensure_context(device);
-    return serve({device, size, stream, /*retained=*/false});
+    return serve({device, size, stream});
 }
 
 void Allocator::raw_delete(void *pointer)
@@ -243,19 +264,8 @@ void Allocator::recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream str
     /* Another deleter means memory that is not Weir's, such as a tensor made from DLPack. */
     if (!data.get() || data.get_deleter() != free_block || cuda_is_gone.load(std::memory_order_relaxed))
         return;
-    bool retained = retain_if_own(stream);
-    if (C10_UNLIKELY(!retained))
-        note_recorded(stream.stream());
-    if (C10_UNLIKELY(needs_slow_path())) {
-        if (is_uncached(data.get()))
-            return;
-        if (!retained)
-            retain_while_capturing(stream.device_index(), stream.stream());
-    }
-    if (C10_UNLIKELY(stream.device_index() != data.device().index()))
-        check(weir_record_peer_stream(heap, data.get(), stream.device_index(), stream.stream()));
-    else
-        check(weir_record_stream(heap, data.get(), stream.stream()));
+    if (!(needs_slow_path() && is_uncached(data.get())))
+        record_use(data, stream);
 }
 
 void Allocator::copy_data(void *to, const void *from, size_t size) const

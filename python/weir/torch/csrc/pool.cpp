@@ -95,14 +95,14 @@ void finish_supplying(void *context) noexcept
 } // namespace
 
 Pool::Pool(DeviceIndex device, MempoolId_t id, uint32_t flags, SegmentSource source)
-    : device_(device), id_(id)
+    : device_(device), id_(id), source_(std::move(source))
 {
-    auto supplier = std::make_unique<Supplier>(Supplier{std::move(source), nullptr});
+    auto supplier = std::make_unique<Supplier>(Supplier{source_, nullptr});
     weir_private_info info{};
     info.struct_size = sizeof info;
     info.device = static_cast<unsigned char>(device);
     info.flags = flags;
-    if (supplier->source.user || supplier->source.legacy_ipc) {
+    if (has_source()) {
         info.allocate = supply_segment;
         info.release = take_segment_back;
     }

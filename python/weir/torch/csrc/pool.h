@@ -16,8 +16,8 @@ namespace weir_torch
 /* PyTorch's id for ordinary memory. */
 constexpr MempoolId_t no_pool{0, 0};
 
-/* Segments come from the user's allocator if there is one, else from cudaMalloc if legacy IPC must accept
- * them, else from Weir. */
+/* Segments come from the user's allocator if there is one, else from cudaMalloc if they must be legacy
+ * memory, else from Weir. */
 struct SegmentSource {
     std::shared_ptr<caching::CUDAAllocator> user;
     bool legacy_ipc;
@@ -33,17 +33,23 @@ public:
 
     MempoolId_t id() const { return id_; }
     weir_private_pool *handle() const { return handle_; }
+    const SegmentSource &source() const { return source_; }
+    bool has_source() const { return source_.user || source_.legacy_ipc; }
     bool is_bound() const { return comm_ != nullptr; }
     void bind(weir_comm_pool *comm);
 
     /* Whether its freed blocks stay where they are, and on their stream, as a graph needs. */
     bool suits_graphs() const { return !is_bound() && id_ != no_pool; }
 
+    /* It fails only on a lost device, where flags no longer matter. */
+    void set_flags(uint32_t flags) const { (void)weir_private_set_flags(handle_, flags); }
+
     weir_status allocate(size_t size, cudaStream_t stream, void **pointer) const;
 
 private:
     DeviceIndex device_;
     MempoolId_t id_;
+    SegmentSource source_;
     weir_private_pool *handle_ = nullptr;
     std::atomic<weir_comm_pool *> comm_{nullptr};
 };

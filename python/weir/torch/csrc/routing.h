@@ -1,11 +1,5 @@
-/* Which pool serves an allocation.
- *
- * Each device has a table of the pools that PyTorch holds references to, and a stack of open scopes. The
- * innermost scope whose filter accepts the stream wins. PyTorch opens a graph's scope and a MemPool's with
- * the same call, so each counts as a possible capture.
- *
- * One lock a device guards both. Filters and Weir's stream and capture calls run under it; allocations, and
- * the release of a pool, which may run the user's code, never do. */
+/* Which pool serves an allocation: that of the innermost scope whose filter accepts the stream. router.h has
+ * the state and its lock. */
 #ifndef WEIR_TORCH_ROUTING_H
 #define WEIR_TORCH_ROUTING_H
 
@@ -14,23 +8,27 @@
 namespace weir_torch
 {
 
-/* Reads the legacy_ipc option. */
-void start_routing();
+/* NULL means the compute pool. */
+std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream);
 
-/* NULL means the compute pool. retained says that the stream is for good. */
-std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream, bool retained);
-
-bool is_capturing(cudaStream_t stream);
-
-/* If stream is part of a capture, retains it until a scope ends after the capture has. */
-void retain_while_capturing(DeviceIndex device, cudaStream_t stream);
+/* Stands in for the compute pool on a stream whose capture PyTorch did not begin. */
+std::shared_ptr<Pool> pool_for_foreign_captures(DeviceIndex device);
 
 /* A block from the idle memory of a use_on_oom pool, or NULL. */
 void *borrow(DeviceIndex device, size_t size, cudaStream_t stream);
 
-bool may_be_capturing(DeviceIndex device);
+/* These give the serial of one of PyTorch's running captures, or 0: the latest, and the one that stream is
+ * in, if that pool's scope is open. */
+uint64_t latest_capture(DeviceIndex device);
+uint64_t capture_of(DeviceIndex device, cudaStream_t stream, MempoolId_t pool);
 
-/* Throws if nothing holds a reference to it. */
+/* Lets go of what failed captures still hold. */
+void release_failed_captures(DeviceIndex device);
+
+/* Gives back the idle segments of pools that have no user left, and no ordinary memory from cudaMalloc. */
+weir_status trim_released_pools(DeviceIndex device);
+
+/* For a checkpoint, so the pool keeps its segments from now on. Throws if nothing holds a reference to it. */
 std::shared_ptr<Pool> find_pool(DeviceIndex device, MempoolId_t id);
 
 } // namespace weir_torch

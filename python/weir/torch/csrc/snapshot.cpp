@@ -3,6 +3,7 @@
 #include "extents.h"
 #include "history.h"
 #include "pool.h"
+#include "yielding.h"
 
 #include <algorithm>
 
@@ -91,6 +92,7 @@ caching::SnapshotInfo Allocator::snapshot(MempoolId_t pool, bool with_traces)
         add_events(snapshot);
     }
     for (DeviceIndex device = 0; device < devices(); device++) {
+        note_listed(device, pool);
         size_t active = 0;
         for (caching::SegmentInfo &segment : device_segments(device, pool)) {
             active += segment.active_size;

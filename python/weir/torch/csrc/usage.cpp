@@ -1,7 +1,6 @@
 /* How much memory is in use and how much may be: statistics, emptying the cache, the memory fraction and
  * running out. Nothing is called under the lock of the figures that the adapter keeps itself. */
 #include "extents.h"
-#include "external_frees.h"
 #include "history.h"
 #include "options.h"
 #include "routing.h"
@@ -211,25 +210,23 @@ void Allocator::resetPeakStats(DeviceIndex device)
     check(weir_reset_peaks(heap, device));
 }
 
-/* Inside a scope it does nothing, since waiting for the device would invalidate a capture. With a pool's id,
- * the caller is a destructor. */
+/* During a capture ordinary memory stays, since the graph may use blocks that have been freed. With a pool's
+ * id, the caller is a destructor. */
 void Allocator::emptyCache(MempoolId_t pool)
 {
     if (cuda_is_gone)
         return;
     Call call(caching::RecordContext::ALL);
     for (DeviceIndex device = 0; device < devices(); device++) {
-        if (may_be_capturing(device))
-            continue;
+        release_failed_captures(device);
         with_usage(device, [&](DeviceUsage &own) { own.emptyings += pool == no_pool; });
         if (Figures(device).current(WEIR_GAUGE_RESERVED_BYTES) == 0)
             continue;
-        if (pool == no_pool) {
-            finish_all_external_frees(device);
-            check(weir_trim(heap, device, WEIR_TRIM_WAIT));
-        } else if (!owners_on(device, pool).empty() && weir_private_trim(heap, device) != WEIR_OK) {
+        if (pool == no_pool)
+            check(latest_capture(device) ? trim_released_pools(device)
+                                         : weir_trim(heap, device, WEIR_TRIM_WAIT));
+        else if (!owners_on(device, pool).empty() && trim_released_pools(device) != WEIR_OK)
             fprintf(stderr, "weir: could not empty a pool of PyTorch's: %s\n", weir_last_error());
-        }
     }
 }
 

@@ -1,0 +1,108 @@
+#include "yielding.h"
+#include "extents.h"
+#include "router.h"
+
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+
+#include <algorithm>
+
+namespace weir_torch
+{
+namespace
+{
+
+std::atomic<bool (*)()> rank_test{nullptr};
+
+struct Candidate {
+    std::shared_ptr<Pool> pool;
+    bool ranks_may_share; /* its segments may be registered or symmetric, if the process is a rank */
+};
+
+/* Nothing shows what a user's allocator does with its segments. Symmetric memory's pools do not split. */
+bool ranks_may_share(const Referenced &referenced, const Pool *asker)
+{
+    const Pool *pool = referenced.pool.get();
+    return referenced.listed || (pool->source().user && (referenced.no_split || pool != asker));
+}
+
+std::vector<Candidate> candidates_on(DeviceIndex device, const Pool *asker)
+{
+    std::vector<Candidate> found;
+    Router router(device);
+    for (const auto &[id, referenced] : router->pools) {
+        /* A source may synchronise the device when it is given a segment. */
+        bool may_break_capture = referenced.pool->has_source() && router.has_capture();
+        if (referenced.may_yield && !referenced.pool->is_bound() && !may_break_capture)
+            found.push_back({referenced.pool, ranks_may_share(referenced, asker)});
+    }
+    return found;
+}
+
+bool is_idle(const TiledSegment &segment)
+{
+    return std::none_of(segment.tiles.begin(), segment.tiles.end(),
+                        [](const Tile &tile) { return tile.kind == WEIR_EXTENT_LIVE; });
+}
+
+bool is_mapped(const TiledSegment &segment)
+{
+    c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+    cudaPointerAttributes attributes{};
+    if (cudaPointerGetAttributes(&attributes, segment.extent.pointer) != cudaSuccess)
+        (void)cudaGetLastError();
+    return attributes.type != cudaMemoryTypeUnregistered;
+}
+
+bool has_segments_to_give(DeviceIndex device, const Pool &pool)
+{
+    std::vector<TiledSegment> segments = walk_segments(device, pool.handle());
+    return std::any_of(segments.begin(), segments.end(), is_idle) &&
+           (!pool.has_source() || std::all_of(segments.begin(), segments.end(), is_mapped));
+}
+
+bool is_rank()
+{
+    bool (*test)() = rank_test;
+    return !test || test();
+}
+
+void count_yields(DeviceIndex device, const std::vector<std::shared_ptr<Pool>> &pools, int change)
+{
+    Router router(device);
+    for (auto &[id, referenced] : router->pools) {
+        if (std::count(pools.begin(), pools.end(), referenced.pool)) {
+            referenced.yields += change;
+            referenced.update_flags();
+        }
+    }
+}
+
+} // namespace
+
+Yielding::Yielding(DeviceIndex device, const Pool *asker) : device_(device)
+{
+    for (const Candidate &candidate : candidates_on(device, asker)) {
+        if (has_segments_to_give(device, *candidate.pool) && !(candidate.ranks_may_share && is_rank()))
+            pools_.push_back(candidate.pool);
+    }
+    count_yields(device, pools_, 1);
+}
+
+Yielding::~Yielding()
+{
+    count_yields(device_, pools_, -1);
+}
+
+void note_listed(DeviceIndex device, MempoolId_t id)
+{
+    Router router(device);
+    if (auto found = router->pools.find(id); found != router->pools.end())
+        found->second.listed = true;
+}
+
+} // namespace weir_torch
+
+void weir_torch_set_rank_test(bool (*is_rank)())
+{
+    weir_torch::rank_test = is_rank;
+}
