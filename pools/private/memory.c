@@ -176,12 +176,12 @@ static weir_status grow_after_refusal(weir_private_pool *pool, struct private_se
 {
     struct device *device = pool->device;
     uint64_t start = device->driver->now(device->driver);
-    WEIR_TRY(weir_release_idle_memory(device));
     for (bool hopeful = true; hopeful;) {
+        WEIR_TRY(weir_release_idle_memory(device));
         weir_status status = try_growing(pool, model, part);
         if (status != WEIR_ERROR_OUT_OF_MEMORY)
             return status;
-        WEIR_TRY(weir_await_memory(device, NULL, start, 1, &hopeful));
+        WEIR_TRY(weir_await_memory(device, NULL, start, 0, &hopeful));
     }
     return WEIR_ERROR_OUT_OF_MEMORY;
 }

@@ -11,7 +11,7 @@ static struct source {
     weir_allocator *supplier;
     weir_stream own_stream;
     weir_stream asked_for;
-    size_t bytes_out;
+    size_t bytes_out, most_bytes; /* 0 for no limit */
     int allocations, releases, finishes, surprises;
     bool empty, reenters;
 } source;
@@ -33,7 +33,8 @@ static void *supply(void *context, int device, size_t size, weir_stream stream)
     enter(context, device);
     source.asked_for = stream;
     void *segment = NULL;
-    if (source.empty || weir_alloc(source.supplier, 0, size, source.own_stream, &segment) != WEIR_OK)
+    bool over = source.most_bytes && source.bytes_out + size > source.most_bytes;
+    if (source.empty || over || weir_alloc(source.supplier, 0, size, source.own_stream, &segment) != WEIR_OK)
         return NULL;
     source.allocations++;
     source.bytes_out += size;
@@ -188,6 +189,19 @@ BEHAVIOUR(sources, its_segments_count_against_the_limit)
     REFUSED(weir_private_alloc(pool, BIG, stream, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "limit");
     REFUSED(weir_alloc(weir, 0, BIG, stream, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "limit");
     CHECK_EQ(source.bytes_out, BIG);
+    finish_with_source(1);
+}
+
+BEHAVIOUR(sources, one_that_refuses_is_asked_again_once_a_busy_segment_has_gone_back)
+{
+    start_with_source(NULL);
+    source.most_bytes = 2 * BIG;
+    weir_stream stream = new_stream();
+    weir_private_pool *pool = supplied_pool(WEIR_PRIVATE_TRIMMABLE, close_source);
+    struct block block = take_private(pool, BIG, stream);
+    m->delay(m, stream, A_WHILE);
+    drop(block, stream);
+    give_back(take_private(pool, 2 * BIG, stream), stream);
     finish_with_source(1);
 }
 

@@ -218,5 +218,27 @@ def an_external_side_stream_holds_a_graphs_block_until_the_capture_ends():
     assert {tensor.data_ptr() for tensor in again} == set(addresses)
 
 
+@scenario
+def a_wait_for_the_device_in_a_capture_does_not_end_a_side_streams_use():
+    side, dead = torch.cuda.Stream(), [capture(lambda: block(64 * MIB).fill_(1))]
+
+    def work():
+        tensor = block(32 * MIB).fill_(1)
+        side.wait_stream(torch.cuda.current_stream())
+        tensor.record_stream(side)
+        address = tensor.data_ptr()
+        del tensor
+        dead.clear()
+        torch.cuda.empty_cache()
+        allow_only(0)
+        with raises(torch.OutOfMemoryError, "Tried to allocate"):
+            block(512 * MIB)
+        allow_only(64 * MIB)
+        assert block(32 * MIB).data_ptr() != address
+        torch.cuda.current_stream().wait_stream(side)
+
+    capture(work)
+
+
 if __name__ == "__main__":
     main(at_once=4)
