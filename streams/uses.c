@@ -42,6 +42,14 @@ void weir_use_end(struct uses *uses, struct use *use)
     }
 }
 
+/* A bound buffer's stream may reuse it within a capture, whose work no wait for the device covers. */
+static bool has_ended(const struct uses *uses, const struct use *use)
+{
+    if (use->buffer->bound && use->fence.tick && use->fence.tick > use->stream->line.passed)
+        return false;
+    return fence_passed(uses->streams, use->stream, use->fence);
+}
+
 void weir_buffer_end_uses(struct uses *uses, struct buffer *buffer)
 {
     LIST_EACH_SAFE (link, &buffer->uses)
@@ -216,7 +224,7 @@ static void retire_timeline(struct uses *uses, struct timeline *line)
 {
     LIST_EACH_SAFE (link, &line->uses) {
         struct use *use = CONTAINER_OF(link, struct use, in_source);
-        if (!fence_passed(uses->streams, use->stream, use->fence))
+        if (!has_ended(uses, use))
             break;
         weir_use_end(uses, use);
     }

@@ -222,12 +222,33 @@ static bool may_leave(const struct private_segment *segment)
     return true;
 }
 
+static bool awaits_graphs(const struct private_segment *segment)
+{
+    const weir_private_pool *pool = segment->pool;
+    return segment->captured.freed && !pool->released && (pool->info.flags & WEIR_PRIVATE_GUARDED);
+}
+
+/* A launch may still be running when its graph has gone. */
+static void fence_dead_graphs(const struct private_pools *pools)
+{
+    struct streams *streams = &pools->base.device->streams;
+    LIST_EACH (pool, &pools->all) {
+        LIST_EACH (link, &private_pool_of(pool)->segments) {
+            struct private_segment *segment = private_segment_of(link);
+            if (!awaits_graphs(segment) || graph_may_use(segment))
+                continue;
+            segment->captured = (struct lifetime){0};
+            segment->fence.everywhere = timeline_fence(&streams->clock, &streams->everything);
+        }
+    }
+}
+
 static bool can_leave_now(const struct private_segment *segment)
 {
     if (!segment->whole)
         return true;
     const struct part *first = part_of(segment->parts.next);
-    return !first->block && first->size == segment->size &&
+    return !first->block && first->size == segment->size && !awaits_graphs(segment) &&
            fence_passed(&segment->pool->device->streams, segment->stream, segment->fence);
 }
 
@@ -279,6 +300,7 @@ weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool 
     struct device *device = pools->base.device;
     ASSERT_LOCKED(device);
     uint64_t start = device->driver->now(device->driver);
+    fence_dead_graphs(pools);
     *any = false;
     if (weir_private_idle_bytes(pools))
         WEIR_TRY(weir_fences_mark(&device->streams, NULL));

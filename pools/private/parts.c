@@ -197,8 +197,10 @@ static void absorb_next(struct part *part)
     slab_give(&part->segment->pool->kind->parts, next);
 }
 
-static void note_graphs(struct private_segment *segment, uint64_t born)
+void weir_part_note_graphs(const struct part *part)
 {
+    struct private_segment *segment = part->segment;
+    uint64_t born = part->born;
     struct graphs *graphs = graphs_of(segment);
     struct lifetime lifetime = {born, graphs_epoch(graphs)};
     if (!graphs_may_know(graphs, born) || !weir_graphs_may_use(graphs, lifetime))
@@ -213,7 +215,6 @@ void weir_part_free(struct part *part, struct fence fence)
     ASSERT(part->block);
     struct private_segment *segment = part->segment;
     segment->fence = fence_join(segment->fence, fence);
-    note_graphs(segment, part->born);
     part->block = NULL;
     list_append(&segment->pool->free_parts, &part->in_free);
     if (part->link.next != &segment->parts && !part_of(part->link.next)->block)

@@ -12,6 +12,9 @@ weir_status weir_private_pool_alloc(weir_private_pool *pool, uint64_t size, stru
 weir_status weir_private_pool_alloc_at(weir_private_pool *pool, weir_address address, uint64_t size,
                                        uint64_t requested);
 
+/* At its block's free: has the segment remember the block's life, if a graph may use it. */
+void weir_part_note_graphs(const struct part *part);
+
 /* Frees a part behind a fence of its segment's stream. */
 void weir_part_free(struct part *part, struct fence fence);
 

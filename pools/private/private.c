@@ -66,6 +66,7 @@ static weir_status note_last_stream(struct device *device, struct block *block, 
 static weir_status free_block(struct pool *kind, void *record, const struct last_use *use)
 {
     struct block *block = record;
+    weir_part_note_graphs(block->place);
     struct stream *last = NULL;
     if (use->device) {
         WEIR_TRY(weir_device_stream(kind->device, use->stream, &last));

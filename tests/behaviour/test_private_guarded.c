@@ -95,3 +95,24 @@ BEHAVIOUR(private_guarded, a_block_from_before_the_capture_keeps_its_segment_and
     launch_and_destroy(made, stream);
     CHECK_EQ(reserved_after_trim(), 0);
 }
+
+BEHAVIOUR(private_guarded, a_wait_for_the_device_does_not_end_a_use_by_a_capturing_stream)
+{
+    start(NULL);
+    weir_stream stream = retained_stream(), side = retained_stream();
+    weir_private_pool *pool = private_pool(0), *dead = private_pool(0);
+    drop(take_private(dead, BIG, stream), stream);
+    struct told_graph made = begin(stream);
+    struct block block = take_private(pool, BIG, stream);
+    join(side, stream);
+    OK(weir_record_stream(weir, block.pointer, side));
+    drop(block, stream);
+    OK(weir_private_release(dead));
+    CHECK_EQ(reserved_after_trim(), BIG);
+    CHECK(try_private(pool, BIG, stream) == NULL);
+    join(stream, side);
+    end(&made, stream);
+    launch_and_destroy(made, stream);
+    OK(weir_private_trim(weir, 0));
+    CHECK(try_private(pool, BIG, stream) == block.pointer);
+}
