@@ -5,6 +5,7 @@
 
 #include "pools/events.h"
 #include "pools/pressure.h"
+#include "pools/private/free_parts.h"
 #include "pools/wait.h"
 
 void weir_private_pool_define(weir_private_pool *pool)
@@ -140,7 +141,7 @@ static struct part *admit(weir_private_pool *pool, struct private_segment *segme
     *part = (struct part){.segment = segment, .address = segment->address, .size = segment->size};
     segment->whole = true;
     list_append(&segment->parts, &part->link);
-    list_append(&pool->free_parts, &part->in_free);
+    weir_free_parts_add(part);
     list_append(&pool->segments, &segment->link);
     weir_device_start_total(device);
     weir_stats_reserve(pool->kind->base.stats, counted_as(segment), segment->size);
@@ -286,7 +287,7 @@ static weir_status remove_segment(struct private_segment *segment)
         weir_emit_segment(device, WEIR_SEGMENT_REMOVING, private_extent(segment), pool->number);
         weir_stats_unreserve(pool->kind->base.stats, counted_as(segment), segment->size);
         list_remove(&part->link);
-        list_remove(&part->in_free);
+        weir_free_parts_remove(part);
         slab_give(&pool->kind->parts, part);
         segment->whole = false;
     }

@@ -5,6 +5,7 @@
 #include "pools/budget.h"
 #include "pools/events.h"
 #include "pools/lifecycle.h"
+#include "pools/private/free_parts.h"
 #include "pools/private/memory.h"
 #include "pools/wait.h"
 
@@ -24,23 +25,13 @@ static bool is_left_to_earlier_graphs(const struct private_segment *segment)
     return segment->captured.freed != graphs_epoch(graphs_of(segment)) && is_guarded(segment);
 }
 
-static bool is_tighter(const struct part *part, const struct part *best)
-{
-    return !best || part->size < best->size || (part->size == best->size && part->address < best->address);
-}
-
 static struct part *best_fit(const weir_private_pool *pool, uint64_t size, const struct stream *stream,
                              bool card_full)
 {
-    struct part *best = NULL;
-    LIST_EACH (link, &pool->free_parts) {
-        struct part *part = free_part_of(link);
-        if (part->size < size || part->segment->stream != stream || part->segment->small != is_small(size))
-            continue;
-        if (is_tighter(part, best) && (card_full || !is_left_to_earlier_graphs(part->segment)))
-            best = part;
-    }
-    return best;
+    struct part *part = weir_free_parts_first(pool, stream, size);
+    while (part && !card_full && is_left_to_earlier_graphs(part->segment))
+        part = weir_free_parts_next(part);
+    return part;
 }
 
 /* Cuts a free part at an address inside it, and returns the upper one. */
@@ -49,9 +40,11 @@ static struct part *split(struct part *part, weir_address at)
     ASSERT(!part->block && part->address < at && at < part->address + part->size);
     struct part *upper = slab_take(&part->segment->pool->kind->parts);
     *upper = (struct part){.segment = part->segment, .address = at, .size = part->address + part->size - at};
+    weir_free_parts_remove(part);
     part->size -= upper->size;
     list_insert_after(&part->link, &upper->link);
-    list_insert_after(&part->in_free, &upper->in_free);
+    weir_free_parts_add(part);
+    weir_free_parts_add(upper);
     return upper;
 }
 
@@ -60,7 +53,7 @@ static weir_address start_block(struct part *part, uint64_t requested, uint32_t 
     const struct private_segment *segment = part->segment;
     struct pool *kind = &segment->pool->kind->base;
     ASSERT(!part->block && segment->whole);
-    list_remove(&part->in_free);
+    weir_free_parts_remove(part);
     part->born = graphs_epoch(graphs_of(segment));
     part->block = slab_take(&segment->pool->kind->blocks);
     block_start(part->block, &(struct allotment){kind, kind->stats, part, part->address, part->size,
@@ -193,7 +186,6 @@ static void absorb_next(struct part *part)
     struct part *next = part_of(part->link.next);
     part->size += next->size;
     list_remove(&next->link);
-    list_remove(&next->in_free);
     slab_give(&part->segment->pool->kind->parts, next);
 }
 
@@ -216,11 +208,16 @@ void weir_part_free(struct part *part, struct fence fence)
     struct private_segment *segment = part->segment;
     segment->fence = fence_join(segment->fence, fence);
     part->block = NULL;
-    list_append(&segment->pool->free_parts, &part->in_free);
-    if (part->link.next != &segment->parts && !part_of(part->link.next)->block)
+    if (part->link.next != &segment->parts && !part_of(part->link.next)->block) {
+        weir_free_parts_remove(part_of(part->link.next));
         absorb_next(part);
-    if (part->link.prev != &segment->parts && !part_of(part->link.prev)->block)
-        absorb_next(part_of(part->link.prev));
+    }
+    if (part->link.prev != &segment->parts && !part_of(part->link.prev)->block) {
+        part = part_of(part->link.prev);
+        weir_free_parts_remove(part);
+        absorb_next(part);
+    }
+    weir_free_parts_add(part);
 }
 
 static bool segment_sound(const struct private_segment *segment, uint64_t *used_bytes, size_t *free_parts)
@@ -230,6 +227,8 @@ static bool segment_sound(const struct private_segment *segment, uint64_t *used_
     LIST_EACH (link, &segment->parts) {
         const struct part *part = part_of(link);
         if (part->segment != segment || part->address != at || !part->size || (after_free && !part->block))
+            return false;
+        if (!part->block && !weir_free_parts_has(part))
             return false;
         after_free = !part->block;
         *free_parts += !part->block;

@@ -1,5 +1,5 @@
 /* Placement in a private pool. Sizes, best fit and splitting follow PyTorch's own allocator, so that a graph
- * takes the memory that it would there. The search is linear in the pool's free parts. */
+ * takes the memory that it would there. */
 #ifndef WEIR_POOLS_PRIVATE_PARTS_H
 #define WEIR_POOLS_PRIVATE_PARTS_H
 

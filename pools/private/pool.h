@@ -21,6 +21,7 @@ struct weir_private_pool {
     weir_private_info info;
     struct list segments;
     struct list free_parts;
+    struct part *free_tree;
     uint32_t number; /* in a recording */
     bool released;
     size_t calls; /* to its source of segments, running without the lock */
@@ -45,6 +46,7 @@ struct private_segment {
 struct part {
     struct list link;
     struct list in_free;
+    struct part *lower, *higher; /* in the tree of free parts */
     struct private_segment *segment;
     weir_address address;
     uint64_t size;

@@ -2,8 +2,9 @@
  * an unjoined one, and a segment leaves only after the fence over all streams of its last free and of its
  * pool's release.
  *
- *   parts.h   placement
- *   memory.h  pools and their segments, coming and going */
+ *   parts.h       placement
+ *   free_parts.h  the search for the best fit
+ *   memory.h      pools and their segments, coming and going */
 #ifndef WEIR_POOLS_PRIVATE_PRIVATE_H
 #define WEIR_POOLS_PRIVATE_PRIVATE_H
 

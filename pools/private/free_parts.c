@@ -1,0 +1,97 @@
+#include "pools/private/free_parts.h"
+
+struct key {
+    uintptr_t shelf; /* the stream and the kind of segment */
+    uint64_t size;
+    weir_address address;
+};
+
+static uintptr_t shelf_of(const struct stream *stream, bool small)
+{
+    return (uintptr_t)stream + small;
+}
+
+static struct key key_of(const struct part *part)
+{
+    return (struct key){shelf_of(part->segment->stream, part->segment->small), part->size, part->address};
+}
+
+static bool comes_before(const struct part *part, struct key key)
+{
+    struct key own = key_of(part);
+    if (own.shelf != key.shelf)
+        return own.shelf < key.shelf;
+    return own.size != key.size ? own.size < key.size : own.address < key.address;
+}
+
+static uint64_t priority_of(const struct part *part)
+{
+    const uint64_t golden = UINT64_C(0x9E3779B97F4A7C15);
+    uint64_t mixed = part->address * golden;
+    return (mixed ^ (mixed >> 32)) * golden;
+}
+
+static struct part **child_towards(struct part *parent, struct key key)
+{
+    return comes_before(parent, key) ? &parent->higher : &parent->lower;
+}
+
+void weir_free_parts_add(struct part *part)
+{
+    weir_private_pool *pool = part->segment->pool;
+    struct key key = key_of(part);
+    struct part **place = &pool->free_tree, **lower = &part->lower, **higher = &part->higher;
+    while (*place && priority_of(*place) > priority_of(part))
+        place = child_towards(*place, key);
+    for (struct part *rest = *place; rest;) {
+        struct part ***side = comes_before(rest, key) ? &lower : &higher;
+        **side = rest;
+        *side = child_towards(rest, key);
+        rest = **side;
+    }
+    *lower = *higher = NULL;
+    *place = part;
+    list_append(&pool->free_parts, &part->in_free);
+}
+
+void weir_free_parts_remove(struct part *part)
+{
+    struct key key = key_of(part);
+    struct part **place = &part->segment->pool->free_tree, *lower = part->lower, *higher = part->higher;
+    while (*place != part)
+        place = child_towards(*place, key);
+    while (lower && higher) {
+        struct part **top = priority_of(lower) > priority_of(higher) ? &lower : &higher;
+        *place = *top;
+        place = child_towards(*top, key);
+        *top = *place;
+    }
+    *place = lower ? lower : higher;
+    list_remove(&part->in_free);
+}
+
+static struct part *first_from(const weir_private_pool *pool, struct key key)
+{
+    struct part *first = NULL;
+    for (struct part *part = pool->free_tree; part; part = *child_towards(part, key))
+        if (!comes_before(part, key))
+            first = part;
+    return first && key_of(first).shelf == key.shelf ? first : NULL;
+}
+
+bool weir_free_parts_has(const struct part *part)
+{
+    return first_from(part->segment->pool, key_of(part)) == part;
+}
+
+struct part *weir_free_parts_first(const weir_private_pool *pool, const struct stream *stream, uint64_t size)
+{
+    return first_from(pool, (struct key){shelf_of(stream, is_small(size)), size, 0});
+}
+
+struct part *weir_free_parts_next(const struct part *part)
+{
+    struct key key = key_of(part);
+    key.address++;
+    return first_from(part->segment->pool, key);
+}
