@@ -26,9 +26,7 @@ static bool comes_before(const struct part *part, struct key key)
 
 static uint64_t priority_of(const struct part *part)
 {
-    const uint64_t golden = UINT64_C(0x9E3779B97F4A7C15);
-    uint64_t mixed = part->address * golden;
-    return (mixed ^ (mixed >> 32)) * golden;
+    return mix_bits(part->address);
 }
 
 static struct part **child_towards(struct part *parent, struct key key)

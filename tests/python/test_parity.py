@@ -90,6 +90,11 @@ def test_without_a_gpu(expect_pass, program, name):
 
 
 @pytest.mark.torch
+def test_graphs_keep_their_memory_without_the_shim(build):
+    assert build.output(run_hollow(build, PROGRAMS / "unseen_graphs.py")) == "passed"
+
+
+@pytest.mark.torch
 def test_exits_with_live_blocks_a_graph_and_pending_frees_are_clean_without_a_gpu(build):
     done = run_hollow(build, PROGRAMS / "exits.py", "4")
     assert json.loads(build.output(done)) == [0] * 4, done.stderr

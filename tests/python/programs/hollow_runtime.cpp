@@ -136,6 +136,12 @@ weir_status weir_default(weir_allocator **allocator)
     return WEIR_OK;
 }
 
+/* Before CUDA starts. */
+void hollow_remove_shim()
+{
+    weir_sim_remove_shim(machine.sim);
+}
+
 int hollow_is_plain(void *pointer)
 {
     Lock lock(machine.mutex);

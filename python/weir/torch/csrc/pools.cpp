@@ -46,6 +46,14 @@ std::shared_ptr<Pool> renew_if_outdated(DeviceIndex device, Referenced &referenc
     return old;
 }
 
+bool weir_sees_every_graph(DeviceIndex device)
+{
+    weir_graph *graph = nullptr;
+    check(weir_graph_begin(heap, device, &graph));
+    weir_graph_release(heap, graph);
+    return !graph;
+}
+
 } // namespace
 
 std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream)
@@ -67,11 +75,13 @@ std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream)
 std::shared_ptr<Pool> pool_for_foreign_captures(DeviceIndex device)
 {
     Router router(device);
-    if (!router->foreign) {
-        router->foreign = std::make_shared<Pool>(
-            device, no_pool, WEIR_PRIVATE_TRIMMABLE | WEIR_PRIVATE_GUARDED, SegmentSource{nullptr, false});
+    Referenced &foreign = router->foreign;
+    if (!foreign.pool) {
+        foreign.may_yield = !weir_sees_every_graph(device);
+        foreign.flags = foreign.may_yield ? 0 : WEIR_PRIVATE_TRIMMABLE | WEIR_PRIVATE_GUARDED;
+        foreign.pool = std::make_shared<Pool>(device, no_pool, foreign.flags, SegmentSource{nullptr, false});
     }
-    return router->foreign;
+    return foreign.pool;
 }
 
 void *borrow(DeviceIndex device, size_t size, cudaStream_t stream)
@@ -192,7 +202,7 @@ void Allocator::setNoSplit(DeviceIndex device, MempoolId_t id)
 {
     Router router(device);
     Referenced &referenced = router.find(id);
-    referenced.no_split = true;
+    referenced.flags |= WEIR_PRIVATE_NO_SPLIT;
     referenced.update_flags();
 }
 

@@ -40,7 +40,7 @@ std::vector<Scope>::iterator innermost_of(std::vector<Scope> &scopes, MempoolId_
 void Referenced::update_flags() const
 {
     uint32_t yielding = may_yield && yields ? WEIR_PRIVATE_TRIMMABLE | WEIR_PRIVATE_GUARDED : 0;
-    pool->set_flags(yielding | (no_split ? WEIR_PRIVATE_NO_SPLIT : 0));
+    pool->set_flags(flags | yielding);
 }
 
 void Referenced::stop_yielding()

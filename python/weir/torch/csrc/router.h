@@ -27,8 +27,8 @@ struct Referenced {
     std::shared_ptr<Pool> pool;
     int uses = 0;
     bool lends = false;
-    bool no_split = false;
-    bool may_yield = false; /* it is a MemPool's, and no graph has had a block from it */
+    uint32_t flags = 0;     /* while it is not giving way */
+    bool may_yield = false; /* no graph has had a block from it, or none whose end anybody reports */
     bool listed = false;    /* somebody has asked for its segments, as whoever registers them does */
     int yields = 0;         /* allocations to which it is giving way now */
     std::vector<std::shared_ptr<Capture>> graphs; /* PyTorch does not say which one a release is for */
@@ -44,7 +44,7 @@ struct Routes {
     std::vector<Scope> failed;    /* captures' that PyTorch has left open; each still has a use of its pool */
     std::shared_ptr<Pool> legacy; /* ordinary memory from cudaMalloc */
     int legacy_keepers = 0;       /* while there are any, that is not trimmed */
-    std::shared_ptr<Pool> foreign; /* for captures that PyTorch did not begin */
+    Referenced foreign;           /* for captures that PyTorch did not begin */
 };
 
 /* A device's routes, locked. */

@@ -11,7 +11,8 @@ namespace weir_torch
 /* NULL means the compute pool. */
 std::shared_ptr<Pool> route(DeviceIndex device, cudaStream_t stream);
 
-/* Stands in for the compute pool on a stream whose capture PyTorch did not begin. */
+/* Stands in for the compute pool on a stream whose capture PyTorch did not begin. Its segments go back
+ * once their graphs have gone or, where Weir cannot see that, only as a last resort. */
 std::shared_ptr<Pool> pool_for_foreign_captures(DeviceIndex device);
 
 /* A block from the idle memory of a use_on_oom pool, or NULL. */

@@ -22,7 +22,8 @@ struct Candidate {
 bool ranks_may_share(const Referenced &referenced, const Pool *asker)
 {
     const Pool *pool = referenced.pool.get();
-    return referenced.listed || (pool->source().user && (referenced.no_split || pool != asker));
+    return referenced.listed ||
+           (pool->source().user && ((referenced.flags & WEIR_PRIVATE_NO_SPLIT) || pool != asker));
 }
 
 std::vector<Candidate> candidates_on(DeviceIndex device, const Pool *asker)
@@ -35,6 +36,9 @@ std::vector<Candidate> candidates_on(DeviceIndex device, const Pool *asker)
         if (referenced.may_yield && !referenced.pool->is_bound() && !may_break_capture)
             found.push_back({referenced.pool, ranks_may_share(referenced, asker)});
     }
+    if (const Referenced &foreign = router->foreign;
+        foreign.pool && foreign.may_yield && foreign.pool.get() != asker)
+        found.push_back({foreign.pool, false});
     return found;
 }
 
@@ -69,12 +73,15 @@ bool is_rank()
 void count_yields(DeviceIndex device, const std::vector<std::shared_ptr<Pool>> &pools, int change)
 {
     Router router(device);
-    for (auto &[id, referenced] : router->pools) {
+    auto count = [&](Referenced &referenced) {
         if (std::count(pools.begin(), pools.end(), referenced.pool)) {
             referenced.yields += change;
             referenced.update_flags();
         }
-    }
+    };
+    for (auto &[id, referenced] : router->pools)
+        count(referenced);
+    count(router->foreign);
 }
 
 } // namespace
