@@ -16,10 +16,12 @@ from weir.torch._scopes import legacy_ipc, use_mem_pool
 __all__ = ["install", "legacy_ipc", "use_mem_pool"]
 
 
-@ctypes.CFUNCTYPE(ctypes.c_bool)
 def _is_rank() -> bool:
     distributed = sys.modules.get("torch.distributed")
     return bool(distributed and distributed.is_available() and distributed.is_initialized())
+
+
+_RANK_TEST = ctypes.CFUNCTYPE(ctypes.c_bool)(_is_rank)
 
 
 def install() -> bool:
@@ -42,7 +44,7 @@ def install() -> bool:
     put_in_place.restype = ctypes.c_char_p
     if reason := put_in_place():
         raise InstallError(f"cannot install Weir: {reason.decode(errors='backslashreplace')}")
-    ctypes.CDLL(str(path)).weir_torch_set_rank_test(_is_rank)
+    ctypes.CDLL(str(path)).weir_torch_set_rank_test(_RANK_TEST)
     _naming.attach(ctypes.CDLL(str(path)), _tags.current_label())
     _environment.apply()
     _handover.adapter_installed("torch")

@@ -339,15 +339,15 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *captureStatus_out,
                                      unsigned long long *id, cudaGraph_t * /*graph*/,
-                                     const cudaGraphNode_t **last, const cudaGraphEdgeData ** /*edges*/,
-                                     size_t *count)
+                                     const cudaGraphNode_t **dependencies,
+                                     const cudaGraphEdgeData ** /*edges*/, size_t *numDependencies)
 {
     if (capture_of(stream)) {
         Lock lock(machine.mutex);
         const Member &member = machine.members.at(stream);
         give(id, member.capture);
-        give(last, member.last.data());
-        give(count, member.last.size());
+        give(dependencies, member.last.data());
+        give(numDependencies, member.last.size());
     }
     return cudaStreamIsCapturing(stream, captureStatus_out);
 }
