@@ -70,7 +70,7 @@ weir_status weir_mark_or_wait(struct device *device)
     struct streams *streams = &device->streams;
     WEIR_TRY(weir_fences_mark(streams, NULL));
     if (!timeline_needs_mark(&streams->everything))
-        return WEIR_OK;
+        return weir_poll(device);
     uint64_t tick = weir_fences_begin_wait(streams);
     device_unlock(device);
     weir_status status = device->driver->synchronize(device->driver, device->ordinal);

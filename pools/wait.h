@@ -24,7 +24,8 @@ weir_status weir_wait_for_change(struct device *device, uint64_t start, uint64_t
                                  bool *timed_out);
 
 /* Marks every fence taken so far. If those over all streams can have no mark, as without the driver shim or
- * during a capture, it waits for the whole device instead, without bound and without the lock. */
+ * during a capture, it waits for the whole device instead, without bound and without the lock. Then it polls.
+ */
 weir_status weir_mark_or_wait(struct device *device);
 
 /* For an end that could not follow its fences: waits for the whole device, with no lock, and says whether its

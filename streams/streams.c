@@ -121,18 +121,6 @@ weir_status weir_stream_capturing(struct streams *streams, struct stream *stream
     return driver->stream_capturing(driver, streams->clock.device, stream->handle, capturing);
 }
 
-/* The legacy stream answers for the blocking ones, and is asked even if nobody has named it. */
-weir_status weir_streams_capturing(struct streams *streams, bool *capturing)
-{
-    struct clock *clock = &streams->clock;
-    *capturing = streams->captures != 0;
-    for (struct list *link = streams->all.next; link != &streams->all && !*capturing; link = link->next)
-        if (stream_of(link)->retains && !stream_of(link)->foreign && !stream_of(link)->legacy)
-            WEIR_TRY(weir_stream_capturing(streams, stream_of(link), capturing));
-    return *capturing ? WEIR_OK
-                      : clock->driver->stream_capturing(clock->driver, clock->device, NULL, capturing);
-}
-
 weir_status weir_stream_refuse_capture(struct streams *streams, struct stream *stream)
 {
     bool capturing;

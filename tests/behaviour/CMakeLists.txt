@@ -9,7 +9,7 @@ target_link_libraries(weir_fixture PUBLIC weir_machine weir_static Threads::Thre
 
 # One set of behaviours, built once for the simulator and once for the real driver.
 set(behaviours
-    test_any_stream.c test_host.c test_host_budget.c
+    test_any_stream.c test_host.c test_host_budget.c test_private_guarded.c
     test_bad_comm_input.c test_bad_input.c test_bad_private_input.c test_capture.c
     test_captured_work.c test_comm_pool.c test_counters.c test_failed_work.c test_full_card.c test_graphs.c
     test_heap.c test_inspect.c test_ladder.c test_needless_waits.c test_options.c test_private.c

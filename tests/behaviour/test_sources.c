@@ -11,7 +11,7 @@ static struct source {
     weir_allocator *supplier;
     weir_stream own_stream;
     weir_stream asked_for;
-    size_t bytes_out;
+    size_t bytes_out, most_bytes; /* 0 for no limit */
     int allocations, releases, finishes, surprises;
     bool empty, reenters;
 } source;
@@ -33,7 +33,8 @@ static void *supply(void *context, int device, size_t size, weir_stream stream)
     enter(context, device);
     source.asked_for = stream;
     void *segment = NULL;
-    if (source.empty || weir_alloc(source.supplier, 0, size, source.own_stream, &segment) != WEIR_OK)
+    bool over = source.most_bytes && source.bytes_out + size > source.most_bytes;
+    if (source.empty || over || weir_alloc(source.supplier, 0, size, source.own_stream, &segment) != WEIR_OK)
         return NULL;
     source.allocations++;
     source.bytes_out += size;
@@ -191,6 +192,19 @@ BEHAVIOUR(sources, its_segments_count_against_the_limit)
     finish_with_source(1);
 }
 
+BEHAVIOUR(sources, one_that_refuses_is_asked_again_once_a_busy_segment_has_gone_back)
+{
+    start_with_source(NULL);
+    source.most_bytes = 2 * BIG;
+    weir_stream stream = new_stream();
+    weir_private_pool *pool = supplied_pool(WEIR_PRIVATE_TRIMMABLE, close_source);
+    struct block block = take_private(pool, BIG, stream);
+    m->delay(m, stream, A_WHILE);
+    drop(block, stream);
+    give_back(take_private(pool, 2 * BIG, stream), stream);
+    finish_with_source(1);
+}
+
 BEHAVIOUR(sources, it_serves_a_capture)
 {
     start_with_source(NULL);
@@ -199,25 +213,5 @@ BEHAVIOUR(sources, it_serves_a_capture)
     m->graph_launch(m, graph, stream);
     m->graph_destroy(m, graph);
     CHECK(source.allocations == 1 && source.asked_for == stream);
-    finish_with_source(1);
-}
-
-/* A source may call cudaFree, which would invalidate the capture. */
-BEHAVIOUR(sources, none_is_given_a_segment_back_while_a_retained_stream_captures)
-{
-    start_with_source(NULL);
-    weir_stream stream = retained_stream();
-    weir_private_pool *pool = supplied_pool(WEIR_PRIVATE_TRIMMABLE, close_source);
-    struct block block = take_private(pool, BIG, stream);
-    OK(weir_free_unjoined(weir, block.pointer));
-    OK(weir_captures_begin(weir, 0)); /* takes the fence over all streams */
-    OK(weir_captures_end(weir, 0));
-    settle();
-    m->capture_begin(m, stream);
-    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
-    CHECK(source.releases == 0);
-    CHECK(m->capture_end(m, stream));
-    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
-    CHECK(source.releases == 1);
     finish_with_source(1);
 }

@@ -19,6 +19,7 @@ PARITY = scenarios_in("parity_scenarios.py")
 # Those of Weir's GPU scenarios that read no tensor's values and call no CUDA library of their own.
 HOLLOW = {
     "history_scenarios.py": scenarios_in("history_scenarios.py"),
+    "pressure_scenarios.py": scenarios_in("pressure_scenarios.py"),
     "pool_scenarios.py": [
         "a_checkpoint_brings_back_the_blocks_that_were_live",
         "a_child_forked_while_the_lock_is_held_can_free_its_tensors_and_pools",
@@ -86,6 +87,11 @@ def test_both_allocators_show_the_same(expect_pass, name, machine, backend):
 @pytest.mark.parametrize(("program", "name"), [(file, name) for file in HOLLOW for name in HOLLOW[file]])
 def test_without_a_gpu(expect_pass, program, name):
     expect_pass(program, name)
+
+
+@pytest.mark.torch
+def test_graphs_keep_their_memory_without_the_shim(build):
+    assert build.output(run_hollow(build, PROGRAMS / "unseen_graphs.py")) == "passed"
 
 
 @pytest.mark.torch
