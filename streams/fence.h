@@ -90,7 +90,7 @@ weir_status weir_fence_free(struct streams *streams, struct stream *stream, uint
 static inline struct fence fence_unjoined(struct streams *streams, struct stream *stream, uint64_t size)
 {
     fence_count_free(streams, &streams->everything, size);
-    grace_note_free(&stream->grace, &streams->callers, streams->clock.tick);
+    grace_note_free(&stream->grace, &streams->callers, &streams->clock);
     return (struct fence){.unjoined = streams->clock.tick};
 }
 

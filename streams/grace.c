@@ -29,14 +29,22 @@ void weir_grace_note_graph(struct grace *grace, uint64_t tick, struct lifetime l
     grace->for_graphs.freed = max_u64(grace->for_graphs.freed, lifetime.freed);
 }
 
-/* Any thread's allocations on the stream count, since a per-stream cache would have given it the memory. */
-static bool is_over(const struct grace *grace, struct batch *batch, weir_driver *driver)
+/* Another thread's allocations on the stream count too, since a per-stream cache would have given it the
+ * memory. */
+static bool has_seen_enough(const struct grace *grace, const struct batch *batch)
 {
     uint64_t on_stream = grace->allocations - batch->on_stream;
-    bool one_caller = !batch->mixed && batch->caller->serial == batch->serial;
-    uint64_t by_caller = one_caller ? batch->caller->allocations - batch->by_caller : 0;
-    if (on_stream >= (grace->nobodys ? ALLOCATIONS_ELSEWHERE : ALLOCATIONS_ON_STREAM) ||
-        excess(by_caller, on_stream) >= ALLOCATIONS_ELSEWHERE)
+    if (on_stream >= (grace->nobodys ? ALLOCATIONS_ELSEWHERE : ALLOCATIONS_ON_STREAM))
+        return true;
+    uint64_t by_caller =
+        batch->caller->serial == batch->serial ? batch->caller->allocations - batch->by_caller : 0;
+    uint64_t by_another = grace->runner != batch->serial ? min_u64(grace->run, on_stream) : 0;
+    return !batch->mixed && max_u64(excess(by_caller, on_stream), by_another) >= ALLOCATIONS_ELSEWHERE;
+}
+
+static bool is_over(const struct grace *grace, struct batch *batch, weir_driver *driver)
+{
+    if (has_seen_enough(grace, batch))
         return true;
     uint64_t now = driver->now(driver);
     if (!batch->seen)
@@ -45,16 +53,37 @@ static bool is_over(const struct grace *grace, struct batch *batch, weir_driver 
     return now - batch->seen_at >= GRACE_NS;
 }
 
-static void ripen(struct grace *grace, struct batch *batch)
+/* Later frees must not share the batch's tick. */
+static struct batch take_open(struct grace *grace, struct clock *clock)
 {
-    grace->ripe = max_u64(grace->ripe, batch->tick);
-    *batch = (struct batch){0};
+    struct batch batch = grace->open;
+    clock->tick += batch.tick == clock->tick;
+    grace->open = (struct batch){0};
+    return batch;
 }
 
-/* Later frees must not share the batch's tick. */
-static void close_young(const struct grace *grace, struct clock *clock)
+SLOW_PATH void weir_grace_change_caller(struct grace *grace, struct clock *clock)
 {
-    clock->tick += grace->young.tick == clock->tick;
+    if (grace->closed_count < GRACE_BATCHES)
+        grace->closed[grace->closed_count++] = take_open(grace, clock);
+    else
+        grace->open.mixed = true;
+}
+
+/* One that is over behind one that is not joins that. */
+static void drop_those_over(struct grace *grace, weir_driver *driver)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < grace->closed_count; i++) {
+        struct batch *batch = &grace->closed[i];
+        if (!is_over(grace, batch, driver))
+            grace->closed[kept++] = *batch;
+        else if (kept)
+            grace->closed[kept - 1].tick = batch->tick;
+        else
+            grace->ripe = batch->tick;
+    }
+    grace->closed_count = kept;
 }
 
 static uint64_t coverable(const struct grace *grace)
@@ -62,29 +91,24 @@ static uint64_t coverable(const struct grace *grace)
     return grace->graph_tick ? min_u64(grace->ripe, grace->graph_tick - 1) : grace->ripe;
 }
 
+/* It leaves a place for a change of caller. */
 bool weir_grace_age(struct grace *grace, struct clock *clock)
 {
     if (grace->graph_tick && !weir_graphs_may_use(clock->driver->graphs, grace->for_graphs))
         grace->graph_tick = 0;
-    if (grace->old.tick && is_over(grace, &grace->old, clock->driver))
-        ripen(grace, &grace->old);
-    bool young_is_over = grace->young.tick && is_over(grace, &grace->young, clock->driver);
-    if (grace->young.tick && !grace->old.tick) {
-        close_young(grace, clock);
-        grace->old = grace->young;
-        grace->young = (struct batch){0};
-        if (young_is_over)
-            ripen(grace, &grace->old);
+    drop_those_over(grace, clock->driver);
+    if (grace->open.tick && grace->closed_count < GRACE_BATCHES - 1) {
+        grace->closed[grace->closed_count++] = take_open(grace, clock);
+        drop_those_over(grace, clock->driver);
     }
     return coverable(grace) > grace->covered;
 }
 
 bool weir_grace_end(struct grace *grace, struct clock *clock)
 {
-    close_young(grace, clock);
-    ripen(grace, &grace->old);
-    ripen(grace, &grace->young);
-    grace->graph_tick = 0;
+    take_open(grace, clock);
+    grace->closed_count = grace->graph_tick = 0;
+    grace->ripe = grace->latest;
     return grace->ripe > grace->covered;
 }
 

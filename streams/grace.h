@@ -20,6 +20,7 @@
 
 enum {
     CALLERS = 16,
+    GRACE_BATCHES = 4,
     GRACE_COVERS = 32
 };
 
@@ -50,8 +51,10 @@ struct batch {
 struct grace {
     uint64_t allocations; /* on the stream */
     bool nobodys;         /* no launch is on this stream, so its allocations count as ones elsewhere do */
-    struct batch young, old;
-    uint64_t ripe, covered, cleared;
+    uint64_t run, runner; /* how many of the latest were one caller's, and its serial */
+    struct batch open, closed[GRACE_BATCHES]; /* oldest first */
+    size_t closed_count;
+    uint64_t latest, ripe, covered, cleared;
     uint64_t graph_tick;        /* of the first free that a graph may use, or 0 */
     struct lifetime for_graphs; /* spans all such blocks' */
     struct list uses;           /* freed buffers that wait for a tick here; see streams/uses.h */
@@ -73,16 +76,24 @@ static inline struct caller *current_caller(struct callers *callers)
 
 static inline void grace_note_allocation(struct grace *grace, struct callers *callers)
 {
+    struct caller *caller = current_caller(callers);
+    caller->allocations++;
     grace->allocations++;
-    current_caller(callers)->allocations++;
+    grace->run = grace->runner == caller->serial ? grace->run + 1 : 1;
+    grace->runner = caller->serial;
 }
 
-static inline void grace_note_free(struct grace *grace, struct callers *callers, uint64_t tick)
+/* Comes before a free by another thread than the open batch's. */
+void weir_grace_change_caller(struct grace *grace, struct clock *clock);
+
+/* The free is at the clock's tick after this. */
+static inline void grace_note_free(struct grace *grace, struct callers *callers, struct clock *clock)
 {
     const struct caller *caller = current_caller(callers);
-    struct batch *batch = &grace->young;
-    batch->mixed |= batch->tick && batch->serial != caller->serial;
-    batch->tick = tick;
+    struct batch *batch = &grace->open;
+    if (UNLIKELY(batch->tick && batch->serial != caller->serial))
+        weir_grace_change_caller(grace, clock);
+    batch->tick = grace->latest = clock->tick;
     batch->caller = caller;
     batch->serial = caller->serial;
     batch->by_caller = caller->allocations;

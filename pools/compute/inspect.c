@@ -95,10 +95,9 @@ static uint64_t cached_for_stream(const struct streams *streams, const struct st
 {
     const struct list *holes = &stream->free_list->holes;
     uint64_t cached = 0;
-    uint64_t unjoined =
-        max_u64(max_u64(stream->grace.young.tick, stream->grace.old.tick), stream->grace.ripe);
+
     if (fence_passed(streams, stream,
-                     (struct fence){stream->line.wanted, streams->everything.wanted, unjoined}))
+                     (struct fence){stream->line.wanted, streams->everything.wanted, stream->grace.latest}))
         return stream->free_list->bytes;
     for (struct list *link = holes->next; link != holes && take_step(limit); link = link->next)
         cached += cached_in_hole(streams, span_of(link), limit);

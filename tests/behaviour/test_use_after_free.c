@@ -216,3 +216,37 @@ SIM_BEHAVIOUR(use_after_free, an_idle_thread_keeps_its_dead_temporary_for_a_seco
     helper_join(&helper);
     CHECK_PEAK_FITS(2);
 }
+
+struct sharded {
+    weir_stream compute, gather;
+};
+
+/* Each layer's weights are gathered on one stream and used on another, with the host far ahead. */
+static void pass_through_layers(void *argument)
+{
+    const struct sharded *job = argument;
+    for (int layer = 0; layer < 12; layer++) {
+        struct block weights = take(96 * MIB, job->gather);
+        join(job->compute, job->gather);
+        for (int i = 0; i < 6; i++)
+            drop(take(8 * MIB, job->compute), job->compute);
+        m->delay(m, job->compute, 3 * MS);
+        OK(weir_record_stream(weir, weights.pointer, job->compute));
+        drop(weights, job->compute);
+    }
+}
+
+/* The backward pass has a thread of its own, which is idle while the forward pass needs the memory. */
+SIM_BEHAVIOUR(use_after_free, an_idle_threads_grace_does_not_hold_up_later_frees_on_its_stream)
+{
+    start(NULL);
+    struct sharded job = {retained_stream(), retained_stream()};
+    struct helper backward;
+    for (int step = 0; step < 5; step++) {
+        pass_through_layers(&job);
+        drop(take(4 * GIB, job.compute), job.compute);
+        helper_start(&backward, pass_through_layers, &job);
+        helper_join(&backward);
+    }
+    CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + 128 * MIB);
+}
