@@ -8,7 +8,7 @@
  *
  * A stream's frees pass in order, so three ticks stand for them all: those up to ripe are past their grace,
  * those up to covered have a mark over all streams since, and those up to cleared have seen it pass. A free
- * only notes itself in the newest of two batches; whoever needs memory ages them. The device's lock guards
+ * only notes itself in an open batch; whoever needs memory ages them. The device's lock guards
  * everything. */
 #ifndef WEIR_STREAMS_GRACE_H
 #define WEIR_STREAMS_GRACE_H
