@@ -71,11 +71,29 @@ static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t si
     return weir_plan_add(plan, page, NULL);
 }
 
+static bool grows_down(const struct site *site)
+{
+    return site->above && !site->below;
+}
+
+/* Whether the block will leave a part of its outermost granule to a neighbour. */
+static bool shares_edge(const struct plan *plan)
+{
+    const struct site *site = &plan->site;
+    const struct span *hole = site->below ? site->below : site->above;
+    return site->shortfall + (hole ? hole->size : 0) > plan->size;
+}
+
+/* Such a granule is a page of its own, so that the neighbour pins no more. That is worth a mapping call only
+ * for a block that lies mostly on new pages, since old ones end anywhere. */
 static weir_status create_pages(struct heap *heap, struct plan *plan, uint64_t bytes, uint64_t page_size)
 {
-    for (; bytes; bytes = excess(bytes, page_size))
+    uint64_t edge = shares_edge(plan) && 2 * bytes > plan->size ? heap->granule : 0;
+    if (edge && grows_down(&plan->site))
+        WEIR_TRY(create_page(heap, plan, edge));
+    for (bytes -= edge; bytes; bytes = excess(bytes, page_size))
         WEIR_TRY(create_page(heap, plan, min_u64(bytes, page_size)));
-    return WEIR_OK;
+    return edge && !grows_down(&plan->site) ? create_page(heap, plan, edge) : WEIR_OK;
 }
 
 static void make_stale(struct heap *heap, struct span *span, struct page *page, struct stream *owner,
@@ -83,9 +101,11 @@ static void make_stale(struct heap *heap, struct span *span, struct page *page, 
 {
     span->state = SPAN_STALE;
     span->page = page;
-    span->owner = fence.tick ? stream_ref(owner) : NULL;
+    span->owner = fence.tick || fence.unjoined ? stream_ref(owner) : NULL;
     span->fence = fence;
     page->stale_mappings++;
+    heap->stale_count++;
+    heap->stale_bytes += span->size;
     list_append(&heap->stale, &span->link);
 }
 
@@ -95,11 +115,6 @@ static uint64_t bytes_of(const struct plan *plan)
     for (size_t i = 0; i < plan->count; i++)
         bytes += plan->pages[i].page->size;
     return bytes;
-}
-
-static bool grows_down(const struct site *site)
-{
-    return site->above && !site->below;
 }
 
 static weir_address start_of(const struct plan *plan)
@@ -317,8 +332,10 @@ weir_status weir_pages_lift(struct heap *heap, struct plan *plan)
     return WEIR_OK;
 }
 
-static void end_stale(struct span *span)
+static void end_stale(struct heap *heap, struct span *span)
 {
+    heap->stale_count--;
+    heap->stale_bytes -= span->size;
     span->page->stale_mappings--;
     stream_unref(span->owner);
     span->owner = NULL;
@@ -328,7 +345,7 @@ static void end_stale(struct span *span)
 
 void weir_pages_revive(struct heap *heap, struct span *span, struct stream *owner, struct fence fence)
 {
-    end_stale(span);
+    end_stale(heap, span);
     span->state = SPAN_USED;
     if (!fence_empty(fence)) {
         span->owner = owner;
@@ -346,7 +363,7 @@ static weir_status unmap_stale(struct heap *heap)
         WEIR_TRY(heap->driver->unmap(heap->driver, heap->device, span->address, span->size));
         heap->stats->counters[WEIR_COUNTER_UNMAP_CALLS]++;
         heap->stats->counters[WEIR_COUNTER_UNMAPPED_BYTES] += span->size;
-        end_stale(span);
+        end_stale(heap, span);
         weir_arena_vacate(heap, span);
     }
     return weir_arenas_tidy(heap);

@@ -12,8 +12,11 @@ struct block {
     struct pool *pool;
     struct buffer buffer;
     uint64_t requested;
+    struct lifetime lifetime; /* freed is set only with for_graphs */
+    uint64_t number;          /* among its stream's allocations */
     struct labels labels;
     bool held;          /* its free did not return it */
+    bool for_graphs;    /* it is to be held while one may use it; see compute/graph_blocks.h */
     bool wants_poison;  /* once it is released; see debug/poison.h */
     bool range_asked;   /* of the driver, by the program; see ipc/claim.h */
     weir_sizes sizes;   /* that it is counted among */

@@ -92,7 +92,7 @@ struct pool_inspector {
     /* The free bytes whose fences have been seen to pass. */
     uint64_t (*cached_bytes)(const struct pool *pool, struct step_limit *limit);
 
-    /* What could go back to the driver once the pending fences have passed. */
+    /* What could go back to the driver once the pending fences have passed, and give_up has been called. */
     uint64_t (*idle_bytes)(struct pool *pool);
 
     /* Whether fences keep free memory from stream or, with stream NULL, from the driver. */
@@ -125,8 +125,12 @@ struct pool_ops {
     bool (*unit_at)(struct pool *pool, weir_address address, struct pool_unit *unit);
 
     /* Keeps the page at address where it is, and all pages of the blocks that touch it, also after their
-     * frees, until a trim or a refusal of memory releases them. Gives their range. */
+     * frees, until give_up. Gives their range. */
     void (*pin)(struct pool *pool, weir_address address, weir_address *start, weir_address *end);
+
+    /* Ends the pins of pages that no block touches, and the holds for live graphs on large blocks or on all.
+     * Sets *any if there was one. */
+    weir_status (*give_up)(struct pool *pool, bool all, bool *any);
 
     /* Opens what it has mapped to the device's peers. */
     weir_status (*open_to_peers)(struct pool *pool);

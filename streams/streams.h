@@ -5,7 +5,7 @@
 #define WEIR_STREAMS_STREAMS_H
 
 #include "base/table.h"
-#include "streams/timeline.h"
+#include "streams/grace.h"
 
 struct stream {
     struct timeline line;
@@ -22,15 +22,16 @@ struct stream {
     struct list recorded; /* live buffers' uses of it that have yet to be fenced */
     struct list works;    /* enqueued here and not known to have ended, oldest first */
     struct free_list *free_list; /* the heap's */
+    struct grace grace;
 };
 
 struct streams {
     struct clock clock;
     struct timeline everything; /* all streams at once */
-    bool context_fence;         /* that timeline has marks of its own */
-    size_t captures;            /* brackets within which it must take none */
-    uint64_t nameless; /* streams that were first seen while capturing, when their ids cannot be had */
-    bool warned_of_capture;
+    bool context_fence; /* that timeline can have marks; otherwise only a wait for the device advances it */
+    size_t captures;    /* open brackets of weir_captures_begin */
+    uint64_t nameless;  /* streams that were first seen while capturing, when their ids cannot be had */
+    struct callers callers;
     uint64_t shared_frees; /* how many more frees to mark promptly, since streams are trading memory */
     struct list all;
     struct table by_id;
@@ -104,10 +105,6 @@ weir_status weir_stream_find(struct streams *streams, weir_stream handle, struct
 weir_status weir_stream_add_nameless(struct streams *streams, weir_stream handle, struct stream **stream);
 
 weir_status weir_stream_capturing(struct streams *streams, struct stream *stream, bool *capturing);
-
-/* Whether any capture that Weir can see is running: in a bracket, on a retained stream, or on any blocking
- * stream. Whatever fences or waits for the whole device asks first, since that would invalidate it. */
-weir_status weir_streams_capturing(struct streams *streams, bool *capturing);
 
 /* Gives WEIR_ERROR_CAPTURING if the stream is capturing. */
 weir_status weir_stream_refuse_capture(struct streams *streams, struct stream *stream);

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "alloc/arena.h"
 #include "alloc/pages.h"
+#include "alloc/pins.h"
 #include "alloc/views.h"
 #include "pools/budget.h"
 #include "pools/compute/inspect.h"
@@ -11,6 +11,7 @@
 #include "pools/compute/sharing.h"
 #include "pools/events.h"
 #include "pools/peers.h"
+#include "pools/pressure.h"
 #include "pools/stream_lookup.h"
 #include "pools/wait.h"
 
@@ -31,14 +32,14 @@ static weir_status allocate(struct pool *pool, const struct pool_request *reques
     return status;
 }
 
-/* Needs one prepared stamp. */
+/* Needs one prepared stamp, or SPAN_CUTS at the free. */
 static bool give_back(struct block *block)
 {
-    if (!list_empty(&block->buffer.uses))
+    if (!list_empty(&block->buffer.uses) ||
+        (block->for_graphs && weir_graph_blocks_hold(compute_of(block->pool), block)))
         return false;
     weir_block_discard(block); /* first, since the observer is shown where it lay */
-    weir_holes_free(&compute_of(block->pool)->heap, block_span(block), block->buffer.stream,
-                    block->buffer.fence);
+    return_span(&compute_of(block->pool)->heap, block, block->buffer.fence);
     return true;
 }
 
@@ -47,7 +48,8 @@ static weir_status free_block(struct pool *pool, void *block, const struct last_
     struct stream *last = NULL;
     if (use->device)
         WEIR_TRY(weir_device_working_stream(pool->device, use->stream, &last));
-    WEIR_TRY(heap_prepare_stamps(&compute_of(pool)->heap, 1));
+    WEIR_TRY(heap_prepare_stamps(&compute_of(pool)->heap, SPAN_CUTS));
+    weir_graph_blocks_note_free(block, !last);
     return weir_block_fence_and_end(block, last, give_back);
 }
 
@@ -55,6 +57,7 @@ static weir_status reclaim(struct pool *pool, struct block *block)
 {
     struct heap *heap = &compute_of(pool)->heap;
     if (!block) {
+        WEIR_TRY(weir_quarantine_release(heap, false));
         weir_holes_sweep(heap);
         return weir_pages_tidy(heap);
     }
@@ -63,7 +66,51 @@ static weir_status reclaim(struct pool *pool, struct block *block)
     return WEIR_OK;
 }
 
-/* Releases only pages whose work has ended, so it never waits. */
+static weir_status release_idle_pages(struct compute_pool *pool, uint64_t bytes)
+{
+    weir_views_limit(&pool->heap, 0, 0);
+    WEIR_TRY(weir_quarantine_release(&pool->heap, true));
+    WEIR_TRY(weir_fences_mark(&pool->base.device->streams, NULL));
+    WEIR_TRY(weir_reclaim(pool->base.device));
+    weir_plan_reset(&pool->plan, NULL);
+    WEIR_TRY(weir_plan_gather(&pool->heap, &pool->plan, bytes));
+    weir_status status = weir_pages_release(&pool->heap, &pool->plan);
+    weir_compute_observe_plan(pool);
+    return status;
+}
+
+static weir_status give_up(struct pool *pool, bool all, bool *any)
+{
+    WEIR_TRY(weir_quarantine_release(&compute_of(pool)->heap, true));
+    *any |= weir_pins_drop(&compute_of(pool)->heap);
+    return weir_graph_blocks_give_up(compute_of(pool), all, any);
+}
+
+/* A held block may be held anew when it comes back: for a graph, or for its poison and then that fill. */
+enum {
+    TRIM_ROUNDS = 3
+};
+
+static weir_status await_and_release(struct compute_pool *pool, uint64_t bytes)
+{
+    struct device *device = pool->base.device;
+    for (int round = 0; round < TRIM_ROUNDS; round++) {
+        struct reclaimable rest = weir_compute_reclaimable(pool, false);
+        bool any_held = held_bytes(&pool->heap) != 0;
+        if (!rest.page_bytes)
+            break;
+        WEIR_TRY(weir_await_freed_memory(device, weir_policy_trim_timeout(&pool->policy, rest.largest_hole)));
+        if (any_held) {
+            weir_fences_end_grace(&device->streams);
+            WEIR_TRY(give_up(&pool->base, false, &(bool){false}));
+        }
+        WEIR_TRY(release_idle_pages(pool, bytes));
+        if (!any_held)
+            break;
+    }
+    return WEIR_OK;
+}
+
 static weir_status trim(struct pool *base, struct trim *how)
 {
     struct compute_pool *pool = compute_of(base);
@@ -71,15 +118,8 @@ static weir_status trim(struct pool *base, struct trim *how)
         weir_policy_forget(&pool->policy);
         return WEIR_OK;
     }
-    weir_views_limit(&pool->heap, 0, 0);
-    WEIR_TRY(weir_fences_mark(&base->device->streams, NULL));
-    WEIR_TRY(weir_reclaim(base->device));
-    weir_plan_reset(&pool->plan, NULL);
-    pool->plan.takes_pinned = true;
-    WEIR_TRY(weir_plan_gather(&pool->heap, &pool->plan, how->bytes));
-    weir_status status = weir_pages_release(&pool->heap, &pool->plan);
-    weir_compute_observe_plan(pool);
-    return status;
+    WEIR_TRY(release_idle_pages(pool, how->bytes));
+    return how->wait ? await_and_release(pool, how->bytes) : WEIR_OK;
 }
 
 struct granter {
@@ -102,7 +142,7 @@ static weir_status open_to_peers(struct pool *pool)
 
 static uint64_t idle_bytes(struct pool *pool)
 {
-    return weir_compute_reclaimable(compute_of(pool)).page_bytes;
+    return weir_compute_reclaimable(compute_of(pool), true).page_bytes;
 }
 
 static bool fenced(const struct pool *pool, const struct stream *stream)
@@ -135,6 +175,7 @@ static const struct pool_ops ops = {
     .reclaim = reclaim,
     .unit_at = weir_compute_unit_at,
     .pin = weir_compute_pin,
+    .give_up = give_up,
     .open_to_peers = open_to_peers,
     .inspect = {weir_compute_owns, weir_compute_locate, weir_compute_walk, weir_compute_cached_bytes,
                 idle_bytes, fenced, emit_state},
@@ -149,6 +190,8 @@ weir_status weir_compute_open(struct device *device, const struct weir_device_in
     pool->base = (struct pool){&ops, device, &device->stats[WEIR_POOL_COMPUTE]};
     pool->policy = (struct policy){.device = device, .heap = &pool->heap, .plan = &pool->plan};
     weir_heap_init(&pool->heap, &device->streams, info, sizeof(struct block));
+    list_init(&pool->graph_blocks.small);
+    list_init(&pool->graph_blocks.large);
     pool->heap.guarded = device->options.debug_guard;
     device->pools[WEIR_POOL_COMPUTE] = &pool->base;
     return WEIR_OK;

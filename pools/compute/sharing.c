@@ -1,7 +1,7 @@
 #include "pools/compute/sharing.h"
 
 #include "alloc/arena.h"
-#include "alloc/views.h"
+#include "alloc/pins.h"
 
 static struct arena *arena_at(const struct heap *heap, weir_address address)
 {
@@ -69,14 +69,7 @@ void weir_compute_pin(struct pool *base, weir_address address, weir_address *sta
     struct compute_pool *pool = compute_of(base);
     struct heap *heap = &pool->heap;
     const struct arena *arena = arena_at(heap, address);
-    struct page *page = weir_arena_page(heap, arena, address);
-    if (page->home) /* or it would go back there */
-        weir_views_limit(heap, 0, 0);
-    widen_to_blocks(pool, arena, page, start, end);
+    widen_to_blocks(pool, arena, weir_arena_page(heap, arena, address), start, end);
     *start = weir_arena_page(heap, arena, *start)->address;
-    for (weir_address at = *start; at < *end; at += page->size) {
-        page = weir_arena_page(heap, arena, at);
-        page->pinned = true;
-    }
-    *end = page->address + page->size;
+    *end = weir_pins_add(heap, arena, *start, *end);
 }

@@ -5,6 +5,7 @@
 
 #include "pools/events.h"
 #include "pools/pressure.h"
+#include "pools/private/free_parts.h"
 #include "pools/wait.h"
 
 void weir_private_pool_define(weir_private_pool *pool)
@@ -140,7 +141,7 @@ static struct part *admit(weir_private_pool *pool, struct private_segment *segme
     *part = (struct part){.segment = segment, .address = segment->address, .size = segment->size};
     segment->whole = true;
     list_append(&segment->parts, &part->link);
-    list_append(&pool->free_parts, &part->in_free);
+    weir_free_parts_add(part);
     list_append(&pool->segments, &segment->link);
     weir_device_start_total(device);
     weir_stats_reserve(pool->kind->base.stats, counted_as(segment), segment->size);
@@ -170,6 +171,22 @@ static weir_status try_growing(weir_private_pool *pool, struct private_segment m
     return WEIR_FAIL(status, "%s", cause);
 }
 
+/* The source needs more than it asks for, or others took the room, so nobody knows how much is lacking. */
+static weir_status grow_after_refusal(weir_private_pool *pool, struct private_segment model,
+                                      struct part **part)
+{
+    struct device *device = pool->device;
+    uint64_t start = device->driver->now(device->driver);
+    for (bool hopeful = true; hopeful;) {
+        WEIR_TRY(weir_release_idle_memory(device));
+        weir_status status = try_growing(pool, model, part);
+        if (status != WEIR_ERROR_OUT_OF_MEMORY)
+            return status;
+        WEIR_TRY(weir_await_memory(device, NULL, start, 0, &hopeful));
+    }
+    return WEIR_ERROR_OUT_OF_MEMORY;
+}
+
 weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool small, struct stream *stream,
                                    struct part **part)
 {
@@ -184,21 +201,19 @@ weir_status weir_private_pool_grow(weir_private_pool *pool, uint64_t size, bool 
     weir_status status = try_growing(pool, model, part);
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
-    WEIR_TRY(weir_release_idle_memory(
-        device)); /* the source needs more than it asks for, or others took the room */
-    return try_growing(pool, model, part);
+    return grow_after_refusal(pool, model, part);
 }
 
-static bool pool_gives_back(const weir_private_pool *pool)
+static bool pool_gives_back(const struct private_segment *segment)
 {
-    bool would_break_capture = pool->info.allocate && pool->device->streams.captures; /* as cudaFree does */
-    return (pool->released || (pool->info.flags & WEIR_PRIVATE_TRIMMABLE)) && !would_break_capture;
+    const weir_private_pool *pool = segment->pool;
+    return pool->released || ((pool->info.flags & WEIR_PRIVATE_TRIMMABLE) && !is_guarded(segment));
 }
 
 /* Whether only the passing of fences keeps the segment. */
 static bool may_leave(const struct private_segment *segment)
 {
-    if (segment->whole && !pool_gives_back(segment->pool))
+    if (segment->whole && !pool_gives_back(segment))
         return false;
     LIST_EACH (link, &segment->parts) {
         const struct block *block = part_of(link)->block;
@@ -208,6 +223,27 @@ static bool may_leave(const struct private_segment *segment)
     return true;
 }
 
+static bool awaits_graphs(const struct private_segment *segment)
+{
+    const weir_private_pool *pool = segment->pool;
+    return segment->captured.freed && !pool->released && (pool->info.flags & WEIR_PRIVATE_GUARDED);
+}
+
+/* A launch may still be running when its graph has gone. */
+static void fence_dead_graphs(const struct private_pools *pools)
+{
+    struct streams *streams = &pools->base.device->streams;
+    LIST_EACH (pool, &pools->all) {
+        LIST_EACH (link, &private_pool_of(pool)->segments) {
+            struct private_segment *segment = private_segment_of(link);
+            if (!awaits_graphs(segment) || graph_may_use(segment))
+                continue;
+            segment->captured = (struct lifetime){0};
+            segment->fence.everywhere = timeline_fence(&streams->clock, &streams->everything);
+        }
+    }
+}
+
 static bool can_leave_now(const struct private_segment *segment)
 {
     if (weir_spare_sources && segment->pool->info.allocate)
@@ -215,7 +251,7 @@ static bool can_leave_now(const struct private_segment *segment)
     if (!segment->whole)
         return true;
     const struct part *first = part_of(segment->parts.next);
-    return !first->block && first->size == segment->size &&
+    return !first->block && first->size == segment->size && !awaits_graphs(segment) &&
            fence_passed(&segment->pool->device->streams, segment->stream, segment->fence);
 }
 
@@ -230,11 +266,9 @@ uint64_t weir_private_idle_bytes(const struct private_pools *pools)
 }
 
 /* The first segment that can leave now; or, with now clear, later, behind a fence that has been marked. */
-static struct private_segment *find_leaver(const struct private_pools *pools, bool now, bool capturing)
+static struct private_segment *find_leaver(const struct private_pools *pools, bool now)
 {
     LIST_EACH (pool, &pools->all) {
-        if (capturing && private_pool_of(pool)->info.allocate)
-            continue;
         LIST_EACH (link, &private_pool_of(pool)->segments) {
             /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a segment leaves its list before it is freed */
             struct private_segment *segment = private_segment_of(link);
@@ -255,7 +289,7 @@ static weir_status remove_segment(struct private_segment *segment)
         weir_emit_segment(device, WEIR_SEGMENT_REMOVING, private_extent(segment), pool->number);
         weir_stats_unreserve(pool->kind->base.stats, counted_as(segment), segment->size);
         list_remove(&part->link);
-        list_remove(&part->in_free);
+        weir_free_parts_remove(part);
         slab_give(&pool->kind->parts, part);
         segment->whole = false;
     }
@@ -269,21 +303,19 @@ weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool 
     struct device *device = pools->base.device;
     ASSERT_LOCKED(device);
     uint64_t start = device->driver->now(device->driver);
-    bool capturing = false;
+    fence_dead_graphs(pools);
     *any = false;
-    if (weir_private_idle_bytes(pools)) {
-        WEIR_TRY(weir_streams_capturing(&device->streams, &capturing));
-        WEIR_TRY(weir_fences_mark(&device->streams, NULL));
-    }
+    if (weir_private_idle_bytes(pools))
+        WEIR_TRY(wait ? weir_mark_or_wait(device) : weir_fences_mark(&device->streams, NULL));
     uint64_t tick = device->streams.clock.tick;
     WEIR_TRY(weir_poll(device));
     for (bool pending = wait;;) {
         WEIR_TRY(weir_collect(device));
-        for (struct private_segment *segment; (segment = find_leaver(pools, true, capturing)); *any = true)
+        for (struct private_segment *segment; (segment = find_leaver(pools, true)); *any = true)
             WEIR_TRY(remove_segment(segment));
         if (pending)
             WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
-        if (!pending || !find_leaver(pools, false, capturing))
+        if (!pending || !find_leaver(pools, false))
             return WEIR_OK;
         WEIR_TRY(weir_pause_and_poll(device, start, false));
     }

@@ -4,6 +4,7 @@ Importing this package must not import torch: under `weir run`, importing torch 
 """
 
 import ctypes
+import sys
 
 from weir import _handover, _naming, _shim, _tags
 from weir._errors import InstallError
@@ -12,6 +13,14 @@ from weir.torch import _build, _environment, _toolchain
 from weir.torch._scopes import legacy_ipc, use_mem_pool
 
 __all__ = ["install", "legacy_ipc", "use_mem_pool"]
+
+
+def _is_rank() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
+
+
+_RANK_TEST = ctypes.CFUNCTYPE(ctypes.c_bool)(_is_rank)
 
 
 def install() -> bool:
@@ -34,6 +43,7 @@ def install() -> bool:
     put_in_place.restype = ctypes.c_char_p
     if reason := put_in_place():
         raise InstallError(f"cannot install Weir: {reason.decode(errors='backslashreplace')}")
+    ctypes.CDLL(str(path)).weir_torch_set_rank_test(_RANK_TEST)
     _naming.attach(ctypes.CDLL(str(path)), _tags.current_label())
     _environment.apply()
     _handover.adapter_installed("torch")
