@@ -23,6 +23,7 @@ static void unpin_within(struct heap *heap, const struct arena *arena, weir_addr
         at = page->address + page->size;
         if (page->pinned && page->address >= start && at <= end) {
             page->pinned = false;
+            page->share_number = 0; /* it may now move to where an old handle would take it for its own */
             heap->pinned_pages--;
         }
     }

@@ -214,15 +214,20 @@ Test(legacy_ipc, a_block_whose_move_has_recurred_keeps_its_pages_after_its_free)
     pair_finish();
 }
 
-Test(legacy_ipc, exported_pages_that_are_idle_serve_a_full_card)
+Test(legacy_ipc, exported_pages_that_are_idle_serve_a_full_card_which_ends_their_handles)
 {
     void *row[6];
+    handle given[LENGTH(row)];
     OK(weir_set_limit(owner, 0, 800 * MIB));
     for (size_t i = 0; i < LENGTH(row); i++)
-        handle_for(row[i] = filled_block(FROM_COMPUTE, 128 * MIB, 1));
+        given[i] = handle_for(row[i] = filled_block(FROM_COMPUTE, 128 * MIB, 1));
     for (size_t i = 0; i < LENGTH(row); i += 2)
         OK(weir_free(owner, row[i], near));
-    read_through(handle_for(filled_block(FROM_COMPUTE, 384 * MIB, 2)), 0, 384 * MIB, 2);
+    read_through(handle_for(filled_block(FROM_COMPUTE, 256 * MIB, 2)), 0, 256 * MIB, 2);
+    for (size_t i = 0; i < LENGTH(row); i += 2) {
+        expect_released(given[i]); /* also the one whose pages have not moved yet */
+        read_through(given[i + 1], 0, 128 * MIB, 1);
+    }
     pair_finish();
 }
 
