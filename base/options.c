@@ -65,8 +65,7 @@ static const struct option table[] = {
                 "The largest physical handle that the compute pool makes"),
     START_UP_OPTION(
         context_fence, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
-        "Use cuCtxRecordEvent as the fence over all streams; turn it off if other libraries capture "
-        "graphs"),
+        "Use cuCtxRecordEvent as the fence over all streams, where the driver shim makes that safe"),
     START_UP_OPTION(comm_pool, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
                     "Serve communication buffers from memory registered with NCCL; DDP_DISABLE_COMM_MEM sets "
                     "the default"),

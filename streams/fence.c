@@ -230,7 +230,7 @@ weir_status weir_fences_pending(struct streams *streams, uint64_t tick, bool *pe
         struct stream *stream = stream_of(link);
         bool capturing = true;
         if (stream->legacy && stream->retains && timeline_needs_mark(&stream->line) &&
-            stream->line.recorded < tick)
+            stream->line.recorded < tick && !tick_passed(streams, stream, stream->line.wanted))
             WEIR_TRY(weir_stream_capturing(streams, stream, &capturing));
         *pending = !capturing || has_mark_before(&stream->line, tick);
     }

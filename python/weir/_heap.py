@@ -15,7 +15,6 @@ from weir._switch import disabled
 
 LEGACY_STREAM = 0
 
-_CONTEXT_FENCE_DRIVER = 12050
 _LARGEST_SIZE = 2**64 - 1
 _TRIM_WAIT = 1
 
@@ -82,17 +81,10 @@ class Heap:
     def trim(self, device: int) -> None:
         check(self._library.weir_trim(self._allocator, device, _TRIM_WAIT))
 
-    def set_limit(self, device: int, size: int) -> None:
-        check(self._library.weir_set_limit(self._allocator, device, size))
-
 
 @functools.cache
 def heap() -> Heap:
     return Heap()
-
-
-def has_context_fence(driver_version: int) -> bool:
-    return driver_version >= _CONTEXT_FENCE_DRIVER and get_option("context_fence") == "on"
 
 
 def wants_legacy_memory() -> bool:
