@@ -1,6 +1,7 @@
 #include "device/cuda_api.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -144,9 +145,18 @@ static weir_status find_all(void *library, const char *path, struct cuda_api *cu
     return WEIR_OK;
 }
 
+/* NVIDIA's driver makes fabric handles only with one of these. */
+static bool lacks_imex_channels(void)
+{
+    glob_t found = {0};
+    int result = glob("/dev/nvidia-caps-imex-channels/channel*", GLOB_NOSORT, NULL, &found);
+    globfree(&found);
+    return result == GLOB_NOMATCH;
+}
+
 weir_status weir_cuda_load(const char *path, struct cuda_api *cuda)
 {
-    *cuda = (struct cuda_api){0};
+    *cuda = (struct cuda_api){.fabric_barred = !*path && lacks_imex_channels()};
     const char *hint = *path ? "check the cuda_library option" : "is the NVIDIA driver installed?";
     path = *path ? path : DRIVER_NAME;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);

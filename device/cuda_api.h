@@ -86,6 +86,7 @@ struct CUgreenCtx_st;
 
 struct cuda_api {
     int version;             /* such as 12040 */
+    bool fabric_barred;      /* asking for a fabric handle would fail, which compute-sanitizer reports */
     const struct shim *shim; /* NULL unless one is in the path; these functions go past it */
 #define CUDA_MEMBER(name, version) PFN_cu##name##_v##version name;
     CUDA_FUNCTIONS(CUDA_MEMBER)

@@ -13,7 +13,8 @@ weir_status weir_real_describe_pages(const struct cuda_api *cuda, int device, st
         state->page.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     state->page.allocFlags.gpuDirectRDMACapable =
         cuda_has(cuda, state->handle, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    atomic_store(&state->try_fabric, cuda_has(cuda, state->handle, ATTRIBUTE_FABRIC_SUPPORTED));
+    atomic_store(&state->try_fabric,
+                 !cuda->fabric_barred && cuda_has(cuda, state->handle, ATTRIBUTE_FABRIC_SUPPORTED));
 
     /* ncclMemAlloc rounds to the recommended granularity, so the minimum would miscount its segments. */
     return CUDA_CALL(cuda, device, MemGetAllocationGranularity, &state->info.granularity, &state->page,

@@ -1,8 +1,8 @@
 /* The library's side of the driver shim, which is in shim/.
  *
- * A shim that is loaded may still be out of the path, as under compute-sanitizer. It counts only if a lookup
- * of Weir's own, made as the CUDA runtime makes them, gives one of its wrappers. It serves one copy of the
- * library, the first, which is then never unloaded. What is kept here is atomic, so there is no lock. */
+ * A shim that is loaded may still be out of the path, under a tool that hooks the driver. It counts only if a
+ * lookup of Weir's own, made as the CUDA runtime makes them, gives one of its wrappers. It serves one copy of
+ * the library, the first, which is then never unloaded. What is kept here is atomic, so there is no lock. */
 #ifndef WEIR_DEVICE_SHIM_H
 #define WEIR_DEVICE_SHIM_H
 

@@ -44,7 +44,7 @@ def test_install_loads_it(build, names):
     assert build.output(done).split() == names
 
 
-def test_under_compute_sanitizer_weir_knows_whether_it_sees_captures(build):
+def test_compute_sanitizer_finds_nothing_and_weir_knows_whether_it_sees_captures(build):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("there is no compute-sanitizer")
     program = build.folder / "tests/shim_shared_runtime"

@@ -110,12 +110,14 @@ def numba():
     from cuda.bindings import driver
     from numba import cuda
 
+    numpy.row_stack = numpy.vstack  # numba-cuda names it, and newer NumPy lacks it
+
     @cuda.jit
     def increment(values):
         values[0] += 1
 
     stream = cuda.stream()
-    values, handle = cuda.to_device(numpy.zeros(1), stream), int(stream.handle)
+    values, handle = cuda.to_device(numpy.zeros(1), stream), stream.__cuda_stream__()[1]
     increment[1, 1, stream](values)
     with seen_capturing():
         driver.cuStreamBeginCapture(handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
