@@ -71,9 +71,12 @@ static weir_status mark_context(struct streams *streams, bool exact)
     struct graphs *graphs = streams->clock.driver->graphs;
     if (!streams->context_fence || !weir_graphs_exclude(graphs))
         return WEIR_OK;
-    weir_status status = weir_timeline_mark_context(&streams->clock, &streams->everything, exact);
+    streams->context_fence = graphs->complete; /* the shim may have lost sight of captures */
+    weir_status status = streams->context_fence
+                             ? weir_timeline_mark_context(&streams->clock, &streams->everything, exact)
+                             : WEIR_OK;
     weir_graphs_admit(graphs);
-    if (status == WEIR_OK)
+    if (status == WEIR_OK && streams->context_fence)
         cover_ripe_frees(streams, streams->everything.recorded);
     return status;
 }

@@ -21,8 +21,7 @@ weir_status weir_alloc(weir_allocator *allocator, int device, size_t size, weir_
                        void **pointer);
 
 /* The same for a caller that names no stream: the block may be used on any at once. If it is then freed
- * unjoined, that is as after weir_record_all_streams. Without a context fence, that covers only retained
- * streams and the legacy one. */
+ * unjoined, that is as after weir_record_all_streams. */
 weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t size, void **pointer);
 
 /* Frees a block of any pool without waiting. stream is that of its last use; other streams that may still
@@ -31,9 +30,11 @@ weir_status weir_alloc_any_stream(weir_allocator *allocator, int device, size_t 
 weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stream);
 
 /* Frees a block for code written against a per-stream cache, as PyTorch's is, which may leave other
- * streams reading it without a join. The stream that allocated the block reuses it at once, and need not
- * still exist. It changes stream or loses its mapping only after a fence over all of the device's streams.
- * Without the context fence that means all retained ones, and the block's stream must be one. */
+ * streams reading it without a join, launch on it just afterwards, or have captured it in a graph. Only the
+ * stream that allocated the block reuses it at once, and that need not still exist. It changes stream or
+ * loses its mapping only once the caller has made several more allocations, those graphs have gone, and a
+ * fence over all of the device's streams has then passed. Without the driver shim, that is at a trim or on a
+ * full card. */
 weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
 
 /* Declares that stream uses the block too: after the free, it is held until the work then on stream ends.
@@ -54,11 +55,11 @@ weir_status weir_release_stream(weir_allocator *allocator, int device, weir_stre
 
 typedef enum weir_trim_mode {
     WEIR_TRIM_IDLE = 0, /* only pages whose work has ended; never waits */
-    WEIR_TRIM_WAIT = 1  /* waits, without bound, for the work behind freed blocks first */
+    WEIR_TRIM_WAIT = 1  /* first waits for the work behind memory that could then go */
 } weir_trim_mode;
 
 /* Gives back the compute pool's unused pages, and the idle segments of released or trimmable private pools.
- */
+ * No launch may follow on a block that was freed before, except by a graph, on one of up to 32 MiB. */
 weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode);
 
 /* Runs when the card is full, with no lock held, before Weir waits or gives up. It may free blocks, and

@@ -71,9 +71,7 @@ public:
                          std::size_t /*alignment*/ = WEIR_ALIGNMENT) noexcept
     {
         weir_status status = weir_record_all_streams(allocator_, pointer);
-        if (status == WEIR_OK && weir_free_unjoined(allocator_, pointer) != WEIR_OK)
-            status = weir_free(allocator_, pointer, nullptr); /* with no context fence, that may be refused */
-        report(status);
+        report(status == WEIR_OK ? weir_free_unjoined(allocator_, pointer) : status);
     }
 
 #if CCCL_VERSION < 3001000

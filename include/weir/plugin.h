@@ -20,8 +20,7 @@ weir_status weir_stream_device(weir_allocator *allocator, weir_stream stream, in
 
 /* For torch.cuda.memory.CUDAPluggableAllocator. PyTorch does not look for NULL, so in a process that has
  * libstdc++ a failed allocation throws std::runtime_error. PyTorch drops record_stream unless the third is
- * given to set_record_stream_fn. Without a context fence, a stream must outlive the blocks allocated on it.
- */
+ * given to set_record_stream_fn. */
 void *weir_torch_malloc(size_t size, int device, weir_stream stream);
 void weir_torch_free(void *pointer, size_t size, int device, weir_stream stream);
 void weir_torch_record_stream(void *pointer, weir_stream stream);

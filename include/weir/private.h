@@ -46,7 +46,7 @@ weir_status weir_private_create(weir_allocator *allocator, const weir_private_in
 weir_status weir_private_set_flags(weir_private_pool *pool, uint32_t flags);
 
 /* Says that no graph will be launched on the pool's memory any more, and ends the handle. Live blocks stay
- * valid until they are freed. Without the context fence, the streams of those launches must be retained. It
+ * valid until they are freed. It
  * never waits. NULL is accepted. */
 weir_status weir_private_release(weir_private_pool *pool);
 
@@ -65,8 +65,8 @@ weir_status weir_private_alloc_at(weir_private_pool *pool, void *pointer, size_t
 /* Like weir_trim with WEIR_TRIM_WAIT, for the device's private pools alone. */
 weir_status weir_private_trim(weir_allocator *allocator, int device);
 
-/* Brackets a time in which any stream of the device may be capturing. Weir then takes no context fence, which
- * would invalidate the capture, so memory that needs one stays where it is. Calls nest. */
+/* Brackets a time in which any stream of the device may be capturing, so that what was freed before can still
+ * change hands meanwhile. No capture needs it in order to stay valid. Calls nest. */
 weir_status weir_captures_begin(weir_allocator *allocator, int device);
 weir_status weir_captures_end(weir_allocator *allocator, int device);
 
