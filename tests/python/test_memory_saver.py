@@ -30,16 +30,40 @@ with torch.cuda.graph(torch.cuda.CUDAGraph()):
 runtime.tms_set_interesting_region(1)
 report()
 """
+OUTSIDE_A_REGION = f"""
+import ctypes, sys, torch
+sys.path.append({str(PROGRAMS)!r})
+from pressure_scenarios import MIB, SegmentAllocator, allow_only, expect_no_room, leave_idle
+ctypes.CDLL(sys.argv[1])
+source = SegmentAllocator()
+pool = leave_idle(torch.cuda.MemPool(source.for_pytorch()))
+expect_no_room()
+allow_only(2 * MIB)
+leave_idle(pool, 66 * MIB)
+print(*(size // MIB for size in source.sizes.values()))
+del pool
+"""
+
+
+def stand_in_and_program(folder, mode, code):
+    library, program = folder / f"torch_memory_saver_hook_mode_{mode}.so", folder / "program.py"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=STAND_IN, text=True, check=True
+    )
+    program.write_text(code)
+    return library, program
 
 
 @pytest.mark.torch
 def test_its_preload_gets_pools_graphs_and_its_regions_from_cuda_malloc(build, tmp_path):
-    library, program = tmp_path / "saver.so", tmp_path / "program.py"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=STAND_IN, text=True, check=True
-    )
-    program.write_text(PLACEMENT)
+    library, program = stand_in_and_program(tmp_path, "preload", PLACEMENT)
     assert build.output(run_hollow(build, program, LD_PRELOAD=library)).split() == ["0", "1", "1", "1"]
+
+
+@pytest.mark.torch
+def test_its_allocator_is_given_idle_segments_only_inside_a_region(build, tmp_path):
+    library, program = stand_in_and_program(tmp_path, "torch", OUTSIDE_A_REGION)
+    assert build.output(run_hollow(build, program, library)) == "66"
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import sys
 
 import torch
@@ -36,6 +37,13 @@ def paused(*tensors):
     saver.resume()
 
 
+def run_out_of_memory():
+    torch.cuda.set_per_process_memory_fraction(1e-6)
+    with contextlib.suppress(torch.OutOfMemoryError):
+        filled(4)
+    torch.cuda.set_per_process_memory_fraction(1.0)
+
+
 def regions(with_graph):
     ordinary = filled(1)
     with saver.region(tag="weights", enable_cpu_backup=True):
@@ -47,10 +55,8 @@ def regions(with_graph):
             result = weights + ordinary
     with paused(weights, result):
         assert holds(ordinary, 1)
-        with contextlib.suppress(torch.OutOfMemoryError):
-            torch.cuda.set_per_process_memory_fraction(1e-6)
-            filled(4)
-        torch.cuda.set_per_process_memory_fraction(1.0)
+        run_out_of_memory()
+    run_out_of_memory()
     if with_graph:
         graph.replay()
         assert holds(result, 3)
@@ -72,4 +78,5 @@ if mode == "everything":
     everything()
 else:
     regions(with_graph=mode == "preload")
-print(torch.cuda.get_allocator_backend())
+print(torch.cuda.get_allocator_backend(), flush=True)
+os._exit(0)  # its own allocator fails when the pools are destroyed, outside any region

@@ -5,6 +5,9 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 
 #include <algorithm>
+#include <cstring>
+
+#include <link.h>
 
 namespace weir_torch
 {
@@ -24,6 +27,15 @@ bool ranks_may_share(const Referenced &referenced, const Pool *asker)
     const Pool *pool = referenced.pool.get();
     return referenced.listed ||
            (pool->source().user && ((referenced.flags & WEIR_PRIVATE_NO_SPLIT) || pool != asker));
+}
+
+/* As a pool's allocator, torch_memory_saver ends the process if it is given a segment outside its region. */
+bool has_strict_allocator()
+{
+    auto is_saver = [](dl_phdr_info *library, size_t /*size*/, void * /*context*/) {
+        return static_cast<int>(strstr(library->dlpi_name, "torch_memory_saver_hook_mode_torch") != nullptr);
+    };
+    return dl_iterate_phdr(is_saver, nullptr) != 0;
 }
 
 std::vector<Candidate> candidates_on(DeviceIndex device, const Pool *asker)
@@ -89,6 +101,8 @@ void count_yields(DeviceIndex device, const std::vector<std::shared_ptr<Pool>> &
 Yielding::Yielding(DeviceIndex device, const Pool *asker) : device_(device)
 {
     for (const Candidate &candidate : candidates_on(device, asker)) {
+        if (candidate.pool->source().user && candidate.pool.get() != asker && has_strict_allocator())
+            continue;
         if (has_segments_to_give(device, *candidate.pool) && !(candidate.ranks_may_share && is_rank()))
             pools_.push_back(candidate.pool);
     }

@@ -2,7 +2,7 @@
  *
  * Such a pool is made trimmable for one more try, and Weir keeps those of its segments that a live graph may
  * use. A pool stays out if a graph has had a block from it, if its owner has unmapped a segment, as one that
- * sleeps has, or if other ranks may count on its segments. */
+ * sleeps has, if its allocator cannot take one back now, or if other ranks may count on its segments. */
 #ifndef WEIR_TORCH_YIELDING_H
 #define WEIR_TORCH_YIELDING_H
 
