@@ -127,7 +127,7 @@ static bool make_links(const struct plan *plan, const char *folder)
 
 static bool is_safe_place(const char *place)
 {
-    char above[PATH_MAX];
+    char above[PATH_MAX + 1];
     struct stat folder;
     snprintf(above, sizeof above, "%s/", place);
     for (char *slash; (slash = strrchr(above, '/')) && slash > above;) {

@@ -1,26 +1,26 @@
 #include "pools/private/free_parts.h"
 
 struct key {
-    uintptr_t shelf; /* the stream and the kind of segment */
+    uintptr_t group; /* the stream and the kind of segment */
     uint64_t size;
     weir_address address;
 };
 
-static uintptr_t shelf_of(const struct stream *stream, bool small)
+static uintptr_t group_of(const struct stream *stream, bool small)
 {
     return (uintptr_t)stream + small;
 }
 
 static struct key key_of(const struct part *part)
 {
-    return (struct key){shelf_of(part->segment->stream, part->segment->small), part->size, part->address};
+    return (struct key){group_of(part->segment->stream, part->segment->small), part->size, part->address};
 }
 
 static bool comes_before(const struct part *part, struct key key)
 {
     struct key own = key_of(part);
-    if (own.shelf != key.shelf)
-        return own.shelf < key.shelf;
+    if (own.group != key.group)
+        return own.group < key.group;
     return own.size != key.size ? own.size < key.size : own.address < key.address;
 }
 
@@ -74,7 +74,7 @@ static struct part *first_from(const weir_private_pool *pool, struct key key)
     for (struct part *part = pool->free_tree; part; part = *child_towards(part, key))
         if (!comes_before(part, key))
             first = part;
-    return first && key_of(first).shelf == key.shelf ? first : NULL;
+    return first && key_of(first).group == key.group ? first : NULL;
 }
 
 bool weir_free_parts_has(const struct part *part)
@@ -84,7 +84,7 @@ bool weir_free_parts_has(const struct part *part)
 
 struct part *weir_free_parts_first(const weir_private_pool *pool, const struct stream *stream, uint64_t size)
 {
-    return first_from(pool, (struct key){shelf_of(stream, is_small(size)), size, 0});
+    return first_from(pool, (struct key){group_of(stream, is_small(size)), size, 0});
 }
 
 struct part *weir_free_parts_next(const struct part *part)

@@ -121,9 +121,9 @@ BUGS = [
     ),
     Bug(
         "private-block-changes-stream",
-        "pools/private/parts.c",
-        "part->segment->stream != stream",
-        "false",
+        "pools/private/free_parts.c",
+        "return (uintptr_t)stream + small",
+        "return (uintptr_t)!stream + small",
     ),
     Bug(
         "pinned-buffer-reused-early",
