@@ -7,7 +7,8 @@
  * Under a limit on addresses, which the program needs too, an arena is a small part of that instead. */
 enum {
     LARGE_ARENA_CARDS = 4,
-    ARENAS_A_LIMIT = 64
+    ARENAS_A_LIMIT = 64,
+    BLOCKS_AN_ARENA = 8
 };
 
 static uint64_t usual_bytes(uint64_t card_bytes)
@@ -15,6 +16,11 @@ static uint64_t usual_bytes(uint64_t card_bytes)
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_AS, &limit);
     return min_u64(card_bytes * LARGE_ARENA_CARDS, limit.rlim_cur / ARENAS_A_LIMIT);
+}
+
+static bool is_limited(const struct heap *heap)
+{
+    return heap->arena_bytes < heap->card_bytes * LARGE_ARENA_CARDS;
 }
 
 static size_t granule_of(const struct heap *heap, const struct arena *arena, weir_address address)
@@ -41,6 +47,8 @@ weir_status weir_arena_add(struct heap *heap, enum zone zone, uint64_t size)
         return WEIR_FAIL_HOST_MEMORY();
     heap->arena_bytes = usual_bytes(heap->card_bytes);
     uint64_t usual = zone == ZONE_VIEW ? 0 : heap->arena_bytes / (zone == ZONE_LARGE ? 1 : LARGE_ARENA_CARDS);
+    if (is_limited(heap) && size > usual / BLOCKS_AN_ARENA) /* or the rest might serve nothing */
+        usual = 0;
     *arena = (struct arena){.size = round_up(max_u64(usual, size), heap->granule), .zone = zone};
     weir_status status = reserve(heap, arena);
     if (status == WEIR_ERROR_OUT_OF_MEMORY) { /* of addresses */
@@ -78,7 +86,7 @@ weir_status weir_arenas_tidy(struct heap *heap)
 {
     LIST_EACH_SAFE (link, &heap->dissolved)
         WEIR_TRY(remove_if_empty(heap, CONTAINER_OF(link, struct arena, view.link)));
-    if (heap->arena_bytes < heap->card_bytes * LARGE_ARENA_CARDS)
+    if (is_limited(heap))
         LIST_EACH_SAFE (link, &heap->arenas)
             if (arena_of(link)->zone != ZONE_VIEW)
                 WEIR_TRY(remove_if_empty(heap, arena_of(link)));

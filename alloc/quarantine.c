@@ -1,6 +1,7 @@
 #include "alloc/quarantine.h"
 
-#define MOST_BYTES (64 * MIB)
+/* Each byte of this may add to the pool's peak. */
+#define MOST_BYTES (96 * MIB)
 
 static struct span *oldest(const struct free_list *free_list)
 {

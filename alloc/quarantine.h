@@ -2,10 +2,10 @@
  *
  * In launch(a.contiguous().data_ptr(), b.contiguous().data_ptr()) the first temporary dies before the second
  * is made. A per-stream cache gives its memory away only to a request that its segment fits, but here it
- * would merge with its neighbours, or its pages would move, for any. So a block that is freed unjoined as the
- * newest of its stream stays a used span for the stream's next few allocations, or until its grace is over.
- * Only a request of its own size takes it sooner, as it would from that cache. The bytes that a stream keeps
- * so are capped, and the oldest go first. */
+ * would merge with its neighbours, or its pages would move, for any. So a temporary, which is a recent
+ * block of its stream that no later one has outlived, stays a used span for the stream's next few
+ * allocations, or until its grace is over. Only a request of its own size takes it sooner, as it would from
+ * that cache. The bytes that a stream keeps so are capped, and the oldest go first. */
 #ifndef WEIR_ALLOC_QUARANTINE_H
 #define WEIR_ALLOC_QUARANTINE_H
 
@@ -13,8 +13,19 @@
 
 enum {
     QUARANTINE_ALLOCATIONS = 8,
-    QUARANTINE_STAMPS = QUARANTINE_ALLOCATIONS + 1 /* must be prepared for the first two calls below */
+    QUARANTINE_STAMPS = 2 * QUARANTINE_ALLOCATIONS + 1 /* must be prepared for the first two calls below */
 };
+
+/* Notes the end of the block that was a stream's allocation of that number, and says whether it is a
+ * temporary. */
+static inline bool quarantine_note_end(struct grace *grace, uint64_t number)
+{
+    uint64_t age = grace->allocations - number;
+    if (age >= QUARANTINE_ALLOCATIONS)
+        return false;
+    grace->recent &= ~(1U << age);
+    return !(grace->recent & ((1U << age) - 1));
+}
 
 /* weir_holes_free, for a temporary. */
 void weir_quarantine_add(struct heap *heap, struct span *span, struct stream *owner, struct fence fence);

@@ -128,6 +128,12 @@ static inline uint64_t device_limit(const struct device *device)
     return device->own_limit ? device->own_limit : device->options.limit;
 }
 
+/* The card, or the limit if that is less. */
+static inline uint64_t device_budget(const struct device *device)
+{
+    return device_limit(device) ? min_u64(device_limit(device), device->card_bytes) : device->card_bytes;
+}
+
 /* Both are called without the lock. The first takes a zeroed device, and leaves it with no pool. The second
  * closes the pools, whose work has ended; it goes on past a failure, and returns it. */
 void weir_device_init(struct device *device, weir_driver *driver, int ordinal,

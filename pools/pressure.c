@@ -116,14 +116,19 @@ static weir_status give_up(struct device *device, bool all, bool *any)
     return PAGES(device)->ops->give_up(PAGES(device), all, any);
 }
 
+weir_status weir_device_give_back(struct device *device, bool wait)
+{
+    WEIR_TRY(wait ? weir_await_freed_blocks(device) : WEIR_OK);
+    weir_fences_end_grace(&device->streams);
+    WEIR_TRY(give_up(device, false, &(bool){false}));
+    return trim_all(device, (struct trim){.bytes = UINT64_MAX, .wait = wait});
+}
+
 weir_status weir_device_trim(struct device *device, bool wait)
 {
     ASSERT_LOCKED(device);
     emit_trim(device_trace(device), 0, wait ? TRIM_WAIT : TRIM_IDLE, 0);
-    WEIR_TRY(wait ? weir_await_freed_blocks(device) : WEIR_OK);
-    weir_fences_end_grace(&device->streams);
-    WEIR_TRY(give_up(device, false, &(bool){false}));
-    WEIR_TRY(trim_all(device, (struct trim){.bytes = UINT64_MAX, .wait = wait}));
+    WEIR_TRY(weir_device_give_back(device, wait));
     weir_budget_doubt(device);
     return trim_all(device, (struct trim){.history = true});
 }
@@ -133,8 +138,8 @@ weir_status weir_release_idle_memory(struct device *device)
     return trim_all(device, (struct trim){.bytes = UINT64_MAX});
 }
 
-weir_status weir_await_memory(struct device *device, struct stream *stream, uint64_t start, uint64_t lacking,
-                              bool *hopeful)
+weir_status weir_await_unheld_memory(struct device *device, struct stream *stream, uint64_t start,
+                                     uint64_t lacking, bool *hopeful)
 {
     WEIR_TRY(release_segments(device, false, hopeful));
     if (*hopeful)
@@ -143,6 +148,13 @@ weir_status weir_await_memory(struct device *device, struct stream *stream, uint
         WEIR_TRY(await_change(device, stream, start, hopeful));
     if (!*hopeful && lacking <= idle_bytes(SEGMENTS(device)))
         WEIR_TRY(release_segments(device, true, hopeful));
+    return WEIR_OK;
+}
+
+weir_status weir_await_memory(struct device *device, struct stream *stream, uint64_t start, uint64_t lacking,
+                              bool *hopeful)
+{
+    WEIR_TRY(weir_await_unheld_memory(device, stream, start, lacking, hopeful));
     if (!*hopeful && !lacking)
         WEIR_TRY(give_up(device, false, hopeful));
     return *hopeful || lacking ? WEIR_OK : give_up(device, true, hopeful);
@@ -203,7 +215,9 @@ weir_status weir_give_way(struct device *device, bool *released)
 {
     uint64_t before = device_total(device, WEIR_GAUGE_RESERVED_BYTES);
     weir_fences_end_grace(&device->streams);
-    weir_status status = await_while(device, fences_hold_any_memory, IDLE_DEVICE_NS);
+    weir_status status = weir_reclaim(device);
+    if (status == WEIR_OK)
+        status = await_while(device, fences_hold_any_memory, IDLE_DEVICE_NS);
     if (status == WEIR_OK)
         status = weir_release_idle_memory(device);
     *released = device_total(device, WEIR_GAUGE_RESERVED_BYTES) < before;

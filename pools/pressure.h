@@ -9,7 +9,9 @@
 /* Releases about this many bytes of the pages whose work has ended. */
 weir_status weir_release_pages(struct device *device, uint64_t bytes);
 
+/* The first is a trim that the caller has asked for, and the second the same for Weir's own needs. */
 weir_status weir_device_trim(struct device *device, bool wait);
+weir_status weir_device_give_back(struct device *device, bool wait);
 
 /* The first waits for the freed blocks that work or recorded streams hold. The second waits for all freed
  * memory, which may take a wait for the whole device unless there is a timeout. */
@@ -24,6 +26,10 @@ weir_status weir_await_freed_memory(struct device *device, uint64_t timeout);
  */
 weir_status weir_await_memory(struct device *device, struct stream *stream, uint64_t start, uint64_t lacking,
                               bool *hopeful);
+
+/* The same, but it gives nothing up: for a request that nobody knows would then succeed. */
+weir_status weir_await_unheld_memory(struct device *device, struct stream *stream, uint64_t start,
+                                     uint64_t lacking, bool *hopeful);
 
 /* Releases idle memory, waiting for it if it must, until a segment of size bytes fits. pool is the one that
  * asks. */

@@ -50,6 +50,7 @@ struct batch {
 
 struct grace {
     uint64_t allocations; /* on the stream */
+    unsigned recent;      /* a bit for each of the latest, from the lowest, that is set while it lives */
     bool nobodys;         /* no launch is on this stream, so its allocations count as ones elsewhere do */
     uint64_t run, runner; /* how many of the latest were one caller's, and its serial */
     struct batch open, closed[GRACE_BATCHES]; /* oldest first */
@@ -79,6 +80,7 @@ static inline void grace_note_allocation(struct grace *grace, struct callers *ca
     struct caller *caller = current_caller(callers);
     caller->allocations++;
     grace->allocations++;
+    grace->recent = grace->recent << 1 | 1;
     grace->run = grace->runner == caller->serial ? grace->run + 1 : 1;
     grace->runner = caller->serial;
 }

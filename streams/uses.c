@@ -211,7 +211,7 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
     WEIR_TRY(slab_ensure(&uses->slab, 4));
     WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
     WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
-    bool after_grace = buffer->everywhere && !stream && fence.unjoined;
+    bool after_grace = buffer->everywhere && !stream && fence.unjoined && !buffer->stream->grace.graph_tick;
     if (buffer->everywhere && !after_grace)
         WEIR_TRY(weir_fence_everywhere_now(uses->streams, buffer->pool != 0, &all_streams));
 

@@ -31,8 +31,7 @@ typedef struct weir_sim_config {
 weir_status weir_sim_create(const weir_sim_config *config, weir_sim **sim);
 void weir_sim_destroy(weir_sim *sim);
 
-/* Allocators learn of every capture and graph, as they do from the driver shim, unless this is called before
- * the first of them starts a device. */
+/* Allocators learn of every capture and graph, as they do from the driver shim, until this is called. */
 void weir_sim_remove_shim(weir_sim *sim);
 
 /* weir_create, on sim instead of the real driver. Several allocators may share a sim, one for each rank. */

@@ -36,7 +36,7 @@ static weir_status allocate(struct pool *pool, const struct pool_request *reques
 static bool give_back(struct block *block)
 {
     if (!list_empty(&block->buffer.uses) ||
-        (block->for_graphs && weir_graph_blocks_hold(compute_of(block->pool), block)))
+        (block->for_graphs && weir_graph_blocks_hold(&compute_of(block->pool)->graph_blocks, block)))
         return false;
     weir_block_discard(block); /* first, since the observer is shown where it lay */
     return_span(&compute_of(block->pool)->heap, block, block->buffer.fence);
@@ -57,6 +57,7 @@ static weir_status reclaim(struct pool *pool, struct block *block)
 {
     struct heap *heap = &compute_of(pool)->heap;
     if (!block) {
+        WEIR_TRY(weir_graph_blocks_sweep(&compute_of(pool)->graph_blocks));
         WEIR_TRY(weir_quarantine_release(heap, false));
         weir_holes_sweep(heap);
         return weir_pages_tidy(heap);
@@ -83,7 +84,7 @@ static weir_status give_up(struct pool *pool, bool all, bool *any)
 {
     WEIR_TRY(weir_quarantine_release(&compute_of(pool)->heap, true));
     *any |= weir_pins_drop(&compute_of(pool)->heap);
-    return weir_graph_blocks_give_up(compute_of(pool), all, any);
+    return weir_graph_blocks_give_up(&compute_of(pool)->graph_blocks, all, any);
 }
 
 /* A held block may be held anew when it comes back: for a graph, or for its poison and then that fill. */
@@ -99,7 +100,7 @@ static weir_status await_and_release(struct compute_pool *pool, uint64_t bytes)
         bool any_held = held_bytes(&pool->heap) != 0;
         if (!rest.page_bytes)
             break;
-        WEIR_TRY(weir_await_freed_memory(device, weir_policy_trim_timeout(&pool->policy, rest.largest_hole)));
+        WEIR_TRY(weir_await_freed_memory(device, weir_policy_trim_timeout(&pool->policy, rest)));
         if (any_held) {
             weir_fences_end_grace(&device->streams);
             WEIR_TRY(give_up(&pool->base, false, &(bool){false}));
@@ -190,8 +191,7 @@ weir_status weir_compute_open(struct device *device, const struct weir_device_in
     pool->base = (struct pool){&ops, device, &device->stats[WEIR_POOL_COMPUTE]};
     pool->policy = (struct policy){.device = device, .heap = &pool->heap, .plan = &pool->plan};
     weir_heap_init(&pool->heap, &device->streams, info, sizeof(struct block));
-    list_init(&pool->graph_blocks.small);
-    list_init(&pool->graph_blocks.large);
+    weir_graph_blocks_init(&pool->graph_blocks, &pool->base);
     pool->heap.guarded = device->options.debug_guard;
     device->pools[WEIR_POOL_COMPUTE] = &pool->base;
     return WEIR_OK;

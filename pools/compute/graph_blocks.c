@@ -1,19 +1,23 @@
 #include "pools/compute/graph_blocks.h"
 
-#include "pools/compute/pool.h"
-
 /* Blocks up to this size tend to share a segment of PyTorch's with a live one. It takes in cuBLAS's
  * workspaces. */
 #define LARGEST_SMALL (32 * MIB)
 
-/* The cap is this part of the card, or of the limit. */
-enum {
-    CAP_PARTS = 8
-};
+/* The caps, as parts of the card or the limit. */
+static const uint64_t cap_parts[GRAPH_BLOCK_KINDS] = {
+    [GRAPH_BLOCK_LARGE] = 8, [GRAPH_BLOCK_SMALL] = 8, [GRAPH_BLOCK_BRIEF] = 256};
 
 static struct graphs *graphs_of(const struct pool *pool)
 {
     return pool->device->driver->graphs;
+}
+
+void weir_graph_blocks_init(struct graph_blocks *blocks, struct pool *pool)
+{
+    blocks->pool = pool;
+    for (int kind = 0; kind < GRAPH_BLOCK_KINDS; kind++)
+        list_init(&blocks->held[kind]);
 }
 
 void weir_graph_blocks_note_free(struct block *block, bool unjoined)
@@ -29,11 +33,17 @@ static void count(struct block *block, void (*change)(weir_stats *, weir_gauge, 
         change(stats, WEIR_GAUGE_GRAPH_BYTES, block->sizes, block->buffer.size);
 }
 
-static bool has_room(const struct pool *pool, uint64_t size)
+static enum graph_block_kind kind_of(const struct block *block)
 {
-    uint64_t limit = device_limit(pool->device), card = pool->device->card_bytes;
-    return stats_current(pool->stats, WEIR_GAUGE_GRAPH_BYTES) + size <=
-           min_u64(limit ? limit : card, card) / CAP_PARTS;
+    if (block->lifetime.born == block->lifetime.freed)
+        return GRAPH_BLOCK_BRIEF;
+    return block->buffer.size <= LARGEST_SMALL ? GRAPH_BLOCK_SMALL : GRAPH_BLOCK_LARGE;
+}
+
+static bool has_room(const struct graph_blocks *blocks, enum graph_block_kind kind, uint64_t size)
+{
+    return blocks->bytes[kind] + size <= device_budget(blocks->pool->device) / cap_parts[kind] &&
+           (kind != GRAPH_BLOCK_BRIEF || size <= LARGEST_SMALL);
 }
 
 /* Its first fence may have passed since its free, while other work held it. */
@@ -45,67 +55,66 @@ static void leave_with_stream(struct block *block)
     weir_grace_note_graph(&buffer->stream->grace, buffer->fence.unjoined, block->lifetime);
 }
 
-static bool may_be_launched(const struct block *block)
+/* A block for any stream has none to stay with, and a cache would not have kept it. */
+bool weir_graph_blocks_hold(struct graph_blocks *blocks, struct block *block)
 {
-    return weir_graphs_may_use(graphs_of(block->pool), block->lifetime);
-}
-
-/* A graph's last launch may be running, on any stream. Needs one use in the slab. */
-static void hold_for_launches(struct block *block)
-{
-    struct device *device = block->pool->device;
-    struct fence all = {.everywhere = timeline_fence(&device->streams.clock, &device->streams.everything)};
-    block->for_graphs = false;
-    weir_buffer_hold_again(&device->uses, &block->buffer, NULL, all);
-}
-
-bool weir_graph_blocks_hold(struct compute_pool *pool, struct block *block)
-{
-    bool is_temporary = block->lifetime.born == block->lifetime.freed;
-    bool is_small_one = block->buffer.size <= LARGEST_SMALL;
-    if (is_temporary || !may_be_launched(block) || !has_room(&pool->base, block->buffer.size)) {
-        leave_with_stream(block);
+    enum graph_block_kind kind = kind_of(block);
+    if (!weir_graphs_may_use(graphs_of(block->pool), block->lifetime) ||
+        !has_room(blocks, kind, block->buffer.size)) {
+        if (!block->buffer.stream->grace.nobodys)
+            leave_with_stream(block);
         return false;
     }
-    struct list *list = is_small_one ? &pool->graph_blocks.small : &pool->graph_blocks.large;
-    list_splice(list, &block->buffer.link, &block->buffer.link);
+    list_splice(&blocks->held[kind], &block->buffer.link, &block->buffer.link);
+    blocks->bytes[kind] += block->buffer.size;
     count(block, stats_raise);
     return true;
 }
 
-static weir_status let_go(struct compute_pool *pool, struct list *list, bool regardless)
+/* A graph's last launch may be running, on any stream. */
+static weir_status let_go(struct graph_blocks *blocks, struct block *block)
 {
+    struct device *device = blocks->pool->device;
+    WEIR_TRY(slab_ensure(&device->uses.slab, 1));
+    struct fence all = {.everywhere = timeline_fence(&device->streams.clock, &device->streams.everything)};
+    blocks->bytes[kind_of(block)] -= block->buffer.size;
+    count(block, stats_lower);
+    block->for_graphs = false;
+    weir_buffer_hold_again(&device->uses, &block->buffer, NULL, all);
+    return WEIR_OK;
+}
+
+/* Blocks that were freed together mostly have one lifetime, and so one answer. */
+static weir_status sweep_list(struct graph_blocks *blocks, struct list *list)
+{
+    struct lifetime asked = {UINT64_MAX, 0};
+    bool in_use = false;
     LIST_EACH_SAFE (link, list) {
         struct block *block = block_of(buffer_of(link));
-        if (!regardless && may_be_launched(block))
-            continue;
-        WEIR_TRY(slab_ensure(&pool->base.device->uses.slab, 1));
-        count(block, stats_lower);
-        hold_for_launches(block);
+        if (block->lifetime.born != asked.born || block->lifetime.freed != asked.freed)
+            in_use = weir_graphs_may_use(graphs_of(blocks->pool), asked = block->lifetime);
+        if (!in_use)
+            WEIR_TRY(let_go(blocks, block));
     }
     return WEIR_OK;
 }
 
-weir_status weir_graph_blocks_sweep(struct compute_pool *pool)
+weir_status weir_graph_blocks_sweep(struct graph_blocks *blocks)
 {
-    struct graph_blocks *blocks = &pool->graph_blocks;
-    uint64_t releases = graphs_of(&pool->base)->releases;
-    if (releases == blocks->releases)
-        return WEIR_OK;
-    WEIR_TRY(let_go(pool, &blocks->small, false));
-    WEIR_TRY(let_go(pool, &blocks->large, false));
+    uint64_t releases = graphs_of(blocks->pool)->releases;
+    for (int kind = 0; kind < GRAPH_BLOCK_KINDS && releases != blocks->releases; kind++)
+        WEIR_TRY(sweep_list(blocks, &blocks->held[kind]));
     blocks->releases = releases;
     return WEIR_OK;
 }
 
-weir_status weir_graph_blocks_give_up(struct compute_pool *pool, bool all, bool *any)
+weir_status weir_graph_blocks_give_up(struct graph_blocks *blocks, bool all, bool *any)
 {
-    struct graph_blocks *blocks = &pool->graph_blocks;
-    uint64_t before = stats_current(pool->base.stats, WEIR_GAUGE_GRAPH_BYTES);
-    WEIR_TRY(weir_graph_blocks_sweep(pool));
-    WEIR_TRY(let_go(pool, &blocks->large, true));
-    if (all)
-        WEIR_TRY(let_go(pool, &blocks->small, true));
-    *any |= stats_current(pool->base.stats, WEIR_GAUGE_GRAPH_BYTES) < before;
+    uint64_t before = stats_current(blocks->pool->stats, WEIR_GAUGE_GRAPH_BYTES);
+    WEIR_TRY(weir_graph_blocks_sweep(blocks));
+    for (int kind = 0; kind < (all ? GRAPH_BLOCK_KINDS : GRAPH_BLOCK_LARGE + 1); kind++)
+        LIST_EACH_SAFE (link, &blocks->held[kind])
+            WEIR_TRY(let_go(blocks, block_of(buffer_of(link))));
+    *any |= stats_current(blocks->pool->stats, WEIR_GAUGE_GRAPH_BYTES) < before;
     return WEIR_OK;
 }

@@ -147,10 +147,8 @@ struct reclaimable weir_compute_reclaimable(struct compute_pool *pool, bool from
         if (block_of(buffer_of(link))->pool == &pool->base)
             block_span(block_of(buffer_of(link)))->returning = weir_buffer_fenced(buffer_of(link));
     note_returning(pool, &uses->released);
-    if (from_graphs) {
-        note_returning(pool, &pool->graph_blocks.small);
-        note_returning(pool, &pool->graph_blocks.large);
-    }
+    for (int kind = 0; from_graphs && kind < GRAPH_BLOCK_KINDS; kind++)
+        note_returning(pool, &pool->graph_blocks.held[kind]);
     return weir_heap_reclaimable(&pool->heap);
 }
 

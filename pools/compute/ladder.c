@@ -66,6 +66,7 @@ static weir_status reuse(struct request *request)
     WEIR_TRY(catch_up(request->pool, demand->stream));
     demand->awaitable = false;
     request->taken = take_fit(heap, demand->stream, demand->size);
+
     if (!request->taken.span)
         request->taken = take_any(heap, demand, demand->zone);
     return WEIR_OK;
@@ -149,6 +150,19 @@ static weir_status remap(struct request *request)
     return WEIR_OK;
 }
 
+static weir_status relieve(struct request *request)
+{
+    request->demand.card_full = true;
+    counters_of(request)[WEIR_COUNTER_FULL_CARD]++;
+    weir_views_limit(&request->pool->heap, 0, 0); /* their mappings stand in the way of moves */
+    weir_budget_relieve(request->device, request->demand.size);
+    WEIR_TRY(device_usable(request->device));
+    if (!weir_policy_has_many_old_mappings(&request->pool->policy, &request->demand))
+        return WEIR_OK;
+    weir_fences_end_grace(&request->device->streams);
+    return weir_mark_or_wait(request->device);
+}
+
 /* Only a lack of addresses, as under ulimit -v, makes that fail for memory. Old mappings and idle arenas have
  * some. */
 static weir_status remap_or_find_addresses(struct request *request)
@@ -156,9 +170,8 @@ static weir_status remap_or_find_addresses(struct request *request)
     weir_status status = remap(request);
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
-    weir_fences_end_grace(&request->device->streams);
-    WEIR_TRY(weir_await_freed_memory(request->device, NO_TIMEOUT));
-    WEIR_TRY(weir_release_idle_memory(request->device));
+    WEIR_TRY(relieve(request));
+    WEIR_TRY(weir_device_give_back(request->device, true));
     WEIR_TRY(reuse(request));
     return request->taken.span ? WEIR_OK : remap(request);
 }
@@ -248,19 +261,6 @@ static weir_status give_up(struct request *request)
     return weir_budget_exhausted(&request->pool->base, request->pool->base.stats, request->demand.size);
 }
 
-static weir_status relieve(struct request *request)
-{
-    request->demand.card_full = true;
-    counters_of(request)[WEIR_COUNTER_FULL_CARD]++;
-    weir_views_limit(&request->pool->heap, 0, 0); /* their mappings stand in the way of moves */
-    weir_budget_relieve(request->device, request->demand.size);
-    WEIR_TRY(device_usable(request->device));
-    if (!weir_policy_has_many_old_mappings(&request->pool->policy, &request->demand))
-        return WEIR_OK;
-    weir_fences_end_grace(&request->device->streams);
-    return weir_mark_or_wait(request->device);
-}
-
 static weir_status wait_on_full_card(struct request *request, uint64_t room)
 {
     struct reclaimable best = weir_compute_reclaimable(request->pool, true);
@@ -332,7 +332,7 @@ weir_status weir_compute_alloc(struct compute_pool *pool, uint64_t size, struct 
     uint64_t rounded = round_up(size, WEIR_ALIGNMENT);
     ASSERT_LOCKED(device);
     ASSERT(size && size <= BIN_SIZE_LIMIT && stream->references && stream->free_list);
-    WEIR_TRY(weir_graph_blocks_sweep(pool));
+    WEIR_TRY(weir_graph_blocks_sweep(&pool->graph_blocks));
     if (!list_empty(&device->uses.released))
         WEIR_TRY(weir_collect(device));
     if (pool->heap.view_freed) /* at once, or the layout would differ from one step to the next */

@@ -63,8 +63,9 @@ enum {
 
 /* PyTorch's allocator keeps smaller blocks together in segments of this size. */
 #define SHARED_SEGMENT (20 * MIB)
+#define FEW_HOLES (64 * MIB)
 
-/* How many of the newest held blocks are looked at. */
+/* How many held blocks that are of no help are looked at. */
 enum {
     SURPLUS_SEARCH = 64
 };
@@ -304,9 +305,13 @@ static bool waiting_may_help(const struct policy *policy, const struct demand *d
     const struct uses *uses = &policy->device->uses;
     uint64_t lacking = min_u64(excess(missing_bytes(policy->plan), demand->room), WORTH_A_WAIT);
     lacking = min_u64(excess(lacking, policy->plan->pending_bytes), demand->size);
-    for (struct list *link = uses->held.next; link != &uses->held && lacking; link = link->next)
-        if (!buffer_of(link)->bound && weir_buffer_awaitable(uses, buffer_of(link)))
-            lacking = excess(lacking, buffer_of(link)->size);
+    size_t in_vain = 0;
+    for (struct list *link = uses->held.next; link != &uses->held && lacking && in_vain < SURPLUS_SEARCH;
+         link = link->next) {
+        bool helps = !buffer_of(link)->bound && weir_buffer_awaitable(uses, buffer_of(link));
+        lacking = excess(lacking, helps ? buffer_of(link)->size : 0);
+        in_vain += !helps;
+    }
     return demand->awaitable || !lacking;
 }
 
@@ -318,21 +323,20 @@ bool weir_policy_waits_before_growing(const struct policy *policy, const struct 
 bool weir_policy_waits_for_device(const struct policy *policy, const struct demand *demand)
 {
     const struct device *device = policy->device;
-    uint64_t bytes = 0;
-    if (device->streams.context_fence || demand->waited_for_device || !may_wait(policy, demand) ||
-        !timeline_needs_mark(&device->streams.everything))
-        return false;
-    LIST_EACH (link, &device->uses.held)
-        bytes += buffer_of(link)->everywhere && !buffer_of(link)->bound ? buffer_of(link)->size : 0;
-    return bytes >= device->card_bytes / DEVICE_WAIT_PARTS;
+    return !device->streams.context_fence && !list_empty(&device->uses.held) &&
+           weir_buffer_awaits_all_streams(buffer_of(device->uses.held.next)) &&
+           held_bytes(policy->heap) >= device_budget(device) / DEVICE_WAIT_PARTS &&
+           !demand->waited_for_device && may_wait(policy, demand) &&
+           timeline_needs_mark(&device->streams.everything);
 }
 
 /* A wait over all streams may be for one that waits for this thread. PyTorch's allocator makes none for small
  * holes between live blocks, since it cannot release them. */
-uint64_t weir_policy_trim_timeout(const struct policy *policy, uint64_t largest_hole)
+uint64_t weir_policy_trim_timeout(const struct policy *policy, struct reclaimable rest)
 {
     const struct timeline *all = &policy->device->streams.everything;
-    bool avoidable = all->wanted > all->passed && largest_hole < SHARED_SEGMENT &&
+    bool avoidable = all->wanted > all->passed && rest.largest_hole < SHARED_SEGMENT &&
+                     rest.page_bytes <= FEW_HOLES &&
                      stats_current(policy->heap->stats, WEIR_GAUGE_ACTIVE_BYTES) > held_bytes(policy->heap);
     return avoidable ? policy->device->options.wait_timeout : NO_TIMEOUT;
 }

@@ -29,6 +29,7 @@
 #define WEIR_POOLS_COMPUTE_POLICY_H
 
 #include "alloc/plan.h"
+#include "alloc/reclaimable.h"
 #include "pools/device.h"
 
 enum {
@@ -150,7 +151,7 @@ bool weir_policy_waits_before_growing(const struct policy *policy, const struct 
 bool weir_policy_waits_for_device(const struct policy *policy, const struct demand *demand);
 
 /* For a trim that has pages to wait for. */
-uint64_t weir_policy_trim_timeout(const struct policy *policy, uint64_t largest_hole);
+uint64_t weir_policy_trim_timeout(const struct policy *policy, struct reclaimable rest);
 
 /* Whether a fall in the bytes that a wait is for starts its timeout again. */
 bool weir_policy_is_progress(const struct policy *policy, uint64_t before, uint64_t now);

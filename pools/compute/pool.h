@@ -43,7 +43,7 @@ static inline struct taken take_fitting_span(struct heap *heap, struct stream *s
 static inline void return_span(struct heap *heap, const struct block *block, struct fence fence)
 {
     struct stream *stream = block->buffer.stream;
-    if (fence.unjoined && !fence.tick && !block->held && block->number == stream->grace.allocations)
+    if (quarantine_note_end(&stream->grace, block->number) && fence.unjoined && !fence.tick && !block->held)
         weir_quarantine_add(heap, block_span(block), stream, fence);
     else
         weir_holes_free(heap, block_span(block), stream, fence);

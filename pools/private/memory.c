@@ -182,7 +182,7 @@ static weir_status grow_after_refusal(weir_private_pool *pool, struct private_se
         weir_status status = try_growing(pool, model, part);
         if (status != WEIR_ERROR_OUT_OF_MEMORY)
             return status;
-        WEIR_TRY(weir_await_memory(device, NULL, start, 0, &hopeful));
+        WEIR_TRY(weir_await_unheld_memory(device, NULL, start, 0, &hopeful));
     }
     return WEIR_ERROR_OUT_OF_MEMORY;
 }

@@ -253,3 +253,16 @@ BEHAVIOUR(unjoined, a_trim_does_not_hang_for_small_holes_beside_live_blocks)
     trim_beside_a_stalled_stream(HASTY NO_CONTEXT_FENCE, KIB);
     trim_beside_a_stalled_stream(HASTY NO_CONTEXT_FENCE, 4 * MIB);
 }
+
+BEHAVIOUR(unjoined, a_trim_waits_for_many_small_holes)
+{
+    start(HASTY NO_CONTEXT_FENCE);
+    weir_stream home = new_stream();
+    struct block blocks[20];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = take(16 * MIB, home);
+    for (size_t i = 0; i < LENGTH(blocks); i += 2)
+        drop(blocks[i], home);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    CHECK_EQ(GAUGE(RESERVED_BYTES), GAUGE(LIVE_BYTES));
+}

@@ -162,6 +162,91 @@ SIM_BEHAVIOUR(use_after_free, without_the_shim_a_caller_tells_of_its_graph)
     CHECK_EQ(GAUGE(RESERVED_BYTES), 0);
 }
 
+BEHAVIOUR(use_after_free, neither_large_blocks_nor_a_capture_crowd_a_small_one_out_of_a_trim)
+{
+    start(PATIENT ",limit:2GiB");
+    weir_stream home = new_stream(), capturing = plain_stream();
+    struct block model = take(BIG, home), workspace = take(WEIGHTS, home);
+    m->capture_begin(m, capturing);
+    struct block brief = take(4 * MIB, home);
+    verify(workspace, capturing);
+    verify(brief, capturing);
+    drop(brief, home);
+    machine_graph *graph = close_capture(capturing);
+    drop(model, home);
+    drop(workspace, home);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    CHECK_EQ(GAUGE(RESERVED_BYTES), WEIGHTS + 4 * MIB);
+    launch_among_bystanders(graph, home);
+    m->graph_destroy(m, graph);
+}
+
+static void *refuse_segment(void *context, int device, size_t size, weir_stream stream)
+{
+    (void)context, (void)device, (void)size, (void)stream;
+    return NULL;
+}
+
+static void take_no_segment(void *context, int device, void *segment, size_t size)
+{
+    (void)context, (void)device, (void)segment, (void)size;
+}
+
+BEHAVIOUR(use_after_free, a_source_that_refuses_costs_no_graph_its_blocks)
+{
+    start(PATIENT);
+    weir_stream home = new_stream();
+    weir_private_info info = {sizeof info, .allocate = refuse_segment, .release = take_no_segment};
+    weir_private_pool *pool = NULL;
+    void *pointer = NULL;
+    struct block weights = take(WEIGHTS, home);
+    machine_graph *graph = capture_user_of(weights, false);
+    drop(weights, home);
+    OK(weir_private_create(weir, &info, &pool));
+    REFUSED(weir_private_alloc(pool, BIG, home, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "out of memory");
+    launch_among_bystanders(graph, home);
+    m->graph_destroy(m, graph);
+}
+
+BEHAVIOUR(use_after_free, a_live_graph_does_not_make_blocks_for_any_stream_pile_up)
+{
+    start(PATIENT);
+    weir_stream capturing = plain_stream();
+    machine_graph *graph = NULL;
+    m->capture_begin(m, capturing);
+    for (int i = 0; i < 30; i++) {
+        void *pointer = NULL;
+        OK(weir_alloc_any_stream(weir, 0, BIG, &pointer));
+        OK(weir_free_unjoined(weir, pointer));
+        graph = graph ? graph : close_capture(capturing);
+    }
+    CHECK_PEAK_FITS(6);
+    m->graph_destroy(m, graph);
+}
+
+BEHAVIOUR(use_after_free, a_temporary_that_outlived_its_scratch_is_kept_from_a_larger_one)
+{
+    start(PATIENT);
+    weir_stream home = new_stream();
+    struct block output = take(12 * MIB, home);
+    drop(take(KIB, home), home);
+    drop(output, home);
+    drop(take(24 * MIB, home), home);
+    verify(output, home);
+}
+
+SIM_BEHAVIOUR(use_after_free, no_capture_is_invalidated_once_the_shim_has_lost_sight_of_them)
+{
+    start(PATIENT);
+    weir_stream home = new_stream(), other = new_stream(), capturing = plain_stream();
+    drop(take(BIG, home), home);
+    weir_sim_remove_shim(m->sim);
+    m->capture_begin(m, capturing);
+    outlast_grace();
+    take(BIG, other);
+    CHECK(m->capture_end(m, capturing));
+}
+
 struct neighbour {
     weir_stream stream;
     size_t size;
