@@ -51,7 +51,8 @@ static inline bool fence_stalled(const struct streams *streams, const struct str
 {
     const struct timeline *all = &streams->everything;
     bool unjoined = fence.unjoined && fence.unjoined > stream->grace.cleared;
-    return fence.everywhere > all->recorded || (unjoined && fence.unjoined > stream->grace.covered) ||
+    return fence.everywhere > all->recorded ||
+           (unjoined && !grace_is_marked(&stream->grace, fence.unjoined, all->recorded)) ||
            ((unjoined || fence.everywhere > all->passed) && all->stalled) ||
            (!tick_passed(streams, stream, fence.tick) && stream->line.stalled);
 }

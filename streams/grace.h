@@ -103,6 +103,13 @@ static inline void grace_note_free(struct grace *grace, struct callers *callers,
     batch->seen = false;
 }
 
+/* For a tick that is not cleared. A cover has no mark while a wait for the device runs, or after that has
+ * failed. */
+static inline bool grace_is_marked(const struct grace *grace, uint64_t tick, uint64_t latest_mark)
+{
+    return tick <= grace->covered && grace->covers[grace->cover_count - 1].everywhere <= latest_mark;
+}
+
 /* Says that a graph may use the block that was freed at tick. */
 void weir_grace_note_graph(struct grace *grace, uint64_t tick, struct lifetime lifetime);
 

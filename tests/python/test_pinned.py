@@ -151,7 +151,7 @@ def test_the_adapter_takes_the_host_allocators_place_unless_told_not_to(run, tmp
             subprocess.run([*_toolchain.compiler(), *flags, source, *_toolchain.libraries(found)], check=True)
         start_and_check = ctypes.CDLL(library).start_and_check
         start_and_check.restype = ctypes.c_bool
-        print(start_and_check(2))
+        print(start_and_check(2, ctypes.CFUNCTYPE(None)(pinned.trim)))
 
         tensor = pinned.tensor((2, 3), torch.bfloat16).fill_(2)
         assert tensor.sum() == 12 and gauge("requested_bytes") == 12

@@ -32,7 +32,8 @@ void check_copies(at::HostAllocator &host)
     TORCH_CHECK(host.get_stats().allocated_bytes.current == 0 && !host.allocate(0));
 }
 
-void check_graphs(at::HostAllocator &host)
+/* With no shim in front of this driver, only a trim that waits brings back what a graph has used. */
+void check_graphs(at::HostAllocator &host, void (*trim)())
 {
     const c10::MempoolId_t pool{1, 0};
     c10::DataPtr early = host.allocate(3000);
@@ -44,21 +45,21 @@ void check_graphs(at::HostAllocator &host)
     }
     early.clear();
     host.release_pool(pool);
-    host.empty_cache();
+    trim();
     TORCH_CHECK(active(host) == 2);
     host.release_pool(pool);
-    host.empty_cache();
+    trim();
     TORCH_CHECK(active(host) == 1);
     late.clear();
     TORCH_CHECK(active(host) == 1);
-    host.empty_cache();
+    trim();
     TORCH_CHECK(host.get_stats().allocated_bytes.current == 0);
 }
 
 } // namespace
 
 /* Says whether Weir took the host allocator's place. A failed check ends the process. */
-extern "C" bool start_and_check(int devices)
+extern "C" bool start_and_check(int devices, void (*trim)())
 {
     at::HostAllocator *native = at::getHostAllocator(c10::kCUDA);
     c10::cuda::CUDACachingAllocator::init(devices);
@@ -66,6 +67,6 @@ extern "C" bool start_and_check(int devices)
     if (host == native)
         return false;
     check_copies(*host);
-    check_graphs(*host);
+    check_graphs(*host, trim);
     return true;
 }
