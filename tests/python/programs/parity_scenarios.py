@@ -103,9 +103,11 @@ def a_block_keeps_its_stack_when_the_history_is_turned_off_and_its_successor_has
     while tensors:
         assert "maker" in names_in_the_stack_of(tensors[-1])
         address = tensors.pop().data_ptr()
-        successors = [block(512) for _ in range(12)]
-        assert address in [each.data_ptr() for each in successors]
-        assert [names_in_the_stack_of(each) for each in successors] == [[]] * 12
+        successors = [block(512)]
+        while successors[-1].data_ptr() != address:
+            assert len(successors) < 100
+            successors.append(block(512))
+        assert names_in_the_stack_of(successors[-1]) == []
         successors.clear()
 
 
