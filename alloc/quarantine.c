@@ -1,7 +1,7 @@
 #include "alloc/quarantine.h"
 
 /* Each byte of this may add to the pool's peak. */
-#define MOST_BYTES (96 * MIB)
+#define MOST_BYTES (64 * MIB)
 
 static struct span *oldest(const struct free_list *free_list)
 {

@@ -11,6 +11,7 @@ load late, and takes the rest of the card with a plain cudaMalloc. Room 0 leaves
 
 import argparse
 import ctypes
+import gc
 import importlib
 import itertools
 import json
@@ -162,6 +163,8 @@ class Run:
     def warm_up(self) -> Row:
         for _ in range(WARM_UP_STEPS):
             self._step()
+        gc.collect()
+        gc.freeze()  # a full collection of the imported modules would take longer than most steps
         torch.cuda.synchronize()
         self._counters[WARM_UP_STEPS] = weir_counters()
         return {}

@@ -212,9 +212,11 @@ weir_status weir_policy_measure(const struct policy *policy, struct demand *dema
     demand->allowance = in_flight_allowance(policy, demand->stream, demand->size);
     demand->freed = heap->freed_bytes - policy->history.freed_before;
     demand->freed_elsewhere = heap->freed_bytes - demand->stream->free_list->freed_bytes;
-    uint64_t room = excess(target(&policy->history, &policy->device->options, demand),
-                           stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES) -
-                               stats_current(heap->stats, WEIR_GAUGE_GRAPH_BYTES));
+    /* What is kept for uses after a free would otherwise eat the slack, and pages would move instead. */
+    uint64_t kept =
+        stats_current(heap->stats, WEIR_GAUGE_GRAPH_BYTES) + demand->stream->free_list->quarantined_bytes;
+    uint64_t room = excess(target(&policy->history, &policy->device->options, demand) + kept,
+                           stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES));
     demand->room = round_down(room, heap->granule);
     if (demand->room) {
         WEIR_TRY(weir_budget_estimate(policy->device, HEADROOM, &room));
