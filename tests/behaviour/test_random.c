@@ -58,9 +58,9 @@ static void run_programs(bool threaded, bool routine, uint64_t last)
         run_program(seed, (int)steps, threaded, routine);
     tally_take(feats);
     cr_log_info("%" PRIu64 " page moves, %" PRIu64 " host waits, %" PRIu64 " reuses across streams, %" PRIu64
-                " of views",
+                " of views, %" PRIu64 " stream waits",
                 feats[TALLY_page_moves], feats[TALLY_host_waits], feats[TALLY_cross_stream_reuses],
-                feats[TALLY_view_reuses]);
+                feats[TALLY_view_reuses], feats[TALLY_stream_waits]);
     if (chosen)
         return;
     CHECK_GE(feats[TALLY_page_moves], 100);
@@ -79,12 +79,12 @@ static void run_programs(bool threaded, bool routine, uint64_t last)
 
 LONG_BEHAVIOUR(random_programs, on_one_thread_they_neither_race_nor_leak)
 {
-    run_programs(false, false, on_gpu ? 10 : 100);
+    run_programs(false, false, on_gpu ? 50 : 100);
 }
 
 LONG_BEHAVIOUR(random_programs, on_several_threads_they_neither_race_nor_leak)
 {
-    run_programs(true, false, on_gpu ? 6 : 40);
+    run_programs(true, false, on_gpu ? 30 : 40);
 }
 
 LONG_SIM_BEHAVIOUR(random_programs, with_moves_that_recur_they_neither_race_nor_leak)

@@ -356,8 +356,8 @@ def cupy_graph_with_regrown_scratch():
 
 
 def copy_from_dead_temporaries(make, stream, rounds):
-    """make(size, fill) gives the address of a block that has just died. The sizes rise."""
-    sizes = [4096, 2 * MIB, 8 * MIB, 32 * MIB, 128 * MIB]
+    """make(size, fill) gives the address of a block that has just died. None fits an earlier one's native segment."""
+    sizes = [4096, 2 * MIB, 24 * MIB, 32 * MIB, 128 * MIB]
     copies = [block(size) for size in sizes]
     cuda.synchronize()
     for _ in range(rounds):

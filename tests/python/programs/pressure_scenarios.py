@@ -237,7 +237,7 @@ def a_wait_for_the_device_in_a_capture_does_not_end_a_side_streams_use():
         assert block(32 * MIB).data_ptr() != address
         torch.cuda.current_stream().wait_stream(side)
 
-    capture(work)
+    capture(work, capture_error_mode="relaxed")  # the other modes forbid destroying a graph
 
 
 if __name__ == "__main__":

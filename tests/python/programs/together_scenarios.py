@@ -136,7 +136,8 @@ def cupys_limit_caps_cupy_and_only_cupy():
 
 @scenario
 def the_temporaries_of_a_dead_graph_of_cupys_serve_a_later_array():
-    size, stream = int(0.55 * torch.cuda.mem_get_info()[1]), cupy.cuda.Stream(non_blocking=True)
+    weir.configure(limit="3GiB")
+    size, stream = 2 * GIB, cupy.cuda.Stream(non_blocking=True)
     with stream:
         cupy.empty(size, "u1").fill(1)
         stream.begin_capture()
