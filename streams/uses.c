@@ -217,8 +217,10 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
 
     struct stream *origin = buffer->stream;
     sort_out_uses(uses, buffer, heir);
-    if (buffer->everywhere)
-        hold_behind(uses, buffer, after_grace ? origin : NULL, after_grace ? fence : all_streams);
+    if (after_grace)
+        hold_behind(uses, buffer, origin, fence);
+    else if (buffer->everywhere)
+        hold_behind(uses, buffer, NULL, (struct fence){.everywhere = all_streams.everywhere});
     if (!buffer->pool && !buffer->bound)
         note_sent(origin, buffer->size, heir != origin || !list_empty(&buffer->uses));
     if (heir != origin)

@@ -356,7 +356,7 @@ def cupy_graph_with_regrown_scratch():
 
 
 def copy_from_dead_temporaries(make, stream, rounds):
-    """make(size, fill) gives the address of a block that has just died. None fits an earlier one's native segment."""
+    """make(size, fill) gives the address of a block that has just died. Natively, none shares a segment."""
     sizes = [4096, 2 * MIB, 24 * MIB, 32 * MIB, 128 * MIB]
     copies = [block(size) for size in sizes]
     cuda.synchronize()
