@@ -10,7 +10,8 @@
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-/* A fast path has everything that it calls compiled into it, except the slow paths. */
+/* A fast path has everything that it calls compiled into it, except the slow paths. GCC may stop at a callee
+ * in another file, unless that is marked too. */
 #define FAST_PATH __attribute__((flatten))
 #define SLOW_PATH __attribute__((noinline))
 

@@ -32,7 +32,7 @@ static bool is_ready(const struct device *device, const struct compute_pool *poo
            pool->graph_blocks.releases == device->driver->graphs->releases;
 }
 
-bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle, weir_address *address)
+FAST_PATH bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle, weir_address *address)
 {
     struct compute_pool *pool = compute_of(device->pools[WEIR_POOL_COMPUTE]);
     ASSERT_LOCKED(device);
@@ -71,7 +71,7 @@ SLOW_PATH static void emit_fast_free(struct device *device, weir_address address
     emit_free(device_trace(device), address, stream_number(stream), 0);
 }
 
-bool weir_fast_free(struct device *device, weir_address address, const weir_stream *handle)
+FAST_PATH bool weir_fast_free(struct device *device, weir_address address, const weir_stream *handle)
 {
     struct compute_pool *pool = compute_of(device->pools[WEIR_POOL_COMPUTE]);
     ASSERT_LOCKED(device);
