@@ -233,7 +233,8 @@ bool weir_policy_may_grow(const struct policy *policy, const struct demand *dema
 uint64_t weir_policy_page_size(const struct policy *policy, const struct demand *demand)
 {
     uint64_t wanted = wanted_page_size(&policy->history, &policy->device->options, demand);
-    return max_u64(round_down(wanted, policy->heap->granule), policy->heap->granule);
+    uint64_t granule = policy->heap->granule;
+    return max_u64(round_down(wanted + granule / 2, granule), granule);
 }
 
 bool weir_policy_has_many_old_mappings(const struct policy *policy, const struct demand *demand)

@@ -286,7 +286,7 @@ static void prefetch_step(weir_stream link, weir_stream compute)
     }
 }
 
-LONG_SIM_BEHAVIOUR(ladder, a_stream_that_feeds_another_waits_for_old_buffers_and_hardly_moves_pages)
+LONG_SIM_BEHAVIOUR(ladder, a_stream_that_feeds_another_waits_for_old_buffers_and_stops_moving_pages)
 {
     start(NULL);
     weir_stream link = retained_stream();
@@ -297,7 +297,7 @@ LONG_SIM_BEHAVIOUR(ladder, a_stream_that_feeds_another_waits_for_old_buffers_and
             OK(weir_reset_totals(weir, 0));
         prefetch_step(link, compute);
     }
-    CHECK_LE(COUNTER(MAPPED_BYTES), BIG); /* of the 60 GiB that these steps gather */
+    CHECK_EQ(COUNTER(MAP_CALLS), 0);
     CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 0);
     CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + 4 * BIG);
 }
