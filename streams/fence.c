@@ -71,7 +71,8 @@ static weir_status mark_context(struct streams *streams, bool exact)
     struct graphs *graphs = streams->clock.driver->graphs;
     if (!streams->context_fence || !weir_graphs_exclude(graphs))
         return WEIR_OK;
-    streams->context_fence = graphs->complete; /* the shim may have lost sight of captures */
+    if (!graphs->complete) /* the shim has lost sight of captures */
+        streams->context_fence = false;
     weir_status status = streams->context_fence
                              ? weir_timeline_mark_context(&streams->clock, &streams->everything, exact)
                              : WEIR_OK;

@@ -28,9 +28,11 @@ struct stream {
 struct streams {
     struct clock clock;
     struct timeline everything; /* all streams at once */
-    bool context_fence; /* that timeline can have marks; otherwise only a wait for the device advances it */
-    size_t captures;    /* open brackets of weir_captures_begin */
-    uint64_t nameless;  /* streams that were first seen while capturing, when their ids cannot be had */
+    /* That timeline can have marks; otherwise only a wait for the device advances it. The host pool reads
+     * this without the device's lock. */
+    atomic_bool context_fence;
+    size_t captures;   /* open brackets of weir_captures_begin */
+    uint64_t nameless; /* streams that were first seen while capturing, when their ids cannot be had */
     struct callers callers;
     uint64_t shared_frees; /* how many more frees to mark promptly, since streams are trading memory */
     struct list all;

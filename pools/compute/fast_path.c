@@ -32,7 +32,8 @@ static bool is_ready(const struct device *device, const struct compute_pool *poo
            pool->graph_blocks.releases == device->driver->graphs->releases;
 }
 
-FAST_PATH bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle, weir_address *address)
+FAST_PATH bool weir_fast_alloc(struct device *device, uint64_t size, weir_stream handle,
+                               weir_address *address)
 {
     struct compute_pool *pool = compute_of(device->pools[WEIR_POOL_COMPUTE]);
     ASSERT_LOCKED(device);
