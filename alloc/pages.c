@@ -271,19 +271,18 @@ static void clean_up(struct heap *heap)
         weir_set_error("%s", cause);
 }
 
-static weir_status try_mapping(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size)
+static weir_status try_mapping(struct heap *heap, struct plan *plan, uint64_t page_size)
 {
-    WEIR_TRY(create_pages(heap, plan, fresh_bytes, page_size));
+    WEIR_TRY(create_pages(heap, plan, missing_bytes(plan), page_size));
     WEIR_TRY(prepare(heap, plan));
     return map_pages(heap, plan);
 }
 
-weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
-                           struct taken *taken)
+weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t page_size, struct taken *taken)
 {
     ASSERT_SOME_DEVICE_LOCKED();
     uint64_t start = heap->driver->now(heap->driver);
-    weir_status status = try_mapping(heap, plan, fresh_bytes, page_size);
+    weir_status status = try_mapping(heap, plan, page_size);
     heap->stats->counters[WEIR_COUNTER_MAPPING_NS] += heap->driver->now(heap->driver) - start;
     if (status != WEIR_OK) {
         park_leaving(heap);

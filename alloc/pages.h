@@ -10,10 +10,9 @@
 #include "alloc/holes.h"
 #include "alloc/plan.h"
 
-/* Maps the plan's idle pages, then fresh_bytes of new pages of up to page_size each, at its site, and
+/* Maps the plan's idle pages, then new ones of up to page_size each for what is missing, at its site, and
  * takes the planned block there. */
-weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t fresh_bytes, uint64_t page_size,
-                           struct taken *taken);
+weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t page_size, struct taken *taken);
 
 /* Gives the plan's idle pages back to the driver. */
 weir_status weir_pages_release(struct heap *heap, struct plan *plan);

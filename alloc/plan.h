@@ -44,6 +44,12 @@ struct plan {
     size_t count, capacity;
 };
 
+/* What the plan needs in new pages. */
+static inline uint64_t missing_bytes(const struct plan *plan)
+{
+    return excess(plan->site.shortfall, plan->idle_bytes);
+}
+
 /* Starts a plan afresh, keeping its storage. The first time, it is zeroed. */
 void weir_plan_reset(struct plan *plan, struct stream *stream);
 void weir_plan_destroy(struct plan *plan);

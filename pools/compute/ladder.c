@@ -78,10 +78,10 @@ static weir_status carry_out(struct request *request)
     struct compute_pool *pool = request->pool;
     const struct demand *demand = &request->demand;
     uint64_t page_size = weir_policy_page_size(&pool->policy, demand);
-    uint64_t fresh = missing_bytes(&pool->plan), moves = pool->plan.count;
+    uint64_t moves = pool->plan.count;
     if (moves) /* so that the old mappings can go soon */
         WEIR_TRY(weir_fences_mark(&request->device->streams, demand->stream));
-    weir_status status = weir_pages_map(&pool->heap, &pool->plan, fresh, page_size, &request->taken);
+    weir_status status = weir_pages_map(&pool->heap, &pool->plan, page_size, &request->taken);
     weir_compute_observe_plan(pool);
     if (status == WEIR_ERROR_OUT_OF_MEMORY)
         weir_budget_doubt(request->device);

@@ -92,12 +92,6 @@ static inline uint64_t held_bytes(const struct heap *heap)
            stats_current(heap->stats, WEIR_GAUGE_GRAPH_BYTES);
 }
 
-/* What the plan needs in new pages. */
-static inline uint64_t missing_bytes(const struct plan *plan)
-{
-    return excess(plan->site.shortfall, plan->idle_bytes);
-}
-
 static inline void policy_note_allocation(struct policy *policy, uint64_t live)
 {
     policy->history.peak = max_u64(policy->history.peak, live);
