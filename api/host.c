@@ -192,6 +192,14 @@ weir_status weir_host_trim_idle(weir_allocator *allocator)
     return trim(allocator, false);
 }
 
+weir_status weir_host_reclaim_unjoined(weir_allocator *allocator)
+{
+    struct host_pool *pool;
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(enter_pool(allocator, &pool));
+    return pool ? host_leave(pool, weir_host_pool_reclaim_unjoined(pool)) : WEIR_OK;
+}
+
 weir_status weir_host_stats_read(weir_allocator *allocator, weir_stats **stats)
 {
     struct host_pool *pool;

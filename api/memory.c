@@ -176,3 +176,14 @@ weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode
     WEIR_TRY(device_enter(entered));
     return device_leave(entered, weir_device_trim(entered, mode == WEIR_TRIM_WAIT));
 }
+
+weir_status weir_reclaim_unjoined(weir_allocator *allocator, int device)
+{
+    struct device *entered;
+    REQUIRE_ARGUMENT(allocator);
+    WEIR_TRY(weir_allocator_peek(allocator, device, &entered));
+    if (!entered || entered->streams.context_fence)
+        return WEIR_OK;
+    WEIR_TRY(device_enter(entered));
+    return device_leave(entered, weir_device_reclaim_unjoined(entered));
+}

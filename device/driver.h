@@ -132,6 +132,9 @@ struct weir_driver {
     weir_status (*host_lock)(weir_driver *driver, int device, size_t size, void **memory);
     weir_status (*host_unlock)(weir_driver *driver, int device, void *memory);
 
+    /* How much more memory the host has for this process. It reads several files. */
+    uint64_t (*host_room)(weir_driver *driver);
+
     /* Waits for all of the device's work. Unlike cuCtxSynchronize, whose name it goes by, it leaves captures
      * valid. */
     weir_status (*synchronize)(weir_driver *driver, int device);

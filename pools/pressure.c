@@ -8,6 +8,12 @@
 /* In this time a device with no work passes a new mark. */
 #define IDLE_DEVICE_NS UINT64_C(2000000)
 
+/* Blocks that any stream may have used are worth a wait for the whole device once they hold this part of it.
+ */
+enum {
+    DEVICE_WAIT_PARTS = 8
+};
+
 /* Who gives way, in order: the pool of pages, then the pool of segments that one rank may release. */
 #define PAGES(device) ((device)->pools[WEIR_POOL_COMPUTE])
 #define SEGMENTS(device) ((device)->pools[WEIR_POOL_PRIVATE])
@@ -131,6 +137,22 @@ weir_status weir_device_trim(struct device *device, bool wait)
     WEIR_TRY(weir_device_give_back(device, wait));
     weir_budget_doubt(device);
     return trim_all(device, (struct trim){.history = true});
+}
+
+bool weir_device_wait_is_due(const struct device *device)
+{
+    return !device->streams.context_fence && !list_empty(&device->uses.held) &&
+           weir_buffer_awaits_all_streams(buffer_of(device->uses.held.next)) &&
+           stats_held_bytes(PAGES(device)->stats) >= device_budget(device) / DEVICE_WAIT_PARTS;
+}
+
+weir_status weir_device_reclaim_unjoined(struct device *device)
+{
+    ASSERT_LOCKED(device);
+    if (!weir_device_wait_is_due(device))
+        return WEIR_OK;
+    emit_trim(device_trace(device), 0, TRIM_UNJOINED, 0);
+    return weir_mark_or_wait(device);
 }
 
 weir_status weir_release_idle_memory(struct device *device)

@@ -13,6 +13,10 @@ weir_status weir_release_pages(struct device *device, uint64_t bytes);
 weir_status weir_device_trim(struct device *device, bool wait);
 weir_status weir_device_give_back(struct device *device, bool wait);
 
+/* Whether much is held that only a wait for the whole device brings back. The second then makes that wait. */
+bool weir_device_wait_is_due(const struct device *device);
+weir_status weir_device_reclaim_unjoined(struct device *device);
+
 /* The first waits for the freed blocks that work or recorded streams hold. The second waits for all freed
  * memory, which may take a wait for the whole device unless there is a timeout. */
 #define NO_TIMEOUT UINT64_MAX

@@ -9,6 +9,8 @@
 
 #define GARBAGE 0xdeadbeefU
 
+#define HOST_BYTES (128 * GIB)
+
 struct locked {
     struct sim_mapping mapping;
     struct sim_range range;
@@ -107,6 +109,11 @@ static weir_status host_unlock(weir_driver *driver, int device, void *memory)
     return WEIR_OK;
 }
 
+static uint64_t host_room(weir_driver *driver)
+{
+    return excess(HOST_BYTES, weir_sim_locked_bytes(sim_of(driver)));
+}
+
 static void judge(weir_sim *sim, struct sim_run *run, void *context)
 {
     struct touch *touch = context;
@@ -190,6 +197,7 @@ void weir_sim_host_memory_install(weir_driver *driver)
     driver->device_active = device_active;
     driver->host_lock = host_lock;
     driver->host_unlock = host_unlock;
+    driver->host_room = host_room;
 }
 
 void weir_sim_host_memory_destroy(weir_sim *sim)

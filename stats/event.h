@@ -90,7 +90,8 @@ enum trim_kind {
     TRIM_WAIT = 1,
     TRIM_PRIVATE = 2,
     TRIM_COMM = 3,
-    TRIM_SEGMENT = 4
+    TRIM_SEGMENT = 4,
+    TRIM_UNJOINED = 5
 };
 
 enum {
@@ -100,8 +101,9 @@ enum {
 
     DEVICE_CONTEXT_FENCE = 2,
     BLOCK_HELD = 2,
-    BLOCK_BORROWED = 4, /* by weir_private_try_alloc */
-    BLOCK_RESTORED = 8, /* by weir_private_alloc_at */
+    BLOCK_BORROWED = 4,    /* by weir_private_try_alloc */
+    BLOCK_RESTORED = 8,    /* by weir_private_alloc_at */
+    BLOCK_ANY_STREAM = 16, /* by weir_alloc_any_stream */
     MAP_MOVE = 2,
     MAP_NO_ADDRESS = 4, /* a page that a failed driver call left unmapped; its id is made up */
     MAP_KEPT = 8,       /* a move to a mapping that had been kept, with no driver call */

@@ -60,6 +60,13 @@ static inline uint64_t stats_current(const weir_stats *stats, weir_gauge gauge)
     return stats->gauges[WEIR_SIZES_ALL][gauge].current;
 }
 
+/* Of freed blocks that work may still use. */
+static inline uint64_t stats_held_bytes(const weir_stats *stats)
+{
+    return stats_current(stats, WEIR_GAUGE_ACTIVE_BYTES) - stats_current(stats, WEIR_GAUGE_LIVE_BYTES) -
+           stats_current(stats, WEIR_GAUGE_GRAPH_BYTES);
+}
+
 /* A page or segment of size bytes was taken from the driver, given back, or set aside for other sizes. */
 void weir_stats_reserve(weir_stats *stats, weir_sizes sizes, uint64_t size);
 void weir_stats_unreserve(weir_stats *stats, weir_sizes sizes, uint64_t size);

@@ -37,8 +37,11 @@ weir_status weir_host_free_recorded(weir_allocator *allocator, void *pointer);
 
 /* Frees a buffer whose users are unknown, behind a fence over all streams of every device that the process
  * has started. Without the context fence, only a wait for those devices brings it back: at a trim, at the
- * limit, or in an allocation once many such have gathered. */
+ * limit, on a full host, or in the next call. */
 weir_status weir_host_free_unjoined(weir_allocator *allocator, void *pointer);
+
+/* As weir_reclaim_unjoined, once such buffers outweigh both the live ones and 256 MiB. */
+weir_status weir_host_reclaim_unjoined(weir_allocator *allocator);
 
 /* Finds the live buffer that holds address, and its size as requested. Without one, gives NULL and 0. */
 weir_status weir_host_find(weir_allocator *allocator, const void *address, void **pointer, size_t *size);

@@ -62,6 +62,11 @@ typedef enum weir_trim_mode {
  * No launch may follow on a block that was freed before, except by a graph, on one of up to 32 MiB. */
 weir_status weir_trim(weir_allocator *allocator, int device, weir_trim_mode mode);
 
+/* For a caller that may wait for the whole device now, as cudaFree would: no work depends on its later calls.
+ * Without the context fence, it makes that wait if blocks that any stream may have used hold an eighth of the
+ * card or the limit, so that they are reused. Otherwise it does nothing. It releases no memory. */
+weir_status weir_reclaim_unjoined(weir_allocator *allocator, int device);
+
 /* Runs when the card is full, with no lock held, before Weir waits or gives up. It may free blocks, and
  * returns whether it released anything. */
 typedef bool (*weir_pressure_callback)(void *context, int device, size_t size);

@@ -55,11 +55,9 @@ enum {
     MOST_OLD_MAPPINGS = 4096
 };
 
-/* Blocks that any stream may have used are worth a wait for the whole device, as cudaFree makes, once they
- * hold this part of the card. */
-enum {
-    DEVICE_WAIT_PARTS = 8
-};
+/* With less than this free, memory that only a wait for the device brings back would starve other libraries.
+ */
+#define ROOM_FOR_OTHERS GIB
 
 /* PyTorch's allocator keeps smaller blocks together in segments of this size. */
 #define SHARED_SEGMENT (20 * MIB)
@@ -326,9 +324,8 @@ bool weir_policy_waits_before_growing(const struct policy *policy, const struct 
 bool weir_policy_waits_for_device(const struct policy *policy, const struct demand *demand)
 {
     const struct device *device = policy->device;
-    return !device->streams.context_fence && !list_empty(&device->uses.held) &&
-           weir_buffer_awaits_all_streams(buffer_of(device->uses.held.next)) &&
-           held_bytes(policy->heap) >= device_budget(device) / DEVICE_WAIT_PARTS &&
+    uint64_t reserved = device_total(device, WEIR_GAUGE_RESERVED_BYTES) + missing_bytes(policy->plan);
+    return reserved + ROOM_FOR_OTHERS > device->ceiling && weir_device_wait_is_due(device) &&
            !demand->waited_for_device && may_wait(policy, demand) &&
            timeline_needs_mark(&device->streams.everything);
 }

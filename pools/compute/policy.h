@@ -87,9 +87,7 @@ struct demand {
 
 static inline uint64_t held_bytes(const struct heap *heap)
 {
-    return stats_current(heap->stats, WEIR_GAUGE_ACTIVE_BYTES) -
-           stats_current(heap->stats, WEIR_GAUGE_LIVE_BYTES) -
-           stats_current(heap->stats, WEIR_GAUGE_GRAPH_BYTES);
+    return stats_held_bytes(heap->stats);
 }
 
 static inline void policy_note_allocation(struct policy *policy, uint64_t live)
@@ -141,7 +139,8 @@ struct alias_limits weir_policy_note_alias(struct policy *policy, uint64_t made,
 bool weir_policy_waits_before_moving(const struct policy *policy, const struct demand *demand);
 bool weir_policy_waits_before_growing(const struct policy *policy, const struct demand *demand);
 
-/* Without a context fence, nothing else releases the blocks that any stream may have used. */
+/* Without a context fence, nothing else releases the blocks that any stream may have used. The wait has no
+ * bound, so it is made only on a full card. */
 bool weir_policy_waits_for_device(const struct policy *policy, const struct demand *demand);
 
 /* For a trim that has pages to wait for. */

@@ -62,26 +62,44 @@ static weir_status await_change(struct host_pool *pool, struct host_request *req
     return WEIR_OK;
 }
 
+static weir_status place_again(struct host_pool *pool, struct host_request *request)
+{
+    WEIR_TRY(weir_host_poll(pool));
+    weir_host_empty_caches(pool);
+    return (request->sizes == WEIR_SIZES_SMALL ? weir_host_place_small : weir_host_large_place)(pool,
+                                                                                                request);
+}
+
 /* One step on a full pool: places the request, unlocks a segment, or waits. Without progress, all is lost. */
 static weir_status press(struct host_pool *pool, struct host_request *request, bool *progress)
 {
-    bool small = request->sizes == WEIR_SIZES_SMALL;
     *progress = true;
-    WEIR_TRY(weir_host_poll(pool));
-    weir_host_empty_caches(pool);
-    WEIR_TRY(small ? weir_host_place_small(pool, request) : weir_host_large_place(pool, request));
+    WEIR_TRY(place_again(pool, request));
     if (request->buffer)
         return WEIR_OK;
     struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
     if (idle)
         return weir_host_segment_remove(pool, idle);
-    if (!small)
+    if (request->sizes == WEIR_SIZES_LARGE)
         WEIR_TRY(weir_host_place_loosely(pool, request));
     return request->buffer ? WEIR_OK : await_change(pool, request, progress);
 }
 
+/* The buffers that only a wait for the devices brings back may take as much as they leave. So however many
+ * processes gather them, the host keeps a share. */
+static bool host_is_full(const struct host_pool *pool)
+{
+    uint64_t gathered = weir_host_unmarkable_bytes(pool);
+    return gathered && gathered >= pool->driver->host_room(pool->driver);
+}
+
 weir_status weir_host_grow(struct host_pool *pool, struct host_request *request)
 {
+    if (!request->buffer && host_is_full(pool)) {
+        pool->stats.counters[WEIR_COUNTER_FULL_CARD]++;
+        WEIR_TRY(weir_host_pass_unmarked(pool));
+        WEIR_TRY(place_again(pool, request));
+    }
     for (bool first = true, progress = true; !request->buffer; first = false) {
         uint64_t seen = changes_of(pool);
         weir_status status = add_segment(pool, request);

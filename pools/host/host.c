@@ -17,8 +17,8 @@
 /* The caches may always hold this much before they are emptied to spare a new segment. */
 #define CACHE_ALLOWANCE (16 * MIB)
 
-/* Without the context fence, this much of unjoined frees may always gather before a wait for the device. */
-#define UNMARKABLE_ALLOWANCE (256 * MIB)
+/* Less than this of unjoined frees is never worth a wait for the devices. */
+#define WORTH_A_DEVICE_WAIT (256 * MIB)
 
 static weir_address hand_out(struct host_pool *pool, struct host_buffer *buffer, uint64_t requested)
 {
@@ -110,9 +110,6 @@ __attribute__((noinline)) static weir_status alloc_uncached(struct host_pool *po
         return weir_host_pool_exhausted(pool, size, "no buffer can be so large");
     if (pool->settings.limit && size > pool->settings.limit)
         return weir_host_pool_exhausted(pool, size, "that is more than the option host_limit");
-    if (weir_host_unmarkable_bytes(pool) >
-        max_u64(stats_current(&pool->stats, WEIR_GAUGE_LIVE_BYTES), UNMARKABLE_ALLOWANCE))
-        WEIR_TRY(weir_host_pass_unmarked(pool));
     WEIR_TRY(size < WEIR_HOST_LARGE ? place_small(pool, &request) : place_large(pool, &request));
     *address = hand_out(pool, request.buffer, size);
     return WEIR_OK;
@@ -231,6 +228,12 @@ void weir_host_pool_configure(struct host_pool *pool, const struct weir_options 
                                             .in_flight = options->in_flight,
                                             .slack = options->host_slack};
     host_leave(pool, WEIR_OK);
+}
+
+weir_status weir_host_pool_reclaim_unjoined(struct host_pool *pool)
+{
+    uint64_t worth = max_u64(stats_current(&pool->stats, WEIR_GAUGE_LIVE_BYTES), WORTH_A_DEVICE_WAIT);
+    return weir_host_unmarkable_bytes(pool) > worth ? weir_host_pass_unmarked(pool) : WEIR_OK;
 }
 
 static void load_jemalloc(struct jemalloc *jemalloc, const char *library)

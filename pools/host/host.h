@@ -17,4 +17,6 @@ weir_status weir_host_pool_open(weir_driver *driver, struct device *_Atomic *dev
                                 const struct weir_options *options, struct host_pool **opened);
 void weir_host_pool_configure(struct host_pool *pool, const struct weir_options *options);
 
+weir_status weir_host_pool_reclaim_unjoined(struct host_pool *pool);
+
 #endif

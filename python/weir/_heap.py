@@ -31,6 +31,7 @@ class Heap:
         pointer = ctypes.c_void_p()
         size = min(size, _LARGEST_SIZE)
         if stream is None:
+            check(self._library.weir_reclaim_unjoined(self._allocator, device))
             check(self._library.weir_alloc_any_stream(self._allocator, device, size, pointer))
         else:
             check(self._library.weir_alloc(self._allocator, device, size, stream, pointer))

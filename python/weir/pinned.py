@@ -49,6 +49,7 @@ class _Buffer:
         if size > _MOST_BYTES:
             raise ValueError(f"{size} bytes are more than an array can hold")
         allocator, pointer = default_allocator(), ctypes.c_void_p()
+        check(library().weir_host_reclaim_unjoined(allocator))
         check(library().weir_host_alloc(allocator, max(size, 1), ctypes.byref(pointer)))
         assert pointer.value
         # At exit the memory must stay, since other exit handlers may still read it.

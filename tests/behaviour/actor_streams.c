@@ -31,20 +31,9 @@ void act_delay(struct actor *actor)
     actor_dawdle(actor, actor_pick_lane(actor));
 }
 
-/* Without the context fence, freed memory piles up until a trim, or until Weir waits for the device. */
-static bool may_need_the_device(const struct program *program)
-{
-    for (int device = 0; device < program->devices && !program->context_fence; device++)
-        if (read_gauge(weir, device, WEIR_POOL_ALL, WEIR_GAUGE_RESERVED_BYTES, WEIR_SIZES_ALL, WEIR_CURRENT) >
-            6 * GIB)
-            return true;
-    return false;
-}
-
 void act_close_gate(struct actor *actor)
 {
-    if (actor->gate || actor->program->limit || may_need_the_device(actor->program) ||
-        pthread_rwlock_tryrdlock(&actor->program->gate_lock) != 0)
+    if (actor->gate || actor->program->limit || pthread_rwlock_tryrdlock(&actor->program->gate_lock) != 0)
         return;
     actor->gate = stall(actor_stream(actor, actor_pick_lane(actor)));
     actor->gate_opens_at = actor->step + 1 + (int)roll(&actor->dice, LONGEST_STALL);

@@ -57,16 +57,52 @@ BEHAVIOUR(any_stream, a_free_that_names_the_last_stream_lets_that_stream_reuse_a
     CHECK_EQ(COUNTER(HOST_WAITS), 0);
 }
 
-SIM_BEHAVIOUR(any_stream, without_the_context_fence_every_reader_is_waited_for_long_before_the_card_is_full)
+static void read_and_free_unjoined(weir_stream writer, weir_stream reader)
+{
+    struct block block = take_for_any_stream(BIG, writer);
+    read_slowly(block, reader, writer);
+    OK(weir_free_unjoined(weir, block.pointer));
+}
+
+SIM_BEHAVIOUR(any_stream, without_the_context_fence_no_allocation_hangs_while_the_card_has_room)
+{
+    start_simulated((weir_sim_config){.device_bytes = 64 * BIG}, HASTY ",context_fence:off");
+    weir_stream writer = plain_stream(), reader = plain_stream();
+    stall(reader);
+    for (size_t taken = BIG; taken + GIB <= 64 * BIG; taken += BIG)
+        read_and_free_unjoined(writer, reader);
+    CHECK_EQ(GAUGE(ACTIVE_BYTES), 64 * BIG - GIB);
+}
+
+SIM_BEHAVIOUR(any_stream, without_the_context_fence_freed_blocks_leave_other_libraries_some_room)
+{
+    start_simulated((weir_sim_config){.device_bytes = 64 * BIG}, PATIENT ",context_fence:off");
+    weir_stream writer = plain_stream(), reader = plain_stream();
+    for (int round = 0; round < 200; round++)
+        read_and_free_unjoined(writer, reader);
+    CHECK_LE(PEAK(RESERVED_BYTES), 64 * BIG - GIB);
+}
+
+SIM_BEHAVIOUR(any_stream, without_the_context_fence_a_caller_that_may_wait_takes_little_of_the_card)
 {
     start_simulated((weir_sim_config){.device_bytes = 64 * BIG}, PATIENT ",context_fence:off");
     weir_stream writer = plain_stream(), reader = plain_stream();
     for (int round = 0; round < 60; round++) {
-        struct block block = take_for_any_stream(BIG, writer);
-        read_slowly(block, reader, writer);
-        OK(weir_free_unjoined(weir, block.pointer));
+        OK(weir_reclaim_unjoined(weir, 0));
+        read_and_free_unjoined(writer, reader);
     }
     CHECK_PEAK_FITS(12);
+}
+
+SIM_BEHAVIOUR(any_stream, with_the_context_fence_reclaiming_never_waits)
+{
+    start_simulated((weir_sim_config){.device_bytes = 4 * BIG}, HASTY);
+    weir_stream writer = plain_stream(), reader = plain_stream();
+    stall(reader);
+    read_and_free_unjoined(writer, reader);
+    outlast_grace();
+    OK(weir_reclaim_unjoined(weir, 0));
+    CHECK_EQ(GAUGE(ACTIVE_BYTES), BIG);
 }
 
 static struct block take_of_kind(weir_pool kind, weir_private_pool *pool, weir_stream stream)

@@ -109,17 +109,54 @@ BEHAVIOUR(host, without_the_context_fence_an_unjoined_free_is_held_until_a_trim)
     CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
 }
 
-SIM_BEHAVIOUR(host, without_the_context_fence_unjoined_frees_do_not_gather_without_bound)
+static void read_and_free_unjoined(size_t size, weir_stream reader)
+{
+    struct block block = pin(size);
+    m->delay(m, reader, MS);
+    verify(block, reader);
+    free_unjoined(block, NULL);
+}
+
+SIM_BEHAVIOUR(host, without_the_context_fence_no_allocation_hangs_on_a_stream_that_weir_has_never_seen)
+{
+    start_host("context_fence:off");
+    weir_stream unseen = plain_stream();
+    stall(unseen);
+    for (int i = 0; i < 100; i++)
+        read_and_free_unjoined(i % 2 ? 4 * LARGE : LARGE / 2, unseen);
+    CHECK_EQ(HOST_GAUGE(ACTIVE_BLOCKS), 100);
+}
+
+/* The simulated host has 128 GiB. */
+SIM_BEHAVIOUR(host, without_the_context_fence_unjoined_frees_take_no_more_of_the_host_than_they_leave)
+{
+    start_host("context_fence:off");
+    weir_stream unseen = plain_stream();
+    for (int i = 0; i < 200; i++)
+        read_and_free_unjoined(GIB, unseen);
+    CHECK_EQ(HOST_PEAK(RESERVED_BYTES), 64 * GIB);
+    CHECK_EQ(HOST_COUNTER(MAP_CALLS), 64);
+}
+
+SIM_BEHAVIOUR(host, without_the_context_fence_a_caller_that_may_wait_gathers_few_unjoined_frees)
 {
     start_host("context_fence:off");
     weir_stream unseen = plain_stream();
     for (int i = 0; i < 100; i++) {
-        struct block block = pin(i % 2 ? 4 * LARGE : LARGE / 2);
-        m->delay(m, unseen, MS);
-        verify(block, unseen);
-        free_unjoined(block, NULL);
+        OK(weir_host_reclaim_unjoined(weir));
+        read_and_free_unjoined(i % 2 ? 4 * LARGE : LARGE / 2, unseen);
     }
     CHECK_LE(HOST_PEAK(RESERVED_BYTES), 400 * MIB);
+}
+
+SIM_BEHAVIOUR(host, with_the_context_fence_reclaiming_never_waits)
+{
+    start_host(HASTY);
+    weir_stream unseen = plain_stream();
+    stall(unseen);
+    read_and_free_unjoined(GIB, unseen);
+    OK(weir_host_reclaim_unjoined(weir));
+    CHECK_EQ(HOST_GAUGE(ACTIVE_BYTES), GIB);
 }
 
 static weir_sim_graph *capture_a_reader(struct block block, weir_stream stream)

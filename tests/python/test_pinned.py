@@ -69,6 +69,16 @@ def test_an_array_is_freed_with_its_last_view_and_held_behind_a_fence(run, conf)
 
 
 @needs_numpy
+def test_without_the_context_fence_freed_arrays_do_not_gather(run):
+    code = """
+        for _ in range(100):
+            pinned.empty(2**25, "uint8")
+        print(pinned.stats().gauges["reserved_bytes"].peak // 2**20)
+    """
+    assert run(code, "context_fence:off") == "288"
+
+
+@needs_numpy
 def test_shapes_and_types_are_taken_as_numpy_takes_them(run):
     code = """
         for shape in (0, (), (2, 0), numpy.int64(3), numpy.array(3), numpy.array([2, 3]), [1, 2]):

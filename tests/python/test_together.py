@@ -125,6 +125,7 @@ def test_a_tensor_subclass_with_no_storage_keeps_its_array_interface(build):
         "a_cupy_stream_stays_retained_when_a_wrapper_of_it_goes",
         "numbas_built_in_target_is_served_too",
         "numbas_block_lives_as_long_as_its_views_and_goes_at_a_reset",
+        "without_the_context_fence_numbas_freed_blocks_take_little_of_the_card",
         "numba_raises_its_own_error_and_explains_legacy_ipc",
     ],
 )

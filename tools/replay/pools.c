@@ -207,6 +207,8 @@ weir_status weir_replay_trim(struct replayer *replayer, const struct event *even
         return weir_trim(replayer->allocator, replayer->device, WEIR_TRIM_IDLE);
     case TRIM_WAIT:
         return weir_trim(replayer->allocator, replayer->device, WEIR_TRIM_WAIT);
+    case TRIM_UNJOINED:
+        return weir_reclaim_unjoined(replayer->allocator, replayer->device);
     case TRIM_PRIVATE:
         return weir_private_trim(replayer->allocator, replayer->device);
     case TRIM_COMM:

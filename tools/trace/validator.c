@@ -174,7 +174,7 @@ static weir_status take_effect(struct validator *validator, struct device_state 
     case EVENT_ORDER:
         return check_defined("stream", event->extra, device->streams);
     case EVENT_TRIM:
-        return event->value <= TRIM_SEGMENT ? WEIR_OK : skip(event);
+        return event->value <= TRIM_UNJOINED ? WEIR_OK : skip(event);
     default:
         return WEIR_OK;
     }

@@ -217,6 +217,14 @@ def numbas_block_lives_as_long_as_its_views_and_goes_at_a_reset():
     assert gauge("live_bytes") == 0
 
 
+def without_the_context_fence_numbas_freed_blocks_take_little_of_the_card():
+    weir.configure(context_fence="off", limit=64 * 16 * MIB)
+    _, manager = numba_manager()
+    for _ in range(60):
+        manager.memalloc(16 * MIB)
+    assert gauge("live_bytes") == 0 and gauge("reserved_bytes") <= 16 * 16 * MIB
+
+
 def numba_raises_its_own_error_and_explains_legacy_ipc():
     driver, manager = numba_manager()
     error = raises(driver.CudaAPIError, manager.memalloc, 2048 * MIB)
