@@ -83,6 +83,21 @@ Test(fidelity, blocks_that_any_stream_may_use_are_held_for_as_long)
     expect_same_figures(name_no_stream, (struct setting){.no_context_fence = true});
 }
 
+static void reclaim_as_numba_does(void)
+{
+    for (int i = 0; i < 40; i++) {
+        void *anywhere;
+        OK(weir_reclaim_unjoined(allocator, 0));
+        OK(weir_alloc_any_stream(allocator, 0, GIB, &anywhere));
+        OK(weir_free_unjoined(allocator, anywhere));
+    }
+}
+
+Test(fidelity, the_waits_that_a_caller_allows_are_followed)
+{
+    expect_same_figures(reclaim_as_numba_does, (struct setting){.no_context_fence = true});
+}
+
 Test(fidelity, private_pools_captures_and_trims_are_followed)
 {
     expect_same_figures(graphs, (struct setting){0});

@@ -28,6 +28,8 @@ static weir_status allocate(struct replayer *replayer, const struct event *event
         weir_pace_end_work(&pace->everything, pace->position);
     if (event->pool)
         return weir_replay_pool_alloc(replayer, event, pointer);
+    if (event->flags & BLOCK_ANY_STREAM)
+        return weir_alloc_any_stream(replayer->allocator, replayer->device, event->size, pointer);
     return weir_alloc(replayer->allocator, replayer->device, event->size,
                       replayer_stream(replayer, event->stream), pointer);
 }
