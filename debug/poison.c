@@ -32,11 +32,22 @@ static weir_status catch_up(struct device *device)
     return weir_collect(device);
 }
 
+/* A block that was freed unjoined and unfilled goes back to its stream, which need not join its readers until
+ * it writes. */
+static bool may_have_earlier_readers(const struct device *device, const struct block *block)
+{
+    struct fence earlier = block->buffer.fence;
+    earlier.tick = 0;
+    return !fence_passed(&device->streams, block->buffer.stream, earlier);
+}
+
 static weir_status fill_new(struct device *device, struct block *block, weir_stream handle)
 {
     bool capturing;
     WEIR_TRY(device->driver->stream_capturing(device->driver, device->ordinal, handle, &capturing));
-    return capturing ? WEIR_OK : fill(device, block, handle, WEIR_POISON_NEW);
+    return capturing || may_have_earlier_readers(device, block)
+               ? WEIR_OK
+               : fill(device, block, handle, WEIR_POISON_NEW);
 }
 
 /* A block for any stream is in use at once, so no fill can come first. */
@@ -62,7 +73,7 @@ static bool has_other_users(const struct device *device, const struct block *blo
                             const struct stream *stream)
 {
     return stream != block->buffer.stream || !list_empty(&block->buffer.uses) || block->buffer.everywhere ||
-           device->relays.count;
+           device->relays.count || may_have_earlier_readers(device, block);
 }
 
 static weir_status prepare_free(struct device *device, struct block *block, const struct last_use *use,

@@ -1,5 +1,6 @@
 /* The debug options: poison, guards and the list of leaks. */
 #include "behaviour.h"
+#include "private_steps.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -113,6 +114,21 @@ BEHAVIOUR(debug, during_a_capture_poison_lets_a_stream_reuse_its_unjoined_frees)
         OK(weir_free_unjoined(weir, take(BIG, stream).pointer));
     CHECK(m->capture_end(m, capturing));
     CHECK_PEAK_FITS(1);
+}
+
+/* The stream may allocate, and even free again, before it joins the reader. */
+BEHAVIOUR(debug, poison_spares_the_reader_of_a_block_that_was_freed_unfilled)
+{
+    start("debug_poison:on");
+    weir_stream stream = retained_stream(), reader = plain_stream(), capturing = plain_stream();
+    m->capture_begin(m, capturing);
+    struct block block = take(BIG, stream);
+    read_slowly(block, reader, stream);
+    OK(weir_free_unjoined(weir, block.pointer));
+    struct block untouched = take_unpainted(BIG, stream);
+    CHECK(untouched.pointer == block.pointer);
+    OK(weir_free(weir, untouched.pointer, stream));
+    CHECK(m->capture_end(m, capturing));
 }
 
 /* On a simulator of its own, since an overrun is a finding. */
