@@ -5,7 +5,7 @@
 
 #include "fixture.h"
 
-#define SURVEY_CAPACITY 8192
+#define SURVEY_CAPACITY 65536
 #define SURVEY_DEVICES 4
 
 struct sighting {
