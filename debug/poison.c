@@ -45,9 +45,9 @@ static weir_status fill_new(struct device *device, struct block *block, weir_str
 {
     bool capturing;
     WEIR_TRY(device->driver->stream_capturing(device->driver, device->ordinal, handle, &capturing));
-    return capturing || may_have_earlier_readers(device, block)
-               ? WEIR_OK
-               : fill(device, block, handle, WEIR_POISON_NEW);
+    if (capturing || may_have_earlier_readers(device, block))
+        return WEIR_OK;
+    return fill(device, block, handle, WEIR_POISON_NEW);
 }
 
 /* A block for any stream is in use at once, so no fill can come first. */

@@ -8,8 +8,7 @@
 /* In this time a device with no work passes a new mark. */
 #define IDLE_DEVICE_NS UINT64_C(2000000)
 
-/* Blocks that any stream may have used are worth a wait for the whole device once they hold this part of it.
- */
+/* Blocks that any stream may have used are worth a wait for the device once they hold this part of it. */
 enum {
     DEVICE_WAIT_PARTS = 8
 };

@@ -66,8 +66,8 @@ static weir_status place_again(struct host_pool *pool, struct host_request *requ
 {
     WEIR_TRY(weir_host_poll(pool));
     weir_host_empty_caches(pool);
-    return (request->sizes == WEIR_SIZES_SMALL ? weir_host_place_small : weir_host_large_place)(pool,
-                                                                                                request);
+    return request->sizes == WEIR_SIZES_SMALL ? weir_host_place_small(pool, request)
+                                              : weir_host_large_place(pool, request);
 }
 
 /* One step on a full pool: places the request, unlocks a segment, or waits. Without progress, all is lost. */

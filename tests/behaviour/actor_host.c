@@ -66,6 +66,7 @@ void act_trim_pinned(struct actor *actor)
 {
     if (!actor_start_waiting(actor))
         return;
+    DO(weir_host_reclaim_unjoined, weir);
     DO(weir_host_trim, weir);
     actor_stop_waiting(actor);
 }

@@ -123,7 +123,9 @@ void act_trim(struct actor *actor)
     DO(weir_trim, weir, device, WEIR_TRIM_IDLE);
     if (one_in(&actor->dice, 3) || !actor_start_waiting(actor))
         return;
-    weir_status status = trim_and_wait(actor);
+    weir_status status = CALL(weir_reclaim_unjoined, weir, device);
+    if (status == WEIR_OK)
+        status = trim_and_wait(actor);
     actor_stop_waiting(actor);
     if (status != WEIR_ERROR_WORK_FAILED || !actor_commons(actor)->may_be_stopped)
         OK(status);

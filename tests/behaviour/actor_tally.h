@@ -18,6 +18,7 @@
     X(weir_private_release) X(weir_private_trim) X(weir_captures_begin) X(weir_captures_end) \
     X(weir_host_alloc) X(weir_host_record_stream) X(weir_host_free) X(weir_host_free_recorded) \
     X(weir_host_free_unjoined) X(weir_host_trim) X(weir_record_start) X(weir_record_stop) \
+    X(weir_reclaim_unjoined) X(weir_host_reclaim_unjoined) \
     X(weir_graph_begin) X(weir_reset_peaks) X(weir_reset_totals) X(weir_enable_peer_access) X(weir_record_peer_stream)
 
 #define FEATS(X) \

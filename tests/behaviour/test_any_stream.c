@@ -179,6 +179,9 @@ BEHAVIOUR(any_stream, declaring_what_is_not_in_a_live_block_names_the_cause)
     REFUSED(weir_record_all_streams(weir, block.pointer), WEIR_ERROR_INVALID_POINTER, "already freed");
     REFUSED(weir_alloc_any_stream(weir, -1, MIB, &pointer), WEIR_ERROR_INVALID_DEVICE, "no device -1");
     REFUSED(weir_alloc_any_stream(weir, 0, SIZE_MAX, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "out of memory");
+    REFUSED(weir_reclaim_unjoined(weir, -1), WEIR_ERROR_INVALID_DEVICE, "no device -1");
+    REFUSED(weir_reclaim_unjoined(NULL, 0), WEIR_ERROR_INVALID_ARGUMENT, "allocator");
+    REFUSED(weir_host_reclaim_unjoined(NULL), WEIR_ERROR_INVALID_ARGUMENT, "allocator");
     OK(weir_alloc_any_stream(weir, 0, 0, &pointer));
     CHECK(pointer == NULL);
 }
