@@ -72,8 +72,8 @@ static weir_status open_stream(struct device *device, struct poison *poison)
 static bool has_other_users(const struct device *device, const struct block *block,
                             const struct stream *stream)
 {
-    return stream != block->buffer.stream || !list_empty(&block->buffer.uses) || block->buffer.everywhere ||
-           device->relays.count || may_have_earlier_readers(device, block);
+    return !stream || stream != block->buffer.stream || !list_empty(&block->buffer.uses) ||
+           block->buffer.everywhere || device->relays.count || may_have_earlier_readers(device, block);
 }
 
 static weir_status prepare_free(struct device *device, struct block *block, const struct last_use *use,
