@@ -56,8 +56,7 @@ static weir_status allocate(struct pool *pool, const struct pool_request *reques
     struct device *device = pool->device;
     WEIR_TRY(poison_of(pool)->inner->allocate(pool, request, address));
     struct block *block = device_block(device, *address);
-    if (is_any_stream(device, block->buffer.stream) ||
-        succeeds(device, fill_new(device, block, request->stream)))
+    if (is_any_stream(block->buffer.stream) || succeeds(device, fill_new(device, block, request->stream)))
         succeeds(device, catch_up(device));
     return WEIR_OK;
 }

@@ -10,9 +10,9 @@
 /* Makes and retains that stream at the first call. */
 weir_status weir_any_stream(struct device *device, weir_stream *handle);
 
-static inline bool is_any_stream(const struct device *device, const struct stream *stream)
+static inline bool is_any_stream(const struct stream *stream)
 {
-    return device->any_stream && stream->handle == device->any_stream && stream->retains;
+    return stream->grace.nobodys;
 }
 
 #endif

@@ -68,7 +68,7 @@ static void describe_pool(const weir_stats *stats, char *text, size_t capacity)
     if (for_graphs)
         snprintf(graphs, sizeof graphs, ", %s held for graphs", BYTES_TEXT(for_graphs));
     snprintf(text, capacity, "%s (%s live, %s held by work in flight%s, %s unused)", BYTES_TEXT(reserved),
-             BYTES_TEXT(live), BYTES_TEXT(active - live - for_graphs), graphs, BYTES_TEXT(reserved - active));
+             BYTES_TEXT(live), BYTES_TEXT(stats_held_bytes(stats)), graphs, BYTES_TEXT(reserved - active));
 }
 
 static void describe_card(struct device *device, char *text, size_t capacity)

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "pools/any_stream.h"
+
 static const char *const placement_options[] = {"limit",        "slack",    "max_slack",     "in_flight",
                                                 "wait_timeout", "max_page", "context_fence", "comm_pool"};
 
@@ -11,7 +13,7 @@ SLOW_PATH void weir_emit_allocation(const struct block *block, uint32_t number, 
     struct trace_buffer *trace = device_trace(block->pool->device);
     uint64_t size = block->buffer.size;
     uint32_t tag = trace_name(trace, block->labels.tag), site = trace_name(trace, block->labels.site);
-    flags |= block->buffer.stream->grace.nobodys ? BLOCK_ANY_STREAM : 0U;
+    flags |= is_any_stream(block->buffer.stream) ? BLOCK_ANY_STREAM : 0U;
     EMIT(trace, EVENT_ALLOCATE, .id = block->address, .size = block->requested,
          .value = size == round_up(block->requested, WEIR_ALIGNMENT) ? 0 : size,
          .stream = stream_number(block->buffer.stream), .pool = number, .tag = tag, .site = site,

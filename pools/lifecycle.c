@@ -75,7 +75,7 @@ weir_status weir_block_fence_and_end(struct block *block, struct stream *last,
 {
     struct device *device = block->pool->device;
     weir_address address = block->address;
-    if (!last && is_any_stream(device, block->buffer.stream))
+    if (!last && is_any_stream(block->buffer.stream))
         weir_block_use_everywhere(block);
     if (device->relays.count)
         WEIR_TRY(weir_peers_catch_up(device, block));

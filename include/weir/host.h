@@ -37,7 +37,7 @@ weir_status weir_host_free_recorded(weir_allocator *allocator, void *pointer);
 
 /* Frees a buffer whose users are unknown, behind a fence over all streams of every device that the process
  * has started. Without the context fence, only a wait for those devices brings it back: at a trim, at the
- * limit, on a full host, or in the next call. */
+ * limit, on a full host, or in weir_host_reclaim_unjoined. */
 weir_status weir_host_free_unjoined(weir_allocator *allocator, void *pointer);
 
 /* As weir_reclaim_unjoined, once such buffers outweigh both the live ones and 256 MiB. */

@@ -62,8 +62,7 @@ static bool is_own(struct device *device, const struct block *block, const weir_
 {
     const struct stream *stream = block->buffer.stream;
     return handle ? *handle == stream->handle && is_ordinary(stream) && is_not_capturing(device, stream)
-                  : !is_any_stream(device, stream) &&
-                        !graphs_may_know(device->driver->graphs, block->lifetime.born);
+                  : !is_any_stream(stream) && !graphs_may_know(device->driver->graphs, block->lifetime.born);
 }
 
 /* Out of line, so that the fast path keeps no event on its stack. */

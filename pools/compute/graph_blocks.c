@@ -1,5 +1,7 @@
 #include "pools/compute/graph_blocks.h"
 
+#include "pools/any_stream.h"
+
 /* Blocks up to this size tend to share a segment of PyTorch's with a live one. It takes in cuBLAS's
  * workspaces. */
 #define LARGEST_SMALL (32 * MIB)
@@ -61,7 +63,7 @@ bool weir_graph_blocks_hold(struct graph_blocks *blocks, struct block *block)
     enum graph_block_kind kind = kind_of(block);
     if (!weir_graphs_may_use(graphs_of(block->pool), block->lifetime) ||
         !has_room(blocks, kind, block->buffer.size)) {
-        if (!block->buffer.stream->grace.nobodys)
+        if (!is_any_stream(block->buffer.stream))
             leave_with_stream(block);
         return false;
     }

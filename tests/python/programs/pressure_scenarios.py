@@ -195,6 +195,13 @@ def a_capture_that_pytorch_did_not_begin_gets_memory_that_nothing_else_does():
     expect_stats({"allocated_bytes.all.current": 0})
 
 
+def free_a_block_used_on(side):
+    tensor = block(32 * MIB).fill_(1)
+    side.wait_stream(torch.cuda.current_stream())
+    tensor.record_stream(side)
+    return tensor.data_ptr()
+
+
 @scenario
 def an_external_side_stream_holds_a_graphs_block_until_the_capture_ends():
     side, pool = external_stream(), torch.cuda.graph_pool_handle()
@@ -202,11 +209,7 @@ def an_external_side_stream_holds_a_graphs_block_until_the_capture_ends():
     earlier[0].record_stream(side)
 
     def work():
-        tensor = block(32 * MIB).fill_(1)
-        side.wait_stream(torch.cuda.current_stream())
-        tensor.record_stream(side)
-        address = tensor.data_ptr()
-        del tensor
+        address = free_a_block_used_on(side)
         earlier.clear()
         torch.cuda.current_stream().wait_stream(side)
         return address, block(32 * MIB).data_ptr()
@@ -223,11 +226,7 @@ def a_wait_for_the_device_in_a_capture_does_not_end_a_side_streams_use():
     side, dead = torch.cuda.Stream(), [capture(lambda: block(64 * MIB).fill_(1))]
 
     def work():
-        tensor = block(32 * MIB).fill_(1)
-        side.wait_stream(torch.cuda.current_stream())
-        tensor.record_stream(side)
-        address = tensor.data_ptr()
-        del tensor
+        address = free_a_block_used_on(side)
         dead.clear()
         torch.cuda.empty_cache()
         allow_only(0)
