@@ -30,7 +30,6 @@ from timing.processes import Answer, Worker, trouble
 
 ROOT = Path(__file__).resolve().parents[1]
 TURN_SECONDS = 0.015
-GROWTH_ROUNDS = 3
 STARTING_SHARE = 0.6  # of the budget; cases then begin even if some process is not ready
 
 
@@ -61,12 +60,12 @@ class Trial:
             row |= trouble(greeting or {"failed": "its process was not ready in time"})
             if not trouble(row) and time.monotonic() > self._deadline:
                 row["failed"] = "the budget ran out before this case"
-            if not trouble(row) and not self._case.grow_bytes:
+            if not trouble(row) and not self._case.whole_run:
                 row |= self._ask(entry, "open", entry.name, entry.shape, TURN_SECONDS)
 
     def _take_turn(self, entry: Entry, seed: int) -> None:
-        if self._case.grow_bytes:
-            answer = self._ask(entry, "grow", entry.shape, self._case.grow_bytes)
+        if self._case.whole_run:
+            answer = self._ask(entry, "whole_run", entry.shape, *self._case.whole_run)
         else:
             answer = self._ask(entry, "turn", entry.name, seed, TURN_SECONDS)
         if not trouble(answer):
@@ -76,13 +75,13 @@ class Trial:
         allocators = {entry.allocator for entry in self._case.entries}
         with ThreadPoolExecutor(len(allocators)) as pool:
             list(pool.map(self._prepare, allocators))
-        for index in range(min(rounds, GROWTH_ROUNDS) if self._case.grow_bytes else rounds):
+        for index in range(min(rounds, self._case.most_rounds or rounds)):
             began = time.monotonic()
             for entry in self._running()[:: -1 if index % 2 else 1]:
                 self._take_turn(entry, index)
             if 2 * time.monotonic() - began > self._deadline:
                 break
-        if not self._case.grow_bytes:
+        if not self._case.whole_run:
             for entry in self._running():
                 self._ask(entry, "close", entry.name)
 

@@ -39,7 +39,9 @@ class Case(NamedTuple):
     title: str
     entries: list[Entry]
     targets: list[Target]
-    grow_bytes: int = 0
+    whole_run: tuple[str, int] | None = None  # a function that times a run from nothing, and its length
+    unit: str = "ns"
+    most_rounds: int | None = None
 
 
 def _pytorch(shape: Shape) -> list[Entry]:
@@ -81,9 +83,10 @@ CASES = [
     ),
     Case(
         "torch",
-        "Through PyTorch, 1,000 live blocks",
+        "Through PyTorch, 1,000 live blocks, the second pass of 50,000 pairs",
         _pytorch(Shape()),
         [Target("Through PyTorch: at least 5 x as fast as native", "native", "Weir", least=5)],
+        ("second_pass", 50_000),
     ),
     Case(
         "threads",
@@ -96,7 +99,9 @@ CASES = [
         "Growing from nothing to 40 GiB through PyTorch",
         [Entry("Weir", "torch-weir", _GROWTH), Entry("expandable segments", "torch-expandable", _GROWTH)],
         [Target("Growth: no slower than expandable segments", "Weir", "expandable segments", most=1)],
-        grow_bytes=40 * GIB,
+        ("grow", 40 * GIB),
+        unit="ms",
+        most_rounds=3,
     ),
     Case(
         "blocks",

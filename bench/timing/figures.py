@@ -33,7 +33,7 @@ def judge(target: Target, rows: Json, simulated: bool) -> Json:
 def conclude(case: Case, rows: Json, simulated: bool) -> Json:
     rows = {name: row | (summary(row["turns"]) if row["turns"] else {}) for name, row in rows.items()}
     targets = [judge(target, rows, simulated) for target in case.targets]
-    return {"title": case.title, "unit": "ms" if case.grow_bytes else "ns", "rows": rows, "targets": targets}
+    return {"title": case.title, "unit": case.unit, "rows": rows, "targets": targets}
 
 
 def _in_unit(case: Json, row: Json, key: str) -> float:

@@ -44,10 +44,10 @@ class CompiledTimer:
     def close(self, churn: Any) -> None:
         self._call("churn_close", churn)
 
-    def grow(self, shape: Shape, size: int) -> float:
-        spent = c_double()
-        self._call("grow", (c_uint64 * len(shape))(*shape), c_size_t(size), byref(spent))
-        return spent.value
+    def whole_run(self, shape: Shape, function: str, length: int) -> float:
+        time_ns = c_double()
+        self._call(function, (c_uint64 * len(shape))(*shape), c_size_t(length), byref(time_ns))
+        return time_ns.value
 
 
 class PythonTimer:

@@ -129,8 +129,8 @@ class Service:
         self._timer.close(self._churns.pop(name))
         return {}
 
-    def grow(self, shape: list[int], size: int) -> dict[str, Any]:
-        return {"mean_ns": self._timer.grow(Shape(*shape), size)}
+    def whole_run(self, shape: list[int], function: str, length: int) -> dict[str, Any]:
+        return {"mean_ns": self._timer.whole_run(Shape(*shape), function, length)}
 
 
 def answer(request: Callable[..., dict[str, Any]], arguments: list[Any]) -> dict[str, Any]:
