@@ -20,7 +20,7 @@ import report
 from options import exit_status, job_parser, not_negative
 from runs import Case, group
 from servers import Row
-from turns import LEFT_OUT, Bench, Trial
+from turns import LEFT_OUT, Bench, Entrant
 from verdicts import MISSED, job_checks
 
 
@@ -28,12 +28,13 @@ def measure(args: argparse.Namespace, out: TextIO, rows: list[Row]) -> bool:
     """Adds to rows as it goes. Returns whether every run was made."""
     complete = True
     with contextlib.ExitStack() as stack:
-        bench = Bench(args.allocators, args, stack)
-        jobs = bench.jobs(args.names)
+        bench = Bench(args.module, args.allocators, args, stack)
+        jobs = bench.named("jobs", args.names)
+        rooms, names = dict.fromkeys(args.room), dict.fromkeys(args.allocators)
         cases = [
-            Case(job, room, args.deterministic, args.steps, args.seed) for job in jobs for room in args.room
+            [Case(job, room, args.deterministic, args.steps, args.seed) for room in rooms] for job in jobs
         ]
-        for news in bench.run([Trial([case], list(dict.fromkeys(args.allocators))) for case in cases]):
+        for news in bench.run([[Entrant(case, name) for case in each for name in names] for each in cases]):
             print(news, file=sys.stderr)
             complete &= not news.startswith(LEFT_OUT)
             for row in bench.rows[len(rows) :]:

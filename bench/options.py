@@ -41,7 +41,7 @@ def job_parser(description: str, budget: float) -> argparse.ArgumentParser:
     extra = "seconds of further steps for a job whose intervals are wider than 1%% (default: 8)"
     add("--extra", type=not_negative, default=8, help=extra)
     add("--apart", action="store_true", help="give each run the card to itself, with no turns")
-    add("--repeats", type=positive, default=1, help="times to run each case, in fresh processes")
+    add("--repeats", type=positive, help="fresh runs of each case (default: 1 of a job, 3 of a contest)")
     add("--seed", type=int, default=0)
     add("--timeout", type=positive, default=60, help="seconds that one stage or turn of a run may take")
     add("--budget", type=not_negative, default=budget, help="seconds after which no case starts")

@@ -46,8 +46,8 @@ def draw_pace(axes: Any, jobs: list[Row]) -> None:
         value, low, high = (row["against"][key] for key in ("value", "low", "high"))
         axes.errorbar(value, height, xerr=[[value - low], [min(high - value, value)]], fmt="o", **style)
     axes.axvline(1, color="black", linewidth=0.5)
-    axes.axvline(1.01, color="black", linewidth=0.5, linestyle="--")
-    axes.set_xlabel("Weir's step time ÷ the other's, with its 95% interval (dashed: 1.01)")
+    axes.axvline(1.005, color="black", linewidth=0.5, linestyle="--")
+    axes.set_xlabel("Weir's step time ÷ the other's, with its 95% interval (dashed: 1.005)")
     axes.legend()
 
 

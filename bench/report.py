@@ -1,18 +1,25 @@
-"""The tables of the jobs and of the verdicts."""
+"""The tables of the jobs, of the contests and of the verdicts."""
 
 import statistics
 from collections.abc import Iterator
 
 import pace
-from runs import GIB, Cases, Runs, finished
+from runs import GIB, MIB, Cases, Runs, finished, only
 from servers import Row, is_weir
-from verdicts import MET, Check
+from verdicts import MET, Check, peak
 
 LEGEND = """\
 ms is the mean step; the median and quartiles are of single steps, whose shapes may vary. "against" is the
 time of the case's first Weir over this allocator's, on the same steps, with its 95% interval; "apart" marks
 runs that did not take turns, whose interval does not cover drift. Weir's counters are whole run/timed steps.
 """
+COUNTERS = {"maps": "map_calls", "moves": "page_moves", "map ms": "mapping_ns", "widened": "slack_widenings"}
+COUNTERS |= {
+    "waits": "host_waits",
+    "wait ms": "host_wait_ns",
+    "timeouts": "wait_timeouts",
+    "full": "full_card",
+}
 
 
 def median(rows: list[Row], field: str) -> float:
@@ -32,7 +39,6 @@ def figures(name: str, runs: Runs) -> Row:
     first = next(filter(is_weir, runs), name)
     if first != name and (ratio := pace.ratio(finished(runs[first]), rows)):
         found["against"] = ratio._asdict() | {"high": min(ratio.high, 1e9)}  # JSON has no infinity
-        found["apart"] = not all(first in row.get("took_turns_with", []) for row in rows)
     return found
 
 
@@ -44,7 +50,7 @@ def case_figures(case: str, runs: Runs) -> list[Row]:
 
 
 def timed_figures(cases: Cases) -> list[Row]:
-    timed = {case: runs for case, runs in cases.items() if not case.deterministic}
+    timed = {case: runs for case, runs in only(cases, contests=False).items() if not case.deterministic}
     return [row for case, runs in timed.items() for row in case_figures(str(case), runs)]
 
 
@@ -55,21 +61,21 @@ def cells(row: Row) -> list[str]:
     times = [f"{row['mean_ms']:.1f}", f"{row['median_ms']:.1f}", f"{row['q1_ms']:.1f}-{row['q3_ms']:.1f}"]
     live, reserved = row["live_bytes"], row["reserved_bytes"]
     memory = [f"{live / GIB:.3f}", f"{reserved / GIB:.3f}", f"{reserved / max(live, 1):.3f}"]
-    against = f"{pace.Ratio(**row['against'])}{' apart' * row['apart']}" if "against" in row else ""
+    against = str(pace.Ratio(**row["against"])) if "against" in row else ""
     return [*start, *times, *memory, against]
 
 
 def counter_cells(rows: list[Row]) -> list[str]:
-    def cell(name: str, scale: float = 1) -> str:
-        parts = ([row[part] for row in rows] for part in ("weir_total", "weir_timed"))
-        return "/".join(f"{median(counters, name) / scale:.0f}" for counters in parts)
+    def cell(name: str) -> str:
+        parts = [[row[part] for row in rows] for part in ("weir_total", "weir_timed") if part in rows[0]]
+        scale = 1e6 if name.endswith("_ns") else 1
+        return "/".join(f"{median(part, name) / scale:.0f}" for part in parts if name in part[0])
 
-    mapping = [cell("map_calls"), cell("page_moves"), cell("mapping_ns", 1e6), cell("slack_widenings")]
-    return [*mapping, cell("host_waits"), cell("host_wait_ns", 1e6), cell("wait_timeouts")]
+    return [cell(name) for name in COUNTERS.values()]
 
 
 def counter_table(cases: Cases) -> Iterator[str]:
-    lines = [["case", "allocator", "maps", "moves", "map ms", "widened", "waits", "wait ms", "timeouts"]]
+    lines = [["case", "allocator", *COUNTERS]]
     for case, runs in cases.items():
         for name, attempts in runs.items():
             if rows := [row for row in attempts if "weir_total" in row and not case.deterministic]:
@@ -103,6 +109,26 @@ def job_lines(cases: Cases) -> list[str]:
     ]
     table = aligned([head, *map(cells, timed_figures(cases))])
     return [f"Jobs on {devices(cases)}", *table, "", *counter_table(cases), "", LEGEND]
+
+
+def contest_cells(rows: list[Row], attempts: int) -> list[str]:
+    if not rows:
+        return [f"0/{attempts}"]
+    times = [row["step_ms"][0] for row in rows]
+    memory = [str(peak(rows, field) // MIB) for field in ("reserved_bytes", "pinned_bytes")]
+    return [
+        f"{len(rows)}/{attempts}",
+        f"{statistics.mean(times):.3f}",
+        f"{min(times):.3f}-{max(times):.3f}",
+        *memory,
+    ]
+
+
+def contest_lines(cases: Cases) -> list[str]:
+    lines = [["case", "allocator", "runs", "ms", "range", "reserved MiB", "pinned MiB"]]
+    for case, runs in cases.items():
+        lines += [[case.job, name, *contest_cells(finished(rows), len(rows))] for name, rows in runs.items()]
+    return [f"Contests on {devices(cases)}", *aligned(lines), "", *counter_table(cases), ""]
 
 
 def errors(cases: Cases) -> list[str]:

@@ -16,6 +16,7 @@ class Case(NamedTuple):
     deterministic: bool
     steps: int
     seed: int
+    contest: bool = False
 
     def __str__(self) -> str:
         return f"{self.job}{f' room {self.room:g}' * bool(self.room)}{' det' * self.deterministic}"
@@ -29,11 +30,15 @@ def group(rows: list[Row]) -> Cases:
     """A run that was interrupted keeps its figures in its row, and counts for nothing."""
     cases: Cases = {}
     for row in rows:
-        case = Case(*(row[field] for field in Case._fields))
+        case = Case(**{field: row[field] for field in Case._fields if field in row})
         if "unfinished" not in row:
             attempts = cases.setdefault(case, {}).setdefault(row["allocator"], [])
             attempts.append(row | {"repeat": len(attempts)})  # files of several commands can then be joined
     return cases
+
+
+def only(cases: Cases, *, contests: bool) -> Cases:
+    return {case: runs for case, runs in cases.items() if case.contest == contests}
 
 
 def finished(rows: list[Row]) -> list[Row]:

@@ -2,14 +2,16 @@
 
     python bench/targets.py --out FOLDER
     python bench/targets.py --out FOLDER jobs rooms --jobs fsdp1 prefetch --extra 20
+    python bench/targets.py --out FOLDER contests --contests quick pinned_batches/48MiB --repeats 5
     python bench/targets.py --out FOLDER calls --calls c torch threads
     python bench/targets.py --out FOLDER --report FIRST/results.json SECOND/results.json
 
-    replay  packing on the simulator; needs no GPU
-    calls   the cost of a call, and of growth
-    jobs    each job with the whole card, under every allocator
-    rooms   fsdp1 and prefetch on a nearly full card
-    exact   results against native PyTorch's, bit for bit
+    replay    packing on the simulator; needs no GPU
+    calls     the cost of a call, and of growth
+    contests  small programs that are quick on PyTorch's allocator, and variants of them
+    jobs      each job with the whole card, under every allocator
+    rooms     the same, and Weir on a nearly full card in turn with them
+    exact     results against native PyTorch's, bit for bit
 
 The files are written again after each case. The exit status is 1 if a run failed or was left out, or a target
 was missed. Run it with plain Python, not under `weir run`.
@@ -28,33 +30,44 @@ import replays
 import report
 from options import exit_status, job_parser
 from plot import plot
-from runs import Case, group
-from servers import Row, is_weir
+from runs import Case, group, only
+from servers import RIVALS, Row, is_weir
 from timing import figures
 from timing.cases import CASES
-from turns import LEFT_OUT, Bench, Trial
-from verdicts import MISSED, NO_DATA, Check, job_checks, target_table
+from turns import LEFT_OUT, Bench, Entrant, Trial
+from verdicts import CONTESTS, MISSED, NO_DATA, ROOMS, Check, job_checks, target_table
 
-PARTS = ["replay", "calls", "jobs", "rooms", "exact"]
-ROOMS = {"prefetch": (1.5, ["expandable", "native"]), "fsdp1": (1.01, ["expandable"])}  # and the rivals there
+PARTS = ["replay", "calls", "contests", "jobs", "rooms", "exact"]
 DETERMINISTIC_STEPS = 3
 INTERRUPTED = "Interrupted."
 
 
-def trials(jobs: list[str], args: argparse.Namespace) -> Iterator[Trial]:
-    """A room follows its job's run with the whole card, which it may be compared with."""
+def entrants(args: argparse.Namespace) -> dict[str, list[str]]:
+    """The allocators of each part that was chosen. The rooms are judged against the runs of `jobs`."""
     ours = list(filter(is_weir, args.allocators))
+    each = {"jobs": args.allocators, "rooms": ours + args.room_rivals, "exact": [*ours, "native"]}
+    chosen = {*args.parts, "jobs"} if "rooms" in args.parts else args.parts
+    return {part: list(dict.fromkeys(names)) if part in chosen else [] for part, names in each.items()}
+
+
+def trials(jobs: list[str], args: argparse.Namespace) -> list[Trial]:
+    names, found = entrants(args), []
     for job in jobs:
         whole = Case(job, 0, False, args.steps, args.seed)
-        if "jobs" in args.parts:
-            yield Trial([whole], args.allocators)
-        if "rooms" in args.parts and job in ROOMS:
-            if job == "prefetch" and not ("jobs" in args.parts and "native" in args.allocators):
-                yield Trial([whole], ["native"])
-            yield Trial([whole._replace(room=ROOMS[job][0])], ours + ROOMS[job][1])
+        roomed = [Entrant(whole._replace(room=ROOMS[job]), name) for name in names["rooms"] if job in ROOMS]
+        found.append([Entrant(whole, name) for name in names["jobs"]] + roomed)
     exact = [Case(job, 0, True, DETERMINISTIC_STEPS, args.seed) for job in jobs]
-    if "exact" in args.parts and exact:
-        yield Trial(exact, [*ours, "native"])
+    found.append([Entrant(case, name) for case in exact for name in names["exact"]])
+    return [trial for trial in found if trial]
+
+
+def chosen_contests(bench: Bench, words: list[str]) -> list[str]:
+    sets = {
+        "quick": list(CONTESTS),
+        "variants": [name for name in bench.named("contests", []) if "/" in name],
+    }
+    names = dict.fromkeys(name for word in words for name in sets.get(word, [word]))
+    return bench.named("contests", list(names))
 
 
 def call_checks(results: Row) -> Iterator[Check]:
@@ -94,7 +107,8 @@ class Results:
     def text(self) -> str:
         cases, checks = group(self.rows), self.checks()
         lines = [figures.table(self.calls)] if self.calls else []
-        lines += report.job_lines(cases) if cases else []
+        for contests, table in ((True, report.contest_lines), (False, report.job_lines)):
+            lines += table(some) if (some := only(cases, contests=contests)) else []
         lines += replays.lines(self.replays) if self.replays else []
         lines += [*self.notes, "", *report.check_lines(checks), *report.errors(cases), ""]
         return "\n".join([*lines, *report.target_lines(list(target_table(checks))), ""])
@@ -131,35 +145,38 @@ class Results:
 def measure(args: argparse.Namespace, results: Results) -> None:
     """Imports, compilers and replays all go at once, and end before anything is timed."""
     began = time.monotonic()
-    needed = args.allocators if "jobs" in args.parts else list(filter(is_weir, args.allocators))
-    needed = (
-        needed + ["native"] * ("exact" in args.parts) + ["native", "expandable"] * ("rooms" in args.parts)
-    )
+    needed = [name for names in entrants(args).values() for name in names]
+    contestants = [*filter(is_weir, args.allocators), "native", "expandable"]
     chosen = [case for case in CASES if "calls" in args.parts and case.name in args.calls]
     settings = argparse.Namespace(build=args.weir.parents[1], simulate=False, rounds=9, timeout=30)
     with contextlib.ExitStack() as stack:
-        bench = Bench(needed, args, stack) if {"jobs", "rooms", "exact"} & set(args.parts) else None
+        bench = Bench(args.module, needed, args, stack) if needed else None
+        ring = Bench(args.contest_module, contestants, args, stack) if "contests" in args.parts else None
         with calls.started(chosen, settings) as workers:
             if "replay" in args.parts:
                 results.replays = replays.measure(args.weir, args.traces)
                 results.save()
-            jobs = bench.jobs(args.jobs) if bench else []
+            jobs = bench.named("jobs", args.jobs) if bench else []
+            contests = chosen_contests(ring, args.contests) if ring else []
             settings.budget = args.budget - (time.monotonic() - began)
             for results.calls in calls.measure(chosen, workers, settings) if chosen else []:
                 results.save()
         results.note(f"{time.monotonic() - began:.1f} s: starting, and any replays and calls")
-        if bench:
-            results.rows, bench.after_runs = bench.rows, results.save
-            for news in bench.run(list(trials(jobs, args))):
+        for each in filter(None, (ring, bench)):
+            each.rows, each.after_runs = results.rows, results.save
+            for news in each.run_contests(contests) if each is ring else each.run(trials(jobs, args)):
                 results.note(news)
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = job_parser(__doc__, 420)
+    parser = job_parser(__doc__, 900)
     add, cases = parser.add_argument, [case.name for case in CASES]
     add("parts", nargs="*", help="parts to run (default: all)")
     add("--out", type=Path, required=True, help="the folder for the results")
     add("--jobs", nargs="+", default=[], help="jobs to run, in this order (default: all)")
+    add("--room-rivals", nargs="+", choices=RIVALS, default=[], help="rivals to run in the rooms too")
+    add("--contests", nargs="+", default=[], help="names, quick (the eight) or variants (default: all)")
+    add("--contest-module", default="quick", help="the module that holds CONTESTS")
     add("--calls", nargs="+", choices=cases, default=cases, help="cases of calls to run (default: all)")
     add("--traces", type=Path, nargs="+", default=[], help="more traces to replay")
     add("--report", type=Path, nargs="+", help="run nothing, and join these files of results")

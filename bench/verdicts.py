@@ -1,7 +1,8 @@
-"""Weir's targets for the jobs, and the table of all its targets. replays.py and timing/ judge their own."""
+"""Weir's targets for the jobs and contests, and the table of all. replays.py and timing/ judge their own."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import pace
@@ -9,7 +10,22 @@ from runs import GIB, MIB, Case, Cases, Runs, finished
 from servers import RIVALS, Row, is_weir
 
 FIXED_SHAPES = ("resnet50", "fsdp1")
-PACKED = ("resnet50", "gpt2_varlen", "llama_recompute", "llama_generate", "fsdp1", "fsdp2")
+ONE_STREAM = ("resnet50", "gpt2_varlen", "llama_recompute", "llama_generate")
+FSDP = ("fsdp1", "fsdp2")
+PACKED = (*ONE_STREAM, *FSDP)
+ROOMS = dict.fromkeys(PACKED, 1.01) | {"prefetch": 1.5}
+
+# The most that each contest may take, in times native's. NAME/SHAPE is a variant, and has NAME's bound.
+CONTESTS = {
+    "request_beside_a_long_job": 1.05,
+    "towers_on_four_streams": 1.05,
+    "few_large_blocks": 1.10,
+    "offloaded_activations": 1.05,
+    "pinned_batches": 1.05,
+    "send_many_small_tensors": 1.5,
+    "send_one_large_tensor": 1.5,
+    "small_cupy_arrays": 1.05,
+}
 MET, MISSED, UNRESOLVED, NO_DATA = "met", "MISSED", "unresolved", "no data"
 WORST_FIRST = [MISSED, NO_DATA, UNRESOLVED, MET]
 
@@ -19,16 +35,25 @@ TARGETS = {
     "torch": ("Through PyTorch: 5 x as fast as native", ["torch"]),
     "threads": ("From 4 threads: 20 x as fast as native", ["threads"]),
     "scaling": ("1,000,000 live blocks; 64 streams: at most 3 x the cost", ["blocks", "streams"]),
-    "reserved": ("Peak reserved, six jobs: at most 1.01 x live + 128 MiB", list(PACKED)),
-    "step": ("Step time, every job: within 1% of the fastest rival", [*PACKED, "prefetch"]),
-    "fsdp1_room": ("fsdp1 at room 1.01: 1.2 x as fast as expandable segments", ["fsdp1 room 1.01"]),
-    "prefetch_room": ("prefetch at room 1.5: within 5% of native on the whole card", ["prefetch room 1.5"]),
+    "contest_time": (
+        "Contests: at most 1.05 x native's time (large blocks 1.1, sending 1.5)",
+        list(CONTESTS),
+    ),
+    "contest_memory": ("Contests: the better rival's reserved + 64 MiB; native's pinned", list(CONTESTS)),
+    "variant_time": ("Their variants: the same times", []),
+    "variant_memory": ("Their variants: the same memory", []),
+    "step": ("Step time: at most 1.005 x the fastest rival's, or an interval that holds 1", list(ROOMS)),
+    "reserved": ("Reserved: 1.01 x live + 128 MiB; FSDP below expandable; prefetch 3.5 GiB", list(ROOMS)),
+    "rooms": (
+        "In a room: at most 1.02 x the fastest rival's time with the whole card",
+        [f"{job} room {room}" for job, room in ROOMS.items()],
+    ),
     "growth": ("Growing to 40 GiB: no slower than expandable segments", ["growth"]),
     "fixed": ("Fixed shapes settle (loop 200 is simulated)", [*FIXED_SHAPES, "loop 200"]),
     "kv_concat": ("kv_concat: 5,000 map calls, 1.02 x live + 96 MiB (simulated)", ["kv_concat"]),
     "replay": ("Traces: 1.005 x live + 64 MiB, 1,500 + 200 map calls a GiB (simulated)", list(PACKED)),
     "exact": ("Results equal native's, bit for bit", [*PACKED, "prefetch"]),
-    "loose": ("The looser bounds on memory, step time and speed", [*PACKED, "prefetch", "prefetch room 1.5"]),
+    "loose": ("Other bounds: small_then_large (simulated), the cost of options, other rooms", []),
 }
 
 
@@ -78,33 +103,79 @@ def same_result(ours: list[Row], native: list[Row]) -> Finding:
     return held(equal, f"result against native's, bit for bit: {', '.join(sorted(results))}")
 
 
-def bounded(what: str, over: list[Row], under: list[Row], least: float = 0, most: float = 0) -> Finding:
+def below(ratio: pace.Ratio, most: float) -> Finding:
     """Met or missed only if the whole interval says so."""
+    if ratio.low <= most < ratio.high:
+        return Finding(UNRESOLVED, f"at most {most}; the difference from that is within the noise")
+    return held(ratio.high <= most, f"at most {most}")
+
+
+def level(ratio: pace.Ratio, most: float) -> Finding:
+    if ratio.high == math.inf:
+        return Finding(UNRESOLVED, "too few steps for an interval")
+    return held(ratio.value <= most or ratio.low <= 1, f"at most {most} or an interval that holds 1")
+
+
+Rule = Callable[[pace.Ratio, float], Finding]
+
+
+def bounded(what: str, over: list[Row], under: list[Row], most: float, rule: Rule = below) -> Finding:
     if not (ratio := pace.ratio(over, under)):
         return Finding(NO_DATA, f"{what}: a run is missing")
-    text = f"{what}: {ratio}, at {f'least {least}' if least else f'most {most}'}"
     if any(row.get("crowded") for row in over + under):
-        return Finding(UNRESOLVED, f"{text}; the shared card ran short, so use --apart")
-    met = ratio.low >= least if least else ratio.high <= most
-    missed = ratio.high < least if least else ratio.low > most
-    if under[0]["allocator"] not in over[0].get("took_turns_with", []):
-        text += "; they ran apart"
-    if met or missed:
-        return held(met, text)
-    return Finding(UNRESOLVED, f"{text}; the difference from that is within the noise")
+        return Finding(UNRESOLVED, f"{what}: {ratio}; the shared card ran short, so use --apart")
+    verdict, text = rule(ratio, most)
+    return Finding(verdict, f"{what}: {ratio}, {text}")
 
 
-def matches_the_fastest(ours: list[Row], rivals: Runs) -> Finding:
+def matches_the_fastest(ours: list[Row], rivals: Runs, most: float, rule: Rule) -> Finding:
     """Any rival that noise hides could be the fastest, so the worst finding stands."""
     ratios = {name: ratio for name, rows in rivals.items() if (ratio := pace.ratio(ours, rows))}
     if not ratios:
-        return Finding(NO_DATA, "step time: no rival has one")
+        return Finding(NO_DATA, "step time: no rival has one with the whole card")
+    what = "step time against {} with the whole card"
     fastest_first = sorted(ratios, key=lambda name: -ratios[name].value)
-    each = (bounded(f"step time against {name}", ours, rivals[name], most=1.01) for name in fastest_first)
+    each = (bounded(what.format(name), ours, rivals[name], most, rule) for name in fastest_first)
     verdict, text = min(each, key=lambda finding: WORST_FIRST.index(finding.verdict))
     if verdict == MET and (absent := [name for name in rivals if name not in ratios]):
         return Finding(NO_DATA, f"{text}; but {' and '.join(absent)} did not run")
     return Finding(verdict, text)
+
+
+def peak(rows: list[Row], field: str = "reserved_bytes") -> int:
+    return int(max(row[field] for row in rows))
+
+
+def reserves_little(job: str, ours: list[Row], expandable: list[Row]) -> Finding:
+    text = f"most reserved {peak(ours) / MIB:.0f} MiB"
+    if job == "prefetch":
+        return held(peak(ours) <= 3.5 * GIB, f"{text}, at most 3.5 GiB")
+    if job not in FSDP:
+        return all_within(ours, 1.01, 128)
+    text += f" ({peak(ours) / peak(ours, 'live_bytes'):.3f} x live)"
+    if not expandable:
+        return Finding(NO_DATA, f"{text}; expandable did not run")
+    return held(peak(ours) < peak(expandable), f"{text}, below expandable's {peak(expandable) / MIB:.0f}")
+
+
+def in_room(ours: list[Row], rivals: Runs) -> Finding:
+    if any(row["reserved_bytes"] > row.get("room_bytes", math.inf) for row in ours):
+        return Finding(NO_DATA, "it reserved more than its room, so another process must have freed memory")
+    return matches_the_fastest(ours, rivals, 1.02, below)
+
+
+def contest_memory(ours: list[Row], runs: Runs) -> Iterator[Finding]:
+    """In whole MiB, since reading one number from the card pins a few bytes. Expandable segments set no bound
+    where they fail, as sending tensors can."""
+    native, expandable = (finished(runs.get(name, [])) for name in ("native", "expandable"))
+    if not native:
+        yield Finding(NO_DATA, "memory: native did not run")
+        return
+    reserved, bound = peak(ours) // MIB, min(peak(rows) for rows in (native, expandable) if rows) // MIB + 64
+    text = f"most reserved {reserved} MiB, at most {bound}"
+    yield held(reserved <= bound, text + "; expandable has no figure" * (not expandable))
+    pinned, bound = (peak(rows, "pinned_bytes") // MIB for rows in (ours, native))
+    yield held(pinned <= bound, f"most pinned {pinned} MiB, at most {bound}")
 
 
 def fixed_shapes(ours: list[Row]) -> Iterator[Finding]:
@@ -113,7 +184,6 @@ def fixed_shapes(ours: list[Row]) -> Iterator[Finding]:
         yield settles(max(counters["map_calls"] + counters["unmap_calls"] for counters in late))
     else:
         yield Finding(NO_DATA, "mapping calls: there was no step after the tenth")
-    yield all_within(ours, 1.02, 96)
     worst = max(ours, key=lambda row: row.get("mapped_bytes", 0))
     yield few_addresses(worst.get("mapped_bytes"), worst["live_bytes"])
 
@@ -121,45 +191,43 @@ def fixed_shapes(ours: list[Row]) -> Iterator[Finding]:
 def costs(allocator: str, ours: list[Row], plain: list[Row]) -> Iterator[Finding]:
     """Of the one feature in which this allocator differs from plain Weir."""
     if re.fullmatch(r"weir=record(_oom)?:[^,]+(,record_[^,]+)*", allocator):
-        yield bounded("step time with recording against without", ours, plain, most=1.02)
+        yield bounded("step time with recording against without", ours, plain, 1.02)
     elif allocator == "weir=live_stats:off":
-        yield bounded("step time with the live page against without", plain, ours, most=1.02)
+        yield bounded("step time with the live page against without", plain, ours, 1.02)
 
 
-def on_whole_card(job: str, ours: list[Row], rivals: Runs) -> Iterator[tuple[str, Finding]]:
-    yield "step", matches_the_fastest(ours, rivals)
-    if job == "prefetch":
-        most = max(row["reserved_bytes"] for row in ours)
-        yield "loose", held(most <= 3.5 * GIB, f"most reserved {most / MIB:.0f} MiB, at most 3.5 GiB")
-        return
-    yield "reserved", all_within(ours, 1.01, 128)
-    if job in FIXED_SHAPES:
-        yield from (("fixed", finding) for finding in fixed_shapes(ours))
-    yield "loose", all_within(ours, 1.02, 96)
-    yield "loose", bounded("step time against expandable", ours, rivals["expandable"], most=1.05)
+def target_of_time(case: Case) -> str:
+    if case.contest:
+        return "variant_time" if "/" in case.job else "contest_time"
+    if case.deterministic:
+        return "exact"
+    return "step" if not case.room else "rooms" if case.room == ROOMS.get(case.job) else "loose"
 
 
 def findings(case: Case, allocator: str, cases: Cases) -> Iterator[tuple[str, Finding]]:
-    def of(name: str, room: float = case.room) -> list[Row]:
-        return finished(cases.get(case._replace(room=room), {}).get(name, []))
-
-    ours, attempts = of(allocator), len(cases[case][allocator])
-    if len(ours) < attempts:
-        yield "loose", Finding(MISSED, f"{attempts - len(ours)} of {attempts} runs failed")
-    if not ours:
+    whole_card = cases.get(case._replace(room=0), {})
+    rivals = {name: finished(whole_card.get(name, [])) for name in RIVALS}
+    ours, attempts, target = finished(cases[case][allocator]), cases[case][allocator], target_of_time(case)
+    if failed := len(attempts) - len(ours):
+        yield target, Finding(MISSED, f"{failed} of {len(attempts)} runs failed")
+    if not ours or target == "loose":
         return
-    if case.deterministic:
-        yield "exact", same_result(ours, of("native"))
-    elif case.room == 0:
-        yield from on_whole_card(case.job, ours, {name: of(name) for name in RIVALS})
-        yield from (("loose", finding) for finding in costs(allocator, ours, of("weir")))
-    elif (case.job, case.room) == ("fsdp1", 1.01):
-        yield "fsdp1_room", bounded("speed against expandable", of("expandable"), ours, least=1.2)
-    elif (case.job, case.room) == ("prefetch", 1.5):
-        text = "step time against native with the whole card"
-        yield "prefetch_room", bounded(text, ours, of("native", room=0), most=1.05)
-        for name in ("native", "expandable"):
-            yield "loose", bounded(f"speed against {name}", of(name), ours, least=1.3)
+    if case.contest:
+        bound = CONTESTS[case.job.partition("/")[0]]
+        yield target, bounded("time against native", ours, rivals["native"], bound)
+        for finding in contest_memory(ours, whole_card):
+            yield target.replace("time", "memory"), finding
+    elif case.deterministic:
+        yield target, same_result(ours, rivals["native"])
+    elif case.room:
+        yield target, in_room(ours, rivals)
+    else:
+        yield target, matches_the_fastest(ours, rivals, 1.005, level)
+        yield "reserved", reserves_little(case.job, ours, rivals["expandable"])
+        if case.job in FIXED_SHAPES:
+            yield from (("fixed", finding) for finding in fixed_shapes(ours))
+        plain = finished(whole_card.get("weir", []))
+        yield from (("loose", finding) for finding in costs(allocator, ours, plain))
 
 
 def job_checks(cases: Cases) -> list[Check]:

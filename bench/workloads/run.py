@@ -10,6 +10,7 @@ load late, and takes the rest of the card with a plain cudaMalloc. Room 0 leaves
 """
 
 import argparse
+import contextlib
 import ctypes
 import gc
 import importlib
@@ -23,40 +24,44 @@ import socket
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TextIO
 
 import torch
 
-GIB = 1 << 30
-LATE_KERNELS = 128 << 20
+MIB, GIB = 1 << 20, 1 << 30
+LATE_KERNELS = 128 * MIB
 WARM_UP_STEPS = 2
 SETTLED_STEP = 10  # after which a job with fixed shapes should make no mapping call
-COUNTERS = (
-    "map_calls",
-    "unmap_calls",
-    "page_moves",
-    "mapping_ns",
-    "host_waits",
-    "host_wait_ns",
-    "wait_timeouts",
-    "slack_widenings",
-    "event_records",
-)
 
 Row = dict[str, Any]
 Job = Callable[[], Callable[[], torch.Tensor]]
 
 
-def leave_only(nbytes: int) -> None:
-    ballast = torch.cuda.mem_get_info()[0] - nbytes
-    if ballast < 0:
+def free_bytes() -> int:
+    return torch.cuda.mem_get_info()[0]
+
+
+@contextlib.contextmanager
+def only_free(nbytes: int) -> Iterator[None]:
+    """The driver keeps the card's last few MiB for itself, so up to 16 more may stay free."""
+    size = free_bytes() - max(nbytes, 0)
+    if size < 0:
         raise RuntimeError(f"the card has less free memory than the {nbytes} bytes to be left")
     cudart = ctypes.CDLL(f"libcudart.so.{str(torch.version.cuda).split('.')[0]}")
-    if cudart.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(ballast)) != 0:
+    ballast = ctypes.c_void_p()
+    for spared in range(0, 17 * MIB, 2 * MIB):
+        if cudart.cudaMalloc(ctypes.byref(ballast), ctypes.c_size_t(max(size - spared, 0))) == 0:
+            break
+        cudart.cudaGetLastError()  # or PyTorch's next launch would report it
+    else:
         raise RuntimeError("could not take the ballast")
+    try:
+        yield
+    finally:
+        cudart.cudaFree(ballast)
 
 
 def load_cuda_libraries() -> None:
@@ -86,16 +91,7 @@ def weir_counters() -> dict[str, int]:
         return {}
     import weir
 
-    counters = weir.stats(torch.cuda.current_device()).counters
-    return {name: counters[name] for name in COUNTERS}
-
-
-def mapped_bytes() -> int:
-    """The addresses that Weir has mapped, old mappings included."""
-    import weir
-
-    counters = weir.stats(torch.cuda.current_device()).counters
-    return counters["mapped_bytes"] - counters["unmapped_bytes"]
+    return weir.stats(torch.cuda.current_device()).counters
 
 
 def set_up(args: argparse.Namespace) -> None:
@@ -140,59 +136,100 @@ class Run:
 
     def __init__(self, module: ModuleType, name: str, room: float, args: argparse.Namespace) -> None:
         self._job: Job = {job.__name__: job for job in module.JOBS}[name]
-        self._limit = int(room * beside(module, "peaks.json")[name] * GIB) if room else 0
+        self._room, self._peak = room, int(beside(module, "peaks.json")[name] * GIB) if room else 0
+        self._taken = 0  # of the room, by the allocator and by kernels that load late
         self._args = args
-        self._most_mapped = 0  # at the end of a turn
+        self._most_mapped = 0  # addresses, old mappings included, at the end of a turn
         self._step_ms: list[float] = []
         self._counters: dict[int, dict[str, int]] = {}  # by the steps that came before
 
+    @contextlib.contextmanager
+    def _in_room(self) -> Iterator[None]:
+        """The card is full only within a stage, so that others can have all of it in between."""
+        if not self._room:
+            yield
+            return
+        with only_free(self._room_bytes() - self._taken):
+            before = free_bytes()
+            yield
+            self._taken += before - free_bytes()
+
+    def _room_bytes(self) -> int:
+        return int(self._room * self._peak) + LATE_KERNELS
+
     def start(self) -> Row:
         set_up(self._args)
+        self._taken = torch.cuda.memory_reserved()
         return {"device": torch.cuda.get_device_name()}
 
     def card(self) -> Row:
-        return {"free_bytes": torch.cuda.mem_get_info()[0]}
+        return {"free_bytes": free_bytes()}
+
+    def expect(self, live_bytes: int) -> Row:
+        """peaks.json is for 12 steps of seed 0. Other steps may have larger shapes, and the room follows."""
+        self._peak = max(self._peak, live_bytes)
+        return {}
 
     def build(self) -> Row:
-        if self._limit:
-            leave_only(self._limit - torch.cuda.memory_reserved() + LATE_KERNELS)
-        self._step = self._job()
-        torch.cuda.synchronize()
+        with self._in_room():
+            self._step = self._job()
+            torch.cuda.synchronize()
         return {}
 
     def warm_up(self) -> Row:
-        for _ in range(WARM_UP_STEPS):
-            self._step()
-        gc.collect()
-        gc.freeze()  # a full collection of the imported modules would take longer than most steps
-        torch.cuda.synchronize()
+        with self._in_room():
+            for _ in range(WARM_UP_STEPS):
+                self._step()
+            gc.collect()
+            gc.freeze()  # a full collection of the imported modules would take longer than most steps
+            torch.cuda.synchronize()
         self._counters[WARM_UP_STEPS] = weir_counters()
-        return {}
+        return memory_figures()
 
     def turn(self, steps: int) -> Row:
         """Events time the steps, so that the host may run ahead until the turn ends."""
-        marks = [mark()]
-        for _ in range(steps):
-            result = self._step()
-            marks.append(mark())
-            if WARM_UP_STEPS + len(self._step_ms) + len(marks) - 1 == SETTLED_STEP:
-                self._counters[SETTLED_STEP] = weir_counters()
-        torch.cuda.synchronize()
+        with self._in_room():
+            marks = [mark()]
+            for _ in range(steps):
+                result = self._step()
+                marks.append(mark())
+                if WARM_UP_STEPS + len(self._step_ms) + len(marks) - 1 == SETTLED_STEP:
+                    self._counters[SETTLED_STEP] = weir_counters()
+            torch.cuda.synchronize()
         self._step_ms += [round(begin.elapsed_time(end), 3) for begin, end in itertools.pairwise(marks)]
         value = float(result)
         row = {"step_ms": self._step_ms, "ms_per_step": round(sum(self._step_ms) / len(self._step_ms), 2)}
         row |= memory_figures() | self._weir_figures() | self.card()
+        if self._room:
+            row["room_bytes"] = self._room_bytes()
         return row | {"result": value if math.isfinite(value) else None}
 
     def _weir_figures(self) -> Row:
         if not (total := weir_counters()):
             return {}
         since = {at: {name: total[name] - old[name] for name in total} for at, old in self._counters.items()}
-        self._most_mapped = max(self._most_mapped, mapped_bytes())
+        self._most_mapped = max(self._most_mapped, total["mapped_bytes"] - total["unmapped_bytes"])
         row = {"weir_total": total, "weir_timed": since[WARM_UP_STEPS], "mapped_bytes": self._most_mapped}
         if WARM_UP_STEPS + len(self._step_ms) > SETTLED_STEP:
             row["weir_settled"] = since[SETTLED_STEP]
         return row
+
+
+class ContestRun:
+    """One contest in this process, in stages like a job's. Starting allocates nothing."""
+
+    def __init__(self, module: ModuleType, name: str) -> None:
+        self._contest = module.CONTESTS[name]
+
+    def start(self) -> Row:
+        self._contest.prepare()
+        free_bytes()  # which makes the context
+        return {"device": torch.cuda.get_device_name()}
+
+    def measure(self) -> Row:
+        row = {"step_ms": [self._contest.work()], "reserved_bytes": torch.cuda.max_memory_reserved()}
+        row["pinned_bytes"] = torch.cuda.host_memory_stats().get("allocated_bytes.peak", 0)
+        return row | ({"weir_total": counters} if (counters := weir_counters()) else {})
 
 
 def in_child(work: Callable[[], Row], timeout: int) -> Row:
@@ -245,7 +282,8 @@ def converse(module: ModuleType, channel: socket.socket, args: argparse.Namespac
     request = argparse.Namespace(**vars(args) | json.loads(lines.readline()))
 
     def work() -> Row:
-        job = Run(module, request.job, request.room, request)
+        name = request.job
+        job = ContestRun(module, name) if request.contest else Run(module, name, request.room, request)
         for stage, *arguments in map(json.loads, lines):
             signal.alarm(request.timeout)
             print(json.dumps(getattr(job, stage)(*arguments)), file=answers, flush=True)
@@ -256,7 +294,8 @@ def converse(module: ModuleType, channel: socket.socket, args: argparse.Namespac
 
 
 def serve(module: ModuleType, names: list[str], args: argparse.Namespace, rows: TextIO) -> None:
-    hello = {"jobs": names, "sharing": beside(module, "sharing.json")}
+    hello: Row = {"jobs": names, "contests": list(getattr(module, "CONTESTS", []))}
+    hello["sharing"] = beside(module, "sharing.json")
     print(json.dumps(hello | {"backend": torch.cuda.get_allocator_backend()}), file=rows, flush=True)
     control = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -300,7 +339,7 @@ def main() -> None:
     rows = take_stdout()
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # keeps imports from starting CUDA
     module = importlib.import_module(args.module)
-    names = [job.__name__ for job in module.JOBS]
+    names = [job.__name__ for job in getattr(module, "JOBS", [])]
     if unknown := [name for name in args.names if name not in names]:
         parser.error(f"unknown job {unknown[0]!r}; the jobs are {', '.join(names)}")
     if args.serve:

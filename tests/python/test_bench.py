@@ -11,8 +11,9 @@ sys.path.append(str(ROOT / "bench"))
 import pace
 import replays
 import report
-from runs import GIB, MIB, group
-from verdicts import PACKED, job_checks, target_table
+import turns
+from runs import GIB, MIB, Case, group
+from verdicts import CONTESTS, ROOMS, job_checks, target_table
 
 SHAPES = [1, 4, 2, 8, 3, 1, 9, 2, 2, 5, 7, 1]
 
@@ -27,12 +28,26 @@ def rivals(ms=100, **fields):
     return [row("expandable", 110, **fields), row("native", 120, **fields), row("async", ms, **fields)]
 
 
-def prefetch(allocator, ms, room=1.5):
-    return row(allocator, ms, job="prefetch", room=room)
+def fsdp2(allocator, mib):
+    return row(allocator, job="fsdp2", reserved_bytes=mib * MIB)
 
 
-def fsdp1(allocator, ms):
-    return row(allocator, ms, job="fsdp1", room=1.01)
+def contest(allocator, times=(1, 1, 1), job="pinned_batches", reserved=100, pinned=50):
+    fields = {
+        "job": job,
+        "contest": True,
+        "reserved_bytes": reserved * MIB,
+        "pinned_bytes": int(pinned * MIB),
+    }
+    return [row(allocator, step_ms=[ms], **fields) for ms in times]
+
+
+def contested(ms, job):
+    return contest("weir", [ms] * 3, job) + contest("native", job=job)
+
+
+def beside_rivals(**fields):
+    return contest("weir", **fields) + contest("native", reserved=900) + contest("expandable", [9], pinned=1)
 
 
 def exact(allocator, result):
@@ -51,45 +66,51 @@ NOISY = [each * (100 + 10 * (-1) ** (at // 3)) for at, each in enumerate(SHAPES)
     [
         ("reserved", [row("weir", reserved_bytes=1138 * MIB)], ["met"]),
         ("reserved", [row("weir"), row("weir", reserved_bytes=1139 * MIB)], ["MISSED"]),
-        ("step", [row("weir", 100.9), *rivals()], ["met"]),
-        ("step", [row("weir", 101.1), *rivals()], ["MISSED"]),
-        ("step", [row("weir", step_ms=NOISY), *rivals()], ["unresolved"]),
+        ("reserved", [fsdp2("weir", 1999), fsdp2("expandable", 2000)], ["met"]),
+        ("reserved", [fsdp2("weir", 1000), fsdp2("expandable", 1000)], ["MISSED"]),
+        ("reserved", [fsdp2("weir", 1000), fsdp2("native", 2000)], ["no data"]),
+        ("reserved", [row("weir", job="prefetch", reserved_bytes=3584 * MIB)], ["met"]),
+        ("reserved", [row("weir", job="prefetch", reserved_bytes=3585 * MIB)], ["MISSED"]),
+        ("step", [row("weir", 100.4), *rivals()], ["met"]),
+        ("step", [row("weir", 100.6), *rivals()], ["MISSED"]),
+        ("step", [row("weir", step_ms=[t * 1.05 for t in NOISY]), *rivals()], ["met"]),
+        ("step", [row("weir", step_ms=[t * 1.3 for t in NOISY]), *rivals()], ["MISSED"]),
         ("step", [row("weir", step_ms=[100]), *rivals()], ["unresolved"]),
-        (
-            "step",
-            [row("weir", 99.9), row("native", step_ms=[t * 1.005 for t in NOISY]), *rivals()[::2]],
-            ["unresolved"],
-        ),
         ("step", [row("weir"), *rivals(crowded=True)], ["unresolved"]),
         ("step", [row("weir"), *rivals()[:2]], ["no data"]),
         ("step", [row("weir", 112), *rivals()[:2]], ["MISSED"]),
         ("step", [row("weir", unfinished=True), *rivals()], []),
-        ("fsdp1_room", [fsdp1("weir", 100), fsdp1("expandable", 121)], ["met"]),
-        ("fsdp1_room", [fsdp1("weir", 100), fsdp1("expandable", 119)], ["MISSED"]),
-        ("prefetch_room", [prefetch("weir", 104), prefetch("native", 100, room=0)], ["met"]),
-        ("prefetch_room", [prefetch("weir", 106), prefetch("native", 100, room=0)], ["MISSED"]),
-        ("prefetch_room", [prefetch("weir", 100), prefetch("native", 150)], ["no data"]),
-        ("fixed", [settled(reserved_bytes=1116 * MIB, mapped_bytes=4000 * MIB)], ["met"] * 3),
-        ("fixed", [settled(1, reserved_bytes=1117 * MIB, mapped_bytes=4001 * MIB)], ["MISSED"] * 3),
-        ("fixed", [settled(0, 1)], ["MISSED", "met", "no data"]),
-        ("fixed", [row("weir")], ["no data", "met", "no data"]),
-        ("loose", [row("weir", 104.9, reserved_bytes=1116 * MIB), row("expandable")], ["met", "met"]),
-        ("loose", [row("weir", 105.1, reserved_bytes=1117 * MIB), row("expandable")], ["MISSED"] * 2),
-        ("loose", [row("weir=slack:1%"), row("native")], ["met", "no data"]),
-        ("loose", [row("weir=record:/t", 101.9), row("weir")], ["met", "no data", "met", "met", "no data"]),
-        ("loose", [row("weir=record:/t", 103), row("weir")], ["met", "no data", "MISSED", "met", "no data"]),
-        (
-            "loose",
-            [row("weir=live_stats:off", 97), row("weir")],
-            ["met", "no data", "MISSED", "met", "no data"],
-        ),
-        ("loose", [row("weir", error="died"), row("expandable")], ["MISSED"]),
-        ("loose", [row("weir", job="prefetch", reserved_bytes=3585 * MIB)], ["MISSED"]),
-        (
-            "loose",
-            [prefetch("weir", 100), prefetch("native", 131), prefetch("expandable", 129)],
-            ["met", "MISSED"],
-        ),
+        ("step", [row("weir", error="died"), *rivals()], ["MISSED"]),
+        ("rooms", [row("weir", 101.9, room=1.01), *rivals()], ["met"]),
+        ("rooms", [row("weir", 102.1, room=1.01), *rivals(), *rivals(200, room=1.01)], ["MISSED"]),
+        ("rooms", [row("weir", step_ms=NOISY, room=1.01), *rivals()], ["unresolved"]),
+        ("rooms", [row("weir", room=1.01), *rivals(room=1.01)], ["no data"]),
+        ("rooms", [row("weir", room=1.01, room_bytes=999 * MIB), *rivals()], ["no data"]),
+        ("rooms", [row("weir", room=1.01, error="out of memory"), *rivals()], ["MISSED"]),
+        ("rooms", [row("weir", 103, job="prefetch", room=1.5), *rivals(job="prefetch")], ["MISSED"]),
+        ("rooms", [row("weir", 103, room=1.5), *rivals()], []),
+        ("contest_time", contested(1.049, "pinned_batches"), ["met"]),
+        ("contest_time", contested(1.051, "pinned_batches"), ["MISSED"]),
+        ("contest_time", contested(1.099, "few_large_blocks"), ["met"]),
+        ("contest_time", contested(1.101, "few_large_blocks"), ["MISSED"]),
+        ("contest_time", contested(1.499, "send_one_large_tensor"), ["met"]),
+        ("contest_time", contested(1.501, "send_many_small_tensors"), ["MISSED"]),
+        ("contest_time", contested(2, "few_large_blocks/other"), []),
+        ("variant_time", contested(1.099, "few_large_blocks/other"), ["met"]),
+        ("contest_time", beside_rivals(times=[0.9, 1, 1.1]), ["unresolved"]),
+        ("contest_time", beside_rivals(times=[1]), ["unresolved"]),
+        ("contest_memory", beside_rivals(reserved=164, pinned=50.5), ["met"] * 2),
+        ("contest_memory", beside_rivals(reserved=165, pinned=51), ["MISSED"] * 2),
+        ("contest_memory", contest("weir") + contest("native"), ["met"] * 2),
+        ("contest_memory", contest("weir") + contest("expandable"), ["no data"]),
+        ("contest_memory", contest("weir", reserved=165) + contest("native"), ["MISSED", "met"]),
+        ("fixed", [settled(mapped_bytes=4000 * MIB)], ["met"] * 2),
+        ("fixed", [settled(1, mapped_bytes=4001 * MIB)], ["MISSED"] * 2),
+        ("fixed", [settled(0, 1)], ["MISSED", "no data"]),
+        ("fixed", [row("weir")], ["no data"] * 2),
+        ("loose", [row("weir=record:/t", 101.9), row("weir")], ["met"]),
+        ("loose", [row("weir=record:/t", 103), row("weir")], ["MISSED"]),
+        ("loose", [row("weir=live_stats:off", 97), row("weir")], ["MISSED"]),
         ("exact", [exact("weir", 0.1), exact("native", 0.1)], ["met"]),
         ("exact", [exact("weir", 0.1), exact("native", 0.10000000000000002)], ["MISSED"]),
         ("exact", [exact("weir", None), exact("native", None)], ["MISSED"]),
@@ -126,10 +147,30 @@ def test_a_real_replay_gives_every_figure_that_is_judged(build):
     assert "no data" not in {check.verdict for check in replays.checks({"loop 10": row, "loop 200": row})}
 
 
-@pytest.mark.parametrize(("jobs", "verdict"), [(PACKED, "met"), (PACKED[1:], "no data")])
-def test_a_target_is_met_only_if_all_its_jobs_ran(jobs, verdict):
-    table = target_table(job_checks(group([row("weir", job=job) for job in jobs])))
-    assert {each["key"]: each["verdict"] for each in table}["reserved"] == verdict
+@pytest.mark.parametrize(("absent", "verdict"), [(0, "met"), (1, "no data")])
+def test_a_target_is_met_only_if_all_its_subjects_ran(absent, verdict):
+    rows = [each for job in list(CONTESTS)[absent:] for each in contested(1, job)]
+    for job, room in list(ROOMS.items())[absent:]:
+        rows += [row("weir", job=job), row("weir", job=job, room=room), *rivals(job=job, reserved_bytes=GIB)]
+    table = {each["key"]: each["verdict"] for each in target_table(job_checks(group(rows)))}
+    assert [table[key] for key in ("contest_time", "step", "reserved", "rooms")] == [verdict] * 4
+
+
+def test_a_run_is_compared_with_the_one_that_it_took_turns_with():
+    ours = [row("weir", 100, group="a"), row("weir", 200, group="b")]
+    assert pace.ratio(ours, [row("native", 200, group="b")]) == (1, 1, 1, 12, False)
+    assert pace.ratio(ours[:1], [row("native", 200, group="b")]) == (0.5, 0.5, 0.5, 12, True)
+
+
+@pytest.mark.parametrize(("gib", "sizes"), [(74, [2] * 6), (134, [4, 3]), (200, [5]), (40, [1] * 5)])
+def test_each_weir_meets_each_rival_that_the_card_holds_beside_it(gib, sizes):
+    whole = Case("job", 0, False, 12, 0)
+    ours = [turns.Entrant(whole, "weir"), turns.Entrant(whole._replace(room=1.01), "weir")]
+    theirs = [turns.Entrant(whole, name) for name in ("expandable", "native", "async")]
+    groups = turns.meetings(ours + theirs, lambda _: 32, gib)
+    assert list(map(len, groups)) == sizes
+    met = [sum(one in each and other in each for each in groups) for one in ours for other in theirs]
+    assert met == [gib >= 64] * 6
 
 
 def test_blocks_that_a_rival_holds_for_other_streams_do_not_count_as_live():

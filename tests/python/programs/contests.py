@@ -5,22 +5,20 @@ import contextlib
 import ctypes
 import itertools
 import mmap
-import os
 import random
 import resource
+import sys
 import threading
 import time
+from pathlib import Path
 
 import torch
-import torch.multiprocessing
 from scenarios import GIB, MIB, main, scenario
 
+sys.path.append(str(Path(__file__).resolve().parents[3] / "bench/workloads"))
+from quick import block, start_peer
+
 cuda = torch.cuda
-
-
-def block(size, fill=None):
-    tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
-    return tensor if fill is None else tensor.fill_(fill)
 
 
 def holds(tensor, value):
@@ -70,24 +68,6 @@ def busy_neighbour():
     finally:
         stop.set()
         thread.join()
-
-
-def start_peer(serve):
-    """Call it before this process has touched CUDA."""
-    ours, theirs = torch.multiprocessing.Pipe()
-    if os.fork() == 0:
-        ours.close()
-        try:
-            block(1, 1).sum().item()
-            theirs.send("ready")
-            serve(theirs)
-        except Exception as error:
-            with contextlib.suppress(OSError):
-                theirs.send(repr(error))
-        os._exit(0)
-    theirs.close()
-    ours.recv()
-    return ours
 
 
 @scenario
