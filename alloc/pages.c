@@ -192,6 +192,7 @@ static struct fence cut_out(struct heap *heap, struct cutter *cutter, const stru
     struct fence fence = weir_span_unstamp(heap, span);
     make_stale(heap, span, page, owner, fence);
     weir_arena_set_page(heap, span->arena, page->address, page->size, NULL);
+    weir_posting_withdraw(&page->posting);
     page->address = 0;
     list_append(&heap->leaving, &page->link);
     return fence;

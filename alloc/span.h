@@ -6,6 +6,7 @@
 #ifndef WEIR_ALLOC_SPAN_H
 #define WEIR_ALLOC_SPAN_H
 
+#include "base/board.h"
 #include "streams/fence.h"
 
 enum zone {
@@ -29,6 +30,7 @@ struct page {
     weir_address emitted; /* where a recording has it, from when it is counted until it is released */
     uint64_t size;
     uint64_t share_number; /* see struct pool_unit */
+    struct posting posting;
     size_t stale_mappings;
     enum zone zone;
     bool pinned;       /* no plan takes it */

@@ -97,6 +97,7 @@ weir_status weir_destroy(weir_allocator *allocator)
     for (int i = 0; i < allocator->device_count; i++)
         if (allocator->devices[i])
             weir_keep_failure(&status, weir_device_close(allocator->devices[i]));
+    weir_exporter_free(allocator->exporter);
     weir_live_end(allocator->publication);
     for (struct pressure_callback *callback = allocator->callbacks, *next; callback; callback = next) {
         next = callback->next;

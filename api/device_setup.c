@@ -12,7 +12,7 @@
 
 struct whole_device {
     struct device device;
-    struct imports imports;
+    struct sharing sharing;
     struct poison poison;
     struct exit_task leaks;
 };
@@ -22,15 +22,15 @@ static struct whole_device *whole_of(struct device *device)
     return CONTAINER_OF(device, struct whole_device, device);
 }
 
-struct imports *weir_device_imports(struct device *device)
+struct sharing *weir_device_sharing(struct device *device)
 {
-    return &whole_of(device)->imports;
+    return &whole_of(device)->sharing;
 }
 
 static weir_status destroy(struct whole_device *whole, weir_status status)
 {
     struct device *device = &whole->device;
-    weir_keep_failure(&status, weir_imports_destroy(device, &whole->imports));
+    weir_keep_failure(&status, weir_imports_destroy(device, &whole->sharing.imports));
     weir_keep_failure(&status, weir_peers_destroy(device));
     weir_keep_failure(&status, weir_poison_end(&whole->poison, device));
     weir_keep_failure(&status, weir_device_destroy(device));
@@ -56,7 +56,7 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
     struct device *device = &whole->device;
     weir_device_init(device, driver, ordinal, &info, options);
     device->callbacks = callbacks;
-    list_init(&whole->imports.all);
+    weir_imports_init(&whole->sharing.imports, device);
     weir_status status = open_pools(device, &info);
     if (status != WEIR_OK)
         return destroy(whole, status);

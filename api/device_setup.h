@@ -10,6 +10,19 @@ weir_status weir_device_open(weir_driver *driver, int ordinal, const struct weir
 /* Goes on past a failure, and returns it. */
 weir_status weir_device_close(struct device *device);
 
-struct imports *weir_device_imports(struct device *device);
+/* What a device has for sharing with other processes. Its lock guards it. */
+struct sharing {
+    struct imports imports;
+    struct board *board; /* the allocator's, once the device has exported */
+    uint32_t settled_withdrawals;
+    uint64_t settled_unmaps;
+};
+
+struct sharing *weir_device_sharing(struct device *device);
+
+static inline struct imports *device_imports(struct device *device)
+{
+    return &weir_device_sharing(device)->imports;
+}
 
 #endif

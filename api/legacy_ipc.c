@@ -44,23 +44,29 @@ bool weir_legacy_export(weir_allocator *allocator, weir_address address, struct 
         return false;
     *status = device_leave(device, weir_claim_range(device, &page, address, &claim));
     if (*status == WEIR_OK)
-        *status = weir_share_publish(allocator, &claim, &ticket);
-    if (*status == WEIR_OK)
+        *status = weir_share_prepare(allocator, device);
+    if (*status == WEIR_OK) {
+        weir_share_publish(allocator, &claim, &ticket);
         memcpy(handle, ticket.bytes, sizeof *handle);
+    }
     return true;
 }
 
-/* Another thread may open the same handle meanwhile. */
+/* Another thread may open the same handle meanwhile. And a handle is closed by its pointer, so two that are
+ * open cannot share one. */
 static weir_status import_once(weir_allocator *allocator, struct device *device, const weir_ticket *ticket,
                                weir_import **import)
 {
-    WEIR_TRY(weir_share_import(allocator, device, ticket, import));
-    weir_import *earlier = weir_imports_of_claim(weir_device_imports(device), &(*import)->claim);
-    if (earlier) {
+    for (bool apart = false;; apart = true) {
+        WEIR_TRY(weir_share_import(allocator, device, ticket, apart, import));
+        weir_import *earlier = weir_imports_of_claim(device_imports(device), &(*import)->claim);
+        if (!earlier && (apart || !weir_imports_of_pointer(device_imports(device), (*import)->pointer)))
+            return WEIR_OK;
         weir_import_abandon(*import);
         *import = earlier;
+        if (earlier)
+            return WEIR_OK;
     }
-    return WEIR_OK;
 }
 
 static weir_status open_claim(weir_allocator *allocator, struct device *device, const weir_ticket *ticket,
@@ -68,7 +74,7 @@ static weir_status open_claim(weir_allocator *allocator, struct device *device, 
 {
     struct claim claim;
     memcpy(&claim, ticket->bytes, sizeof claim);
-    weir_import *import = weir_imports_of_claim(weir_device_imports(device), &claim);
+    weir_import *import = weir_imports_of_claim(device_imports(device), &claim);
     if (!import)
         WEIR_TRY(import_once(allocator, device, ticket, &import));
     import->opens++;
@@ -103,7 +109,7 @@ bool weir_legacy_close(weir_allocator *allocator, weir_address address, weir_sta
         struct device *device = weir_allocator_interrupt(allocator, i);
         if (!device)
             continue;
-        weir_import *import = weir_imports_of_pointer(weir_device_imports(device), address);
+        weir_import *import = weir_imports_of_pointer(device_imports(device), address);
         if (import) {
             *status = device_leave(device, close_once(import));
             return true;

@@ -3,14 +3,43 @@
 
 #include "api/device_setup.h"
 #include "api/share.h"
+#include "pools/budget.h"
 #include "pools/peers.h"
 
-weir_status weir_share_publish(weir_allocator *allocator, struct claim *claim, weir_ticket *ticket)
+static weir_status settle(struct device *device, bool *any)
 {
-    WEIR_TRY(weir_exporter_start(&allocator->exporter, allocator->devices, allocator->device_count,
-                                 &claim->exporter));
-    weir_ticket_seal(claim, ticket);
+    struct sharing *sharing = weir_device_sharing(device);
+    struct board *board = sharing->board;
+    uint64_t unmaps;
+    WEIR_TRY(weir_mirror_sweep(&sharing->imports.mirror, &unmaps));
+    uint32_t withdrawals = board ? weir_board_withdrawals(board) : 0;
+    if (unmaps == sharing->settled_unmaps && withdrawals == sharing->settled_withdrawals)
+        return WEIR_OK;
+    if (board) {
+        device_unlock(device);
+        weir_board_await_importers(board, withdrawals);
+        device_lock(device);
+    }
+    sharing->settled_unmaps = unmaps;
+    sharing->settled_withdrawals = withdrawals;
+    weir_budget_doubt(device);
+    *any = true;
     return WEIR_OK;
+}
+
+weir_status weir_share_prepare(weir_allocator *allocator, struct device *device)
+{
+    WEIR_TRY(weir_exporter_start(&allocator->exporter, allocator->devices, allocator->device_count));
+    WEIR_TRY(device_enter(device));
+    weir_device_sharing(device)->board = weir_exporter_board(allocator->exporter);
+    device->settle_sharing = settle;
+    return device_leave(device, WEIR_OK);
+}
+
+void weir_share_publish(const weir_allocator *allocator, struct claim *claim, weir_ticket *ticket)
+{
+    claim->exporter = weir_exporter_name(allocator->exporter);
+    weir_ticket_seal(claim, ticket);
 }
 
 weir_status weir_export(weir_allocator *allocator, const void *pointer, weir_ticket *ticket)
@@ -23,16 +52,24 @@ weir_status weir_export(weir_allocator *allocator, const void *pointer, weir_tic
     REQUIRE_ARGUMENT(allocator);
     REQUIRE_ARGUMENT(pointer);
     WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
-    WEIR_TRY(device_leave(device, weir_ticket_begin(device, block, ticket, &claim)));
-    return ticket->kind == WEIR_TICKET_LEGACY ? WEIR_OK : weir_share_publish(allocator, &claim, ticket);
+    WEIR_TRY(device_leave(device, weir_ticket_if_legacy(device, block, ticket)));
+    if (ticket->kind == WEIR_TICKET_LEGACY)
+        return WEIR_OK;
+    WEIR_TRY(weir_share_prepare(allocator, device));
+    WEIR_TRY(weir_allocator_enter_block(allocator, pointer, &device, &block));
+    WEIR_TRY(device_leave(device, weir_claim_block(block, weir_exporter_board(allocator->exporter), &claim)));
+    weir_share_publish(allocator, &claim, ticket);
+    return WEIR_OK;
 }
 
 weir_status weir_share_import(weir_allocator *allocator, struct device *device, const weir_ticket *ticket,
-                              weir_import **import)
+                              bool apart, weir_import **import)
 {
     weir_import *made;
-    WEIR_TRY(weir_import_create(device, weir_device_imports(device), &made));
+    WEIR_TRY(weir_import_create(device, device_imports(device), &made));
     made->allocator = allocator;
+    made->lease.apart = apart;
+    device->settle_sharing = settle;
     device_unlock(device);
     weir_status status = weir_ticket_redeem(made, ticket);
     device_lock(device);
@@ -58,7 +95,7 @@ weir_status weir_import_open(weir_allocator *allocator, int device, const weir_t
     REQUIRE_ARGUMENT(allocator);
     REQUIRE_ARGUMENT(ticket);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
-    weir_status status = weir_share_import(allocator, entered, ticket, import);
+    weir_status status = weir_share_import(allocator, entered, ticket, false, import);
     if (*import)
         *pointer = pointer_to((*import)->pointer);
     return device_leave(entered, status);
@@ -93,7 +130,7 @@ static weir_status start_peer(weir_allocator *allocator, int peer)
 static weir_status admit(struct device *device, int peer)
 {
     WEIR_TRY(weir_peer_admit(device, peer));
-    return weir_imports_open_to_peers(weir_device_imports(device));
+    return weir_mirror_open_to_peers(&device_imports(device)->mirror);
 }
 
 weir_status weir_enable_peer_access(weir_allocator *allocator, int device, int peer)

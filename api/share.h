@@ -5,11 +5,15 @@
 #include "api/allocator.h"
 #include "ipc/ticket.h"
 
-/* With no lock held: makes the ticket of a claim, and starts the thread that answers it. */
-weir_status weir_share_publish(weir_allocator *allocator, struct claim *claim, weir_ticket *ticket);
+/* With no lock held: starts the thread that answers claims on a device's memory, and its board. */
+weir_status weir_share_prepare(weir_allocator *allocator, struct device *device);
 
-/* Maps a ticket's memory. The device's lock is held, and let go meanwhile. */
+/* After that: makes the ticket of a claim. */
+void weir_share_publish(const weir_allocator *allocator, struct claim *claim, weir_ticket *ticket);
+
+/* Maps a ticket's memory, with apart at addresses that no other import has. The device's lock is held, and
+ * let go meanwhile. */
 weir_status weir_share_import(weir_allocator *allocator, struct device *device, const weir_ticket *ticket,
-                              weir_import **import);
+                              bool apart, weir_import **import);
 
 #endif

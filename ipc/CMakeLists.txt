@@ -1,1 +1,1 @@
-target_sources(weir_objects PRIVATE channel.c claim.c exporter.c import.c ticket.c)
+target_sources(weir_objects PRIVATE channel.c claim.c exporter.c import.c mirror.c source.c ticket.c window.c)

@@ -10,7 +10,7 @@
 #include <weir/types.h>
 
 enum {
-    CHANNEL_MOST_DESCRIPTORS = 16
+    CHANNEL_MOST_DESCRIPTORS = 17
 };
 
 struct channel_name {

@@ -17,7 +17,7 @@ enum {
     IDLE_MILLISECONDS = 1000
 };
 
-/* One of the keeper's. */
+/* One of the keeper's descriptors. */
 struct socket {
     int descriptor;
     struct stat identity;
@@ -28,7 +28,8 @@ struct exporter {
     struct device *_Atomic *devices;
     int device_count;
     struct channel_name name;
-    struct socket listener;
+    struct socket listener, board_file;
+    struct board *board;
     atomic_bool stopping;
     struct keeper keeper;
     struct lasting_thread thread;
@@ -48,6 +49,11 @@ static pthread_mutex_t exporters_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list exporters = {&exporters, &exporters};
 static pthread_once_t fork_watch = PTHREAD_ONCE_INIT;
 
+static bool asks_for_pages(const struct request *request)
+{
+    return request->from < request->to;
+}
+
 static weir_status answer(const struct exporter *exporter, const struct request *request, struct reply *reply,
                           struct descriptors *pages)
 {
@@ -56,8 +62,9 @@ static weir_status answer(const struct exporter *exporter, const struct request 
     if (!device)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "the exporting process has no such device");
     WEIR_TRY(device_enter(device));
-    weir_descriptors_start_copy(); /* only now, or a wait for the lock would keep the program's files open */
-    return device_leave(device, weir_claim_answer(device, request, reply, pages));
+    if (asks_for_pages(request)) /* only now, or a wait for the lock would keep the program's files open */
+        weir_descriptors_start_copy();
+    return device_leave(device, weir_claim_answer(device, exporter->board, request, reply, pages));
 }
 
 static void note_outcome(struct reply *reply, weir_status status)
@@ -95,6 +102,11 @@ static void *run_courier(void *argument)
 static void fetch_pages(struct exchange *exchange)
 {
     pthread_t courier;
+    if (!asks_for_pages(&exchange->request)) {
+        note_outcome(&exchange->reply, answer(exchange->exporter, &exchange->request, &exchange->reply,
+                                              &(struct descriptors){0}));
+        return;
+    }
     weir_status status = weir_thread_start(&courier, run_courier, exchange);
     if (status != WEIR_OK) {
         note_outcome(&exchange->reply, status);
@@ -164,10 +176,10 @@ static weir_status await_request(void *argument)
     if (poll(&watched, 1, IDLE_MILLISECONDS) <= 0 || exporter->stopping || !is_open(&exporter->listener))
         return WEIR_OK;
     weir_status status = read_request(exchange);
-    if (status == WEIR_OK)
-        note_outcome(&exchange->reply, open_relay(exchange));
-    else
+    if (status != WEIR_OK)
         close_socket(&exchange->importer);
+    else if (asks_for_pages(&exchange->request))
+        note_outcome(&exchange->reply, open_relay(exchange));
     return status;
 }
 
@@ -182,6 +194,17 @@ static weir_status take_from_relay(const struct socket *relay, struct descriptor
     return status;
 }
 
+static void send_with_board(struct exchange *exchange, struct descriptors sent)
+{
+    const struct socket *board = &exchange->exporter->board_file;
+    struct reply *reply = &exchange->reply;
+    reply->has_board = reply->status == WEIR_OK && exchange->request.wants_board &&
+                       sent.count <= PAGES_A_REPLY && is_open(board);
+    if (reply->has_board)
+        sent.items[sent.count++] = board->descriptor;
+    (void)weir_channel_send(exchange->importer.descriptor, reply, sizeof *reply, &sent);
+}
+
 /* On the keeper. If it fails, the importer reports it. */
 static weir_status send_reply(void *argument)
 {
@@ -190,8 +213,7 @@ static weir_status send_reply(void *argument)
     if (exchange->has_pages)
         note_outcome(&exchange->reply, take_from_relay(&exchange->relay, &pages));
     if (is_open(&exchange->importer))
-        (void)weir_channel_send(exchange->importer.descriptor, &exchange->reply, sizeof exchange->reply,
-                                &pages);
+        send_with_board(exchange, pages);
     weir_descriptors_close(&pages);
     close_socket(&exchange->relay);
     close_socket(&exchange->importer);
@@ -227,6 +249,7 @@ static void close_in_child(void)
 {
     LIST_EACH_SAFE (link, &exporters) {
         close_socket(&CONTAINER_OF(link, struct exporter, link)->listener);
+        close_socket(&CONTAINER_OF(link, struct exporter, link)->board_file);
         list_remove(link);
     }
     unlock_exporters();
@@ -237,16 +260,28 @@ static void watch_forks(void)
     pthread_atfork(lock_exporters, unlock_exporters, close_in_child);
 }
 
-static weir_status close_listener(void *argument)
+static weir_status open_up(void *argument)
 {
-    close_socket(&((struct exporter *)argument)->listener);
+    struct exporter *exporter = argument;
+    WEIR_TRY(keep_listening(exporter));
+    return note_opened(&exporter->board_file,
+                       weir_board_create(&exporter->board, &exporter->board_file.descriptor));
+}
+
+static weir_status close_down(void *argument)
+{
+    struct exporter *exporter = argument;
+    close_socket(&exporter->listener);
+    close_socket(&exporter->board_file);
+    if (exporter->board)
+        weir_board_retire(exporter->board);
     return WEIR_OK;
 }
 
 static void stop_keeper(struct exporter *exporter)
 {
     if (exporter->keeper.running)
-        (void)weir_keeper_run(&exporter->keeper, close_listener, exporter);
+        (void)weir_keeper_run(&exporter->keeper, close_down, exporter);
     weir_keeper_stop(&exporter->keeper);
 }
 
@@ -258,11 +293,11 @@ static void listen_again(void *argument)
 
 static weir_status launch(struct exporter *exporter)
 {
-    exporter->listener.descriptor = -1;
+    exporter->listener.descriptor = exporter->board_file.descriptor = -1;
     exporter->thread = (struct lasting_thread){
         .name = "weir-exporter", .step = serve_next, .resume = listen_again, .context = exporter};
     WEIR_TRY(weir_random_bytes(&exporter->name, sizeof exporter->name));
-    weir_status status = weir_keeper_run(&exporter->keeper, keep_listening, exporter);
+    weir_status status = weir_keeper_run(&exporter->keeper, open_up, exporter);
     if (status == WEIR_OK)
         status = weir_lasting_thread_start(&exporter->thread);
     if (status == WEIR_OK)
@@ -284,20 +319,27 @@ static weir_status create_exporter(struct device *_Atomic *devices, int device_c
     if (status == WEIR_OK)
         *created = exporter;
     else
-        free(exporter);
+        weir_exporter_free(exporter);
     return status;
 }
 
-weir_status weir_exporter_start(struct exporter **exporter, struct device *_Atomic *devices, int device_count,
-                                struct channel_name *name)
+weir_status weir_exporter_start(struct exporter **exporter, struct device *_Atomic *devices, int device_count)
 {
     pthread_once(&fork_watch, watch_forks);
     lock_exporters();
     weir_status status = *exporter ? WEIR_OK : create_exporter(devices, device_count, exporter);
-    if (status == WEIR_OK)
-        *name = (*exporter)->name;
     unlock_exporters();
     return status;
+}
+
+struct channel_name weir_exporter_name(const struct exporter *exporter)
+{
+    return exporter->name;
+}
+
+struct board *weir_exporter_board(const struct exporter *exporter)
+{
+    return exporter->board;
 }
 
 static weir_status knock(void *name)
@@ -327,6 +369,12 @@ void weir_exporter_stop(struct exporter *exporter)
     stop_keeper(exporter);
     list_remove(&exporter->link);
     unlock_exporters();
+}
+
+void weir_exporter_free(struct exporter *exporter)
+{
+    if (exporter)
+        weir_board_close(exporter->board);
     free(exporter);
 }
 

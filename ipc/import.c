@@ -4,10 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "pools/peers.h"
-
 enum {
-    MOST_DROPPED = 1024 /* each keeps addresses and page tables */
+    MOST_LINGERING = 1024 /* each keeps addresses and page tables */
 };
 
 static weir_import *import_of(struct list *link)
@@ -15,133 +13,16 @@ static weir_import *import_of(struct list *link)
     return CONTAINER_OF(link, weir_import, link);
 }
 
-static uint64_t size_of(const weir_import *import)
+void weir_imports_init(struct imports *imports, struct device *device)
 {
-    return import->claim.end - import->claim.start;
-}
-
-weir_status weir_import_legacy(weir_import *import, const weir_ticket *ticket)
-{
-    weir_driver *driver = import->device->driver;
-    struct weir_legacy_handle handle;
-    memcpy(&handle, ticket->bytes, sizeof handle);
-    import->legacy = true;
-    weir_status status = driver->legacy_open(driver, import->device->ordinal, &handle, &import->address);
-    if (status != WEIR_OK)
-        return WEIR_FAIL(status, "%s; the handle may be corrupt or this process's own, or its memory gone",
-                         weir_last_error());
-    import->pointer = import->address;
-    return WEIR_OK;
-}
-
-weir_status weir_import_reserve(weir_import *import, const struct claim *claim)
-{
-    weir_driver *driver = import->device->driver;
-    import->claim = *claim;
-    return driver->reserve(driver, import->device->ordinal, size_of(import), &import->address);
-}
-
-static weir_status make_room_for_page(weir_import *import)
-{
-    if (import->page_count < import->page_capacity)
-        return WEIR_OK;
-    size_t capacity = 2 * import->page_capacity + 1;
-    struct imported_page *pages = realloc(import->pages, capacity * sizeof *pages);
-    if (!pages)
-        return WEIR_FAIL_HOST_MEMORY();
-    import->pages = pages;
-    import->page_capacity = capacity;
-    return WEIR_OK;
-}
-
-static weir_status release_handle(weir_import *import)
-{
-    weir_driver *driver = import->device->driver;
-    if (import->has_handle)
-        WEIR_TRY(driver->release(driver, import->device->ordinal, import->handle));
-    import->has_handle = false;
-    return WEIR_OK;
-}
-
-weir_status weir_import_map(weir_import *import, int descriptor, weir_address address, uint64_t size)
-{
-    weir_driver *driver = import->device->driver;
-    int ordinal = import->device->ordinal;
-    uint64_t offset = address - import->claim.start;
-    if (!size || offset >= size_of(import) || size > size_of(import) - offset)
-        return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process sent pages that do not add up");
-    WEIR_TRY(make_room_for_page(import));
-    WEIR_TRY(driver->handle_import(driver, ordinal, descriptor, &import->handle));
-    import->has_handle = true;
-    WEIR_TRY(driver->map(driver, ordinal, import->address + offset, size, import->handle));
-    import->pages[import->page_count++] = (struct imported_page){import->address + offset, size};
-    return release_handle(import);
-}
-
-static weir_status grant_access(const weir_import *import)
-{
-    for (size_t i = 0; i < import->page_count;) {
-        struct imported_page run = import->pages[i];
-        while (++i < import->page_count && import->pages[i].address == run.address + run.size)
-            run.size += import->pages[i].size;
-        WEIR_TRY(weir_peers_grant(import->device, run.address, run.size));
-    }
-    return WEIR_OK;
-}
-
-weir_status weir_import_finish(weir_import *import)
-{
-    WEIR_TRY(grant_access(import));
-    import->usable = true;
-    return WEIR_OK;
-}
-
-/* After a failure it can go on from where it stopped. */
-static weir_status unmap_all(weir_import *import)
-{
-    weir_driver *driver = import->device->driver;
-    int ordinal = import->device->ordinal;
-    import->usable = false;
-    if (!import->address)
-        return WEIR_OK;
-    if (import->legacy)
-        return driver->legacy_close(driver, ordinal, import->address);
-    WEIR_TRY(release_handle(import));
-    for (; import->page_count; import->page_count--) {
-        const struct imported_page *page = &import->pages[import->page_count - 1];
-        WEIR_TRY(driver->unmap(driver, ordinal, page->address, page->size));
-    }
-    return driver->unreserve(driver, ordinal, import->address, size_of(import));
-}
-
-static void free_import(weir_import *import)
-{
-    list_remove(&import->link);
-    free(import->pages);
-    free(import);
-}
-
-static weir_status undo(weir_import *import)
-{
-    WEIR_TRY(unmap_all(import));
-    free_import(import);
-    return WEIR_OK;
-}
-
-/* They keep their exporters' memory alive. */
-static weir_status undo_abandoned(struct imports *imports)
-{
-    LIST_EACH_SAFE (link, &imports->all)
-        if (import_of(link)->abandoned)
-            WEIR_TRY(undo(import_of(link)));
-    return WEIR_OK;
+    weir_mirror_init(&imports->mirror, device);
+    list_init(&imports->all);
+    list_init(&imports->dropped);
 }
 
 weir_status weir_import_create(struct device *device, struct imports *imports, weir_import **import)
 {
     ASSERT_LOCKED(device);
-    if (undo_abandoned(imports) == WEIR_ERROR_DEVICE_LOST) /* a lesser failure need not stop this one */
-        return WEIR_ERROR_DEVICE_LOST;
     *import = calloc(1, sizeof **import);
     if (!*import)
         return WEIR_FAIL_HOST_MEMORY();
@@ -151,58 +32,131 @@ weir_status weir_import_create(struct device *device, struct imports *imports, w
     return WEIR_OK;
 }
 
+weir_status weir_import_legacy(weir_import *import, const weir_ticket *ticket)
+{
+    weir_driver *driver = import->device->driver;
+    struct weir_legacy_handle handle;
+    memcpy(&handle, ticket->bytes, sizeof handle);
+    weir_status status = driver->legacy_open(driver, import->device->ordinal, &handle, &import->opened);
+    if (status != WEIR_OK)
+        return WEIR_FAIL(status, "%s; the handle may be corrupt or this process's own, or its memory gone",
+                         weir_last_error());
+    import->pointer = import->opened;
+    return WEIR_OK;
+}
+
+/* The table's values are the counts themselves. */
+static uintptr_t count_neighbours(struct imports *imports, uint64_t neighbourhood, int change)
+{
+    uintptr_t count =
+        (uintptr_t)weir_table_remove(&imports->neighbourhoods, neighbourhood) + (uintptr_t)change;
+    if (count)
+        weir_table_put(&imports->neighbourhoods, neighbourhood, (void *)count);
+    return count;
+}
+
+weir_status weir_import_finish(weir_import *import)
+{
+    uint64_t neighbourhood = weir_claim_neighbourhood(&import->claim);
+    if (!neighbourhood)
+        return WEIR_OK;
+    WEIR_TRY(weir_table_make_room(&import->imports->neighbourhoods));
+    count_neighbours(import->imports, import->neighbourhood = neighbourhood, 1);
+    return WEIR_OK;
+}
+
+/* Gives whether a neighbour is still open. */
+static bool let_go(weir_import *import)
+{
+    uint64_t neighbourhood = import->neighbourhood;
+    import->neighbourhood = 0;
+    weir_mirror_end_lease(&import->imports->mirror, &import->lease, import->dropped);
+    return neighbourhood && count_neighbours(import->imports, neighbourhood, -1);
+}
+
+static weir_status close_opened(weir_import *import)
+{
+    weir_driver *driver = import->device->driver;
+    if (import->opened)
+        WEIR_TRY(driver->legacy_close(driver, import->device->ordinal, import->opened));
+    import->opened = 0;
+    return WEIR_OK;
+}
+
+static void free_import(weir_import *import)
+{
+    list_remove(&import->link);
+    free(import);
+}
+
 void weir_import_abandon(weir_import *import)
 {
     char cause[WEIR_ERROR_TEXT_SIZE];
+    ASSERT(!import->opened);
     snprintf(cause, sizeof cause, "%s", weir_last_error());
-    import->abandoned = true;
-    if (undo(import) != WEIR_OK)
+    let_go(import);
+    if (weir_mirror_tidy(&import->imports->mirror, 0) != WEIR_OK)
         weir_set_error("%s", cause);
+    free_import(import);
 }
 
-/* The wait also covers the imports that were dropped before it. */
-static weir_status wait_and_tidy(struct device *device, struct imports *imports)
+/* The wait covers the imports that were dropped before it. */
+static weir_status wait_for_device(struct device *device, struct imports *imports, uint64_t *covered)
 {
-    uint64_t covered = imports->drops;
+    *covered = imports->drops;
+    imports->lingering = 0;
     device_unlock(device);
     weir_status status = device->driver->synchronize(device->driver, device->ordinal);
     device_lock(device);
-    WEIR_TRY(status);
-    LIST_EACH (link, &imports->all)
-        if (import_of(link)->dropped && import_of(link)->dropped <= covered)
-            import_of(link)->abandoned = true;
-    return undo_abandoned(imports);
+    return status;
+}
+
+static weir_status tidy(struct imports *imports, uint64_t covered)
+{
+    WEIR_TRY(weir_mirror_tidy(&imports->mirror, covered));
+    LIST_EACH_SAFE (link, &imports->dropped) {
+        if (import_of(link)->dropped > covered)
+            break;
+        WEIR_TRY(close_opened(import_of(link)));
+        free_import(import_of(link));
+    }
+    return WEIR_OK;
 }
 
 weir_status weir_import_end(weir_import *import)
 {
-    WEIR_TRY(wait_and_tidy(import->device, import->imports));
-    return undo(import);
-}
-
-static bool may_linger(const weir_import *import)
-{
-    size_t dropped = 0;
-    bool has_neighbour = false;
-    LIST_EACH (link, &import->imports->all) {
-        const weir_import *other = import_of(link);
-        dropped += other->dropped != 0;
-        has_neighbour |= other->usable && !other->dropped && other->neighbourhood == import->neighbourhood;
-    }
-    return import->neighbourhood && has_neighbour && dropped < MOST_DROPPED;
+    uint64_t covered;
+    WEIR_TRY(wait_for_device(import->device, import->imports, &covered));
+    WEIR_TRY(close_opened(import));
+    let_go(import);
+    WEIR_TRY(tidy(import->imports, covered));
+    free_import(import);
+    return WEIR_OK;
 }
 
 weir_status weir_import_leave(weir_import *import)
 {
-    import->dropped = ++import->imports->drops;
-    return may_linger(import) ? WEIR_OK : wait_and_tidy(import->device, import->imports);
+    struct device *device = import->device;
+    struct imports *imports = import->imports;
+    uint64_t covered;
+    import->dropped = ++imports->drops;
+    imports->lingering += import->lease.window && !import->lease.window->source;
+    bool has_neighbour = let_go(import);
+    if (import->opened)
+        list_splice(&imports->dropped, &import->link, &import->link);
+    else
+        free_import(import);
+    if (has_neighbour && imports->lingering < MOST_LINGERING)
+        return WEIR_OK;
+    WEIR_TRY(wait_for_device(device, imports, &covered));
+    return tidy(imports, covered);
 }
 
 weir_import *weir_imports_of_claim(const struct imports *imports, const struct claim *claim)
 {
     LIST_EACH (link, &imports->all) {
         weir_import *import = import_of(link);
-        if (import->opens && import->usable && memcmp(&import->claim, claim, sizeof *claim) == 0)
+        if (import->opens && import->lease.window && memcmp(&import->claim, claim, sizeof *claim) == 0)
             return import;
     }
     return NULL;
@@ -216,21 +170,18 @@ weir_import *weir_imports_of_pointer(const struct imports *imports, weir_address
     return NULL;
 }
 
-weir_status weir_imports_open_to_peers(const struct imports *imports)
-{
-    LIST_EACH (link, &imports->all)
-        if (import_of(link)->usable)
-            WEIR_TRY(grant_access(import_of(link)));
-    return WEIR_OK;
-}
-
 weir_status weir_imports_destroy(struct device *device, struct imports *imports)
 {
+    bool may_be_in_use = imports->drops > imports->mirror.sweep.covered || !list_empty(&imports->all);
     weir_status status =
-        list_empty(&imports->all) ? WEIR_OK : device->driver->synchronize(device->driver, device->ordinal);
+        may_be_in_use ? device->driver->synchronize(device->driver, device->ordinal) : WEIR_OK;
+    if (!list_empty(&imports->dropped))
+        list_splice(&imports->all, imports->dropped.next, imports->dropped.prev);
     LIST_EACH_SAFE (link, &imports->all) {
-        weir_keep_failure(&status, unmap_all(import_of(link)));
+        weir_keep_failure(&status, close_opened(import_of(link)));
         free_import(import_of(link));
     }
+    weir_keep_failure(&status, weir_mirror_destroy(&imports->mirror));
+    weir_table_destroy(&imports->neighbourhoods);
     return status;
 }

@@ -1,15 +1,14 @@
 /* Tickets: what one process gives another so that it can map a block. A legacy ticket is the driver's own
- * handle. Any other is a claim, which the importer takes to the exporter's thread. */
+ * handle. Any other is a claim, which the importer takes to the exporter's thread for whatever its mirror
+ * lacks. */
 #ifndef WEIR_IPC_TICKET_H
 #define WEIR_IPC_TICKET_H
 
 #include "ipc/exporter.h"
 #include "ipc/import.h"
 
-/* With the device's lock held. Fills the ticket if it is a legacy one, and otherwise the claim's part that
- * names the block. */
-weir_status weir_ticket_begin(struct device *device, struct block *block, weir_ticket *ticket,
-                              struct claim *claim);
+/* With the device's lock held. Fills the ticket if the block's is a legacy one, and otherwise leaves it. */
+weir_status weir_ticket_if_legacy(struct device *device, const struct block *block, weir_ticket *ticket);
 
 /* Makes the ticket of a claim that also names its exporter. */
 void weir_ticket_seal(struct claim *claim, weir_ticket *ticket);

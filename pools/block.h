@@ -15,14 +15,14 @@ struct block {
     struct lifetime lifetime; /* freed is set only with for_graphs */
     uint64_t number;          /* among its stream's allocations */
     struct labels labels;
-    bool held;          /* its free did not return it */
-    bool for_graphs;    /* it is to be held while one may use it; see compute/graph_blocks.h */
-    bool wants_poison;  /* once it is released; see debug/poison.h */
-    bool range_asked;   /* of the driver, by the program; see ipc/claim.h */
-    weir_sizes sizes;   /* that it is counted among */
-    uint64_t share_key; /* 0 until it is exported */
-    weir_stats *stats;  /* its owner's */
-    void *place;        /* the pool's own record of its memory */
+    bool held;             /* its free did not return it */
+    bool for_graphs;       /* it is to be held while one may use it; see compute/graph_blocks.h */
+    bool wants_poison;     /* once it is released; see debug/poison.h */
+    bool range_asked;      /* of the driver, by the program; see ipc/claim.h */
+    weir_sizes sizes;      /* that it is counted among */
+    board_slot *share_key; /* NULL until it is exported */
+    weir_stats *stats;     /* its owner's */
+    void *place;           /* the pool's own record of its memory */
 };
 
 static inline struct block *block_of(struct buffer *buffer)

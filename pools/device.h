@@ -73,6 +73,11 @@ struct device {
     struct table relays;    /* see peers.h */
     weir_stream any_stream; /* see any_stream.h; NULL until it is needed */
 
+    /* NULL until memory is shared. Sees to it that what has been released, here or by an exporter, is not
+     * kept by an idle import, and sets *any if that may have made room. It may let the lock go, for a bounded
+     * wait. */
+    weir_status (*settle_sharing)(struct device *device, bool *any);
+
     char lost[WEIR_ERROR_TEXT_SIZE]; /* the sticky error, once there has been one */
 };
 

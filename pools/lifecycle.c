@@ -23,6 +23,12 @@ static void count_return(weir_stats *stats, weir_sizes sizes, uint64_t size)
     stats_lower(stats, WEIR_GAUGE_ACTIVE_BYTES, sizes, size);
 }
 
+static void end_export(const struct block *block)
+{
+    if (UNLIKELY(block->share_key != NULL))
+        *block->share_key = 0;
+}
+
 void weir_block_drop(struct device *device, struct index_entry **place)
 {
     const struct block *block = block_in_index(*place);
@@ -30,6 +36,7 @@ void weir_block_drop(struct device *device, struct index_entry **place)
     ASSERT(!block->buffer.freed && list_empty(&block->buffer.uses));
     uint64_t size = block->buffer.size, requested = block->requested;
     weir_sizes sizes = block->sizes;
+    end_export(block);
     index_remove(&device->blocks, place);
     device->frees++;
     stream_unref(block->buffer.stream);
@@ -42,6 +49,7 @@ void weir_block_drop(struct device *device, struct index_entry **place)
 static void end(struct block *block)
 {
     struct device *device = block->pool->device;
+    end_export(block);
     index_remove(&device->blocks, index_find(&device->blocks, block->address));
     device->frees++;
     block->buffer.freed = true;

@@ -38,7 +38,7 @@ static inline void block_clear(struct block *block)
     buffer->pool = 0;
     buffer->bound = buffer->joined = buffer->everywhere = buffer->freed = false;
     block->held = block->wants_poison = block->for_graphs = block->range_asked = false;
-    block->share_key = 0;
+    block->share_key = NULL;
 }
 
 /* Starts a block in a record. The pool then calls emit_allocated. It is inline for the fast path. */

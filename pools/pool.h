@@ -9,6 +9,7 @@
 
 #include <weir/inspect.h>
 
+#include "base/board.h"
 #include "streams/streams.h"
 
 struct block;
@@ -56,7 +57,8 @@ struct pool_unit {
     struct pool *pool;
     weir_address address;
     uint64_t size;
-    uint64_t *number; /* 0 until it is exported; see ipc/claim.h */
+    uint64_t *number;        /* 0 until it is exported; see ipc/claim.h */
+    struct posting *posting; /* to be withdrawn before it leaves its address */
     bool from_nccl;
 };
 

@@ -121,12 +121,18 @@ static weir_status give_up(struct device *device, bool all, bool *any)
     return PAGES(device)->ops->give_up(PAGES(device), all, any);
 }
 
+static weir_status settle_sharing(struct device *device, bool *any)
+{
+    return device->settle_sharing ? device->settle_sharing(device, any) : WEIR_OK;
+}
+
 weir_status weir_device_give_back(struct device *device, bool wait)
 {
     WEIR_TRY(wait ? weir_await_freed_blocks(device) : WEIR_OK);
     weir_fences_end_grace(&device->streams);
     WEIR_TRY(give_up(device, false, &(bool){false}));
-    return trim_all(device, (struct trim){.bytes = UINT64_MAX, .wait = wait});
+    WEIR_TRY(trim_all(device, (struct trim){.bytes = UINT64_MAX, .wait = wait}));
+    return wait ? settle_sharing(device, &(bool){false}) : WEIR_OK;
 }
 
 weir_status weir_device_trim(struct device *device, bool wait)
@@ -163,6 +169,7 @@ weir_status weir_await_unheld_memory(struct device *device, struct stream *strea
                                      uint64_t lacking, bool *hopeful)
 {
     WEIR_TRY(release_segments(device, false, hopeful));
+    WEIR_TRY(settle_sharing(device, hopeful));
     if (*hopeful)
         return WEIR_OK;
     if (!lacking)
@@ -242,6 +249,8 @@ weir_status weir_give_way(struct device *device, bool *released)
     if (status == WEIR_OK)
         status = weir_release_idle_memory(device);
     *released = device_total(device, WEIR_GAUGE_RESERVED_BYTES) < before;
+    if (status == WEIR_OK)
+        status = settle_sharing(device, released);
     weir_budget_doubt(device);
     return status;
 }

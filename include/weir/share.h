@@ -28,8 +28,8 @@ typedef struct weir_ticket {
 typedef struct weir_import weir_import;
 
 /* Gives a live block's ticket, which is the same for as long as it lives. The caller orders the processes'
- * work, and frees the block only after they have closed it. An importer can reach all of the pages that the
- * block touches. The first mapped ticket starts a thread that serves importers. */
+ * work, and frees the block only after they have closed it. An importer can reach all of the pages that this
+ * or another exported block touches. The first mapped ticket starts a thread that serves importers. */
 weir_status weir_export(weir_allocator *allocator, const void *pointer, weir_ticket *ticket);
 
 /* Maps a ticket's block on device. It is not one of this allocator's blocks, and is in none of its gauges. A
@@ -38,13 +38,13 @@ weir_status weir_export(weir_allocator *allocator, const void *pointer, weir_tic
 weir_status weir_import_open(weir_allocator *allocator, int device, const weir_ticket *ticket,
                              weir_import **import, void **pointer);
 
-/* Waits for all of the device's work, then unmaps. After a failure it may be called again. NULL is
- * accepted. */
+/* Waits for all of the device's work, then ends the import. Its pages may stay mapped for later ones, until
+ * the exporter releases them. After a failure it may be called again. NULL is accepted. */
 weir_status weir_import_close(weir_import *import);
 
 /* weir_import_close for a caller that has ordered its own work on the block. It does not wait while a small
- * block that lies near it in the exporter is open: it is then unmapped with a later one. The import is gone
- * even after a failure. */
+ * block that lies near it in the exporter is open: its pages are then held until a later wait. The import is
+ * gone even after a failure. */
 weir_status weir_import_drop(weir_import *import);
 
 /* Lets peer's kernels read and write device's memory, now and later. It starts both devices. After a failure

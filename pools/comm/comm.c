@@ -62,8 +62,12 @@ static bool unit_at(struct pool *kind, weir_address address, struct pool_unit *u
     LIST_EACH (pool, pools_in(kind)) {
         LIST_EACH (link, &comm_pool_of(pool)->segments.all) {
             struct segment *segment = segment_of(link);
-            *unit = (struct pool_unit){kind, segment->region.address, segment->region.size,
-                                       &segment->share_number, .from_nccl = true};
+            *unit = (struct pool_unit){kind,
+                                       segment->region.address,
+                                       segment->region.size,
+                                       &segment->share_number,
+                                       &segment->posting,
+                                       .from_nccl = true};
             if (address - unit->address < unit->size && !segment->leaving)
                 return true;
         }

@@ -83,6 +83,7 @@ static weir_status drop(weir_comm_pool *pool, struct segment *segment)
     struct device *device = pool->device;
     emit_change(WEIR_SEGMENT_REMOVING, segment); /* now, since another thread may get the address */
     weir_region_remove(&segment->region);
+    weir_posting_withdraw(&segment->posting);
     device_unlock(device);
     weir_status status =
         device->driver->segment_free(device->driver, device->ordinal, segment->region.address);

@@ -57,6 +57,7 @@ weir_status weir_comm_pool_close(weir_comm_pool *pool)
     weir_status status = WEIR_OK;
     LIST_EACH_SAFE (link, &pool->segments.all) {
         struct segment *segment = segment_of(link);
+        weir_posting_withdraw(&segment->posting);
         weir_keep_failure(&status,
                           driver->segment_free(driver, pool->device->ordinal, segment->region.address));
         weir_region_remove(&segment->region);

@@ -17,6 +17,7 @@
 
 #include <weir/comm.h>
 
+#include "base/board.h"
 #include "nccl_reg/registry.h"
 #include "streams/uses.h"
 
@@ -33,6 +34,7 @@ struct segment {
     weir_comm_pool *pool;
     uint64_t number;
     uint64_t share_number; /* see struct pool_unit */
+    struct posting posting;
     enum block_class made_for;
     bool closed;  /* a window that is not registered yet, or failed to be */
     bool leaving; /* being released */

@@ -17,7 +17,8 @@ bool weir_compute_unit_at(struct pool *pool, weir_address address, struct pool_u
     const struct arena *arena = arena_at(heap, address);
     struct page *page = arena ? weir_arena_page(heap, arena, address) : NULL;
     if (page)
-        *unit = (struct pool_unit){pool, page->address, page->size, .number = &page->share_number};
+        *unit = (struct pool_unit){pool, page->address, page->size, .number = &page->share_number,
+                                   .posting = &page->posting};
     return page != NULL;
 }
 

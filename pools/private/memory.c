@@ -81,6 +81,7 @@ static weir_status build(struct device *device, struct private_segment *segment)
 static weir_status dismantle(struct device *device, struct private_segment *segment)
 {
     weir_driver *driver = device->driver;
+    weir_posting_withdraw(&segment->posting);
     if (segment->mapped)
         WEIR_TRY(driver->unmap(driver, device->ordinal, segment->address, segment->size));
     segment->mapped = false;

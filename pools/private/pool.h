@@ -41,7 +41,8 @@ struct private_segment {
     bool mapped, has_handle; /* of one that the driver made */
     weir_handle handle;
     uint64_t share_number; /* see struct pool_unit */
-    struct list parts;     /* tile it */
+    struct posting posting;
+    struct list parts; /* tile it */
 };
 
 struct part {

@@ -122,8 +122,8 @@ static bool unit_at(struct pool *kind, weir_address address, struct pool_unit *u
     LIST_EACH (pool, &private_pools_of(kind)->all) {
         LIST_EACH (link, &private_pool_of(pool)->segments) {
             struct private_segment *segment = private_segment_of(link);
-            *unit =
-                (struct pool_unit){kind, segment->address, segment->size, .number = &segment->share_number};
+            *unit = (struct pool_unit){kind, segment->address, segment->size,
+                                       .number = &segment->share_number, .posting = &segment->posting};
             if (address - unit->address < unit->size && segment->whole && segment->mapped)
                 return true;
         }

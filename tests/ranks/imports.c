@@ -7,26 +7,6 @@
 
 TestSuite(imports, .init = pair_start, .timeout = 300);
 
-struct view {
-    weir_import *import;
-    void *pointer;
-};
-
-static weir_ticket ticket_for(const void *block)
-{
-    weir_ticket ticket;
-    OK(weir_export(owner, block, &ticket));
-    return ticket;
-}
-
-static struct view view_of(const void *block)
-{
-    struct view view;
-    weir_ticket ticket = ticket_for(block);
-    OK(weir_import_open(guest, 0, &ticket, &view.import, &view.pointer));
-    return view;
-}
-
 static void expect_refusal(weir_ticket ticket, weir_status status, const char *words)
 {
     struct view view;
@@ -55,6 +35,7 @@ Test(imports, blocks_of_every_pool_and_size_are_the_same_memory_on_both_sides)
 Test(imports, a_block_of_thousands_of_pages_needs_few_descriptors)
 {
     struct rlimit limit;
+    OK(weir_configure(owner, "max_page:32MiB"));
     cr_assert_eq(getrlimit(RLIMIT_NOFILE, &limit), 0);
     limit.rlim_cur = open_descriptors() + 48;
     cr_assert_eq(setrlimit(RLIMIT_NOFILE, &limit), 0);
@@ -136,9 +117,9 @@ Test(imports, a_changed_ticket_is_refused_as_corrupt)
     pair_finish();
 }
 
-Test(imports, an_import_that_fails_at_any_call_leaves_nothing)
+Test(imports, an_import_that_fails_at_any_call_can_be_repeated_and_keeps_no_memory)
 {
-    weir_ticket ticket = ticket_for(filled_block(FROM_COMPUTE, 2 * GIB, 1));
+    OK(weir_configure(owner, "max_page:32MiB"));
     const struct {
         const char *call;
         uint64_t skip;
@@ -147,18 +128,36 @@ Test(imports, an_import_that_fails_at_any_call_leaves_nothing)
                   {"cuMemImportFromShareableHandle", 20},
                   {"cuMemMap", 20},
                   {"cuMemSetAccess", 0}};
-    size_t resources = weir_sim_resources(sim);
     for (size_t i = 0; i < LENGTH(faults); i++) {
+        void *block = filled_block(FROM_COMPUTE, 2 * GIB, 1);
+        weir_ticket ticket = ticket_for(block);
         OK(weir_sim_fail(sim, faults[i].call, faults[i].skip, 1, WEIR_ERROR_INVALID_STATE));
         expect_refusal(ticket, WEIR_ERROR_INVALID_STATE, faults[i].call);
-        cr_assert_eq(weir_sim_resources(sim), resources, "after %s", faults[i].call);
+        if (i % 2) {
+            struct view view = view_of(block);
+            OK(weir_sim_expect(sim, other, view.pointer, 2 * GIB, 1));
+            OK(weir_import_close(view.import));
+        }
+        OK(weir_free(owner, block, near));
+        OK(weir_trim(owner, 0, WEIR_TRIM_WAIT));
+        cr_assert_eq(weir_sim_used_bytes(sim, 0), 0, "after %s", faults[i].call);
     }
     pair_finish();
 }
 
+/* Its pages go when it is closed. */
+static struct view view_of_released_block(void)
+{
+    void *block = filled_block(FROM_COMPUTE, GIB, 1);
+    struct view view = view_of(block);
+    OK(weir_free(owner, block, near));
+    OK(weir_trim(owner, 0, WEIR_TRIM_WAIT));
+    return view;
+}
+
 Test(imports, closing_leaves_a_capture_valid)
 {
-    struct view view = view_of(filled_block(FROM_COMPUTE, GIB, 1));
+    struct view view = view_of_released_block();
     size_t resources = weir_sim_resources(sim);
     OK(weir_sim_capture_begin(sim, other));
     OK(weir_import_close(view.import));
@@ -184,14 +183,12 @@ Test(imports, only_the_last_drop_among_small_neighbours_waits)
     void *blocks[LENGTH(sizes)][2];
     for (size_t i = 0; i < 2 * LENGTH(sizes); i++)
         blocks[i / 2][i % 2] = filled_block(FROM_COMPUTE, sizes[i / 2], 1);
-    size_t resources = weir_sim_resources(sim);
     for (size_t i = 0; i < 2 * LENGTH(sizes); i++)
         views[i / 2][i % 2] = view_of(blocks[i / 2][i % 2]);
     for (size_t i = 0; i < LENGTH(sizes); i++) {
         cr_assert_eq(drop_under_a_read(views[i][0], sizes[i]), sizes[i] > 10 * MIB, "%zu bytes", sizes[i]);
         cr_assert(drop_under_a_read(views[i][1], sizes[i]));
     }
-    cr_assert_eq(weir_sim_resources(sim), resources);
     pair_finish();
 }
 
@@ -206,10 +203,44 @@ Test(imports, dropped_imports_do_not_pile_up_beside_one_that_stays)
     pair_finish();
 }
 
+static void *take_from_guest(void *context, int device, size_t size, weir_stream stream)
+{
+    void *block;
+    (void)context;
+    OK(weir_alloc(guest, device, size, stream, &block));
+    return block;
+}
+
+static void return_to_guest(void *context, int device, void *pointer, size_t size)
+{
+    (void)context, (void)device, (void)size;
+    OK(weir_free(guest, pointer, near));
+}
+
+Test(imports, memory_from_a_pools_own_source_is_not_kept_and_does_not_pile_up)
+{
+    weir_private_pool *pool;
+    void *stays, *passing;
+    weir_private_info info = {
+        .struct_size = sizeof info, .allocate = take_from_guest, .release = return_to_guest};
+    OK(weir_private_create(owner, &info, &pool));
+    OK(weir_private_alloc(pool, 512, near, &stays));
+    OK(weir_private_alloc(pool, 512, near, &passing));
+    view_of(stays);
+    size_t resources = weir_sim_resources(sim);
+    for (int i = 0; i < 1024; i++)
+        OK(weir_import_drop(view_of(passing).import));
+    cr_assert_eq(weir_sim_resources(sim), resources);
+    cr_assert_eq(weir_sim_calls(sim, "cuMemImportFromShareableHandle"), 1025);
+    OK(weir_destroy(owner));
+    owner = NULL;
+    pair_finish();
+}
+
 Test(imports, closing_can_be_repeated_after_a_failure)
 {
-    struct view view = view_of(filled_block(FROM_COMPUTE, GIB, 1));
-    OK(weir_sim_fail(sim, "cuMemUnmap", 2, 1, WEIR_ERROR_CUDA));
+    struct view view = view_of_released_block();
+    OK(weir_sim_fail(sim, "cuMemUnmap", 0, 1, WEIR_ERROR_CUDA));
     GIVES(weir_import_close(view.import), WEIR_ERROR_CUDA);
     OK(weir_import_close(view.import));
     pair_finish();

@@ -234,14 +234,35 @@ Test(legacy_ipc, exported_pages_that_are_idle_serve_a_full_card_which_ends_their
 Test(legacy_ipc, opens_nest)
 {
     handle given = handle_for(filled_block(FROM_COMPUTE, 8 * MIB, 1));
-    size_t resources = weir_sim_resources(sim);
     char *base = opened(given);
     cr_assert_eq(opened(given), base);
     close_at(base);
     OK(weir_sim_expect(sim, other, base, 8 * MIB, 1));
     close_at(base);
-    cr_assert_eq(weir_sim_resources(sim), resources);
     cr_assert(!hooks->ipc_close((uintptr_t)base, &(int){0}));
+    pair_finish();
+}
+
+Test(legacy_ipc, opening_again_imports_nothing)
+{
+    handle given = handle_for(filled_block(FROM_COMPUTE, 300 * MIB, 1));
+    read_through(given, 0, 300 * MIB, 1);
+    uint64_t exports = weir_sim_calls(sim, "cuMemExportToShareableHandle");
+    read_through(given, 0, 300 * MIB, 1);
+    cr_assert_eq(weir_sim_calls(sim, "cuMemExportToShareableHandle"), exports);
+    pair_finish();
+}
+
+Test(legacy_ipc, two_open_handles_for_one_base_are_closed_apart)
+{
+    char *base = base_of((char *)filled_block(FROM_COMPUTE, 3 * MIB + 512, 1) + 3 * MIB);
+    char *first = opened(handle_for(base)), *across = filled_block(FROM_COMPUTE, 300 * MIB, 2);
+    cr_assert_eq(base_of(across), base);
+    char *second = opened(handle_for(base));
+    cr_assert_neq(first, second);
+    close_at(first);
+    free_and_trim(across);
+    OK(weir_sim_expect(sim, other, second + (across - base), 300 * MIB, 2));
     pair_finish();
 }
 
@@ -288,11 +309,13 @@ Test(legacy_ipc, what_is_not_weirs_is_left_to_the_driver)
 
 Test(legacy_ipc, a_failure_has_cudas_result_and_a_logged_cause)
 {
-    handle given = handle_for(filled_block(FROM_COMPUTE, MIB, 1));
+    void *block = filled_block(FROM_COMPUTE, MIB, 1);
+    handle given = handle_for(block);
     int result;
     cr_assert(hooks->ipc_open(&given, &(uint64_t){0}, &result));
     cr_assert_eq(result, CUDA_ERROR_INVALID_CONTEXT, "it was opened in the exporting process");
     char *base = opened(given);
+    free_and_trim(block);
     OK(weir_sim_fail(sim, "cuMemUnmap", 0, 1, WEIR_ERROR_CUDA));
     cr_assert(hooks->ipc_close((uintptr_t)base, &result));
     cr_assert_neq(result, CUDA_SUCCESS);

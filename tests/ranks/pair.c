@@ -67,3 +67,18 @@ uint64_t owner_counter(weir_counter counter)
     weir_stats_free(stats);
     return count;
 }
+
+weir_ticket ticket_for(const void *block)
+{
+    weir_ticket ticket;
+    OK(weir_export(owner, block, &ticket));
+    return ticket;
+}
+
+struct view view_of(const void *block)
+{
+    struct view view;
+    weir_ticket ticket = ticket_for(block);
+    OK(weir_import_open(guest, 0, &ticket, &view.import, &view.pointer));
+    return view;
+}

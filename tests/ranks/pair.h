@@ -28,4 +28,13 @@ void *filled_block(enum source source, size_t size, uint32_t value);
 
 uint64_t owner_counter(weir_counter counter);
 
+struct view {
+    weir_import *import;
+    void *pointer;
+};
+
+/* For a block of the owner's. The view is the guest's. */
+weir_ticket ticket_for(const void *block);
+struct view view_of(const void *block);
+
 #endif

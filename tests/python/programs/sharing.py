@@ -13,6 +13,7 @@ import resource
 import signal
 import struct
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -194,6 +195,98 @@ def a_new_tensor_at_an_old_address_is_seen_afresh():
         partner(drop)
         torch.cuda.ipc_collect()
         torch.cuda.empty_cache()
+
+
+def addresses():
+    return [tensor.data_ptr() for tensor in held]
+
+
+def is_mapped(address):
+    base, size = ctypes.c_uint64(), ctypes.c_size_t()
+    arguments = ctypes.byref(base), ctypes.byref(size), ctypes.c_uint64(address)
+    return ctypes.CDLL("libcuda.so.1").cuMemGetAddressRange_v2(*arguments) == 0
+
+
+def send_and_drop(partner, *counts):
+    """Gives where the partner had the tensors."""
+    partner(hold, *(filled(count, 1) for count in counts))
+    assert partner(sums) == list(counts)
+    places = partner(addresses)
+    partner(drop)
+    torch.cuda.ipc_collect()
+    return places
+
+
+@scenario
+def a_receiver_keeps_idle_pages_until_the_sender_empties_its_cache():
+    partner = Partner()
+    for _ in range(3):
+        places = send_and_drop(partner, 100, 100, 64 * MIB)
+        assert all(partner(is_mapped, place) for place in places)
+        torch.cuda.empty_cache()
+        assert not any(partner(is_mapped, place) for place in places)
+
+
+def begin_capture():
+    graph, counter = torch.cuda.CUDAGraph(), filled(1, 0)
+    counter.add_(0)
+    capture = torch.cuda.graph(graph)
+    capture.__enter__()
+    counter.add_(1)
+    held.extend((capture, graph, counter))
+
+
+def end_capture_and_replay():
+    capture, graph, counter = held
+    capture.__exit__(None, None, None)
+    graph.replay()
+    return counter.item()
+
+
+@scenario
+def idle_pages_go_while_the_receiver_captures():
+    partner = Partner()
+    (place,) = send_and_drop(partner, 16 * MIB)
+    partner(begin_capture)
+    torch.cuda.empty_cache()
+    assert partner(end_capture_and_replay) == 1
+    assert not partner(is_mapped, place)
+
+
+@scenario
+def a_stopped_receiver_lets_go_once_it_runs_again():
+    partner = Partner()
+    (place,) = send_and_drop(partner, 16 * MIB)
+    os.kill(partner.process.pid, signal.SIGSTOP)
+    torch.cuda.empty_cache()
+    os.kill(partner.process.pid, signal.SIGCONT)
+    while partner(is_mapped, place):
+        time.sleep(0.01)
+
+
+@scenario
+def a_receiver_lets_go_of_a_killed_senders_pages():
+    partner = Partner()
+    tensor = open_shared(partner(make_and_describe, 16 * MIB))
+    assert tensor.sum().item() == 48 * MIB
+    place = tensor.data_ptr()
+    del tensor
+    assert is_mapped(place)
+    partner.kill()
+    while is_mapped(place):
+        time.sleep(0.01)
+
+
+@scenario
+def tensors_of_changing_sizes_read_right_through_kept_pages():
+    partners = Partner(), Partner()
+    for step in range(24):
+        counts = [1 + (step * 7919 + i * 104729) ** 2 % (8 * MIB >> 3 * i) for i in range(5)]
+        partner = partners[step % 3 == 0]
+        partner(hold, *(filled(count, step) for count in counts))
+        assert partner(sums) == [count * step for count in counts]
+        partner(drop)
+        torch.cuda.ipc_collect()
 
 
 @scenario

@@ -3,7 +3,7 @@
  * A handle has the form of PyTorch's own: a byte for the version, one for the kind, and the rest. For
  * cudaMalloc's memory it is the same handle. Those kinds are opened by PyTorch's own allocator, which needs
  * no memory for that. PyTorch keeps a sent block alive and caches received storages by handle, so nothing
- * here does either. */
+ * here does either; the library keeps their pages mapped. */
 #include "allocator.h"
 
 #include <cstring>
