@@ -99,6 +99,35 @@ FAST_PATH weir_status weir_free_unjoined(weir_allocator *allocator, void *pointe
     return free_fast_first(allocator, pointer, NULL);
 }
 
+static struct device *try_lock(weir_allocator *allocator, int ordinal)
+{
+    struct device *device = allocator ? weir_allocator_started(allocator, ordinal) : NULL;
+    return device && device_try_lock(device) ? device : NULL;
+}
+
+bool weir_try_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream, void **pointer)
+{
+    weir_address address = 0;
+    struct device *locked = pointer ? try_lock(allocator, device) : NULL;
+    if (!locked)
+        return false;
+    bool done = weir_fast_alloc(locked, size, stream, &address);
+    device_unlock(locked);
+    if (done)
+        *pointer = pointer_to(address);
+    return done;
+}
+
+bool weir_try_free_unjoined(weir_allocator *allocator, int device, void *pointer)
+{
+    struct device *locked = try_lock(allocator, device);
+    if (!locked)
+        return false;
+    bool done = weir_fast_free(locked, (uintptr_t)pointer, NULL);
+    device_unlock(locked);
+    return done;
+}
+
 static weir_status record_stream(struct device *device, struct block *block, weir_stream handle)
 {
     struct stream *stream;

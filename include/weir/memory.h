@@ -37,6 +37,13 @@ weir_status weir_free(weir_allocator *allocator, void *pointer, weir_stream stre
  * full card. */
 weir_status weir_free_unjoined(weir_allocator *allocator, void *pointer);
 
+/* weir_alloc and weir_free_unjoined, for a caller that holds a lock which it must let go before any wait, as
+ * Python's is. They neither wait nor call back. Where they would have to, or would fail, they change nothing
+ * and return false, as they may at any time: the caller then makes the ordinary call. They serve the usual
+ * case of a retained stream. device is the block's. */
+bool weir_try_alloc(weir_allocator *allocator, int device, size_t size, weir_stream stream, void **pointer);
+bool weir_try_free_unjoined(weir_allocator *allocator, int device, void *pointer);
+
 /* Declares that stream uses the block too: after the free, it is held until the work then on stream ends.
  * stream must be retained or outlive the free. Its last release ends the use, so record it again after that.
  */

@@ -74,3 +74,49 @@ LONG_SIM_BEHAVIOUR(fast_path, the_fast_path_places_counts_and_fences_as_the_slow
         CHECK(memcmp(plain.gauges, observed.gauges, sizeof plain.gauges) == 0);
     }
 }
+
+SIM_BEHAVIOUR(fast_path, a_try_serves_the_usual_case_and_otherwise_changes_nothing)
+{
+    void *first, *second = NULL, *refused = NULL;
+    start("");
+    weir_stream stream = retained_stream(), unretained = plain_stream();
+    CHECK(!weir_try_alloc(weir, 0, 512, stream, &refused)); /* the pool would have to grow */
+    OK(weir_alloc(weir, 0, 512, stream, &first));
+    CHECK(weir_try_alloc(weir, 0, 512, stream, &second));
+    CHECK(second && second != first);
+    CHECK(!weir_try_alloc(weir, 0, 512, unretained, &refused));
+    CHECK(!weir_try_alloc(weir, 0, SIZE_MAX, stream, &refused));
+    CHECK(!weir_try_alloc(weir, -1, 512, stream, &refused));
+    CHECK(!weir_try_alloc(NULL, 0, 512, stream, &refused));
+    CHECK(!weir_try_alloc(weir, 0, 512, stream, NULL));
+    CHECK(!refused);
+    OK(weir_record_all_streams(weir, first));
+    CHECK(!weir_try_free_unjoined(weir, 0, first));
+    CHECK(!weir_try_free_unjoined(weir, 99, second));
+    CHECK(!weir_try_free_unjoined(NULL, 0, second));
+    CHECK(weir_try_free_unjoined(weir, 0, second));
+    CHECK(!weir_try_free_unjoined(weir, 0, second));
+    CHECK_EQ(read_gauge(weir, 0, WEIR_POOL_ALL, WEIR_GAUGE_LIVE_BYTES, WEIR_SIZES_ALL, WEIR_CURRENT), 512);
+    OK(weir_free_unjoined(weir, first));
+}
+
+/* An observer runs with the device's lock held. */
+static void try_under_the_lock(void *refusals, weir_change change, const weir_extent *extent)
+{
+    void *pointer;
+    *(size_t *)refusals += change == WEIR_BLOCK_ALLOCATED && !weir_try_alloc(weir, 0, 512, NULL, &pointer) &&
+                           !weir_try_free_unjoined(weir, 0, extent->pointer);
+}
+
+SIM_BEHAVIOUR(fast_path, a_try_does_not_wait_for_the_lock)
+{
+    void *block;
+    size_t refusals = 0;
+    start("");
+    weir_stream stream = retained_stream();
+    OK(weir_set_observer(weir, try_under_the_lock, &refusals));
+    OK(weir_alloc(weir, 0, 512, stream, &block));
+    CHECK_EQ(refusals, 1);
+    OK(weir_set_observer(weir, NULL, NULL));
+    OK(weir_free_unjoined(weir, block));
+}
