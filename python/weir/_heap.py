@@ -13,8 +13,7 @@ from weir._options import get_option
 from weir._stats import stats
 from weir._switch import disabled
 
-LEGACY_STREAM = 0
-
+_LEGACY_STREAM = 0
 _LARGEST_SIZE = 2**64 - 1
 _TRIM_WAIT = 1
 
@@ -27,26 +26,20 @@ class Heap:
         self._allocator = _library.default_allocator()
         self._legacy_retained: set[int] = set()
 
-    def _allocate_once(self, device: int, size: int, stream: int | None) -> int:
+    def _allocate_once(self, device: int, size: int) -> int:
         pointer = ctypes.c_void_p()
-        size = min(size, _LARGEST_SIZE)
-        if stream is None:
-            check(self._library.weir_reclaim_unjoined(self._allocator, device))
-            check(self._library.weir_alloc_any_stream(self._allocator, device, size, pointer))
-        else:
-            check(self._library.weir_alloc(self._allocator, device, size, stream, pointer))
+        check(self._library.weir_reclaim_unjoined(self._allocator, device))
+        check(self._library.weir_alloc_any_stream(self._allocator, device, min(size, _LARGEST_SIZE), pointer))
         return pointer.value or 0
 
-    def allocate(self, device: int, size: int, stream: int | None) -> int:
-        """With no stream, the block may be used on any. Arrays in reference cycles go before it gives up."""
-        if device not in self._legacy_retained:
-            self.retain(device, LEGACY_STREAM)
-            self._legacy_retained.add(device)
+    def allocate(self, device: int, size: int) -> int:
+        """The block may be used on any stream. Arrays in reference cycles go before it gives up."""
+        self.retain_legacy_stream(device)
         try:
-            return self._allocate_once(device, size, stream)
+            return self._allocate_once(device, size)
         except OutOfMemoryError:
             gc.collect()
-        return self._allocate_once(device, size, stream)
+        return self._allocate_once(device, size)
 
     def free(self, pointer: int) -> None:
         self._check_free(self._library.weir_free_unjoined(self._allocator, pointer))
@@ -60,6 +53,11 @@ class Heap:
 
     def retain(self, device: int, stream: int) -> None:
         check(self._library.weir_retain_stream(self._allocator, device, stream))
+
+    def retain_legacy_stream(self, device: int) -> None:
+        if device not in self._legacy_retained:
+            self.retain(device, _LEGACY_STREAM)
+            self._legacy_retained.add(device)
 
     def release(self, device: int, stream: int) -> bool:
         """Returns whether the stream may be destroyed."""

@@ -24,7 +24,6 @@ LIBRARY = PACKAGE / "lib/libweir.so.0"
 ALL_GATHER = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_void_p, c_size_t)
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
-    "weir_alloc": (c_int, [c_void_p, c_int, c_size_t, c_void_p, POINTER(c_void_p)]),
     "weir_alloc_any_stream": (c_int, [c_void_p, c_int, c_size_t, POINTER(c_void_p)]),
     "weir_comm_consolidate": (c_int, [c_void_p]),
     "weir_comm_digest": (c_int, [c_void_p, POINTER(c_uint64)]),

@@ -11,7 +11,11 @@ ABSENT = [name for name in ("cupy", "numba_cuda") if not importlib.util.find_spe
 pytestmark = pytest.mark.skipif(ABSENT != [], reason=f"not installed: {', '.join(ABSENT)}")
 
 ON_GPU = PROGRAMS / "together_scenarios.py"
-SIMULATED = PROGRAMS / "simulated_adapters.py"
+SIMULATED = [
+    (program, name)
+    for program in ("simulated_cupy.py", "simulated_numba.py")
+    for name in re.findall(r"^def ([a-z]\w+)\(\):", (PROGRAMS / program).read_text(), re.MULTILINE)
+]
 SCENARIOS = re.findall(r"^@scenario\ndef (\w+)", ON_GPU.read_text(), re.MULTILINE)
 
 WHO_SERVES = """
@@ -112,25 +116,25 @@ def test_a_tensor_subclass_with_no_storage_keeps_its_array_interface(build):
     assert build.output(build.plain_python(code)) == "True (0, False)"
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "cupy_allocates_frees_and_trims",
-        "cupy_collects_cycles_and_then_raises_its_own_error",
-        "cupys_limit_caps_cupy_and_only_cupy",
-        "cupys_own_pool_and_the_heap_give_each_other_their_idle_memory",
-        "cupys_capture_survives_other_streams_trading_memory",
-        "without_the_context_fence_cupys_block_outlives_its_stream",
-        "cupys_block_in_a_cycle_outlives_the_cycles_finalisers",
-        "a_cupy_stream_stays_retained_when_a_wrapper_of_it_goes",
-        "numbas_built_in_target_is_served_too",
-        "numbas_block_lives_as_long_as_its_views_and_goes_at_a_reset",
-        "without_the_context_fence_numbas_freed_blocks_take_little_of_the_card",
-        "numba_raises_its_own_error_and_explains_legacy_ipc",
-    ],
-)
-def test_on_the_simulator(build, name):
-    done = build.execute(sys.executable, SIMULATED, name, PYTHONPATH=build.packages)
+def test_a_cupy_whose_c_interface_has_changed_is_refused_and_left_as_it_was(build):
+    code = """
+        import cupy, weir.cupy
+        from cupy_backends.cuda.stream import __pyx_capi__ as functions
+        functions["get_current_stream_ptr"] = functions["is_ptds_enabled"]
+        before = cupy.cuda.get_allocator(), cupy.cuda.Stream.__init__
+        try:
+            weir.cupy.install()
+        finally:
+            print(before == (cupy.cuda.get_allocator(), cupy.cuda.Stream.__init__))
+    """
+    done = build.plain_python(code)
+    assert done.stdout.strip() == "True"
+    assert re.search(r"InstallError: CuPy \S+ has no \S+get_current_stream_ptr of the type", done.stderr)
+
+
+@pytest.mark.parametrize(("program", "name"), SIMULATED, ids=[name for _, name in SIMULATED])
+def test_on_the_simulator(build, program, name):
+    done = build.finish(build.start(sys.executable, PROGRAMS / program, name, PYTHONPATH=build.packages), 120)
     assert (build.output(done), done.stderr) == ("passed", "")
 
 

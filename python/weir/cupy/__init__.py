@@ -33,8 +33,8 @@ def install() -> bool:
         raise InstallError("this CuPy is built for ROCm, and Weir needs CUDA. Set WEIR_DISABLE=1.")
     pool = cupy.get_default_memory_pool()
     if not isinstance(pool, Pool):
-        Streams()
         pool = cupy._default_memory_pool = Pool(pool)
+        Streams()
         _handover.wrap(cupy, "from_dlpack", _taken)
         if hasattr(cupy, "fromDlpack"):  # deprecated; once it has gone, no block can come this way
             _handover.wrap(cupy, "fromDlpack", _taken)

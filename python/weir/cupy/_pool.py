@@ -2,16 +2,16 @@
 
 import contextlib
 import ctypes
-import functools
 import gc
 from collections.abc import Iterator
 from typing import Any
 
 import cupy
-import numpy
 
-from weir._errors import CapturingError, OutOfMemoryError
-from weir._heap import Heap, heap, live_and_reserved, wants_legacy_memory
+from weir._errors import OutOfMemoryError
+from weir._heap import heap, live_and_reserved, wants_legacy_memory
+from weir._library import check
+from weir.cupy._native import Native, Obstacle
 
 _RELAXED = 2
 _ALIGNMENT = 512
@@ -28,66 +28,35 @@ def _relaxed_capture_mode() -> Iterator[None]:
         exchange(ctypes.byref(mode))
 
 
-class _Account:
-    """The bytes of CuPy's blocks on one device of the heap, and of those being allocated."""
-
-    __slots__ = ("used",)
-
-    def __init__(self) -> None:
-        self.used = 0
-
-
-class _Block:
-    __slots__ = ("_account", "_heap", "_pointer", "_size")
-
-    def __init__(self, source: Heap, pointer: int, account: _Account, size: int) -> None:
-        self._heap, self._pointer, self._account, self._size = source, pointer, account, size
-
-    def __del__(self) -> None:
-        self._account.used -= self._size
-        self._heap.free(self._pointer)
-
-
-def _owner(block: _Block) -> Any:
-    """The collector finalises a whole cycle, in any order, while other finalisers can still use or keep its
-    arrays. It cannot see into a NumPy array, so a block in one goes only with its last reference."""
-    box = numpy.empty((), object)
-    box[()] = block
-    return box
-
-
 class Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
     """Its limit and its used bytes are those of CuPy's arrays alone, and its free bytes are the heap's.
 
     The pool that it replaced keeps each device's limit, and serves the allocations in a capture, whose memory
     a graph needs for as long as it lives. When either runs out, the other gives up its idle memory.
+
+    malloc is native code, which comes here only with a request that it could not serve.
     """
 
     def __init__(self, own: Any) -> None:
         super().__init__()
         self._own, self._heap = own, heap()
-        self._accounts: dict[int, _Account] = {}
+        self._devices: set[int] = set()
+        self._native = Native(self, own, self._recover)
+        self.malloc = self._native.malloc
 
-    @functools.cached_property
-    def _wants_legacy_memory(self) -> bool:
-        return wants_legacy_memory()
-
-    def _start_device(self, device: int) -> _Account:
+    def _open_device(self, device: int) -> None:
         """CuPy expects a context after an allocation, and lets kernels read the arrays of any peer."""
         cupy.cuda.runtime.setDevice(device)
-        for other in list(self._accounts):
+        self._devices.add(device)
+        for other in self._devices - {device}:
             self._heap.allow_peer(device, other)
             self._heap.allow_peer(other, device)
-        return self._accounts.setdefault(device, _Account())
+        self._heap.retain_legacy_stream(device)
+        self._native.open_device(device)
 
     def _refusal(self, size: int) -> Any:
-        return cupy.cuda.memory.OutOfMemoryError(size, self.used_bytes() - size, self.get_limit())
-
-    def _check_limit(self, account: _Account, size: int, limit: int) -> None:
-        if account.used + self._own.used_bytes() > limit:
-            gc.collect()
-        if account.used + self._own.used_bytes() > limit:
-            raise self._refusal(size)
+        rounded = (int(size) + _ALIGNMENT - 1) & -_ALIGNMENT
+        return cupy.cuda.memory.OutOfMemoryError(rounded, self.used_bytes(), self.get_limit())
 
     def _release_own_blocks(self) -> bool:
         before = self._own.total_bytes()
@@ -95,14 +64,6 @@ class Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
             with _relaxed_capture_mode():
                 self._own.free_all_blocks()
         return bool(self._own.total_bytes() < before)
-
-    def _allocate(self, device: int, size: int, rounded: int) -> int:
-        while True:
-            try:
-                return self._heap.allocate(device, size, cupy.cuda.get_current_stream(device).ptr)
-            except OutOfMemoryError as report:
-                if not self._release_own_blocks():
-                    raise self._refusal(rounded) from report
 
     def _allocate_in_capture(self, device: int, size: int) -> Any:
         with _relaxed_capture_mode():
@@ -112,32 +73,37 @@ class Pool(cupy.cuda.MemoryPool):  # type: ignore[misc]
                 self._heap.trim(device)
             return self._own.malloc(size)
 
-    def malloc(self, size: int) -> Any:
-        if size <= 0 or self._wants_legacy_memory:
-            return self._own.malloc(size)
+    def _recover(self, size: int, outcome: Any) -> Any:
+        """An outcome is a MemoryPointer, or else an Obstacle or another of the library's statuses."""
         device = cupy.cuda.runtime.getDevice()
-        account = self._accounts.get(device) or self._start_device(device)
-        rounded, pointer = int(size + _ALIGNMENT - 1) & -_ALIGNMENT, 0
-        account.used += rounded  # first, so that two threads cannot both take the last of the limit
-        try:
-            if limit := self._own.get_limit():
-                self._check_limit(account, rounded, limit)
-            pointer = self._allocate(device, size, rounded)
-        except CapturingError:
-            return self._allocate_in_capture(device, size)
-        finally:
-            if not pointer:
-                account.used -= rounded
-        owner = _owner(_Block(self._heap, pointer, account, rounded))
-        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(pointer, size, owner, device), 0)
+        if outcome == Obstacle.DEVICE_CLOSED:
+            if wants_legacy_memory():
+                self._native.bypass()
+            else:
+                self._open_device(device)
+            outcome = self._native.attempt(size)
+        if outcome in (Obstacle.OVER_LIMIT, Obstacle.OUT_OF_MEMORY):
+            gc.collect()
+            outcome = self._native.attempt(size)
+        while isinstance(outcome, int):
+            if outcome == Obstacle.CAPTURING:
+                return self._allocate_in_capture(device, size)
+            if outcome == Obstacle.OVER_LIMIT:
+                raise self._refusal(size)
+            try:
+                check(outcome)
+            except OutOfMemoryError as report:
+                if not self._release_own_blocks():
+                    raise self._refusal(size) from report
+            outcome = self._native.attempt(size)
+        return outcome
 
     def free_all_blocks(self, stream: Any = None) -> None:
         self._own.free_all_blocks(stream)
         self._heap.trim(cupy.cuda.runtime.getDevice())
 
     def used_bytes(self) -> int:
-        account = self._accounts.get(cupy.cuda.runtime.getDevice())
-        return (account.used if account else 0) + int(self._own.used_bytes())
+        return self._native.used_bytes(cupy.cuda.runtime.getDevice()) + int(self._own.used_bytes())
 
     def free_bytes(self) -> int:
         live, reserved = live_and_reserved(cupy.cuda.runtime.getDevice())

@@ -28,7 +28,7 @@ class Manager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
 
     def _allocate(self, size: int) -> int:
         try:
-            return heap().allocate(self.context.device.id, size, None)
+            return heap().allocate(self.context.device.id, size)
         except OutOfMemoryError as report:
             code = _Result(_CUDA_ERROR_OUT_OF_MEMORY)
             raise driver.CudaAPIError(code, f"CUDA_ERROR_OUT_OF_MEMORY. Weir: {report}") from None

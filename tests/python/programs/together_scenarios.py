@@ -117,6 +117,21 @@ def each_framework_raises_its_own_error_when_memory_runs_out_and_goes_on():
     assert int(cupy.arange(4).sum()) == cuda.to_device(numpy.arange(4)).copy_to_host().sum() == 6
 
 
+@scenario
+def cupys_temporaries_stay_with_their_stream_of_whatever_kind():
+    foreign = torch.cuda.Stream()
+    streams = [cupy.cuda.Stream.null, cupy.cuda.Stream.ptds, cupy.cuda.Stream(non_blocking=True)]
+    streams.append(cupy.cuda.Stream.from_external(foreign))
+    sums = []
+    for value, stream in enumerate(streams * 2):
+        with stream:
+            values = cupy.full(COUNT // 4, value, "i4")
+            sums.append(sum(values + 1 for _ in range(20)))
+            del values
+    for value, total in enumerate(sums):
+        expect_all(total, 20 * (value + 1))
+
+
 def expect_only_cupy_capped_at(limit):
     pool, tensors = cupy.get_default_memory_pool(), [block(2 * limit)]
     array = cupy.empty(limit, "u1")
