@@ -8,14 +8,14 @@
 
 #include "base/bytes.h"
 
-/* Both versions of control groups. Cached files that nobody uses count as usage, but give way. */
+/* Both versions of control groups. Cached files count as usage, but give way. */
 static const struct hierarchy {
-    const char *line, *mount, *limit, *usage, *idle_cache;
-} hierarchies[] = {
-    {"0::", "", "memory.max", "memory.current", "inactive_file "},
-    {":memory:", "/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "}};
+    const char *line, *mount, *limit, *usage, *idle_cache, *busy_cache;
+} hierarchies[] = {{"0::", "", "memory.max", "memory.current", "inactive_file ", "\nactive_file "},
+                   {":memory:", "/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+                    "total_inactive_file ", "total_active_file "}};
 
-/* What follows key on the first line that has it. */
+/* What follows key on the first line that has it. A newline in key stands for the line's start. */
 static bool read_after(const char *folder, const char *name, const char *key, char text[PATH_MAX])
 {
     char line[PATH_MAX];
@@ -23,7 +23,8 @@ static bool read_after(const char *folder, const char *name, const char *key, ch
     FILE *file = snprintf(line, sizeof line, "%s/%s", folder, name) < PATH_MAX ? fopen(line, "re") : NULL;
     if (!file)
         return false;
-    while (!found && fgets(line, sizeof line, file))
+    line[0] = '\n';
+    while (!found && fgets(line + 1, sizeof line - 1, file))
         found = strstr(line, key);
     fclose(file);
     if (found)
@@ -42,9 +43,12 @@ static uint64_t read_number(const char *folder, const char *name, const char *ke
 
 static uint64_t room_in_group(const char *folder, const struct hierarchy *hierarchy)
 {
-    uint64_t used = excess(read_number(folder, hierarchy->usage, "", 0),
-                           read_number(folder, "memory.stat", hierarchy->idle_cache, 0));
-    return excess(read_number(folder, hierarchy->limit, "", UINT64_MAX), used);
+    uint64_t limit = read_number(folder, hierarchy->limit, "\n", UINT64_MAX);
+    if (limit == UINT64_MAX)
+        return limit;
+    uint64_t cache = read_number(folder, "memory.stat", hierarchy->idle_cache, 0) +
+                     read_number(folder, "memory.stat", hierarchy->busy_cache, 0);
+    return excess(limit, excess(read_number(folder, hierarchy->usage, "\n", 0), cache));
 }
 
 /* A batch system limits a group above the process's own, and a container may mount its own as the top. */
@@ -64,7 +68,9 @@ static uint64_t room_in_hierarchy(const char *root, const struct hierarchy *hier
 
 uint64_t weir_host_room(const char *root)
 {
-    uint64_t room = read_number(root, "proc/meminfo", "MemAvailable:", UINT64_MAX / KIB) * KIB;
+    uint64_t available = read_number(root, "proc/meminfo", "MemAvailable:", UINT64_MAX / KIB);
+    uint64_t swap = read_number(root, "proc/meminfo", "SwapFree:", 0);
+    uint64_t room = min_u64(available + swap, UINT64_MAX / KIB) * KIB;
     for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
         room = min_u64(room, room_in_hierarchy(root, &hierarchies[i]));
     return room;

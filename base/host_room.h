@@ -5,8 +5,8 @@
 
 #include <stdint.h>
 
-/* The least of what the kernel has available and of what each of the process's control groups still allows.
- * A figure that cannot be read sets no bound. root is "" but in tests. */
+/* The least of what the kernel has available or can swap out, and of what each of the process's control
+ * groups still allows. A figure that cannot be read sets no bound. root is "" but in tests. */
 uint64_t weir_host_room(const char *root);
 
 #endif

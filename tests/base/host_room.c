@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <unistd.h>
+#include <sys/sysinfo.h>
 
 #include "base/bytes.h"
 
@@ -50,16 +50,18 @@ Test(host_room, without_a_limit_it_is_what_the_kernel_has_available)
     put("sys/fs/cgroup/memory.max", "max\n");
     put("sys/fs/cgroup/memory.current", "900\n");
     cr_assert_eq(weir_host_room(root), 4 * MIB);
+    put("proc/meminfo", "MemAvailable:   4096 kB\nSwapFree:   1024 kB\n");
+    cr_assert_eq(weir_host_room(root), 5 * MIB);
 }
 
-Test(host_room, a_group_above_the_processs_own_limits_it_and_idle_cache_gives_way)
+Test(host_room, a_group_above_the_processs_own_limits_it_and_cache_gives_way)
 {
     put("proc/self/cgroup", "0::/slurm/job 7/step\n");
     put("sys/fs/cgroup/slurm/job 7/step/memory.max", "max\n");
     put("sys/fs/cgroup/slurm/job 7/memory.max", "1000\n");
     put("sys/fs/cgroup/slurm/job 7/memory.current", "900\n");
-    put("sys/fs/cgroup/slurm/job 7/memory.stat", "anon 1\nactive_file 2\ninactive_file 300\n");
-    cr_assert_eq(weir_host_room(root), 400);
+    put("sys/fs/cgroup/slurm/job 7/memory.stat", "anon 1\ninactive_file 300\nactive_file 20\n");
+    cr_assert_eq(weir_host_room(root), 420);
     put("sys/fs/cgroup/slurm/job 7/memory.current", "1400\n");
     cr_assert_eq(weir_host_room(root), 0);
 }
@@ -69,8 +71,8 @@ Test(host_room, a_container_of_version_1_has_its_group_at_the_top)
     put("proc/self/cgroup", "11:cpu,cpuacct:/docker/c\n10:memory:/docker/c\n0::/\n");
     put("sys/fs/cgroup/memory/memory.limit_in_bytes", "1000\n");
     put("sys/fs/cgroup/memory/memory.usage_in_bytes", "900\n");
-    put("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 50\n");
-    cr_assert_eq(weir_host_room(root), 150);
+    put("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 50\ntotal_active_file 5\n");
+    cr_assert_eq(weir_host_room(root), 155);
 }
 
 Test(host_room, what_cannot_be_read_sets_no_bound)
@@ -80,6 +82,8 @@ Test(host_room, what_cannot_be_read_sets_no_bound)
 
 Test(host_room, this_host_has_some_and_no_more_than_its_memory)
 {
+    struct sysinfo host;
     uint64_t room = weir_host_room("");
-    cr_assert(room && room <= (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE));
+    cr_assert_eq(sysinfo(&host), 0);
+    cr_assert(room && room <= ((uint64_t)host.totalram + host.totalswap) * host.mem_unit);
 }
