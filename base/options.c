@@ -78,10 +78,10 @@ static const struct option table[] = {
     START_UP_OPTION(comm_history, COUNT, 0, 16777216, "4096", "a whole number from 0 to 16777216",
                     "Allocations that each communication pool remembers, for weir_comm_verify"),
     LIVE_OPTION(host_limit, SIZE, 0, UINT64_MAX, "0", WEIR_SIZE_FORMS,
-                "The most host memory that the pinned pool may lock; 0 for no limit"),
-    LIVE_OPTION(
-        host_slack, PERCENTAGE, 0, 1000 * PERCENT, "10%", "a percentage from 0% to 1000%",
-        "How much large pinned buffers may lock past their peak live bytes before idle ones are unlocked"),
+                "The most host memory that the pinned pool may lock; 0 for all that the host has"),
+    LIVE_OPTION(host_slack, PERCENTAGE, 0, 1000 * PERCENT, "1000%", "a percentage from 0% to 1000%",
+                "How much pinned buffers may lock past their peak use before idle ones are unlocked; 1000% "
+                "for no bound"),
     START_UP_OPTION(
         pinned_tensors, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
         "Serve PyTorch's pinned tensors from the pinned pool; off keeps PyTorch's host allocator"),

@@ -2,8 +2,8 @@
 
 Usage: weir run python bench/pinned.py [--json]
 
-The exit status is 1 if Weir misses a target: 1.1 x peak live bytes, nothing left after a trim, and a median
-allocate + free no slower than PyTorch's.
+The exit status is 1 if Weir misses a target: large buffers take no more memory or time than PyTorch's,
+nothing is left after a trim, and the median allocate + free is no slower.
 """
 
 import argparse
@@ -141,9 +141,10 @@ def show(results: dict[str, Any]) -> None:
 
 
 def meets_targets(results: dict[str, Any]) -> bool:
-    large = results["large"]["weir"]
+    ours, theirs = results["large"]["weir"], results["large"]["pytorch"]
     fast = all(row["weir"]["median_ns"] <= row["pytorch"]["median_ns"] for row in results["small"])
-    return fast and large["locked_over_live"] <= 1.1 and not large["left_mib"]
+    no_worse = all(ours[key] <= theirs[key] for key in ("locked_over_live", "seconds"))
+    return fast and no_worse and not ours["left_mib"]
 
 
 def main() -> int:

@@ -50,6 +50,8 @@
     X(MemFree, 3020)                                                                                         \
     X(MemHostAlloc, 2020)                                                                                    \
     X(MemFreeHost, 2000)                                                                                     \
+    X(MemHostRegister, 6050)                                                                                 \
+    X(MemHostUnregister, 4000)                                                                               \
     X(IpcGetMemHandle, 4010)                                                                                 \
     X(IpcOpenMemHandle, 11000)                                                                               \
     X(IpcCloseMemHandle, 4010)                                                                               \

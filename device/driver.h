@@ -58,6 +58,12 @@ struct weir_mapping {
     bool legacy;
 };
 
+struct weir_locked {
+    char *memory;
+    size_t size;
+    bool registered; /* and not allocated by the driver */
+};
+
 /* CUipcMemHandle. */
 struct weir_legacy_handle {
     char bytes[64];
@@ -127,10 +133,11 @@ struct weir_driver {
     /* cuDevicePrimaryCtxGetState: whether the process has a context on a device, which need not be open. */
     weir_status (*device_active)(weir_driver *driver, int device, bool *active);
 
-    /* cuMemHostAlloc, cuMemFreeHost: page-locked memory that every device may use at the same address, made
-     * in device's context. Unlocking may wait for the work of all devices. */
-    weir_status (*host_lock)(weir_driver *driver, int device, size_t size, void **memory);
-    weir_status (*host_unlock)(weir_driver *driver, int device, void *memory);
+    /* cuMemHostAlloc and cuMemFreeHost, or a registration that behaves alike: page-locked memory that every
+     * device may use at the same address, made in device's context. The caller sets the size. Unlocking waits
+     * for that device's work, and may for the others'. */
+    weir_status (*host_lock)(weir_driver *driver, int device, struct weir_locked *locked);
+    weir_status (*host_unlock)(weir_driver *driver, int device, const struct weir_locked *locked);
 
     /* How much more memory the host has for this process. It reads several files. */
     uint64_t (*host_room)(weir_driver *driver);

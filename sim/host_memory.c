@@ -65,16 +65,17 @@ static weir_status add_locked(weir_sim *sim, void *real, uint64_t size)
     return WEIR_OK;
 }
 
-static weir_status host_lock(weir_driver *driver, int device, size_t size, void **memory)
+static weir_status host_lock(weir_driver *driver, int device, struct weir_locked *locked)
 {
     weir_sim *sim = sim_of(driver);
+    size_t size = locked->size;
     SIM_ENTER_CALL(sim, SIM_HOST_LOCK, device);
     void *real = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (real == MAP_FAILED)
         return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the simulated host cannot lock %s", BYTES_TEXT(size));
     weir_status status = add_locked(sim, real, size);
     if (status == WEIR_OK)
-        *memory = real;
+        locked->memory = real;
     else
         munmap(real, size);
     return status;
@@ -89,9 +90,10 @@ static void destroy_locked(void *member)
     free(locked);
 }
 
-static weir_status host_unlock(weir_driver *driver, int device, void *memory)
+static weir_status host_unlock(weir_driver *driver, int device, const struct weir_locked *given)
 {
     weir_sim *sim = sim_of(driver);
+    void *memory = given->memory;
     SIM_ENTER_CALL(sim, SIM_HOST_UNLOCK, device);
     struct locked *locked = weir_table_remove(&sim->locked, (uintptr_t)memory);
     if (!locked)

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-/* Buffers of this size or more are large: they bypass jemalloc, and the host_slack option bounds them. */
+/* The pool's figures count buffers of this size or more as large. */
 #define WEIR_HOST_LARGE ((size_t)8 << 20)
 
 /* Gives a buffer aligned to WEIR_ALIGNMENT. A size of 0 gives NULL and WEIR_OK; on failure *pointer is NULL.

@@ -48,8 +48,8 @@ void weir_host_pool_recycle(struct host_pool *pool, struct host_buffer *buffer)
     stats_lower(&pool->stats, WEIR_GAUGE_ACTIVE_BLOCKS, buffer->sizes, 1);
     stats_lower(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES, buffer->sizes, buffer->size);
     list_remove(&buffer->link);
-    if (buffer->sizes == WEIR_SIZES_LARGE) {
-        list_remove(&buffer->in_stack);
+    if (!host_is_shared(buffer->size)) {
+        pool->large.needed -= buffer->size;
         weir_host_vacate(pool, buffer);
         return;
     }

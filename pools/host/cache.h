@@ -4,7 +4,7 @@
 
 #include "pools/host/pool.h"
 
-/* size is under WEIR_HOST_LARGE. The second gives NULL if its class has none. */
+/* size is at most HOST_MOST_SHARED. The second gives NULL if its class has none. */
 uint64_t weir_host_class_size(uint64_t size);
 struct host_buffer *weir_host_take_cached(struct host_pool *pool, uint64_t size);
 

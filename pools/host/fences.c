@@ -46,8 +46,7 @@ static weir_status leave(struct device *device, weir_status status)
 void weir_host_fences_init(struct host_pool *pool)
 {
     list_init(&pool->lanes);
-    for (int sizes = 0; sizes <= WEIR_SIZES_LARGE; sizes++)
-        list_init(&pool->pending[sizes]);
+    list_init(&pool->pending);
     list_init(&pool->probe.uses);
     list_init(&pool->for_graphs);
     pool->lane_slab = SLAB_OF(struct host_lane);
@@ -198,7 +197,7 @@ void weir_host_settle(struct host_pool *pool, struct host_buffer *buffer)
         return;
     }
     list_remove(&buffer->link);
-    list_append(has_uses ? &pool->pending[buffer->sizes] : &pool->for_graphs, &buffer->link);
+    list_append(has_uses ? &pool->pending : &pool->for_graphs, &buffer->link);
     buffer->state = has_uses ? HOST_PENDING : HOST_FOR_GRAPHS;
     buffer->serial = ++pool->frees;
 }
@@ -224,9 +223,8 @@ static weir_status fence_those_of_dead_graphs(struct host_pool *pool)
 
 void weir_host_forget_graphs(struct host_pool *pool)
 {
-    for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
-        LIST_EACH (link, &pool->pending[sizes])
-            host_buffer_of(link)->graphs_may_use = false;
+    LIST_EACH (link, &pool->pending)
+        host_buffer_of(link)->graphs_may_use = false;
     LIST_EACH_SAFE (link, &pool->for_graphs)
         weir_host_pool_recycle(pool, host_buffer_of(link));
 }

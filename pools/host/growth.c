@@ -6,37 +6,45 @@
 #include "pools/host/large.h"
 #include "pools/host/segments.h"
 
-static uint64_t room_under_limit(const struct host_pool *pool)
+/* The host's room is read once for so many locked bytes. */
+#define READING_INTERVAL (16 * MIB)
+
+static uint64_t room_for(const struct host_pool *pool, uint64_t size)
 {
-    uint64_t taken =
-        host_gauge(pool, WEIR_SIZES_ALL, WEIR_GAUGE_RESERVED_BYTES) + pool->locking[WEIR_SIZES_ALL];
-    return pool->settings.limit ? round_down(excess(pool->settings.limit, taken), HOST_PAGE) : UINT64_MAX;
+    uint64_t locked = stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES) + pool->locking;
+    bool due = locked % READING_INTERVAL + size >= READING_INTERVAL;
+    return pool->settings.limit || due ? weir_host_room_left(pool) : size;
 }
 
-/* Adds the segment that suits the request, or as much of it as can be had. */
+/* Adds the segment that suits the request, or a smaller one. The driver refuses nothing to a full host: the
+ * kernel would kill a process instead. */
 static weir_status add_segment(struct host_pool *pool, struct host_request *request)
 {
-    uint64_t least = round_up(request->size, HOST_PAGE), room = room_under_limit(pool);
-    if (least > room)
+    uint64_t least = round_up(request->size, HOST_PAGE), room = room_for(pool, request->segment_size);
+    if (least > room && pool->settings.limit)
         return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the option host_limit is %s",
                          BYTES_TEXT(pool->settings.limit));
-    uint64_t size =
-        request->kind == HOST_FOR_ONE && pool->settings.limit ? least : min_u64(request->segment_size, room);
+    if (least > room)
+        return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY,
+                         "the host can spare %s (the option host_limit overrides that figure)",
+                         BYTES_TEXT(room));
+    uint64_t size = request->segment_size;
+    if (size > room)
+        size = request->kind == HOST_FOR_SMALL ? room : least;
     weir_status status = weir_host_segment_add(pool, request, size);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY && size > least && least <= room_under_limit(pool))
+    if (status == WEIR_ERROR_OUT_OF_MEMORY && size > least && least <= room_for(pool, least))
         return weir_host_segment_add(pool, request, least);
     return status;
 }
 
 static bool is_busy(const struct host_pool *pool)
 {
-    return pool->locking[WEIR_SIZES_ALL] || pool->unlocking[WEIR_SIZES_ALL];
+    return pool->locking || pool->unlocking;
 }
 
 static bool may_change(const struct host_pool *pool)
 {
-    return is_busy(pool) || !list_empty(&pool->pending[WEIR_SIZES_SMALL]) ||
-           !list_empty(&pool->pending[WEIR_SIZES_LARGE]);
+    return is_busy(pool) || !list_empty(&pool->pending);
 }
 
 static uint64_t changes_of(const struct host_pool *pool)
@@ -66,8 +74,8 @@ static weir_status place_again(struct host_pool *pool, struct host_request *requ
 {
     WEIR_TRY(weir_host_poll(pool));
     weir_host_empty_caches(pool);
-    return request->sizes == WEIR_SIZES_SMALL ? weir_host_place_small(pool, request)
-                                              : weir_host_large_place(pool, request);
+    return host_is_shared(request->size) ? weir_host_place_small(pool, request)
+                                         : weir_host_large_place(pool, request);
 }
 
 /* One step on a full pool: places the request, unlocks a segment, or waits. Without progress, all is lost. */
@@ -77,10 +85,10 @@ static weir_status press(struct host_pool *pool, struct host_request *request, b
     WEIR_TRY(place_again(pool, request));
     if (request->buffer)
         return WEIR_OK;
-    struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
+    struct host_segment *idle = weir_host_segment_idle(pool, true);
     if (idle)
         return weir_host_segment_remove(pool, idle);
-    if (request->sizes == WEIR_SIZES_LARGE)
+    if (!host_is_shared(request->size))
         WEIR_TRY(weir_host_place_loosely(pool, request));
     return request->buffer ? WEIR_OK : await_change(pool, request, progress);
 }

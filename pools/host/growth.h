@@ -1,6 +1,6 @@
-/* Adding a segment. When the limit or the driver refuses one, idle segments are
- * unlocked, then pending frees are awaited without bound, then graphs lose their buffers, and only then does
- * the allocation fail. */
+/* Adding a segment. When the limit, the host or the driver has no room for one, idle segments are unlocked,
+ * then pending frees are awaited without bound, then graphs lose their buffers, and only then does the
+ * allocation fail. */
 #ifndef WEIR_POOLS_HOST_GROWTH_H
 #define WEIR_POOLS_HOST_GROWTH_H
 

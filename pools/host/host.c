@@ -11,14 +11,17 @@
 #include "pools/host/segments.h"
 #include "pools/wait.h"
 
-#define LEAST_SMALL_SEGMENT (2 * MIB)
+#define LEAST_SMALL_SEGMENT (256 * KIB)
 #define MOST_SMALL_SEGMENT (32 * MIB)
 
 /* The caches may always hold this much before they are emptied to spare a new segment. */
-#define CACHE_ALLOWANCE (16 * MIB)
+#define CACHE_ALLOWANCE MIB
 
 /* Less than this of unjoined frees is never worth a wait for the devices. */
 #define WORTH_A_DEVICE_WAIT (256 * MIB)
+
+/* The greatest host_slack, which sets no bound. */
+#define BOUNDLESS_SLACK 10.0
 
 static weir_address hand_out(struct host_pool *pool, struct host_buffer *buffer, uint64_t requested)
 {
@@ -58,21 +61,21 @@ static weir_status free_buffer(struct pool *base, void *record, const struct las
 }
 
 /* A power of two that grows with the pool, so that locking calls stay few. */
-static uint64_t small_segment_size(const struct host_pool *pool, uint64_t size)
+static uint64_t small_segment_size(const struct host_pool *pool)
 {
-    uint64_t wanted = max_u64(2 * size, host_gauge(pool, WEIR_SIZES_SMALL, WEIR_GAUGE_RESERVED_BYTES) / 4);
-    return min_u64((uint64_t)2 << log2_floor(max_u64(wanted, LEAST_SMALL_SEGMENT) - 1), MOST_SMALL_SEGMENT);
+    uint64_t locked = excess(stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES), pool->large.locked);
+    return min_u64((uint64_t)1 << log2_floor(max_u64(locked / 8, LEAST_SMALL_SEGMENT)), MOST_SMALL_SEGMENT);
 }
 
 static weir_status plan_small(struct host_pool *pool, struct host_request *request)
 {
     request->kind = HOST_FOR_SMALL;
-    request->segment_size = small_segment_size(pool, request->size);
+    request->segment_size = small_segment_size(pool);
     WEIR_TRY(weir_host_poll(pool));
     request->buffer = weir_host_take_cached(pool, request->size);
     if (!request->buffer)
         WEIR_TRY(weir_host_place_small(pool, request));
-    uint64_t active = host_gauge(pool, WEIR_SIZES_SMALL, WEIR_GAUGE_ACTIVE_BYTES);
+    uint64_t active = excess(stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES), pool->large.needed);
     if (request->buffer || pool->cached_bytes <= max_u64(active, CACHE_ALLOWANCE))
         return WEIR_OK;
     weir_host_empty_caches(pool);
@@ -81,7 +84,6 @@ static weir_status plan_small(struct host_pool *pool, struct host_request *reque
 
 static weir_status place_small(struct host_pool *pool, struct host_request *request)
 {
-    request->sizes = WEIR_SIZES_SMALL;
     request->size = weir_host_class_size(request->requested);
     WEIR_TRY(plan_small(pool, request));
     return weir_host_grow(pool, request);
@@ -89,16 +91,16 @@ static weir_status place_small(struct host_pool *pool, struct host_request *requ
 
 static weir_status place_large(struct host_pool *pool, struct host_request *request)
 {
-    struct host_habits *habits = &pool->habits;
-    request->sizes = WEIR_SIZES_LARGE;
+    struct host_large *large = &pool->large;
     request->size = round_up(request->requested, WEIR_ALIGNMENT);
-    habits->asked += request->requested;
+    large->needed += request->size;
     weir_status status = weir_host_large_plan(pool, request);
     if (status == WEIR_OK)
         status = weir_host_grow(pool, request);
-    habits->asked -= request->requested;
     if (status == WEIR_OK)
-        weir_host_large_note(pool, request);
+        large->peak = max_u64(large->peak, large->needed);
+    else
+        large->needed -= request->size;
     return status;
 }
 
@@ -110,7 +112,7 @@ __attribute__((noinline)) static weir_status alloc_uncached(struct host_pool *po
         return weir_host_pool_exhausted(pool, size, "no buffer can be so large");
     if (pool->settings.limit && size > pool->settings.limit)
         return weir_host_pool_exhausted(pool, size, "that is more than the option host_limit");
-    WEIR_TRY(size < WEIR_HOST_LARGE ? place_small(pool, &request) : place_large(pool, &request));
+    WEIR_TRY(host_is_shared(size) ? place_small(pool, &request) : place_large(pool, &request));
     *address = hand_out(pool, request.buffer, size);
     return WEIR_OK;
 }
@@ -120,7 +122,7 @@ static weir_status allocate(struct pool *base, const struct pool_request *reques
     struct host_pool *pool = host_of(base);
     uint64_t size = request->size;
     ASSERT_HOST_LOCKED(pool);
-    struct host_buffer *buffer = size < WEIR_HOST_LARGE ? weir_host_take_cached(pool, size) : NULL;
+    struct host_buffer *buffer = host_is_shared(size) ? weir_host_take_cached(pool, size) : NULL;
     if (!buffer)
         return alloc_uncached(pool, size, address);
     *address = hand_out(pool, buffer, size);
@@ -129,10 +131,7 @@ static weir_status allocate(struct pool *base, const struct pool_request *reques
 
 static bool is_pending_since(const struct host_pool *pool, uint64_t serial)
 {
-    for (int sizes = WEIR_SIZES_SMALL; sizes <= WEIR_SIZES_LARGE; sizes++)
-        if (!list_empty(&pool->pending[sizes]) && host_buffer_of(pool->pending[sizes].next)->serial <= serial)
-            return true;
-    return false;
+    return !list_empty(&pool->pending) && host_buffer_of(pool->pending.next)->serial <= serial;
 }
 
 static weir_status await_earlier_frees(struct host_pool *pool)
@@ -155,12 +154,12 @@ static weir_status trim(struct pool *base, struct trim *how)
     WEIR_TRY(how->wait ? await_earlier_frees(pool) : WEIR_OK);
     weir_host_empty_caches(pool);
     for (size_t left = list_length(&pool->segments); left; left--) {
-        struct host_segment *idle = weir_host_segment_idle(pool, WEIR_SIZES_ALL);
+        struct host_segment *idle = weir_host_segment_idle(pool, true);
         if (!idle)
             break;
         WEIR_TRY(weir_host_segment_remove(pool, idle));
     }
-    weir_host_large_reset(pool);
+    pool->large.peak = pool->large.needed;
     return WEIR_OK;
 }
 
@@ -192,7 +191,6 @@ static weir_status close_pool(struct pool *base)
     LIST_EACH_SAFE (link, &pool->segments)
         weir_keep_failure(&status, close_segment(pool, host_segment_of(link), in_use));
     weir_host_fences_destroy(pool);
-    weir_host_large_reset(pool);
     weir_table_destroy(&pool->buffers);
     weir_slab_destroy(&pool->buffer_slab);
     weir_slab_destroy(&pool->span_slab);
@@ -226,7 +224,8 @@ void weir_host_pool_configure(struct host_pool *pool, const struct weir_options 
     pool->settings = (struct host_settings){.limit = options->host_limit,
                                             .wait_timeout = options->wait_timeout,
                                             .in_flight = options->in_flight,
-                                            .slack = options->host_slack};
+                                            .slack = options->host_slack,
+                                            .has_slack = options->host_slack < BOUNDLESS_SLACK};
     host_leave(pool, WEIR_OK);
 }
 
@@ -261,9 +260,8 @@ weir_status weir_host_pool_open(weir_driver *driver, struct device *_Atomic *dev
     for (size_t i = 0; i < HOST_SIZE_CLASSES; i++)
         list_init(&pool->caches[i]);
     list_init(&pool->segments);
-    list_init(&pool->habits.stack);
+    list_init(&pool->arenas);
     weir_host_fences_init(pool);
-    weir_host_large_reset(pool);
     weir_host_pool_configure(pool, options);
     load_jemalloc(&pool->jemalloc, options->jemalloc_library);
     *opened = pool;

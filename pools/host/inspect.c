@@ -61,14 +61,15 @@ weir_status weir_host_pool_exhausted(struct host_pool *pool, uint64_t size, cons
 static bool is_sound(const struct host_pool *pool, const struct host_segment *segment,
                      const struct host_buffer *buffer)
 {
-    uint64_t offset = (uintptr_t)buffer->pointer - (uintptr_t)segment->memory;
+    uint64_t offset = (uintptr_t)buffer->pointer - (uintptr_t)segment->locked.memory;
     const struct span *span = buffer->span;
     bool placed = segment->arena ? !span
                                  : span && span->state == SPAN_USED && span->address == offset &&
                                        span->size >= buffer->size;
     bool held = buffer->state == HOST_LIVE || list_empty(&buffer->uses) == (buffer->state != HOST_PENDING);
-    return placed && held && buffer->segment == segment && offset < segment->size &&
-           buffer->size <= segment->size - offset && buffer->sizes == host_segment_sizes(segment) &&
+    return placed && held && buffer->segment == segment && offset < segment->locked.size &&
+           buffer->size <= segment->locked.size - offset &&
+           host_is_shared(buffer->size) == (segment->kind == HOST_FOR_SMALL) &&
            weir_table_get(&pool->buffers, (uintptr_t)buffer->pointer) == buffer;
 }
 
@@ -94,20 +95,20 @@ static weir_status check_spans(const struct host_segment *segment, struct counts
     for (const struct span *span = segment->first, *left = NULL; span; left = span, span = span->right) {
         if (span->address != end || span->left != left || span->user != segment ||
             (left && left->state == SPAN_HOLE && span->state == SPAN_HOLE))
-            return BROKEN("the segment at %p is badly tiled", (void *)segment->memory);
+            return BROKEN("the segment at %p is badly tiled", (void *)segment->locked.memory);
         end += span->size;
         used += span->state == SPAN_USED;
         counts->holes += span->state == SPAN_HOLE;
     }
-    if (end != segment->size || used != list_length(&segment->buffers))
-        return BROKEN("the spans of the segment at %p do not add up", (void *)segment->memory);
+    if (end != segment->locked.size || used != list_length(&segment->buffers))
+        return BROKEN("the spans of the segment at %p do not add up", (void *)segment->locked.memory);
     return WEIR_OK;
 }
 
 static weir_status check_segment(const struct host_pool *pool, const struct host_segment *segment,
                                  struct counts *counts)
 {
-    counts->gauges[WEIR_GAUGE_RESERVED_BYTES] += segment->size;
+    counts->gauges[WEIR_GAUGE_RESERVED_BYTES] += segment->locked.size;
     counts->gauges[WEIR_GAUGE_HANDLES]++;
     LIST_EACH (link, &segment->buffers) {
         if (!is_sound(pool, segment, host_tenant_of(link)))
@@ -138,20 +139,18 @@ static weir_status check_lists(const struct host_pool *pool, const struct counts
     WEIR_TRY(expect("buffers for graphs", counts->by_state[HOST_FOR_GRAPHS], list_length(&pool->for_graphs)));
     WEIR_TRY(expect("cached bytes", counts->cached_bytes, pool->cached_bytes));
     WEIR_TRY(expect("buffers", counts->gauges[WEIR_GAUGE_ACTIVE_BLOCKS] + cached, pool->buffers.count));
-    return expect("pending buffers", counts->by_state[HOST_PENDING],
-                  list_length(&pool->pending[WEIR_SIZES_SMALL]) +
-                      list_length(&pool->pending[WEIR_SIZES_LARGE]));
+    return expect("pending buffers", counts->by_state[HOST_PENDING], list_length(&pool->pending));
 }
 
 weir_status weir_host_pool_check(const struct pool *base)
 {
     const struct host_pool *pool = host_of(base);
     ASSERT_HOST_LOCKED(pool);
-    struct counts counts = {.gauges[WEIR_GAUGE_RESERVED_BYTES] = pool->unlocking[WEIR_SIZES_ALL]};
+    struct counts counts = {.gauges[WEIR_GAUGE_RESERVED_BYTES] = pool->unlocking};
     LIST_EACH (link, &pool->segments)
         WEIR_TRY(check_segment(pool, host_segment_of(link), &counts));
     for (weir_gauge gauge = 0; gauge < WEIR_GAUGE_COUNT; gauge++)
-        if (gauge != WEIR_GAUGE_HANDLES || !pool->unlocking[WEIR_SIZES_ALL])
+        if (gauge != WEIR_GAUGE_HANDLES || !pool->unlocking)
             WEIR_TRY(
                 expect(weir_gauge_name(gauge), counts.gauges[gauge], stats_current(&pool->stats, gauge)));
     return check_lists(pool, &counts);

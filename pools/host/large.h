@@ -1,18 +1,17 @@
-/* The budget of large buffers: their peak requested bytes, and the slack over that.
+/* Buffers that take a segment of their own.
  *
- * A live buffer holds its whole segment locked, so one takes only a segment that it fills to within the
- * slack. The segments in use are then always within the budget, whatever the sizes and lifetimes. Before it
- * grows past the budget, an allocation waits for pending buffers, and then gives idle segments back.
- * Unlocking waits for the devices, so it first sees them drain. Both waits are bounded, and need
- * fences that have events: otherwise the pool grows. Only the process's main thread unlocks for the budget's
- * sake.
+ * While there is room, a segment is the buffer's size rounded up to a power of two, serves only that class,
+ * and stays locked. So the pool locks what PyTorch's allocator would, at the same calls. Any thrift could do
+ * worse: a buffer that borrows a larger segment may outlive the next request for it, and a segment cut to fit
+ * is too small for the rest of its class.
  *
- * A job that repeats must not lock and unlock for ever. A digest of the latest 32 sizes tells where a job is,
- * and the misses at each such point are counted. To regroup is to replace the idle segments by one that takes
- * the whole budget, and is split among the requests of points seen before. That is done soon if the job's
- * buffers, each stacked on the youngest active one, would stay within the budget. Otherwise it may strand
- * memory, so it waits for many misses, and after a few more the budget widens. The pool's lock is held, and
- * is let go around waits. */
+ * Once the unused bytes are a good part of the room that is left, on the host or under the limit, idle
+ * segments are split and new ones are cut to fit. Past the budget, which is host_slack over the peak or else
+ * what the host can spare, idle ones are unlocked. That waits for the devices, so the pool first sees them
+ * drain, on the main thread and for a bounded time, and otherwise grows. A live buffer holds its whole
+ * segment locked, so under host_slack one takes only a segment that it fills to within the slack.
+ *
+ * The pool's lock is held, and is let go around waits. */
 #ifndef WEIR_POOLS_HOST_LARGE_H
 #define WEIR_POOLS_HOST_LARGE_H
 
@@ -23,11 +22,5 @@ weir_status weir_host_large_plan(struct host_pool *pool, struct host_request *re
 
 /* Places the request if that strands no more than it may. */
 weir_status weir_host_large_place(struct host_pool *pool, struct host_request *request);
-
-/* Learns from a request that has been placed, and is about to be handed out. */
-void weir_host_large_note(struct host_pool *pool, const struct host_request *request);
-
-/* Forgets the peak, the widening and the counts. */
-void weir_host_large_reset(struct host_pool *pool);
 
 #endif

@@ -11,8 +11,12 @@
 #include "pools/device.h"
 #include "pools/host/jemalloc.h"
 
+/* Buffers up to this size are small, and share segments; the others are large. Only the gauges divide them at
+ * WEIR_HOST_LARGE. Sharing locks some memory ahead of need, which among larger ones would pass PyTorch's. */
+#define HOST_MOST_SHARED (64 * KIB)
+
 enum {
-    HOST_SIZE_CLASSES = 53 /* four for each doubling, as in jemalloc, up to WEIR_HOST_LARGE */
+    HOST_SIZE_CLASSES = 25 /* four for each doubling, as in jemalloc, up to HOST_MOST_SHARED */
 };
 
 enum host_state {
@@ -24,7 +28,7 @@ enum host_state {
 
 enum host_segment_kind {
     HOST_FOR_SMALL,
-    HOST_FOR_ONE,     /* large buffer, which nearly fills it */
+    HOST_FOR_ONE,     /* large buffer */
     HOST_FOR_SEVERAL, /* large buffers */
     HOST_SEGMENT_KINDS
 };
@@ -41,28 +45,22 @@ struct host_buffer {
     bool graphs_may_use; /* after its free */
     struct host_segment *segment;
     struct list in_segment;
-    struct span *span;    /* NULL in a jemalloc arena */
-    struct list in_stack; /* of a large one; see large.h */
-    uint64_t stack_top;
+    struct span *span; /* NULL in a jemalloc arena */
 };
 
 struct host_settings {
     uint64_t limit, wait_timeout, in_flight;
     double slack;
+    bool has_slack;
 };
 
-/* What the pool has learnt of the job's large buffers. */
-struct host_habits {
-    uint64_t peak;       /* of their requested bytes, since the last trim */
-    uint64_t asked;      /* by allocations under way */
-    uint64_t widening;   /* of their budget */
-    uint64_t history;    /* a digest of the latest sizes */
-    uint64_t novelties;  /* histories in a row that had not been seen */
-    struct list stack;   /* the active buffers, oldest first */
-    uint64_t stack_peak; /* its greatest height since the last novelty */
-    uint64_t unlocks;    /* to stay within the budget */
-    struct table misses; /* by history */
-    struct slab tallies;
+/* The account of large buffers. */
+struct host_large {
+    uint64_t locked;   /* once the calls under way have ended */
+    uint64_t needed;   /* by active buffers, and by allocations under way */
+    uint64_t peak;     /* of that, since the last trim */
+    uint64_t saved_ns; /* by quick locking, and not yet charged for waits */
+    uint64_t unlocks;  /* for host_slack's sake */
 };
 
 struct host_pool {
@@ -80,29 +78,29 @@ struct host_pool {
     struct slab buffer_slab;
 
     struct list segments; /* idle ones in the order in which they became so */
+    struct list arenas;   /* the segments that have one */
+    void *ranges;         /* all of them; see ranges.h */
     struct bins holes[HOST_SEGMENT_KINDS];
     struct slab span_slab;
-    uint64_t locking[WEIR_SIZES_LARGE + 1], unlocking[WEIR_SIZES_LARGE + 1]; /* bytes, by other threads */
+    uint64_t locking, unlocking; /* bytes, by other threads */
 
     struct list lanes;
-    struct list pending[WEIR_SIZES_LARGE + 1]; /* small and large, oldest first */
-    struct host_buffer probe;                  /* has no memory, and is fenced to see the devices drain */
+    struct list pending;      /* oldest first */
+    struct host_buffer probe; /* has no memory, and is fenced to see the devices drain */
     struct list for_graphs;
     uint64_t graph_releases; /* when those were last looked at */
     struct slab lane_slab, use_slab;
     uint64_t frees; /* that were left pending */
 
-    struct host_habits habits;
+    struct host_large large;
     struct jemalloc jemalloc;
 };
 
 /* An allocation under way. */
 struct host_request {
     uint64_t requested, size;
-    weir_sizes sizes;
     enum host_segment_kind kind; /* of a new segment, and the size that suits it */
     uint64_t segment_size;
-    bool repeats; /* the job has been at this point before */
     bool waited;
     struct host_buffer *buffer; /* NULL until it is placed */
 };
@@ -112,9 +110,20 @@ static inline struct host_buffer *host_buffer_of(struct list *link)
     return CONTAINER_OF(link, struct host_buffer, link);
 }
 
-static inline uint64_t host_gauge(const struct host_pool *pool, weir_sizes sizes, weir_gauge gauge)
+static inline bool host_is_shared(uint64_t size)
 {
-    return pool->stats.gauges[sizes][gauge].current;
+    return size <= HOST_MOST_SHARED;
+}
+
+static inline weir_sizes host_sizes_of(const struct host_request *request)
+{
+    return request->requested < WEIR_HOST_LARGE ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
+}
+
+/* About what cuMemHostAlloc takes: 0.45 s a GiB, measured beside an H100. */
+static inline uint64_t host_plain_locking_ns(uint64_t size)
+{
+    return size / 64 * 27;
 }
 
 static inline struct host_pool *host_of(const struct pool *pool)

@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+#include "pools/host/ranges.h"
+
+/* Of the host's memory, for the rest of the process. */
+#define HOST_HEADROOM (128 * MIB)
+
 /* Makes sure that one buffer can be placed, in a new segment or an old one. */
 static weir_status prepare(struct host_pool *pool)
 {
@@ -14,9 +19,9 @@ static void move_in(struct host_pool *pool, struct host_request *request, struct
                     uint64_t offset, struct span *span)
 {
     struct host_buffer *buffer = request->buffer = slab_take(&pool->buffer_slab);
-    *buffer = (struct host_buffer){.pointer = segment->memory + offset,
+    *buffer = (struct host_buffer){.pointer = segment->locked.memory + offset,
                                    .size = request->size,
-                                   .sizes = request->sizes,
+                                   .sizes = host_sizes_of(request),
                                    .segment = segment,
                                    .span = span};
     list_init(&buffer->link);
@@ -29,7 +34,7 @@ static bool place_in_arena(struct host_pool *pool, struct host_request *request,
 {
     char *pointer = weir_jemalloc_take(segment->arena, request->size);
     if (pointer)
-        move_in(pool, request, segment, (uint64_t)(pointer - segment->memory), NULL);
+        move_in(pool, request, segment, (uint64_t)(pointer - segment->locked.memory), NULL);
     else
         segment->refused = request->size;
     return pointer != NULL;
@@ -70,24 +75,23 @@ weir_status weir_host_place_small(struct host_pool *pool, struct host_request *r
 {
     WEIR_TRY(prepare(pool));
     struct span *hole = weir_bins_fit(&pool->holes[HOST_FOR_SMALL], request->size);
-    if (hole) {
+    if (hole)
         place_in_hole(pool, request, hole);
-    } else if (pool->jemalloc.state == JEMALLOC_LOADED) {
-        LIST_EACH (link, &pool->segments) {
-            struct host_segment *segment = host_segment_of(link);
-            if (segment->arena && request->size < segment->refused && place_in_arena(pool, request, segment))
-                break;
-        }
+    for (struct list *link = pool->arenas.next; !request->buffer && link != &pool->arenas;
+         link = link->next) {
+        struct host_segment *segment = CONTAINER_OF(link, struct host_segment, in_arenas);
+        if (request->size < segment->refused)
+            place_in_arena(pool, request, segment);
     }
     return WEIR_OK;
 }
 
-/* Exactly the least, so that a job that repeats finds the same segments again. */
-static struct span *least_hole(const struct bins *bins, uint64_t size)
+/* Exactly the least, so that a job that repeats finds the same segments again, or one of the size sought. */
+static struct span *least_hole(const struct bins *bins, uint64_t size, uint64_t sought)
 {
     struct span *best = NULL;
     for (struct span *hole = weir_bins_first(bins, size); hole; hole = weir_bins_next(bins, hole)) {
-        if (best && (hole->bin != best->bin || best->size == size))
+        if (best && (hole->bin != best->bin || best->size == size || best->size == sought))
             break;
         if (hole->size >= size && (!best || hole->size < best->size))
             best = hole;
@@ -99,7 +103,7 @@ weir_status weir_host_place_large(struct host_pool *pool, struct host_request *r
                                   enum host_segment_kind kind, uint64_t most)
 {
     WEIR_TRY(prepare(pool));
-    struct span *hole = least_hole(&pool->holes[kind], request->size);
+    struct span *hole = least_hole(&pool->holes[kind], request->size, most);
     if (hole && hole->size <= most)
         place_in_hole(pool, request, hole);
     return WEIR_OK;
@@ -108,7 +112,7 @@ weir_status weir_host_place_large(struct host_pool *pool, struct host_request *r
 weir_status weir_host_place_loosely(struct host_pool *pool, struct host_request *request)
 {
     WEIR_TRY(weir_host_place_large(pool, request, HOST_FOR_SEVERAL, UINT64_MAX));
-    struct span *whole = request->buffer ? NULL : least_hole(&pool->holes[HOST_FOR_ONE], request->size);
+    struct span *whole = request->buffer ? NULL : least_hole(&pool->holes[HOST_FOR_ONE], request->size, 0);
     if (!whole)
         return WEIR_OK;
     weir_bins_remove(&pool->holes[HOST_FOR_ONE], whole);
@@ -162,18 +166,22 @@ static void drop_arena(struct host_segment *segment)
 {
     weir_jemalloc_arena_destroy(segment->arena);
     segment->arena = NULL;
+    list_remove(&segment->in_arenas);
 }
 
 /* jemalloc pads its allocations, so a segment that the limit has cut to the request goes without it. */
 static void place_first(struct host_pool *pool, struct host_request *request, struct host_segment *segment)
 {
     if (segment->kind == HOST_FOR_SMALL)
-        segment->arena = weir_jemalloc_arena_create(&pool->jemalloc, segment->memory, segment->size);
-    if (segment->arena && place_in_arena(pool, request, segment))
-        return;
-    if (segment->arena)
+        segment->arena =
+            weir_jemalloc_arena_create(&pool->jemalloc, segment->locked.memory, segment->locked.size);
+    if (segment->arena) {
+        list_append(&pool->arenas, &segment->in_arenas);
+        if (place_in_arena(pool, request, segment))
+            return;
         drop_arena(segment);
-    segment->first = add_hole(pool, segment, 0, segment->size);
+    }
+    segment->first = add_hole(pool, segment, 0, segment->locked.size);
     place_in_hole(pool, request, segment->first);
 }
 
@@ -185,29 +193,39 @@ static int some_started_device(const struct host_pool *pool)
     return device;
 }
 
+uint64_t weir_host_room_left(const struct host_pool *pool)
+{
+    uint64_t limit = pool->settings.limit, locked = stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES);
+    uint64_t room =
+        limit ? excess(limit, locked) : excess(pool->driver->host_room(pool->driver), HOST_HEADROOM);
+    return round_down(excess(room, pool->locking), HOST_PAGE);
+}
+
 /* Locks the segment's memory if it has none, and otherwise unlocks it. */
 static weir_status call_driver(struct host_pool *pool, struct host_segment *segment)
 {
     weir_driver *driver = pool->driver;
-    bool locks = !segment->memory;
-    uint64_t *under_way = locks ? pool->locking : pool->unlocking;
-    void *memory = NULL;
-    under_way[WEIR_SIZES_ALL] += segment->size;
-    under_way[host_segment_sizes(segment)] += segment->size;
+    bool locks = !segment->locked.memory;
+    uint64_t *under_way = locks ? &pool->locking : &pool->unlocking;
+    uint64_t size = segment->locked.size, large = segment->kind == HOST_FOR_SMALL ? 0 : size;
+    uint64_t change = locks ? large : -large;
+    *under_way += size;
+    pool->large.locked += change;
     host_leave(pool, WEIR_OK);
     uint64_t start = driver->now(driver);
-    weir_status status = locks ? driver->host_lock(driver, segment->device, segment->size, &memory)
-                               : driver->host_unlock(driver, segment->device, segment->memory);
+    weir_status status = locks ? driver->host_lock(driver, segment->device, &segment->locked)
+                               : driver->host_unlock(driver, segment->device, &segment->locked);
     uint64_t spent = driver->now(driver) - start;
     host_lock(pool);
-    under_way[WEIR_SIZES_ALL] -= segment->size;
-    under_way[host_segment_sizes(segment)] -= segment->size;
+    *under_way -= size;
     pool->stats.counters[WEIR_COUNTER_MAPPING_NS] += spent;
-    WEIR_TRY(status);
-    segment->memory = memory;
+    if (status != WEIR_OK) {
+        pool->large.locked -= change;
+        return status;
+    }
+    pool->large.saved_ns += locks ? excess(host_plain_locking_ns(large), spent) : 0;
     pool->stats.counters[locks ? WEIR_COUNTER_MAP_CALLS : WEIR_COUNTER_UNMAP_CALLS]++;
-    (locks ? weir_stats_reserve : weir_stats_unreserve)(&pool->stats, host_segment_sizes(segment),
-                                                        segment->size);
+    (locks ? weir_stats_reserve : weir_stats_unreserve)(&pool->stats, segment->sizes, size);
     return WEIR_OK;
 }
 
@@ -223,8 +241,11 @@ weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *r
     struct host_segment *segment = malloc(sizeof *segment);
     if (!segment)
         return WEIR_FAIL_HOST_MEMORY();
-    *segment = (struct host_segment){
-        .size = size, .device = some_started_device(pool), .kind = request->kind, .refused = UINT64_MAX};
+    *segment = (struct host_segment){.locked.size = size,
+                                     .device = some_started_device(pool),
+                                     .sizes = host_sizes_of(request),
+                                     .kind = request->kind,
+                                     .refused = UINT64_MAX};
     list_init(&segment->buffers);
     weir_status status = call_driver(pool, segment);
     if (status != WEIR_OK) {
@@ -232,6 +253,7 @@ weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *r
         return status;
     }
     keep_unused(pool, segment);
+    WEIR_TRY(weir_host_ranges_add(&pool->ranges, &segment->locked));
     WEIR_TRY(prepare(pool));
     place_first(pool, request, segment);
     return WEIR_OK;
@@ -240,6 +262,7 @@ weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *r
 static void withdraw(struct host_pool *pool, struct host_segment *segment)
 {
     list_remove(&segment->link);
+    weir_host_ranges_remove(&pool->ranges, &segment->locked);
     if (segment->arena)
         drop_arena(segment);
     if (segment->first) {
@@ -268,12 +291,11 @@ weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment
     return status;
 }
 
-struct host_segment *weir_host_segment_idle(const struct host_pool *pool, weir_sizes sizes)
+struct host_segment *weir_host_segment_idle(const struct host_pool *pool, bool small_too)
 {
     LIST_EACH (link, &pool->segments) {
         struct host_segment *segment = host_segment_of(link);
-        if (list_empty(&segment->buffers) &&
-            (sizes == WEIR_SIZES_ALL || sizes == host_segment_sizes(segment)))
+        if (list_empty(&segment->buffers) && (small_too || segment->kind != HOST_FOR_SMALL))
             return segment;
     }
     return NULL;
@@ -281,8 +303,6 @@ struct host_segment *weir_host_segment_idle(const struct host_pool *pool, weir_s
 
 struct host_segment *weir_host_segment_at(const struct host_pool *pool, const void *address)
 {
-    LIST_EACH (link, &pool->segments)
-        if ((uintptr_t)address - (uintptr_t)host_segment_of(link)->memory < host_segment_of(link)->size)
-            return host_segment_of(link);
-    return NULL;
+    struct weir_locked *found = weir_host_ranges_find(&pool->ranges, address);
+    return found ? CONTAINER_OF(found, struct host_segment, locked) : NULL;
 }

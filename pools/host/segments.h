@@ -13,11 +13,11 @@
 #define HOST_PAGE (4 * KIB)
 
 struct host_segment {
-    struct list link;
+    struct list link, in_arenas;
     struct list buffers; /* live, pending or cached */
-    char *memory;
-    uint64_t size;
-    int device; /* whose context locked it */
+    struct weir_locked locked;
+    int device;       /* whose context locked it */
+    weir_sizes sizes; /* of the request that it was locked for */
     enum host_segment_kind kind;
     struct jemalloc_arena *arena; /* or else spans, from first */
     struct span *first;
@@ -34,10 +34,8 @@ static inline struct host_buffer *host_tenant_of(struct list *in_segment)
     return CONTAINER_OF(in_segment, struct host_buffer, in_segment);
 }
 
-static inline weir_sizes host_segment_sizes(const struct host_segment *segment)
-{
-    return segment->kind == HOST_FOR_SMALL ? WEIR_SIZES_SMALL : WEIR_SIZES_LARGE;
-}
+/* What may still be locked: under the limit or, with none, on the host, which takes reading files. */
+uint64_t weir_host_room_left(const struct host_pool *pool);
 
 /* Locks a segment of size bytes, and places the request in it. */
 weir_status weir_host_segment_add(struct host_pool *pool, struct host_request *request, uint64_t size);
@@ -48,8 +46,8 @@ weir_status weir_host_segment_remove(struct host_pool *pool, struct host_segment
 /* Forgets an idle segment, and leaves its memory locked. */
 void weir_host_segment_abandon(struct host_pool *pool, struct host_segment *segment);
 
-/* The segment of those sizes that has been without a buffer for longest, or NULL. */
-struct host_segment *weir_host_segment_idle(const struct host_pool *pool, weir_sizes sizes);
+/* The segment that has been without a buffer for longest, or NULL. */
+struct host_segment *weir_host_segment_idle(const struct host_pool *pool, bool small_too);
 
 struct host_segment *weir_host_segment_at(const struct host_pool *pool, const void *address);
 

@@ -17,7 +17,8 @@ set(behaviours
     test_streams.c test_totals.c test_unjoined.c test_use_after_free.c test_unjoined_comm.c test_work_hooks.c test_work_kinds.c
     test_views.c test_debug.c)
 
-weir_add_test(behaviour_sim ${behaviours} run_on_simulator.c test_faults.c test_fast_path.c test_ranks.c)
+weir_add_test(behaviour_sim ${behaviours} run_on_simulator.c test_faults.c test_fast_path.c test_host_native.c
+              test_ranks.c)
 target_link_libraries(behaviour_sim PRIVATE weir_fixture)
 set_tests_properties(behaviour_sim PROPERTIES COST 25)
 

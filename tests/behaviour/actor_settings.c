@@ -32,8 +32,9 @@ void act_change_room(struct actor *actor)
 void act_configure(struct actor *actor)
 {
     static const char *const settings[] = {
-        "slack:0%,max_slack:0%", "slack:5%,max_slack:50%", "in_flight:0",   "in_flight:4",
-        "wait_timeout:0",        "wait_timeout:1ms",       "host_slack:0%", "host_slack:100%"};
+        "slack:0%,max_slack:0%", "slack:5%,max_slack:50%", "in_flight:0",
+        "in_flight:4",           "wait_timeout:0",         "wait_timeout:1ms",
+        "host_slack:0%",         "host_slack:100%",        "host_slack:1000%"};
     char page[32];
     (void)snprintf(page, sizeof page, "max_page:%zu",
                    one_in(&actor->dice, 2) ? 2 * MIB : actor->program->max_page);

@@ -4,9 +4,11 @@
 
 SUITE(host_budget);
 
+#define TIGHT "host_slack:10%"
+
 static void check_within_a_tenth(void)
 {
-    CHECK_LE(HOST_PEAK(RESERVED_BYTES), HOST_PEAK(REQUESTED_BYTES) + HOST_PEAK(REQUESTED_BYTES) / 10);
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), HOST_PEAK(ACTIVE_BYTES) + HOST_PEAK(ACTIVE_BYTES) / 10);
 }
 
 static uint64_t locking_calls(void)
@@ -58,9 +60,9 @@ static size_t any_size(struct dice *dice)
     return roll_size(dice, 2, 26);
 }
 
-BEHAVIOUR(host_budget, large_buffers_lock_a_tenth_over_their_peak_and_trim_returns_it)
+BEHAVIOUR(host_budget, a_slack_of_a_tenth_holds_and_trim_returns_everything)
 {
-    start_host(NULL);
+    start_host(TIGHT);
     churn(1, 6, 40, modest_size);
     check_within_a_tenth();
     CHECK_GE(HOST_COUNTER(UNMAP_CALLS), 1);
@@ -71,7 +73,7 @@ BEHAVIOUR(host_budget, large_buffers_lock_a_tenth_over_their_peak_and_trim_retur
 LONG_SIM_BEHAVIOUR(host_budget, the_tenth_holds_for_any_mix_of_sizes_and_lifetimes)
 {
     for (uint64_t seed = 1; seed <= 12; seed++) {
-        start_host(NULL);
+        start_host(TIGHT);
         churn(seed, (size_t)2 << seed % 6, 1500, seed <= 6 ? wild_size : one_of_few_sizes);
         check_within_a_tenth();
         finish();
@@ -80,62 +82,91 @@ LONG_SIM_BEHAVIOUR(host_budget, the_tenth_holds_for_any_mix_of_sizes_and_lifetim
 
 SIM_BEHAVIOUR(host_budget, more_slack_buys_fewer_locking_calls)
 {
-    start_host(NULL);
+    start_host(TIGHT);
     churn(1, 6, 1000, modest_size);
     uint64_t tight = locking_calls();
     finish();
     start_host("host_slack:100%");
     churn(1, 6, 1000, modest_size);
     CHECK_LE(locking_calls(), tight / 10);
-    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 2 * HOST_PEAK(REQUESTED_BYTES));
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), 2 * HOST_PEAK(ACTIVE_BYTES));
 }
 
-/* Each row is live at once, and gone before the next. */
-static void run_phases(size_t steps)
-{
-    static const size_t phases[][3] = {{200}, {90, 110}, {60, 61, 62}, {170, 20}};
-    for (size_t i = 0; i < steps * LENGTH(phases); i++) {
-        struct block blocks[3];
-        const size_t *sizes = phases[i % LENGTH(phases)];
-        for (size_t j = 0; j < LENGTH(blocks); j++)
-            blocks[j] = sizes[j] ? pin(sizes[j] * MIB) : NO_BLOCK;
-        for (size_t j = 0; j < LENGTH(blocks); j++)
-            unpin(blocks[j]);
-    }
-}
-
-SIM_BEHAVIOUR(host_budget, a_job_whose_phases_differ_settles_within_the_tenth)
+/* As when a launch's arguments are two temporaries. */
+BEHAVIOUR(host_budget, a_freed_buffer_stays_locked_for_a_launch_that_comes_after_the_next_allocation)
 {
     start_host(NULL);
-    run_phases(10);
-    uint64_t calls = locking_calls();
-    run_phases(20);
-    CHECK_EQ(locking_calls(), calls);
-    check_within_a_tenth();
+    weir_stream stream = new_stream();
+    struct block first = pin(LARGE);
+    unpin(first);
+    unpin(pin(4 * LARGE));
+    verify(first, stream);
+    m->stream_synchronize(m, stream);
+    CHECK_EQ(HOST_COUNTER(UNMAP_CALLS), 0);
 }
 
-LONG_SIM_BEHAVIOUR(host_budget,
-                   a_job_with_tangled_lifetimes_keeps_the_tenth_for_16_steps_and_then_stops_locking)
+/* The simulated host has 128 GiB. */
+SIM_BEHAVIOUR(host_budget, rounding_gives_way_on_a_host_that_fills_and_then_an_allocation_fails)
 {
-    for (uint64_t seed = 1; seed <= 8; seed++) {
-        start_host(NULL);
-        for (int step = 0; step < 40; step++) {
-            churn(seed, 2 * seed, 20 * seed, wild_size);
-            if (step < 16)
-                check_within_a_tenth();
-        }
-        uint64_t calls = locking_calls();
-        for (int step = 0; step < 10; step++)
-            churn(seed, 2 * seed, 20 * seed, wild_size);
-        CHECK_EQ(locking_calls(), calls);
-        CHECK_LE(HOST_PEAK(RESERVED_BYTES), 4 * HOST_PEAK(REQUESTED_BYTES));
-        finish();
+    start_host(NULL);
+    void *pointer = NULL;
+    for (int i = 0; i < 100; i++)
+        pin(GIB + MIB);
+    REFUSED(weir_host_alloc(weir, 30 * GIB, &pointer), WEIR_ERROR_OUT_OF_MEMORY, "the host can spare");
+    OK(weir_configure(weir, "host_limit:200GiB"));
+    pin(30 * GIB);
+}
+
+SIM_BEHAVIOUR(host_budget, idle_memory_takes_no_more_of_the_host_than_it_leaves)
+{
+    start_host(NULL);
+    struct block blocks[100];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = pin(GIB);
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        unpin(blocks[i]);
+    pin(2 * GIB);
+    CHECK_LE(HOST_GAUGE(RESERVED_BYTES), 76 * GIB);
+}
+
+BEHAVIOUR(host_budget, near_the_limit_an_idle_segment_is_split_and_joined_again)
+{
+    start_host("host_limit:96MiB");
+    struct block blocks[5];
+    unpin(pin(8 * LARGE));
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = pin(12 * MIB);
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        unpin(blocks[i]);
+    unpin(pin(8 * LARGE));
+    CHECK_EQ(locking_calls(), 1);
+}
+
+static void pin_fixed_sizes(void *unused)
+{
+    (void)unused;
+    for (int step = 0; step < 50; step++) {
+        struct block first = pin(3 * MIB), second = pin(20 * MIB);
+        unpin(first);
+        unpin(second);
     }
+}
+
+SIM_BEHAVIOUR(host_budget, each_thread_locks_no_more_than_its_own_buffers)
+{
+    start_host(NULL);
+    struct helper helpers[3];
+    for (size_t i = 0; i < LENGTH(helpers); i++)
+        helper_start(&helpers[i], pin_fixed_sizes, NULL);
+    for (size_t i = 0; i < LENGTH(helpers); i++)
+        helper_join(&helpers[i]);
+    CHECK_LE(HOST_PEAK(RESERVED_BYTES), LENGTH(helpers) * 36 * MIB);
+    CHECK_LE(locking_calls(), LENGTH(helpers) * 2);
 }
 
 SIM_BEHAVIOUR(host_budget, a_host_that_runs_ahead_keeps_a_few_buffers_in_flight)
 {
-    start_host(NULL);
+    start_host(TIGHT);
     weir_stream stream = new_stream();
     for (int step = 0; step < 200; step++) {
         struct block block = pin(BIG);
@@ -147,9 +178,20 @@ SIM_BEHAVIOUR(host_budget, a_host_that_runs_ahead_keeps_a_few_buffers_in_flight)
     CHECK_EQ(locking_calls(), 3);
 }
 
+SIM_BEHAVIOUR(host_budget, a_buffer_behind_long_work_is_awaited_no_longer_than_locking_would_take)
+{
+    start_host(NULL);
+    weir_stream stream = new_stream();
+    stall(stream);
+    for (int i = 0; i < 10; i++)
+        OK(weir_host_free(weir, pin(LARGE).pointer, 0, stream));
+    CHECK_EQ(HOST_COUNTER(HOST_WAITS), 7);
+    CHECK_LE(HOST_COUNTER(HOST_WAIT_NS), 7 * 5 * MS);
+}
+
 SIM_BEHAVIOUR(host_budget, work_that_waits_for_this_thread_makes_the_pool_grow_after_one_timeout)
 {
-    start_host("wait_timeout:2ms");
+    start_host(TIGHT ",wait_timeout:2ms");
     unpin(pin(LARGE));
     stall(plain_stream());
     for (size_t i = 2; i < 6; i++)
@@ -160,7 +202,7 @@ SIM_BEHAVIOUR(host_budget, work_that_waits_for_this_thread_makes_the_pool_grow_a
 
 SIM_BEHAVIOUR(host_budget, an_old_driver_never_unlocks_behind_a_stream_that_weir_has_not_seen)
 {
-    start_host_simulated((weir_sim_config){.no_context_fence = true}, NULL);
+    start_host_simulated((weir_sim_config){.no_context_fence = true}, TIGHT);
     unpin(pin(2 * LARGE));
     stall(plain_stream());
     unpin(pin(4 * LARGE));
@@ -169,7 +211,7 @@ SIM_BEHAVIOUR(host_budget, an_old_driver_never_unlocks_behind_a_stream_that_weir
 
 BEHAVIOUR(host_budget, without_the_context_fence_an_unseen_capture_is_safe)
 {
-    start_host("context_fence:off");
+    start_host(TIGHT ",context_fence:off");
     weir_stream capturing = plain_stream();
     unpin(pin(LARGE));
     m->capture_begin(m, capturing);
@@ -184,12 +226,12 @@ BEHAVIOUR(host_budget, small_buffers_share_locking_calls_and_a_live_one_holds_on
     struct dice dice = dice_from(1);
     for (size_t i = 0; i < LENGTH(blocks); i++)
         blocks[i] = pin(roll_size(&dice, 2, 16));
-    CHECK_LE(HOST_COUNTER(MAP_CALLS), 10);
+    CHECK_LE(HOST_COUNTER(MAP_CALLS), LENGTH(blocks) / 50);
     CHECK_LE(HOST_GAUGE(RESERVED_BYTES), 2 * HOST_GAUGE(LIVE_BYTES));
     for (size_t i = 1; i < LENGTH(blocks); i++)
         unpin(blocks[i]);
     OK(weir_host_trim(weir));
-    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 2 * MIB);
+    CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 256 * KIB);
     unpin(blocks[0]);
     OK(weir_host_trim(weir));
     CHECK_EQ(HOST_GAUGE(RESERVED_BYTES), 0);
@@ -199,10 +241,10 @@ SIM_BEHAVIOUR(host_budget, memory_of_one_small_size_goes_on_to_serve_others)
 {
     start_host(NULL);
     static struct block blocks[1024];
-    for (size_t size = 64 * KIB; size <= 4 * MIB; size *= 2) {
-        for (size_t i = 0; i < 64 * MIB / size; i++)
+    for (size_t size = 4 * KIB; size <= 64 * KIB; size *= 2) {
+        for (size_t i = 0; i < 4 * MIB / size; i++)
             blocks[i] = pin(size);
-        for (size_t i = 0; i < 64 * MIB / size; i++)
+        for (size_t i = 0; i < 4 * MIB / size; i++)
             unpin(blocks[i]);
     }
     CHECK_LE(HOST_PEAK(RESERVED_BYTES), 3 * HOST_PEAK(REQUESTED_BYTES));
@@ -294,7 +336,7 @@ static weir_status use_the_pool(weir_stream stream)
 LONG_SIM_BEHAVIOUR(host_budget, a_failure_of_any_driver_call_leaves_the_pool_whole)
 {
     for (uint64_t skip = 0, calls = 1; skip < calls; skip++) {
-        start_host(NULL);
+        start_host(TIGHT);
         weir_stream stream = new_stream();
         OK(weir_sim_fail(m->sim, NULL, skip, 1, skip % 3 ? WEIR_ERROR_CUDA : WEIR_ERROR_OUT_OF_MEMORY));
         (void)use_the_pool(stream);
@@ -350,7 +392,7 @@ static void pin_a_new_size(void *unused)
 /* As a data loader's thread does, whose batch the receive's sender is waiting for. */
 SIM_BEHAVIOUR(host_budget, a_side_thread_is_not_held_by_a_receive_that_is_posted_while_it_allocates)
 {
-    start_host("wait_timeout:86400s");
+    start_host(TIGHT ",wait_timeout:86400s");
     unpin(pin(LARGE));
     struct helper loader;
     machine_gate *step = stall(plain_stream());
@@ -367,7 +409,7 @@ SIM_BEHAVIOUR(host_budget, a_side_thread_is_not_held_by_a_receive_that_is_posted
 /* As batches sorted by length do. */
 SIM_BEHAVIOUR(host_budget, where_nothing_may_be_unlocked_rising_sizes_lock_a_few_times_the_largest)
 {
-    start_host("context_fence:off");
+    start_host(TIGHT ",context_fence:off");
     for (size_t size = LARGE; size <= BIG; size += 2 * MIB)
         unpin(pin(size));
     CHECK_LE(HOST_PEAK(RESERVED_BYTES), 4 * BIG);

@@ -77,6 +77,7 @@ struct fake {
     CUmemAllocationProp page;   /* of the latest handle */
     CUmemAccessDesc access;     /* of the latest cuMemSetAccess */
     unsigned accessors;         /* a bit for each device that it named */
+    void *registered_host;      /* there is one such range at a time */
 };
 
 extern struct fake fake;

@@ -400,6 +400,24 @@ static CUresult MemFreeHost(void *memory)
     return CUDA_SUCCESS;
 }
 
+static CUresult MemHostRegister(void *memory, size_t size, unsigned flags)
+{
+    TRY(fake_unsafe_call("cuMemHostRegister"));
+    if (flags != (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) || !size)
+        return break_rule("cuMemHostRegister", CUDA_ERROR_INVALID_VALUE);
+    fake.registered_host = memory;
+    return CUDA_SUCCESS;
+}
+
+static CUresult MemHostUnregister(void *memory)
+{
+    TRY(fake_unsafe_call("cuMemHostUnregister"));
+    if (memory != fake.registered_host || msync(memory, 1, MS_ASYNC) != 0)
+        return break_rule("cuMemHostUnregister", CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    fake.registered_host = NULL;
+    return CUDA_SUCCESS;
+}
+
 static CUresult IpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 {
     memset(handle, FAKE_LEGACY_BYTE, sizeof *handle);
@@ -583,6 +601,8 @@ static const struct {
     STABLE(DevicePrimaryCtxGetState, 7000),
     STABLE(MemHostAlloc, 2020),
     STABLE(MemFreeHost, 2000),
+    STABLE(MemHostRegister, 6050),
+    STABLE(MemHostUnregister, 4000),
     STABLE(CtxGetCurrent, 4000),
     STABLE(CtxSetCurrent, 4000),
     STABLE(CtxPushCurrent, 4000),

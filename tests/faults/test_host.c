@@ -31,10 +31,10 @@ static void free_in_every_way(size_t size)
 
 SCENARIO(host, small_buffers, PLAIN | OLD_DRIVER, .conf = WITHOUT_JEMALLOC)
 {
-    free_in_every_way(900 * KIB);
+    free_in_every_way(60 * KIB);
 }
 
-SCENARIO(host, large_buffers, RETAINED, .conf = WITHOUT_JEMALLOC)
+SCENARIO(host, large_buffers, RETAINED, .conf = WITHOUT_JEMALLOC ",in_flight:0")
 {
     free_in_every_way(WEIR_HOST_LARGE);
     REACHES(host_counter(WEIR_COUNTER_HOST_WAITS) > 0);
@@ -58,7 +58,7 @@ SCENARIO(host, jemalloc_if_there_is_one, RETAINED)
     STEP(weir_host_trim(weir));
 }
 
-SCENARIO(host, sizes_that_keep_rising, RETAINED, .conf = WITHOUT_JEMALLOC)
+SCENARIO(host, sizes_that_keep_rising, RETAINED, .conf = WITHOUT_JEMALLOC ",host_slack:10%,in_flight:0")
 {
     weir_stream stream = open_stream(0);
     for (size_t size = 10 * MIB; size <= 40 * MIB; size *= 2)

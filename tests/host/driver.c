@@ -1,5 +1,8 @@
 /* The pinned pool on the real driver's code, over the fake CUDA. */
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <criterion/criterion.h>
 
@@ -66,6 +69,58 @@ Test(driver, a_host_that_can_lock_no_more_gives_a_report)
     cr_assert_eq(weir_host_alloc(allocator, 1000, &pointer), WEIR_ERROR_OUT_OF_MEMORY);
     cr_assert(strstr(weir_last_error(), "pinned host memory") && strstr(weir_last_error(), "cuMemHostAlloc"));
     cr_assert_null(pointer);
+}
+
+static void allow_registering(void)
+{
+    fake.attributes[CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM] = true;
+}
+
+Test(driver, a_large_buffer_is_registered_with_every_page_present_even_during_a_capture)
+{
+    static unsigned char present[64 * MIB / 4096];
+    size_t size = 64 * MIB;
+    allow_registering();
+    fake.capturing = &(struct CUstream_st){.context = &fake.contexts[0]};
+    OK(weir_host_alloc(allocator, size, &pointer));
+    cr_assert_eq(fake.registered_host, pointer);
+    cr_assert_eq(mincore(pointer, size, present), 0);
+    cr_assert_null(memchr(present, 0, size / (size_t)getpagesize()));
+    OK(weir_host_free_recorded(allocator, pointer));
+    OK(weir_host_trim(allocator));
+    cr_assert_null(fake.registered_host);
+    check_rules();
+}
+
+Test(driver, a_forked_child_shares_a_registered_buffer)
+{
+    int status = 1;
+    allow_registering();
+    OK(weir_host_alloc(allocator, WEIR_HOST_LARGE, &pointer));
+    volatile char *bytes = pointer;
+    bytes[0] = 7;
+    pid_t child = fork();
+    if (child == 0) {
+        bytes[1] = bytes[0];
+        _exit(0);
+    }
+    cr_assert(waitpid(child, &status, 0) == child && status == 0);
+    cr_assert_eq(bytes[1], 7);
+}
+
+Test(driver, what_cannot_be_registered_in_place_is_allocated_by_the_driver)
+{
+    allow_registering();
+    fake.plain_devices = 1 << 1;
+    OK(weir_host_alloc(allocator, WEIR_HOST_LARGE, &pointer));
+    fake.plain_devices = 0;
+    fake.failing = "cuMemHostRegister";
+    fake.failure = CUDA_ERROR_NOT_SUPPORTED;
+    OK(weir_host_alloc(allocator, WEIR_HOST_LARGE, &pointer));
+    memset(pointer, 1, WEIR_HOST_LARGE);
+    cr_assert_null(fake.registered_host);
+    OK(weir_destroy(allocator));
+    check_rules();
 }
 
 static void count_advice(void *count, weir_log_level level, const char *message)

@@ -41,9 +41,9 @@ static bool small_buffers_come_from_jemalloc(const char *conf)
     weir_set_log_handler(keep_warning, NULL);
     OK(weir_sim_create(NULL, &sim));
     OK(weir_create_simulated(sim, conf, &allocator));
-    OK(weir_host_alloc(allocator, WEIR_HOST_LARGE, &pointer));
+    OK(weir_host_alloc(allocator, HOST_MOST_SHARED + 1, &pointer));
     cr_assert_null(weir_host_segment_at(allocator->host, pointer)->arena);
-    OK(weir_host_alloc(allocator, WEIR_HOST_LARGE - 1, &pointer));
+    OK(weir_host_alloc(allocator, HOST_MOST_SHARED, &pointer));
     bool in_arena = weir_host_segment_at(allocator->host, pointer)->arena != NULL;
     OK(weir_host_jemalloc(allocator, &file));
     cr_assert_eq(in_arena, file != NULL);

@@ -42,7 +42,7 @@ Test(pinned, a_process_that_uses_only_this_pool_shows_its_figures)
 
 Test(pinned, its_waits_and_calls_equal_the_librarys_own)
 {
-    setenv("WEIR_CONF", "wait_timeout:1ms", 1);
+    setenv("WEIR_CONF", "wait_timeout:1ms,in_flight:0", 1);
     struct child job = start_job("simulated");
     tell(&job, "pin 64\nstall\nunpin-behind-work 0\npin 64");
     const struct outcome *outcome = look_for(tell(&job, "read-pinned"));
