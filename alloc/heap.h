@@ -21,6 +21,7 @@ struct free_list {
     struct list quarantine;            /* oldest first; see quarantine.h */
     uint64_t bytes, quarantined_bytes; /* the first counts both */
     uint64_t freed_bytes;              /* of blocks, ever */
+    uint64_t freed_elsewhere; /* the same for all other owners, when pages were last mapped for this one */
 };
 
 struct heap {

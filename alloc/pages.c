@@ -66,6 +66,7 @@ static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t si
     WEIR_TRY(heap->driver->create(heap->driver, heap->device, size, &handle));
     struct page *page = slab_take(&heap->pages);
     *page = (struct page){.handle = handle, .size = size, .zone = plan->site.gap->arena->zone};
+    heap->largest_page = max_u64(heap->largest_page, size);
     list_append(&heap->leaving, &page->link);
     weir_stats_reserve(heap->stats, sizes_of_zone(page->zone), size);
     return weir_plan_add(plan, page, NULL);
@@ -268,7 +269,7 @@ static void clean_up(struct heap *heap)
 {
     char cause[WEIR_ERROR_TEXT_SIZE];
     snprintf(cause, sizeof cause, "%s", weir_last_error());
-    if (weir_pages_tidy(heap) != WEIR_OK)
+    if (weir_pages_tidy(heap, UINT64_MAX) != WEIR_OK)
         weir_set_error("%s", cause);
 }
 
@@ -305,7 +306,7 @@ weir_status weir_pages_release(struct heap *heap, struct plan *plan)
         cut_out(heap, &cutter, &plan->pages[i]);
     free_offcuts(heap, &cutter);
     plan->carried_out = plan->released = true;
-    weir_status status = weir_pages_tidy(heap);
+    weir_status status = weir_pages_tidy(heap, UINT64_MAX);
     park_leaving(heap);
     return status;
 }
@@ -354,12 +355,14 @@ void weir_pages_revive(struct heap *heap, struct span *span, struct stream *owne
     settle(heap, span->page, span->arena, span->address, MAP_KEPT);
 }
 
-static weir_status unmap_stale(struct heap *heap)
+static weir_status unmap_stale(struct heap *heap, uint64_t most)
 {
     LIST_EACH_SAFE (link, &heap->stale) {
         struct span *span = span_of(link);
         if (!fence_passed(heap->streams, span->owner, span->fence))
             continue;
+        if (!most--)
+            break;
         WEIR_TRY(heap->driver->unmap(heap->driver, heap->device, span->address, span->size));
         heap->stats->counters[WEIR_COUNTER_UNMAP_CALLS]++;
         heap->stats->counters[WEIR_COUNTER_UNMAPPED_BYTES] += span->size;
@@ -384,13 +387,13 @@ static weir_status release_leaving(struct heap *heap)
     return WEIR_OK;
 }
 
-weir_status weir_pages_tidy(struct heap *heap)
+weir_status weir_pages_tidy(struct heap *heap, uint64_t most)
 {
     ASSERT_SOME_DEVICE_LOCKED();
     if (list_empty(&heap->stale) && list_empty(&heap->leaving) && list_empty(&heap->dissolved))
         return WEIR_OK;
     uint64_t start = heap->driver->now(heap->driver);
-    weir_status status = unmap_stale(heap);
+    weir_status status = unmap_stale(heap, list_empty(&heap->leaving) ? most : UINT64_MAX);
     if (status == WEIR_OK)
         status = release_leaving(heap);
     heap->stats->counters[WEIR_COUNTER_MAPPING_NS] += heap->driver->now(heap->driver) - start;

@@ -17,8 +17,9 @@ weir_status weir_pages_map(struct heap *heap, struct plan *plan, uint64_t page_s
 /* Gives the plan's idle pages back to the driver. */
 weir_status weir_pages_release(struct heap *heap, struct plan *plan);
 
-/* Unmaps the stale mappings whose fences have passed, and releases the leaving pages that have none left. */
-weir_status weir_pages_tidy(struct heap *heap);
+/* Unmaps up to most of the stale mappings whose fences have passed, or all while any page is leaving, and
+ * releases the leaving pages that have none left. */
+weir_status weir_pages_tidy(struct heap *heap, uint64_t most);
 
 /* The rest is for views. */
 

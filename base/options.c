@@ -54,14 +54,14 @@ static const struct option table[] = {
         slack, PERCENTAGE, 0, 100 * PERCENT, "0.5%", "a percentage from 0% to 100%",
         "How far the compute pool may grow past peak live bytes, plus a small fixed margin, before it "
         "moves pages instead"),
-    LIVE_OPTION(max_slack, PERCENTAGE, 0, 1000 * PERCENT, "50%", "a percentage from 0% to 1000%",
+    LIVE_OPTION(max_slack, PERCENTAGE, 0, 1000 * PERCENT, "15%", "a percentage from 0% to 1000%",
                 "How far frequent page moves may widen the slack"),
     LIVE_OPTION(in_flight, COUNT, 0, 1024, "2", "a whole number from 0 to 1024",
                 "Buffers that a stream may have in flight before an allocation waits rather than grows"),
     LIVE_OPTION(wait_timeout, DURATION, 0, 86400 * SECOND, "250ms",
                 "0, or a number with us, ms or s, up to 86400s",
                 "How long an allocation waits on the host for a fence while the card has room"),
-    LIVE_OPTION(max_page, POWER_OF_TWO, 2 * MIB, GIB, "32MiB", "a power of two from 2MiB to 1GiB",
+    LIVE_OPTION(max_page, POWER_OF_TWO, 2 * MIB, GIB, "256MiB", "a power of two from 2MiB to 1GiB",
                 "The largest physical handle that the compute pool makes"),
     START_UP_OPTION(
         context_fence, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,

@@ -33,14 +33,13 @@ weir_status weir_budget_room(struct device *device, uint64_t *room)
     return WEIR_OK;
 }
 
-weir_status weir_budget_estimate(struct device *device, uint64_t headroom, uint64_t *room)
+weir_status weir_budget_estimate(struct device *device, uint64_t wanted, struct room *room)
 {
-    size_t free_bytes;
-    if (!device->ceiling_uses)
+    size_t free_bytes = excess(device->ceiling, device_total(device, WEIR_GAUGE_RESERVED_BYTES));
+    if (!device->ceiling_uses || free_bytes < wanted)
         WEIR_TRY(ask_driver(device, &free_bytes));
     device->ceiling_uses--;
-    uint64_t on_card = excess(device->ceiling, device_total(device, WEIR_GAUGE_RESERVED_BYTES) + headroom);
-    *room = round_down(min_u64(on_card, room_under_limit(device)), device->granule);
+    *room = (struct room){free_bytes, room_under_limit(device)};
     return WEIR_OK;
 }
 

@@ -7,8 +7,12 @@
 /* How much more the pools can reserve now. Asks the driver. */
 weir_status weir_budget_room(struct device *device, uint64_t *room);
 
-/* The same, less a headroom on the card. It seldom asks the driver. */
-weir_status weir_budget_estimate(struct device *device, uint64_t headroom, uint64_t *room);
+struct room {
+    uint64_t on_card, under_limit;
+};
+
+/* The same. It seldom asks the driver, unless the card may have less than wanted bytes. */
+weir_status weir_budget_estimate(struct device *device, uint64_t wanted, struct room *room);
 
 /* Says that the card had less room than expected. */
 void weir_budget_doubt(struct device *device);

@@ -42,6 +42,7 @@ static weir_status add_record(struct streams *streams, weir_stream handle, uint6
     weir_timeline_init(clock, &stream->line);
     list_init(&stream->recorded);
     list_init(&stream->works);
+    list_init(&stream->sent);
     list_init(&stream->grace.uses);
     list_append(&streams->all, &stream->link);
     weir_table_put(&streams->by_id, id, stream);
@@ -179,7 +180,8 @@ weir_status weir_stream_release(struct streams *streams, struct stream *stream)
 
 bool weir_stream_unused(const struct stream *stream)
 {
-    return !stream->retains && !stream->references && list_empty(&stream->line.marks);
+    return !stream->retains && !stream->references && list_empty(&stream->line.marks) &&
+           list_empty(&stream->sent);
 }
 
 void weir_stream_forget(struct streams *streams, struct stream *stream)

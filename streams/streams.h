@@ -7,6 +7,17 @@
 #include "base/table.h"
 #include "streams/grace.h"
 
+/* How far a stream may run ahead of those that use its blocks. The compute pool's policy keeps it. */
+struct lead {
+    uint64_t extra; /* buffers in flight, beyond the option's */
+    uint64_t waits; /* since that changed */
+    struct lead_wait {
+        uint64_t buffers; /* in flight when it began; 0 if the latest wait has been judged */
+        uint64_t ns, end;
+        bool timed_out;
+    } wait;
+};
+
 struct stream {
     struct timeline line;
     struct list link;
@@ -17,12 +28,13 @@ struct stream {
     bool foreign;  /* it then proved to be another device's; it counts as capturing for good, so nothing
                       touches it */
     size_t retains;
-    size_t references;    /* pointers to this record from blocks, fences and work */
-    uint64_t sent_size;   /* of the large ones among its recent blocks that went on to another stream */
-    struct list recorded; /* live buffers' uses of it that have yet to be fenced */
-    struct list works;    /* enqueued here and not known to have ended, oldest first */
+    size_t references; /* pointers to this record from blocks, fences and work */
+    struct list sent;  /* other streams' uses of the blocks that it made and that are freed, oldest first */
+    struct list recorded;        /* live buffers' uses of it that have yet to be fenced */
+    struct list works;           /* enqueued here and not known to have ended, oldest first */
     struct free_list *free_list; /* the heap's */
     struct grace grace;
+    struct lead lead;
 };
 
 struct streams {
@@ -63,21 +75,6 @@ static inline void stream_unref(struct stream *stream)
 {
     if (stream)
         stream->references--;
-}
-
-/* A stream's sent_size fades over about this many smaller blocks, or times its bytes in blocks that stay. */
-enum {
-    SENT_SIZE_MEMORY = 4
-};
-
-static inline void stream_note_sent(struct stream *stream, uint64_t size)
-{
-    stream->sent_size = max_u64(size, stream->sent_size - stream->sent_size / SENT_SIZE_MEMORY);
-}
-
-static inline void stream_note_kept(struct stream *stream, uint64_t size)
-{
-    stream->sent_size = excess(stream->sent_size, size / SENT_SIZE_MEMORY);
 }
 
 /* The legacy stream is barred while a blocking stream captures, but is never captured itself. If it is

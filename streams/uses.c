@@ -8,6 +8,11 @@ enum {
     HAND_OVER_SEARCH = 64
 };
 
+/* CUDA stops a host long before it is this many launches ahead. */
+enum {
+    FLIGHT_SEARCH = 4096
+};
+
 void weir_uses_init(struct uses *uses, struct streams *streams)
 {
     *uses = (struct uses){.streams = streams, .slab = SLAB_OF(struct use)};
@@ -24,8 +29,11 @@ struct use *weir_use_add(struct uses *uses, struct buffer *buffer, struct stream
 {
     struct use *use = slab_take(&uses->slab);
     *use = (struct use){.buffer = buffer, .work = work, .stream = stream_ref(stream)};
-    list_append(&buffer->uses, &use->in_buffer);
+    list_init(&use->in_buffer);
     list_init(&use->in_source);
+    list_init(&use->in_sender);
+    if (buffer)
+        list_append(&buffer->uses, &use->in_buffer);
     return use;
 }
 
@@ -34,9 +42,10 @@ void weir_use_end(struct uses *uses, struct use *use)
     struct buffer *buffer = use->buffer;
     list_remove(&use->in_buffer);
     list_remove(&use->in_source);
+    list_remove(&use->in_sender);
     stream_unref(use->stream);
     slab_give(&uses->slab, use);
-    if (buffer->freed && !buffer->pool && list_empty(&buffer->uses)) {
+    if (buffer && buffer->freed && !buffer->pool && list_empty(&buffer->uses)) {
         list_splice(&uses->released, &buffer->link, &buffer->link);
         uses->releases++;
     }
@@ -45,7 +54,7 @@ void weir_use_end(struct uses *uses, struct use *use)
 /* A bound buffer's stream may reuse it within a capture, whose work no wait for the device covers. */
 static bool has_ended(const struct uses *uses, const struct use *use)
 {
-    if (use->buffer->bound && use->fence.tick && use->fence.tick > use->stream->line.passed)
+    if (use->buffer && use->buffer->bound && use->fence.tick && use->fence.tick > use->stream->line.passed)
         return false;
     return fence_passed(uses->streams, use->stream, use->fence);
 }
@@ -149,13 +158,15 @@ static void sort_out_uses(struct uses *uses, struct buffer *buffer, const struct
     }
 }
 
-static void hold_behind(struct uses *uses, struct buffer *buffer, struct stream *stream, struct fence fence)
+static struct use *hold_behind(struct uses *uses, struct buffer *buffer, struct stream *stream,
+                               struct fence fence)
 {
     if (fence_passed(uses->streams, stream, fence))
-        return;
+        return NULL;
     struct use *use = weir_use_add(uses, buffer, stream, NULL);
     use->fence = fence;
     queue_on_timeline(uses, use);
+    return use;
 }
 
 void weir_buffer_hold_again(struct uses *uses, struct buffer *buffer, struct stream *stream,
@@ -176,12 +187,20 @@ static void change_stream(struct uses *uses, struct buffer *buffer, struct strea
     buffer->stream = stream_ref(stream);
 }
 
-static void note_sent(struct stream *origin, uint64_t size, bool sent)
+static void send_use(struct stream *sender, struct use *use, uint64_t size)
 {
-    if (sent)
-        stream_note_sent(origin, size);
-    else
-        stream_note_kept(origin, size);
+    use->size = size;
+    list_append(&sender->sent, &use->in_sender);
+}
+
+static void note_sent(struct uses *uses, struct buffer *buffer, struct stream *heir, struct fence fence)
+{
+    LIST_EACH (link, &buffer->uses)
+        send_use(buffer->stream, use_of(link), buffer->size);
+    struct use *last =
+        heir != buffer->stream && list_empty(&buffer->uses) ? hold_behind(uses, NULL, heir, fence) : NULL;
+    if (last)
+        send_use(buffer->stream, last, buffer->size);
 }
 
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,
@@ -208,7 +227,7 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
     ASSERT(!buffer->freed);
     struct stream *heir = stream ? stream : buffer->stream;
     struct fence fence, all_streams = {0};
-    WEIR_TRY(slab_ensure(&uses->slab, 4));
+    WEIR_TRY(slab_ensure(&uses->slab, 5));
     WEIR_TRY(fence_recorded_streams(uses, buffer, heir));
     WEIR_TRY(fence_free(uses->streams, buffer, stream, &fence));
     bool after_grace = buffer->everywhere && !stream && fence.unjoined && !buffer->stream->grace.graph_tick;
@@ -222,7 +241,7 @@ weir_status weir_buffer_free(struct uses *uses, struct buffer *buffer, struct st
     else if (buffer->everywhere)
         hold_behind(uses, buffer, NULL, (struct fence){.everywhere = all_streams.everywhere});
     if (!buffer->pool && !buffer->bound)
-        note_sent(origin, buffer->size, heir != origin || !list_empty(&buffer->uses));
+        note_sent(uses, buffer, heir, fence);
     if (heir != origin)
         change_stream(uses, buffer, heir);
     buffer->fence = fence;
@@ -306,4 +325,22 @@ bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer)
         if (fence_stalled(uses->streams, use_of(link)->stream, use_of(link)->fence))
             return false;
     return weir_buffer_fenced(buffer);
+}
+
+struct flight weir_uses_in_flight(const struct uses *uses, const struct stream *sender)
+{
+    struct flight flight = {0};
+    const struct buffer *counted = NULL;
+    size_t searched = 0;
+    for (struct list *link = sender->sent.prev; link != &sender->sent && searched++ < FLIGHT_SEARCH;
+         link = link->prev) {
+        const struct use *use = CONTAINER_OF(link, struct use, in_sender);
+        if (use->buffer ? use->buffer == counted || !weir_buffer_awaitable(uses, use->buffer)
+                        : fence_stalled(uses->streams, use->stream, use->fence))
+            continue;
+        counted = use->buffer;
+        flight =
+            (struct flight){flight.count + 1, flight.bytes + use->size, max_u64(flight.largest, use->size)};
+    }
+    return flight;
 }

@@ -26,7 +26,9 @@ struct buffer {
 struct use {
     struct list in_buffer;
     struct list in_source; /* in its work's uses, its stream's recorded or, once freed, its timeline's uses */
-    struct buffer *buffer;
+    struct list in_sender; /* once freed, in the sent uses of the stream that allocated it */
+    struct buffer *buffer; /* NULL if it was freed on this stream, which has its memory already */
+    uint64_t size;
     struct work *work;     /* NULL for a recorded stream */
     struct stream *stream; /* NULL with a fence over all streams, and in captured work */
     struct fence fence;    /* taken when the work is enqueued, or at the free or the stream's release */
@@ -80,6 +82,13 @@ bool weir_buffer_fenced(const struct buffer *buffer);
 
 /* The same, with none of them stalled. */
 bool weir_buffer_awaitable(const struct uses *uses, const struct buffer *buffer);
+
+/* The freed blocks that a stream made, that other streams still use, and that can be waited for. */
+struct flight {
+    uint64_t count, bytes, largest;
+};
+
+struct flight weir_uses_in_flight(const struct uses *uses, const struct stream *sender);
 
 bool weir_buffer_awaits_all_streams(const struct buffer *buffer);
 

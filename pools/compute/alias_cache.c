@@ -3,18 +3,22 @@
 #include "alloc/views.h"
 #include "pools/compute/inspect.h"
 
+/* Kept mappings cost the driver page tables. */
+enum {
+    MOST_VIEWS = 128,
+    MOST_PEAKS = 2 /* of addresses, in all views */
+};
+
 weir_status weir_alias_take(struct compute_pool *pool, uint64_t size, bool may_make, struct taken *taken)
 {
     struct heap *heap = &pool->heap;
     struct plan *plan = &pool->plan;
-    uint64_t spared = plan->idle_bytes, made = 0;
     weir_plan_reset(plan, plan->stream);
     WEIR_TRY(weir_plan_gather(heap, plan, UINT64_MAX));
     struct arena *view = weir_view_find(heap, plan, size);
     if (!view) {
         if (!may_make || plan->idle_bytes < size)
             return WEIR_OK;
-        made = size;
         /* This one may displace another, whose mappings can go only once their fences are marked. */
         WEIR_TRY(weir_fences_mark(heap->streams, plan->stream));
         weir_status status = weir_view_make(heap, plan, size, &view);
@@ -23,8 +27,7 @@ weir_status weir_alias_take(struct compute_pool *pool, uint64_t size, bool may_m
     }
     WEIR_TRY(weir_view_take(heap, plan, view, taken));
     weir_compute_observe_plan(pool);
-    struct alias_limits limits = weir_policy_note_alias(&pool->policy, made, spared);
-    weir_views_limit(heap, limits.views, limits.bytes);
+    weir_views_limit(heap, MOST_VIEWS, MOST_PEAKS * pool->history.peak);
     return WEIR_OK;
 }
 

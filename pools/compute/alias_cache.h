@@ -1,5 +1,5 @@
 /* The alias cache: views (alloc/views.h), which map idle pages at a second address and keep both mappings, in
- * place of moves that recur. policy.h says when, and how many are kept. */
+ * place of moves that recur. policy.h says when. */
 #ifndef WEIR_POOLS_COMPUTE_ALIAS_CACHE_H
 #define WEIR_POOLS_COMPUTE_ALIAS_CACHE_H
 

@@ -1,6 +1,7 @@
 #include "pools/compute/compute.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "alloc/pages.h"
 #include "alloc/pins.h"
@@ -53,6 +54,14 @@ static weir_status free_block(struct pool *pool, void *block, const struct last_
     return weir_block_fence_and_end(block, last, give_back);
 }
 
+/* An unmapping costs as much as a mapping, and misses come in clusters. So while streams trade memory, and
+ * moves go on, old mappings go a few at a time, over the allocations that follow, where the host's lead hides
+ * them. */
+enum {
+    UNMAPS_AT_A_TIME = 8,
+    UNMAP_BACKLOG = 1024
+};
+
 static weir_status reclaim(struct pool *pool, struct block *block)
 {
     struct heap *heap = &compute_of(pool)->heap;
@@ -60,7 +69,9 @@ static weir_status reclaim(struct pool *pool, struct block *block)
         WEIR_TRY(weir_graph_blocks_sweep(&compute_of(pool)->graph_blocks));
         WEIR_TRY(weir_quarantine_release(heap, false));
         weir_holes_sweep(heap);
-        return weir_pages_tidy(heap);
+        return weir_pages_tidy(heap, heap->streams->shared_frees
+                                         ? UNMAPS_AT_A_TIME + excess(heap->stale_count, UNMAP_BACKLOG)
+                                         : UINT64_MAX);
     }
     WEIR_TRY(heap_prepare_stamps(heap, 1));
     give_back(block);
@@ -92,6 +103,22 @@ enum {
     TRIM_ROUNDS = 3
 };
 
+/* PyTorch's allocator keeps smaller blocks together in segments of this size. */
+#define SHARED_SEGMENT (20 * MIB)
+#define FEW_HOLES (64 * MIB)
+
+/* A wait over all streams may be for one that waits for this thread. PyTorch's allocator makes none for small
+ * holes between live blocks, since it cannot release them. */
+static uint64_t trim_timeout(const struct compute_pool *pool, struct reclaimable rest)
+{
+    const struct device *device = pool->base.device;
+    const struct timeline *all = &device->streams.everything;
+    bool avoidable = all->wanted > all->passed && rest.largest_hole < SHARED_SEGMENT &&
+                     rest.page_bytes <= FEW_HOLES &&
+                     stats_current(pool->base.stats, WEIR_GAUGE_ACTIVE_BYTES) > held_bytes(&pool->heap);
+    return avoidable ? device->options.wait_timeout : NO_TIMEOUT;
+}
+
 static weir_status await_and_release(struct compute_pool *pool, uint64_t bytes)
 {
     struct device *device = pool->base.device;
@@ -100,7 +127,7 @@ static weir_status await_and_release(struct compute_pool *pool, uint64_t bytes)
         bool any_held = held_bytes(&pool->heap) != 0;
         if (!rest.page_bytes)
             break;
-        WEIR_TRY(weir_await_freed_memory(device, weir_policy_trim_timeout(&pool->policy, rest)));
+        WEIR_TRY(weir_await_freed_memory(device, trim_timeout(pool, rest)));
         if (any_held) {
             weir_fences_end_grace(&device->streams);
             WEIR_TRY(give_up(&pool->base, false, &(bool){false}));
@@ -116,7 +143,9 @@ static weir_status trim(struct pool *base, struct trim *how)
 {
     struct compute_pool *pool = compute_of(base);
     if (how->history) {
-        weir_policy_forget(&pool->policy);
+        pool->history = (struct history){.peak = stats_current(base->stats, WEIR_GAUGE_LIVE_BYTES),
+                                         .freed_before = pool->heap.freed_bytes};
+        memset(pool->misses, 0, sizeof pool->misses);
         return WEIR_OK;
     }
     WEIR_TRY(release_idle_pages(pool, how->bytes));
@@ -189,7 +218,6 @@ weir_status weir_compute_open(struct device *device, const struct weir_device_in
     if (!pool)
         return WEIR_FAIL_HOST_MEMORY();
     pool->base = (struct pool){&ops, device, &device->stats[WEIR_POOL_COMPUTE]};
-    pool->policy = (struct policy){.device = device, .heap = &pool->heap, .plan = &pool->plan};
     weir_heap_init(&pool->heap, &device->streams, info, sizeof(struct block));
     weir_graph_blocks_init(&pool->graph_blocks, &pool->base);
     pool->heap.guarded = device->options.debug_guard;

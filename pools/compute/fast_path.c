@@ -27,8 +27,8 @@ static bool is_not_capturing(struct device *device, const struct stream *stream)
 static bool is_ready(const struct device *device, const struct compute_pool *pool)
 {
     const struct heap *heap = &pool->heap;
-    return list_empty(&device->uses.released) && !heap->view_freed && index_has_room(&device->blocks) &&
-           heap_is_prepared(heap, SPAN_CUTS) &&
+    return list_empty(&device->uses.released) && !heap->view_freed && pool->allocations < pool->tidy_at &&
+           index_has_room(&device->blocks) && heap_is_prepared(heap, SPAN_CUTS) &&
            pool->graph_blocks.releases == device->driver->graphs->releases;
 }
 
@@ -90,7 +90,6 @@ FAST_PATH bool weir_fast_free(struct device *device, weir_address address, const
     struct fence fence = handle ? (struct fence){weir_fence_unmarked(&device->streams, line, size),
                                                  earlier.everywhere, earlier.unjoined}
                                 : fence_unjoined(&device->streams, stream, size);
-    stream_note_kept(stream, size);
     weir_block_drop(device, place);
     return_span(&pool->heap, block, fence);
     if (trace_running(device_trace(device)))

@@ -6,15 +6,23 @@
 #include "pools/budget.h"
 #include "pools/compute/alias_cache.h"
 #include "pools/compute/inspect.h"
+#include "pools/compute/survey.h"
 #include "pools/events.h"
 #include "pools/pressure.h"
 #include "pools/wait.h"
 
+/* The fewest allocations between two rounds of unmapping. */
+enum {
+    TIDY_INTERVAL = 32
+};
+
 struct request {
     struct compute_pool *pool;
     struct device *device;
-    struct demand demand;
+    struct stream *stream;
+    struct situation at;
     struct taken taken;
+    uint64_t held_back; /* the buffers that it had in flight when it first waited for them */
     uint64_t wait_start, timed_from;
     uint64_t progress_at, outstanding; /* when the bytes that it waits for last fell, and to how many */
 };
@@ -51,149 +59,94 @@ static struct taken take_fit(struct heap *heap, struct stream *stream, uint64_t 
     return heap->guarded ? (struct taken){0} : take_fitting_span(heap, stream, size);
 }
 
-static struct taken take_any(struct heap *heap, struct demand *demand, enum zone zone)
+static void tidy_after(struct compute_pool *pool, uint64_t interval)
 {
-    return (heap->guarded ? weir_guards_take : weir_holes_take_any)(heap, demand->stream, zone, demand->size,
-                                                                    &demand->awaitable);
+    pool->tidy_interval = interval;
+    pool->tidy_at = list_empty(&pool->heap.stale) ? UINT64_MAX : pool->allocations + interval;
+}
+
+/* Some old mappings stay for long, so it comes back less often while none goes. */
+static weir_status tidy(struct compute_pool *pool, struct stream *stream)
+{
+    uint64_t before = pool->heap.stale_count;
+    if (!list_empty(&pool->heap.stale))
+        WEIR_TRY(catch_up(pool, stream));
+    tidy_after(pool, pool->heap.stale_count < before ? TIDY_INTERVAL
+                                                     : pool->tidy_interval + pool->tidy_interval / 2);
+    return WEIR_OK;
+}
+
+static void take_any(struct request *request, enum zone zone)
+{
+    struct heap *heap = &request->pool->heap;
+    request->taken = (heap->guarded ? weir_guards_take : weir_holes_take_any)(
+        heap, request->stream, zone, request->at.size, &request->at.awaitable);
 }
 
 static weir_status reuse(struct request *request)
 {
     struct heap *heap = &request->pool->heap;
-    struct demand *demand = &request->demand;
-    if (demand->card_full)
+    struct situation *at = &request->at;
+    if (at->tried.relief)
         WEIR_TRY(weir_quarantine_release(heap, true));
-    WEIR_TRY(catch_up(request->pool, demand->stream));
-    demand->awaitable = false;
-    request->taken = take_fit(heap, demand->stream, demand->size);
-
+    WEIR_TRY(catch_up(request->pool, request->stream));
+    at->awaitable = at->tried.view = at->tried.borrowing = false;
+    request->taken = take_fit(heap, request->stream, at->size);
     if (!request->taken.span)
-        request->taken = take_any(heap, demand, demand->zone);
+        take_any(request, zone_for(at->size));
     return WEIR_OK;
 }
 
-/* Carries out the pool's plan, with new pages for what is missing. */
-static weir_status carry_out(struct request *request)
+static weir_status map_pages(struct request *request, const struct decision *decision)
 {
     struct compute_pool *pool = request->pool;
-    const struct demand *demand = &request->demand;
-    uint64_t page_size = weir_policy_page_size(&pool->policy, demand);
-    uint64_t moves = pool->plan.count;
-    if (moves) /* so that the old mappings can go soon */
-        WEIR_TRY(weir_fences_mark(&request->device->streams, demand->stream));
-    weir_status status = weir_pages_map(&pool->heap, &pool->plan, page_size, &request->taken);
+    if (decision->step == STEP_GROW)
+        WEIR_TRY(weir_survey_growth(pool, request->stream, request->at.size, decision));
+    if (pool->plan.count) /* so that the old mappings can go soon */
+        WEIR_TRY(weir_fences_mark(&request->device->streams, request->stream));
+    weir_status status = weir_pages_map(&pool->heap, &pool->plan, decision->page_size, &request->taken);
     weir_compute_observe_plan(pool);
-    if (status == WEIR_ERROR_OUT_OF_MEMORY)
-        weir_budget_doubt(request->device);
-    if (status == WEIR_OK && moves)
-        counters_of(request)[WEIR_COUNTER_SLACK_WIDENINGS] +=
-            weir_policy_note_move(&pool->policy, demand, moves);
-    return status;
-}
-
-static weir_status make_plan(struct compute_pool *pool, const struct demand *demand, bool snug)
-{
-    struct heap *heap = &pool->heap;
-    struct plan *plan = &pool->plan;
-    heap->largest_page = max_u64(heap->largest_page, pool->base.device->options.max_page);
-    weir_plan_reset(plan, demand->stream);
-    WEIR_TRY(weir_plan_site(heap, plan, demand->zone, demand->size, snug));
-    if (snug && weir_policy_sets_apart(&pool->policy, demand))
-        weir_plan_set_apart(heap, plan);
-    uint64_t to_move = weir_policy_bytes_to_move(&pool->policy, demand);
-    return to_move ? weir_plan_gather(heap, plan, to_move) : WEIR_OK;
-}
-
-/* A snug site maps the least, but may put idle pages out of reach. */
-static weir_status make_best_plan(struct compute_pool *pool, const struct demand *demand)
-{
-    WEIR_TRY(make_plan(pool, demand, true));
-    uint64_t missing = missing_bytes(&pool->plan);
-    if (weir_policy_may_grow(&pool->policy, demand) || !pool->plan.cramped)
-        return WEIR_OK;
-    WEIR_TRY(make_plan(pool, demand, false));
-    return missing_bytes(&pool->plan) <= missing ? WEIR_OK : make_plan(pool, demand, true);
-}
-
-/* In place of the plan's moves. If it takes nothing, it leaves the same plan. */
-static weir_status try_alias(struct request *request)
-{
-    struct compute_pool *pool = request->pool;
-    enum alias_use use = weir_policy_alias_use(&pool->policy, &request->demand);
-    if (use == ALIAS_NONE)
-        return WEIR_OK;
-    WEIR_TRY(weir_alias_take(pool, request->demand.size, use == ALIAS_MAKE, &request->taken));
-    return request->taken.span ? WEIR_OK : make_best_plan(pool, &request->demand);
-}
-
-/* If it takes nothing, it leaves a plan that has all the idle pages. */
-static weir_status remap(struct request *request)
-{
-    struct compute_pool *pool = request->pool;
-    struct demand *demand = &request->demand;
-    WEIR_TRY(weir_policy_measure(&pool->policy, demand));
-    WEIR_TRY(make_best_plan(pool, demand));
-    demand->deferred = weir_policy_waits_before_moving(&pool->policy, demand);
-    if (demand->deferred)
-        return WEIR_OK;
-    WEIR_TRY(try_alias(request));
-    while (!request->taken.span && weir_policy_may_grow(&pool->policy, demand)) {
-        weir_status status = carry_out(request);
-        if (status != WEIR_ERROR_OUT_OF_MEMORY)
-            return status;
-        bool was_move = !demand->room;
-        demand->room = 0; /* the card is fuller than it was */
-        WEIR_TRY(make_best_plan(pool, demand));
-        if (was_move)
-            break;
-    }
-    return WEIR_OK;
-}
-
-static weir_status relieve(struct request *request)
-{
-    request->demand.card_full = true;
-    counters_of(request)[WEIR_COUNTER_FULL_CARD]++;
-    weir_views_limit(&request->pool->heap, 0, 0); /* their mappings stand in the way of moves */
-    weir_budget_relieve(request->device, request->demand.size);
-    WEIR_TRY(device_usable(request->device));
-    if (!weir_policy_has_many_old_mappings(&request->pool->policy, &request->demand))
-        return WEIR_OK;
-    weir_fences_end_grace(&request->device->streams);
-    return weir_mark_or_wait(request->device);
-}
-
-/* Only a lack of addresses, as under ulimit -v, makes that fail for memory. Old mappings and idle arenas have
- * some. */
-static weir_status remap_or_find_addresses(struct request *request)
-{
-    weir_status status = remap(request);
+    if (status == WEIR_OK)
+        weir_survey_note(pool, request->stream, &request->at, decision);
     if (status != WEIR_ERROR_OUT_OF_MEMORY)
         return status;
-    WEIR_TRY(relieve(request));
-    WEIR_TRY(weir_device_give_back(request->device, true));
-    WEIR_TRY(reuse(request));
-    return request->taken.span ? WEIR_OK : remap(request);
-}
-
-/* A hole of another zone may pin a page for long, but that is better than waiting or growing. A full card
- * takes even the rest of a view's last page, which can then no longer go home. */
-static weir_status borrow(struct request *request)
-{
-    struct heap *heap = &request->pool->heap;
-    struct demand *demand = &request->demand;
-    WEIR_TRY(prepare(request->pool));
-    if (demand->card_full)
-        weir_views_limit(heap, 0, 0);
-    for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
-        if (zone != demand->zone && (zone != ZONE_VIEW || demand->card_full))
-            request->taken = take_any(heap, demand, zone);
+    weir_budget_doubt(request->device);
+    request->at.tried.refusals++;
+    request->at.tried.refused = decision->step == STEP_MOVE;
     return WEIR_OK;
 }
 
-static uint64_t outstanding_bytes(const struct compute_pool *pool)
+static weir_status take_in_view(struct request *request, const struct decision *decision)
 {
-    return missing_bytes(&pool->plan) + held_bytes(&pool->heap);
+    struct compute_pool *pool = request->pool;
+    uint64_t calls = counters_of(request)[WEIR_COUNTER_MAP_CALLS];
+    request->at.tried.view = true;
+    if (decision->makes_view || !list_empty(&pool->heap.views))
+        WEIR_TRY(weir_alias_take(pool, request->at.size, decision->makes_view, &request->taken));
+    if (counters_of(request)[WEIR_COUNTER_MAP_CALLS] != calls)
+        weir_survey_note(pool, request->stream, &request->at, decision);
+    else if (request->taken.span)
+        weir_survey_note_reuse(pool, request->stream, &request->at);
+    return WEIR_OK;
+}
+
+/* A full card takes even the rest of a view's last page, which can then no longer go home. */
+static weir_status borrow(struct request *request)
+{
+    bool card_full = request->at.tried.relief;
+    request->at.tried.borrowing = true;
+    WEIR_TRY(prepare(request->pool));
+    if (card_full)
+        weir_views_limit(&request->pool->heap, 0, 0);
+    for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
+        if (zone != zone_for(request->at.size) && (zone != ZONE_VIEW || card_full))
+            take_any(request, zone);
+    return WEIR_OK;
+}
+
+static uint64_t outstanding_bytes(const struct request *request)
+{
+    return missing_bytes(&request->pool->plan) + held_bytes(&request->pool->heap) + request->at.flight.bytes;
 }
 
 static uint64_t now(const struct request *request)
@@ -203,48 +156,49 @@ static uint64_t now(const struct request *request)
 
 static void begin_waiting(struct request *request)
 {
-    if (request->demand.waited)
+    if (request->at.tried.waiting)
         return;
-    request->demand.waited = true;
-    request->outstanding = outstanding_bytes(request->pool);
+    request->at.tried.waiting = true;
+    request->outstanding = outstanding_bytes(request);
     request->wait_start = request->timed_from = request->progress_at = now(request);
     counters_of(request)[WEIR_COUNTER_HOST_WAITS]++;
 }
 
 static void end_waiting(struct request *request)
 {
-    const struct demand *demand = &request->demand;
-    uint64_t waited = now(request) - request->wait_start;
+    const struct attempts *tried = &request->at.tried;
+    uint64_t end = now(request), waited = end - request->wait_start;
     counters_of(request)[WEIR_COUNTER_HOST_WAIT_NS] += waited;
-    emit_waited(device_trace(request->device), stream_number(demand->stream), demand->size, waited,
-                (demand->timed_out ? WAIT_TIMED_OUT : 0U) | (demand->card_full ? WAIT_CARD_FULL : 0U));
+    request->stream->lead.wait = (struct lead_wait){request->held_back, waited, end, tried->timed_out};
+    emit_waited(device_trace(request->device), stream_number(request->stream), request->at.size, waited,
+                (tried->timed_out ? WAIT_TIMED_OUT : 0U) | (tried->relief ? WAIT_CARD_FULL : 0U));
 }
 
+/* A large block may need many fences, and the timeout is for each. Only a new low counts, so a wait ends; and
+ * only one that is lower by the smallest page, or a trickle of tiny blocks would prolong it in vain. */
 static void note_progress(struct request *request)
 {
-    uint64_t outstanding = outstanding_bytes(request->pool);
-    if (!weir_policy_is_progress(&request->pool->policy, request->outstanding, outstanding))
+    if (outstanding_bytes(request) + request->at.granule > request->outstanding)
         return;
-    request->outstanding = outstanding;
+    request->outstanding = outstanding_bytes(request);
     request->progress_at = now(request);
 }
 
 static weir_status wait_briefly(struct request *request)
 {
     struct device *device = request->device;
-    struct demand *demand = &request->demand;
+    bool *timed_out = &request->at.tried.timed_out;
     uint64_t timeout = device->options.wait_timeout;
     begin_waiting(request);
     note_progress(request);
-    WEIR_TRY(weir_wait_for_change(device, request->timed_from, timeout, true, &demand->timed_out));
-    if (demand->timed_out && request->progress_at > request->timed_from) {
+    WEIR_TRY(weir_wait_for_change(device, request->timed_from, timeout, true, timed_out));
+    if (*timed_out && request->progress_at > request->timed_from) {
         request->timed_from = request->progress_at;
-        demand->timed_out = false;
+        *timed_out = false;
     }
-    if (demand->timed_out) {
+    if (*timed_out) {
         weir_fences_stall(&device->streams, request->timed_from + timeout / 2);
         counters_of(request)[WEIR_COUNTER_WAIT_TIMEOUTS]++;
-        weir_policy_note_timeout(&request->pool->policy, demand);
     }
     return WEIR_OK;
 }
@@ -252,44 +206,66 @@ static weir_status wait_briefly(struct request *request)
 static weir_status wait_for_device(struct request *request)
 {
     begin_waiting(request);
-    request->demand.waited_for_device = true;
+    request->at.tried.waiting_for_device = true;
     return weir_mark_or_wait(request->device);
+}
+
+static weir_status relieve(struct request *request)
+{
+    request->at.tried.relief = true;
+    counters_of(request)[WEIR_COUNTER_FULL_CARD]++;
+    weir_views_limit(&request->pool->heap, 0, 0); /* their mappings stand in the way of moves */
+    weir_budget_relieve(request->device, request->at.size);
+    return device_usable(request->device);
 }
 
 static weir_status give_up(struct request *request)
 {
-    return weir_budget_exhausted(&request->pool->base, request->pool->base.stats, request->demand.size);
+    return weir_budget_exhausted(&request->pool->base, request->pool->base.stats, request->at.size);
 }
 
-static weir_status wait_on_full_card(struct request *request, uint64_t room)
+static weir_status await_memory(struct request *request)
 {
+    const struct situation *at = &request->at;
+    uint64_t room = round_down(min_u64(at->room.on_card, at->room.under_limit), at->granule);
     struct reclaimable best = weir_compute_reclaimable(request->pool, true);
     uint64_t lacking =
-        excess(request->demand.size, max_u64(best.largest_hole, best.page_bytes + best.largest_ends + room));
+        excess(at->size, max_u64(best.largest_hole, best.page_bytes + best.largest_ends + room));
     bool hopeful;
     if (!lacking)
         begin_waiting(request);
-    WEIR_TRY(
-        weir_await_memory(request->device, request->demand.stream, request->wait_start, lacking, &hopeful));
+    WEIR_TRY(weir_await_memory(request->device, request->stream, request->wait_start, lacking, &hopeful));
     return hopeful ? WEIR_OK : give_up(request);
 }
 
-static weir_status grow_or_wait(struct request *request)
+/* Only a lack of addresses, as under ulimit -v, makes a survey fail for memory. Old mappings and idle arenas
+ * have some. */
+static weir_status survey_or_find_addresses(struct request *request)
 {
-    uint64_t room, missing = missing_bytes(&request->pool->plan);
-    WEIR_TRY(weir_budget_room(request->device, &room));
-    if (missing <= room) {
-        weir_status status = carry_out(request);
-        if (status != WEIR_ERROR_OUT_OF_MEMORY)
-            return status;
-    }
-    switch (weir_policy_last_resort(&request->demand, missing, room)) {
-    case RESORT_RELIEVE:
+    weir_status status = weir_survey(request->pool, request->stream, &request->at);
+    if (status != WEIR_ERROR_OUT_OF_MEMORY)
+        return status;
+    WEIR_TRY(relieve(request));
+    WEIR_TRY(weir_device_give_back(request->device, true));
+    WEIR_TRY(reuse(request));
+    return request->taken.span ? WEIR_OK : weir_survey(request->pool, request->stream, &request->at);
+}
+
+/* After these, other memory may have come back. */
+static weir_status take_slow_step(struct request *request, enum step step)
+{
+    switch (step) {
+    case STEP_HOLD_BACK:
+        request->held_back = request->held_back ? request->held_back : request->at.flight.count;
+        return wait_briefly(request);
+    case STEP_WAIT:
+        return wait_briefly(request);
+    case STEP_WAIT_FOR_DEVICE:
+        return wait_for_device(request);
+    case STEP_RELIEVE:
         return relieve(request);
-    case RESORT_RETRY:
-        return WEIR_OK;
-    case RESORT_WAIT:
-        return wait_on_full_card(request, room);
+    case STEP_AWAIT_MEMORY:
+        return await_memory(request);
     default:
         return give_up(request);
     }
@@ -297,30 +273,37 @@ static weir_status grow_or_wait(struct request *request)
 
 static weir_status climb_once(struct request *request)
 {
-    WEIR_TRY(reuse(request));
-    if (!request->taken.span)
-        WEIR_TRY(remap_or_find_addresses(request));
-    if (!request->taken.span)
-        WEIR_TRY(borrow(request));
-    if (request->taken.span)
-        return WEIR_OK;
-    if (weir_policy_waits_for_device(&request->pool->policy, &request->demand))
-        return wait_for_device(request);
-    bool waits = request->demand.deferred ||
-                 weir_policy_waits_before_growing(&request->pool->policy, &request->demand);
-    return waits ? wait_briefly(request) : grow_or_wait(request);
+    struct situation *at = &request->at;
+    struct decision decision = weir_policy_decide(at, &request->device->options);
+    request->stream->lead = decision.lead;
+    switch (decision.step) {
+    case STEP_GROW:
+    case STEP_MOVE:
+        return map_pages(request, &decision);
+    case STEP_VIEW:
+        return take_in_view(request, &decision);
+    case STEP_BORROW:
+        return borrow(request);
+    default:
+        at->tried.refused = false;
+        WEIR_TRY(take_slow_step(request, decision.step));
+        return reuse(request);
+    }
 }
 
 static weir_status climb(struct compute_pool *pool, uint64_t size, struct stream *stream, struct taken *taken)
 {
-    struct request request = {.pool = pool,
-                              .device = pool->base.device,
-                              .demand = {.stream = stream, .size = size, .zone = zone_for(size)}};
-    weir_status status = WEIR_OK;
-    while (status == WEIR_OK && !request.taken.span)
-        status = climb_once(&request);
-    if (request.demand.waited)
+    struct request request = {
+        .pool = pool, .device = pool->base.device, .stream = stream, .at = {.size = size}};
+    weir_status status = reuse(&request);
+    while (status == WEIR_OK && !request.taken.span) {
+        status = survey_or_find_addresses(&request);
+        if (status == WEIR_OK && !request.taken.span)
+            status = climb_once(&request);
+    }
+    if (request.at.tried.waiting)
         end_waiting(&request);
+    tidy_after(pool, TIDY_INTERVAL);
     *taken = request.taken;
     return status;
 }
@@ -335,6 +318,8 @@ weir_status weir_compute_alloc(struct compute_pool *pool, uint64_t size, struct 
     WEIR_TRY(weir_graph_blocks_sweep(&pool->graph_blocks));
     if (!list_empty(&device->uses.released))
         WEIR_TRY(weir_collect(device));
+    if (pool->allocations >= pool->tidy_at)
+        WEIR_TRY(tidy(pool, stream));
     if (pool->heap.view_freed) /* at once, or the layout would differ from one step to the next */
         WEIR_TRY(weir_aliases_return(pool));
     WEIR_TRY(prepare(pool));

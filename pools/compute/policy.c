@@ -1,78 +1,54 @@
 #include "pools/compute/policy.h"
 
-#include "alloc/holes.h"
-#include "pools/budget.h"
-#include "pools/pressure.h"
+/* bench/rules.py turns a rule off by changing its row. */
+static const struct {
+    uint64_t margin, small_margin, late_headroom, headroom;
+    uint64_t page_base, pages_a_pool, few_blocks, pages_a_card, loading, loading_parts, loading_page,
+        pages_apart;
+    uint64_t move_cost, miss_cost, free_moves, free_turns, few_moves, views, storm_pages_a_pool, plenty;
+    uint64_t creep_moves, near_peak, creep_slack;
+    uint64_t least_buffer, lead_step, lead_waits;
+    uint64_t old_mappings, nearly_full, refusals;
+} rules = {
+    /* Room */
+    .margin = 36 * MIB,         /* on top of the slack */
+    .small_margin = 8 * MIB,    /* and of that, so that a small block need not take a large page */
+    .late_headroom = 128 * MIB, /* what the slack leaves of the card, for kernels that load late */
+    .headroom = GIB,            /* with more than this free, the card has room */
 
-#define MARGIN (40 * MIB)
+    /* Pages */
+    .page_base = 16 * GIB,    /* a page is the peak plus this, */
+    .pages_a_pool = 3072,     /* divided by this; */
+    .few_blocks = 4,          /* or the peak over the square of the most large blocks, or of this many, */
+    .pages_a_card = 64,       /* while a page for each takes at most this part of the free memory */
+    .loading = 4 * GIB,       /* a pool with this much live, */
+    .loading_parts = 64,      /* that has freed at most this part of it, holds weights or caches, */
+    .loading_page = 32 * MIB, /* and takes these pages */
+    .pages_apart = 192,       /* a block of this many pages is set apart */
 
-/* Lets small blocks have a small new page, rather than wait or take a large idle one. */
-#define SMALL_MARGIN (8 * MIB)
+    /* Storms */
+    .move_cost = 256, /* allocations that pay for a moved page, which keeps moves near 0.3% of the time */
+    .miss_cost = 8,   /* pages, that a move costs besides its own */
+    .free_moves = 32, /* pages that may be owed, */
+    .free_turns = 2,  /* and this many times the pool's own, unless streams trade memory */
+    .few_moves = 8,   /* but at most the square of the most blocks, over this: few blocks make short steps */
+    .views = 1,       /* whether a move that recurs is made in a view */
+    .storm_pages_a_pool = 32, /* growth in place of a move comes in pages of this part of the peak, */
+    .plenty = 3,              /* if the card could take this many times the peak more */
+    .creep_moves = 16,        /* so many moves in a row, within */
+    .near_peak = 8,           /* this part of the peak, widen the slack, */
+    .creep_slack = 72,        /* by this part of it, if they moved more than it rose */
 
-/* A page is this part of the peak plus PAGE_BASE, or this part of the allowance. */
-enum {
-    PAGES_A_POOL = 3072,
-    PAGES_AN_ALLOWANCE = 32
-};
-#define PAGE_BASE (16 * GIB)
+    /* Back-pressure */
+    .least_buffer = 32 * MIB, /* smaller blocks count by their bytes */
+    .lead_step = 4,           /* the extra buffers grow by this factor if a consumer runs dry, */
+    .lead_waits = 1024,       /* and shrink by it after this many waits in which none did */
 
-/* A pool is loading if it has this much live, and has freed at most this part of it. */
-#define LOADING_BYTES (4 * GIB)
-enum {
-    LOADING_PARTS = 64
-};
-
-/* A creep is judged over this many rises of the peak. */
-enum {
-    CREEP_RISES = 16
-};
-
-/* Fractions of the peak. The first comes on top of another MARGIN; the second is for one move an allocation.
- */
-#define CREEP_WIDENING 0.015
-#define WIDENING_A_MOVE 0.1
-
-/* The driver may refuse memory that it says it has. Close to full that is to be expected; otherwise, or for a
- * mere move, no wait would help, and it is asked only a few times. */
-#define NEARLY_FULL (256 * MIB)
-enum {
-    MOST_REFUSALS = 4
-};
-
-/* Sparing the pool this much growth is worth a wait, even if it must still grow. */
-#define WORTH_A_WAIT (32 * MIB)
-
-/* A block of this many pages is dear to move, and is set apart from the others. */
-enum {
-    MANY_PAGES = 192
-};
-
-/* What optional growth leaves free, for kernels and library handles that load late. */
-#define HEADROOM (128 * MIB)
-
-/* Old mappings that only a trim or a refusal would end. With more, the pool grows instead of moving pages. */
-enum {
-    MOST_OLD_MAPPINGS = 4096
-};
-
-/* With less than this free, memory that only a wait for the device brings back would starve other libraries.
- */
-#define ROOM_FOR_OTHERS GIB
-
-/* PyTorch's allocator keeps smaller blocks together in segments of this size. */
-#define SHARED_SEGMENT (20 * MIB)
-#define FEW_HOLES (64 * MIB)
-
-/* How many held blocks that are of no help are looked at. */
-enum {
-    SURPLUS_SEARCH = 64
-};
-
-enum {
-    MOST_VIEWS = 128,
-    MOST_PEAKS = 2, /* of addresses, in all views */
-    MOVES_A_REPAYMENT = 16,
-    CALM_PARTS = 4 /* a view is made only while at most this part of its size is in flight */
+    /* Last resorts */
+    .old_mappings =
+        4096, /* with more that only a wait for the device ends, the pool grows instead of moving */
+    .nearly_full = 256 * MIB, /* with less to spare, a refusal by the driver is worth a wait; */
+    .refusals = 4,            /* otherwise it is asked this many times */
 };
 
 static uint64_t fraction_of(uint64_t bytes, double fraction)
@@ -80,284 +56,166 @@ static uint64_t fraction_of(uint64_t bytes, double fraction)
     return (uint64_t)((double)bytes * fraction);
 }
 
-static uint64_t creep_widening(uint64_t peak)
+/* What the pool can add, and still leave a headroom on the card. */
+static uint64_t spare(const struct situation *at, uint64_t headroom)
 {
-    return fraction_of(peak, CREEP_WIDENING) + MARGIN;
+    return round_down(min_u64(excess(at->room.on_card, headroom), at->room.under_limit), at->granule);
 }
 
-/* The most that the pool should reserve. */
-static uint64_t target(const struct history *history, const struct weir_options *options,
-                       const struct demand *demand)
+static struct history updated_history(const struct situation *at)
 {
-    uint64_t peak = max_u64(history->peak, demand->live);
-    uint64_t widened = max_u64(history->widened, history->creep.seen ? creep_widening(peak) : 0);
-    widened = min_u64(widened, fraction_of(peak, options->max_slack));
-    uint64_t spare =
-        fraction_of(peak, options->slack) + MARGIN + widened + (is_small(demand->size) ? SMALL_MARGIN : 0);
-    return peak + max_u64(spare, demand->allowance);
+    struct history history = at->history;
+    history.peak = max_u64(history.peak, at->live);
+    history.most_blocks = max_u64(history.most_blocks, at->blocks);
+    history.most_large = max_u64(history.most_large, at->large_blocks);
+    history.debt = excess(history.debt, at->allocations - history.allocations);
+    if (at->live < history.peak - history.peak / rules.near_peak)
+        history.creep = (struct creep){0};
+    history.allocations = at->allocations;
+    return history;
 }
 
-static uint64_t wanted_page_size(const struct history *history, const struct weir_options *options,
-                                 const struct demand *demand)
+/* A consumer ran dry if the work that was left after the latest wait has ended, and was well overdue. A
+ * program that only waits for that work comes back on time, and would gain nothing by a longer lead. */
+static struct lead updated_lead(const struct situation *at)
 {
-    if (demand->live >= LOADING_BYTES && demand->freed <= demand->live / LOADING_PARTS &&
-        !is_small(demand->size))
-        return options->max_page;
-    uint64_t for_pool = (max_u64(history->peak, demand->live) + PAGE_BASE) / PAGES_A_POOL;
-    uint64_t page = max_u64(for_pool, demand->allowance / PAGES_AN_ALLOWANCE);
-    return min_u64(page, options->max_page);
+    struct lead lead = at->lead;
+    uint64_t left = (lead.wait.buffers + 2) * lead.wait.ns;
+    if (!lead.wait.buffers)
+        return lead;
+    if (lead.wait.timed_out || (at->flight.count <= 1 && at->now - lead.wait.end > left + left / 4))
+        return (struct lead){.extra = min_u64(max_u64(lead.extra * rules.lead_step, 1), UINT16_MAX)};
+    if (lead.waits + 1 == rules.lead_waits)
+        return (struct lead){.extra = lead.extra / rules.lead_step};
+    return (struct lead){.extra = lead.extra, .waits = lead.waits + 1};
 }
 
-static uint64_t widening_for_storm(struct history *history, uint64_t pages, uint64_t bytes)
+/* A mapping call costs the same whatever its size, and every hole strands about a page. Larger pages than the
+ * pool's size allows are for when holes are few, or memory is plentiful. */
+static uint64_t page_size(const struct situation *at, const struct weir_options *options,
+                          const struct history *history, bool storm)
 {
-    struct pool_turn *turn = &history->turn;
-    turn->pages += pages;
-    turn->bytes += bytes;
-    turn->squares += (double)bytes * (double)bytes;
-    if (turn->bytes < history->peak)
-        return 0;
-    double rate = (double)turn->pages / (double)(turn->allocations + 1);
-    double typical_move = turn->squares / (double)turn->bytes;
-    uint64_t wanted = fraction_of(history->peak, rate * rate * WIDENING_A_MOVE);
-    *turn = (struct pool_turn){0};
-    return (double)wanted >= typical_move ? wanted : 0;
+    uint64_t peak = history->peak, blocks = max_u64(history->most_large, rules.few_blocks), large = 0;
+    if (!is_small(at->size))
+        large = min_u64(peak / blocks, spare(at, 0) / rules.pages_a_card) / blocks;
+    if (!is_small(at->size) && at->live >= rules.loading &&
+        at->freed - history->freed_before <= at->live / rules.loading_parts)
+        large = max_u64(large, rules.loading_page);
+    if (!is_small(at->size) && storm && spare(at, rules.headroom) / rules.plenty > peak)
+        large = max_u64(large, peak / rules.storm_pages_a_pool);
+    uint64_t page = min_u64(max_u64((peak + rules.page_base) / rules.pages_a_pool, large), options->max_page);
+    return max_u64(round_down(page + at->granule / 2, at->granule), at->granule);
 }
 
-static uint64_t widening_for_creep(struct history *history, uint64_t bytes)
+static bool creeps(const struct history *history)
 {
-    if (!history->creep.start)
+    return history->creep.moves >= rules.creep_moves &&
+           history->creep.bytes > history->peak - history->creep.start;
+}
+
+/* How far the pool may grow instead of moving pages, in the ordinary way and in a storm. */
+struct limits {
+    uint64_t slack, widened;
+    bool holds_back, storm;
+};
+
+static struct limits limits_of(const struct situation *at, const struct weir_options *options,
+                               const struct decision *so_far)
+{
+    const struct history *history = &so_far->history;
+    uint64_t buffer = max_u64(max_u64(at->size, at->flight.largest), rules.least_buffer);
+    uint64_t allowance = (options->in_flight + so_far->lead.extra) * buffer;
+    uint64_t needed = history->peak + at->kept + min_u64(at->flight.bytes, allowance) + rules.margin +
+                      (is_small(at->size) ? rules.small_margin : 0);
+    uint64_t credit = rules.move_cost *
+                      (rules.free_moves +
+                       (at->trades ? 0
+                                   : min_u64(rules.free_turns * at->pages,
+                                             history->most_blocks * history->most_blocks / rules.few_moves)));
+    bool storm = history->debt + rules.move_cost * at->idle_pages > credit;
+    uint64_t slack = fraction_of(history->peak, options->slack);
+    uint64_t widening = fraction_of(history->peak, options->max_slack);
+    if (!storm)
+        widening = creeps(history) ? min_u64(widening, history->peak / rules.creep_slack) : 0;
+    struct limits limits = {.holds_back = at->flight.bytes > allowance, .storm = storm};
+    if (!at->tried.refusals) {
+        limits.slack = min_u64(excess(needed + slack, at->reserved), spare(at, rules.late_headroom));
+        limits.widened = min_u64(excess(needed + slack + widening, at->reserved), spare(at, rules.headroom));
+    }
+    return limits;
+}
+
+static enum step step_on_full_card(const struct situation *at, uint64_t missing)
+{
+    if (missing <= spare(at, 0) && !at->tried.refused)
+        return STEP_MOVE;
+    if (!at->tried.relief)
+        return STEP_RELIEVE;
+    if (missing && missing + rules.nearly_full > spare(at, 0))
+        return STEP_AWAIT_MEMORY;
+    return at->tried.refusals < rules.refusals ? STEP_MOVE : STEP_GIVE_UP;
+}
+
+static enum step next_step(const struct situation *at, const struct weir_options *options,
+                           struct limits limits)
+{
+    const struct attempts *tried = &at->tried;
+    uint64_t missing = excess(at->shortfall, at->idle);
+    bool may_wait = options->wait_timeout && !tried->timed_out && !tried->relief;
+    if (at->shortfall <= limits.slack)
+        return STEP_GROW;
+    if (limits.holds_back && may_wait)
+        return STEP_HOLD_BACK;
+    if (at->old_mappings > rules.old_mappings || at->addresses_short) {
+        if (at->shortfall <= spare(at, 0) && !tried->refusals && !tried->relief)
+            return STEP_GROW;
+        if (!tried->waiting_for_device)
+            return STEP_WAIT_FOR_DEVICE;
+    }
+    if (rules.views && !tried->view && !tried->relief && at->idle && missing <= limits.slack &&
+        !is_small(at->size))
+        return STEP_VIEW;
+    if (at->idle && at->shortfall <= limits.widened)
+        return STEP_GROW;
+    if (missing <= limits.slack && !tried->refused)
+        return STEP_MOVE;
+    if (!tried->borrowing)
+        return STEP_BORROW;
+    if (missing <= spare(at, rules.headroom) && !tried->refusals)
+        return STEP_MOVE;
+    if (may_wait && at->device_wait_is_due && !tried->waiting_for_device &&
+        missing + rules.headroom > at->room.on_card)
+        return STEP_WAIT_FOR_DEVICE;
+    if (may_wait && missing && (at->awaitable || 2 * at->pending >= missing))
+        return STEP_WAIT;
+    return step_on_full_card(at, missing);
+}
+
+static void charge(struct history *history, const struct situation *at, uint64_t pages)
+{
+    uint64_t most = 2 * rules.move_cost * (rules.free_moves + rules.free_turns * at->pages);
+    history->debt = min_u64(history->debt + rules.move_cost * (pages + rules.miss_cost), most);
+    if (!history->creep.moves++)
         history->creep.start = history->peak;
-    history->creep.rises += history->peak > history->creep.latest;
-    history->creep.latest = history->peak;
-    history->creep.bytes += bytes;
-    if (history->creep.rises < CREEP_RISES)
-        return 0;
-    history->creep.seen |= history->creep.bytes > history->peak - history->creep.start;
-    history->creep.start = history->peak;
-    history->creep.rises = history->creep.bytes = 0;
-    return history->creep.seen ? creep_widening(history->peak) : 0;
+    history->creep.bytes += at->idle;
 }
 
-static size_t place_of(const struct demand *demand)
+struct decision weir_policy_decide(const struct situation *at, const struct weir_options *options)
 {
-    return mix_bits(demand->size + mix_bits(demand->live)) % SITUATIONS;
-}
-
-static bool has_seen(const struct history *history, const struct demand *demand)
-{
-    const struct situation *seen = &history->situations[place_of(demand)];
-    return seen->size == demand->size && seen->live == demand->live;
-}
-
-/* Whether pages have moved for the same size at the same live bytes, and other streams, whose timing changes
- * the layout, have since freed less than that size. */
-static bool repeats(const struct history *history, const struct demand *demand)
-{
-    return has_seen(history, demand) &&
-           demand->freed_elsewhere - history->situations[place_of(demand)].freed_elsewhere < demand->size;
-}
-
-static uint64_t widening_for_cycle(struct history *history, const struct demand *demand)
-{
-    bool again = has_seen(history, demand);
-    history->situations[place_of(demand)] =
-        (struct situation){demand->size, demand->live, demand->freed_elsewhere};
-    return again ? 2 * demand->allowance : 0;
-}
-
-static uint64_t unused_bytes(const weir_stats *stats)
-{
-    return stats_current(stats, WEIR_GAUGE_RESERVED_BYTES) - stats_current(stats, WEIR_GAUGE_LIVE_BYTES) -
-           stats_current(stats, WEIR_GAUGE_GRAPH_BYTES);
-}
-
-/* A stream that feeds others loses its overlap with them if it waits for the buffers that it has just sent.
- * That is so only while the pool has little else to wait for. */
-static uint64_t in_flight_allowance(const struct policy *policy, const struct stream *stream, uint64_t size)
-{
-    uint64_t buffers = policy->device->options.in_flight, buffer = min_u64(size, stream->sent_size);
-    if (size > 2 * buffer || unused_bytes(policy->heap->stats) > (2 * buffers + 1) * buffer)
-        return 0;
-    uint64_t in_flight = held_bytes(policy->heap) + weir_holes_foreign_bytes(policy->heap, stream);
-    return min_u64(buffers * buffer, in_flight);
-}
-
-/* Whether a buffer of about size bytes or more can be waited for, with enough newer ones left for overlap. */
-static bool has_surplus_in_flight(const struct device *device, uint64_t size)
-{
-    const struct list *held = &device->uses.held;
-    uint64_t needed = max_u64(device->options.in_flight, 1), newer = 0, searched = 0;
-    for (struct list *link = held->prev; link != held && searched++ < SURPLUS_SEARCH; link = link->prev) {
-        const struct buffer *buffer = buffer_of(link);
-        if (buffer->bound || 2 * buffer->size < size)
-            continue;
-        if (newer++ >= needed && weir_buffer_awaitable(&device->uses, buffer))
-            return true;
-    }
-    return false;
-}
-
-void weir_policy_forget(struct policy *policy)
-{
-    policy->history = (struct history){.peak = stats_current(policy->heap->stats, WEIR_GAUGE_LIVE_BYTES),
-                                       .freed_before = policy->heap->freed_bytes};
-}
-
-weir_status weir_policy_measure(const struct policy *policy, struct demand *demand)
-{
-    const struct heap *heap = policy->heap;
-    demand->live = stats_current(heap->stats, WEIR_GAUGE_LIVE_BYTES) + demand->size;
-    demand->allowance = in_flight_allowance(policy, demand->stream, demand->size);
-    demand->freed = heap->freed_bytes - policy->history.freed_before;
-    demand->freed_elsewhere = heap->freed_bytes - demand->stream->free_list->freed_bytes;
-    /* What is kept for uses after a free would otherwise eat the slack, and pages would move instead. */
-    uint64_t kept =
-        stats_current(heap->stats, WEIR_GAUGE_GRAPH_BYTES) + demand->stream->free_list->quarantined_bytes;
-    uint64_t room = excess(target(&policy->history, &policy->device->options, demand) + kept,
-                           stats_current(heap->stats, WEIR_GAUGE_RESERVED_BYTES));
-    demand->room = round_down(room, heap->granule);
-    if (demand->room) {
-        WEIR_TRY(weir_budget_estimate(policy->device, HEADROOM, &room));
-        demand->room = min_u64(demand->room, room);
-    }
-    return WEIR_OK;
-}
-
-bool weir_policy_may_grow(const struct policy *policy, const struct demand *demand)
-{
-    return missing_bytes(policy->plan) <= demand->room;
-}
-
-uint64_t weir_policy_page_size(const struct policy *policy, const struct demand *demand)
-{
-    uint64_t wanted = wanted_page_size(&policy->history, &policy->device->options, demand);
-    uint64_t granule = policy->heap->granule;
-    return max_u64(round_down(wanted + granule / 2, granule), granule);
-}
-
-bool weir_policy_has_many_old_mappings(const struct policy *policy, const struct demand *demand)
-{
-    const struct heap *heap = policy->heap;
-    return stream_keeps_its_frees(heap->streams, demand->stream) &&
-           (heap->stale_count > MOST_OLD_MAPPINGS || heap->stale_bytes > heap->arena_bytes / 2);
-}
-
-uint64_t weir_policy_bytes_to_move(const struct policy *policy, const struct demand *demand)
-{
-    uint64_t shortfall = policy->plan->site.shortfall;
-    bool grows = shortfall <= demand->room ||
-                 (!demand->card_full && weir_policy_has_many_old_mappings(policy, demand));
-    return grows ? 0 : shortfall;
-}
-
-bool weir_policy_sets_apart(const struct policy *policy, const struct demand *demand)
-{
-    return demand->size >= MANY_PAGES * weir_policy_page_size(policy, demand);
-}
-
-bool weir_policy_note_move(struct policy *policy, const struct demand *demand, uint64_t pages)
-{
-    struct history *history = &policy->history;
-    uint64_t bytes = policy->plan->idle_bytes;
-    history->aliases.debt = excess(history->aliases.debt, bytes / MOVES_A_REPAYMENT);
-    history->aliases.refused = history->aliases.refused && history->aliases.debt;
-    uint64_t wanted = max_u64(widening_for_storm(history, pages, bytes), widening_for_creep(history, bytes));
-    wanted = max_u64(wanted, widening_for_cycle(history, demand));
-    wanted = min_u64(wanted, fraction_of(history->peak, policy->device->options.max_slack));
-    if (wanted <= history->widened)
-        return false;
-    history->widened = wanted;
-    return true;
-}
-
-enum alias_use weir_policy_alias_use(const struct policy *policy, const struct demand *demand)
-{
-    if (!policy->plan->count || demand->zone != ZONE_LARGE || !weir_policy_may_grow(policy, demand) ||
-        policy->history.aliases.refused)
-        return ALIAS_NONE;
-    bool calm = !demand->waited && held_bytes(policy->heap) <= demand->size / CALM_PARTS;
-    if (calm && !policy->heap->guarded && repeats(&policy->history, demand))
-        return ALIAS_MAKE;
-    return list_empty(&policy->heap->views) ? ALIAS_NONE : ALIAS_REUSE;
-}
-
-struct alias_limits weir_policy_note_alias(struct policy *policy, uint64_t made, uint64_t spared)
-{
-    struct history *history = &policy->history;
-    history->aliases.debt = made ? history->aliases.debt + made : excess(history->aliases.debt, spared);
-    history->aliases.refused = history->aliases.debt > history->peak;
-    return (struct alias_limits){history->aliases.refused ? 0 : MOST_VIEWS, MOST_PEAKS * history->peak};
-}
-
-static bool may_wait(const struct policy *policy, const struct demand *demand)
-{
-    return policy->device->options.wait_timeout && !demand->timed_out && !demand->card_full;
-}
-
-/* A move would take the host's time only to let it run further ahead. */
-bool weir_policy_waits_before_moving(const struct policy *policy, const struct demand *demand)
-{
-    return policy->plan->count && demand->zone == ZONE_LARGE && may_wait(policy, demand) &&
-           !policy->history.stalled && has_surplus_in_flight(policy->device, demand->size);
-}
-
-static bool waiting_may_help(const struct policy *policy, const struct demand *demand)
-{
-    const struct uses *uses = &policy->device->uses;
-    uint64_t lacking = min_u64(excess(missing_bytes(policy->plan), demand->room), WORTH_A_WAIT);
-    lacking = min_u64(excess(lacking, policy->plan->pending_bytes), demand->size);
-    size_t in_vain = 0;
-    for (struct list *link = uses->held.next; link != &uses->held && lacking && in_vain < SURPLUS_SEARCH;
-         link = link->next) {
-        bool helps = !buffer_of(link)->bound && weir_buffer_awaitable(uses, buffer_of(link));
-        lacking = excess(lacking, helps ? buffer_of(link)->size : 0);
-        in_vain += !helps;
-    }
-    return demand->awaitable || !lacking;
-}
-
-bool weir_policy_waits_before_growing(const struct policy *policy, const struct demand *demand)
-{
-    return may_wait(policy, demand) && missing_bytes(policy->plan) && waiting_may_help(policy, demand);
-}
-
-bool weir_policy_waits_for_device(const struct policy *policy, const struct demand *demand)
-{
-    const struct device *device = policy->device;
-    uint64_t reserved = device_total(device, WEIR_GAUGE_RESERVED_BYTES) + missing_bytes(policy->plan);
-    return reserved + ROOM_FOR_OTHERS > device->ceiling && weir_device_wait_is_due(device) &&
-           !demand->waited_for_device && may_wait(policy, demand) &&
-           timeline_needs_mark(&device->streams.everything);
-}
-
-/* A wait over all streams may be for one that waits for this thread. PyTorch's allocator makes none for small
- * holes between live blocks, since it cannot release them. */
-uint64_t weir_policy_trim_timeout(const struct policy *policy, struct reclaimable rest)
-{
-    const struct timeline *all = &policy->device->streams.everything;
-    bool avoidable = all->wanted > all->passed && rest.largest_hole < SHARED_SEGMENT &&
-                     rest.page_bytes <= FEW_HOLES &&
-                     stats_current(policy->heap->stats, WEIR_GAUGE_ACTIVE_BYTES) > held_bytes(policy->heap);
-    return avoidable ? policy->device->options.wait_timeout : NO_TIMEOUT;
-}
-
-/* A large block may need many fences, and the timeout is for each. Only a new low counts, so a wait ends; and
- * only one that is lower by the smallest page, or a trickle of tiny blocks would prolong it in vain. */
-bool weir_policy_is_progress(const struct policy *policy, uint64_t before, uint64_t now)
-{
-    return now + policy->heap->granule <= before;
-}
-
-void weir_policy_note_timeout(struct policy *policy, const struct demand *demand)
-{
-    policy->history.stalled |= demand->deferred;
-}
-
-enum last_resort weir_policy_last_resort(struct demand *demand, uint64_t missing, uint64_t room)
-{
-    if (!demand->card_full)
-        return RESORT_RELIEVE;
-    if (missing && missing + NEARLY_FULL > room)
-        return RESORT_WAIT;
-    return ++demand->refusals < MOST_REFUSALS ? RESORT_RETRY : RESORT_GIVE_UP;
+    struct decision decision = {.history = updated_history(at), .lead = updated_lead(at)};
+    struct limits limits = limits_of(at, options, &decision);
+    decision.step = next_step(at, options, limits);
+    decision.page_size = page_size(at, options, &decision.history, limits.storm);
+    decision.sets_apart = at->size / page_size(at, options, &decision.history, false) >= rules.pages_apart;
+    /* A view maps the whole block, and pays only if it is used again, so they are made ever more seldom. */
+    decision.makes_view = decision.step == STEP_VIEW && at->repeats && !(at->repeats & (at->repeats - 1));
+    decision.widens =
+        decision.step == STEP_GROW && at->shortfall > limits.slack && at->shortfall <= limits.widened;
+    if (decision.widens)
+        decision.least_growth = min_u64(decision.page_size, round_down(limits.widened, at->granule));
+    if (decision.makes_view)
+        charge(&decision.history, at, at->size / decision.page_size);
+    else if ((decision.widens && limits.storm) || (decision.step == STEP_MOVE && at->idle))
+        charge(&decision.history, at, at->idle_pages);
+    return decision;
 }

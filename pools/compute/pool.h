@@ -2,23 +2,41 @@
 #ifndef WEIR_POOLS_COMPUTE_POOL_H
 #define WEIR_POOLS_COMPUTE_POOL_H
 
+#include "alloc/plan.h"
 #include "alloc/quarantine.h"
 #include "pools/compute/graph_blocks.h"
 #include "pools/compute/policy.h"
 #include "pools/lifecycle.h"
 
+enum {
+    MISSES = 256
+};
+
+/* A request for which pages moved. */
+struct miss {
+    uint64_t size, live, freed_elsewhere, count;
+};
+
 struct compute_pool {
     struct pool base;
     struct heap heap;
     struct plan plan;
-    struct policy policy;
+    uint64_t allocations;
+    uint64_t tidy_at, tidy_interval; /* in allocations: when more old mappings are next unmapped */
+    struct history history;
     struct graph_blocks graph_blocks;
-    weir_address last_shared; /* see sharing.h */
+    weir_address last_shared;   /* see sharing.h */
+    struct miss misses[MISSES]; /* a direct-mapped cache */
 };
 
 static inline struct compute_pool *compute_of(const struct pool *pool)
 {
     return CONTAINER_OF(pool, struct compute_pool, base);
+}
+
+static inline uint64_t held_bytes(const struct heap *heap)
+{
+    return stats_held_bytes(heap->stats);
 }
 
 static inline struct span *block_span(const struct block *block)
@@ -58,7 +76,8 @@ static inline struct block *start_in_span(struct compute_pool *pool, struct span
     ASSERT(span->state == SPAN_USED);
     block_start(block, &(struct allotment){&pool->base, stats, span, span->address, span->size, requested,
                                            sizes_of(span->size), stream, fence});
-    policy_note_allocation(&pool->policy, stats_current(stats, WEIR_GAUGE_LIVE_BYTES));
+    pool->history.peak = max_u64(pool->history.peak, stats_current(stats, WEIR_GAUGE_LIVE_BYTES));
+    pool->allocations++;
     return block;
 }
 

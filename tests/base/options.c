@@ -32,9 +32,9 @@ static const char *value_of(const char *name)
 
 Test(options, have_their_defaults)
 {
-    cr_assert(options.limit == 0 && options.slack == 0.005 && options.max_slack == 0.5 &&
+    cr_assert(options.limit == 0 && options.slack == 0.005 && options.max_slack == 0.15 &&
               options.in_flight == 2);
-    cr_assert(options.wait_timeout == 250000000 && options.max_page == 32 * MIB);
+    cr_assert(options.wait_timeout == 250000000 && options.max_page == 256 * MIB);
     cr_assert(options.context_fence && options.comm_pool && !*options.cuda_library && !*options.nccl_library);
 }
 
@@ -174,10 +174,10 @@ Test(options, are_written_as_they_are_read)
 Test(options, are_not_written_in_part)
 {
     char value[6] = "";
-    cr_assert_eq(weir_options_format(&options, "max_page", value, 5), WEIR_ERROR_INVALID_ARGUMENT);
-    SAYS("needs 6 bytes");
+    cr_assert_eq(weir_options_format(&options, "max_page", value, 6), WEIR_ERROR_INVALID_ARGUMENT);
+    SAYS("needs 7 bytes");
     cr_assert_str_empty(value);
-    OK(weir_options_format(&options, "max_page", value, 6));
+    OK(weir_options_format(&options, "max_page", value, 7));
     cr_assert_eq(weir_options_format(&options, "pages", value, 6), WEIR_ERROR_INVALID_OPTION);
 }
 

@@ -19,8 +19,9 @@
 
 #define A_WHILE (100 * MS)
 
-/* Options under which a BIG block that is pending is never replaced by growth without a wait. A patient wait
- * outlasts any test, and a hasty one times out at once. */
+/* Options under which a BIG block that is pending is never replaced by growth without a wait, if the same
+ * stream made it or the card is crowded. A patient wait outlasts any test, and a hasty one times out at once.
+ */
 #define FRUGAL "slack:0%,max_slack:0%,in_flight:0"
 #define PATIENT FRUGAL ",wait_timeout:86400s"
 #define HASTY FRUGAL ",wait_timeout:2ms"
@@ -72,6 +73,9 @@ void outlast_grace(void);
 /* Fills the card with ballast, but for room. */
 void leave_room(size_t room);
 
+/* Starts on a card that has room for this many BIG blocks. More can be had only from its headroom. */
+void start_crowded(size_t blocks, const char *conf);
+
 /* Returns once helper is in a host wait, which must be its only slow step. */
 void await_host_wait(struct helper *helper);
 
@@ -101,6 +105,9 @@ void give_back(struct block block, weir_stream stream); /* verifies it first */
 /* Takes and gives back a block, which stays pending behind a gate or for A_WHILE. */
 machine_gate *free_behind_gate(size_t size, weir_stream stream);
 void free_behind_delay(size_t size, weir_stream stream);
+
+/* Takes a block on one stream, and gives it back on another, behind a gate. */
+machine_gate *send_behind_gate(size_t size, weir_stream from, weir_stream to);
 
 /* Takes 2 × count blocks and gives back every other one, which leaves count holes that cannot merge. */
 void make_holes(struct block *kept, size_t count, size_t size, weir_stream stream);

@@ -147,6 +147,15 @@ machine_gate *free_behind_gate(size_t size, weir_stream stream)
     return gate;
 }
 
+machine_gate *send_behind_gate(size_t size, weir_stream from, weir_stream to)
+{
+    struct block block = take(size, from);
+    join(to, from);
+    machine_gate *gate = stall(to);
+    give_back(block, to);
+    return gate;
+}
+
 void free_behind_delay(size_t size, weir_stream stream)
 {
     struct block block = take(size, stream);
@@ -261,4 +270,10 @@ void check_usable(void)
     m->stream_synchronize(m, stream);
     destroy_stream(stream);
     OK(weir_check(weir, 0));
+}
+
+void start_crowded(size_t blocks, const char *conf)
+{
+    start(conf);
+    leave_room(blocks * BIG + GIB);
 }

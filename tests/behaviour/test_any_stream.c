@@ -13,7 +13,7 @@ static struct block take_for_any_stream(size_t size, weir_stream writer)
 
 BEHAVIOUR(any_stream, a_block_is_never_memory_that_a_stream_still_uses)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     free_behind_delay(BIG, new_stream());
     weir_stream writer = plain_stream();
     give_back(take_for_any_stream(BIG, writer), writer);

@@ -339,7 +339,7 @@ SIM_BEHAVIOUR(faults, a_sticky_error_ends_the_wait_keeps_the_block_and_spares_ot
     weir_sim_gate *gate = NULL;
     void *pointer = NULL;
     OK(weir_sim_create(&(weir_sim_config){.struct_size = sizeof(weir_sim_config), .devices = 2}, &sim));
-    OK(weir_create_simulated(sim, PATIENT, &allocator));
+    OK(weir_create_simulated(sim, PATIENT ",limit:256MiB", &allocator));
     OK(weir_sim_stream_create(sim, 0, false, &side));
     OK(weir_alloc(allocator, 0, BIG, side, &pointer));
     OK(weir_sim_gate_close(sim, side, &gate));

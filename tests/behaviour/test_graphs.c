@@ -80,7 +80,7 @@ BEHAVIOUR(graphs, a_stream_may_be_retained_in_its_capture)
 /* Weir knew the stream by its identity before, and cannot ask for that in the capture. */
 BEHAVIOUR(graphs, a_stream_retained_in_a_capture_still_guards_its_earlier_frees)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream stream = plain_stream();
     weir_stream other = new_stream();
     weir_private_pool *pool = private_pool(0);

@@ -174,7 +174,7 @@ SIM_BEHAVIOUR(inspect, looking_calls_no_driver_and_starts_no_device)
 
 BEHAVIOUR(inspect, the_observers_changes_replayed_give_the_walk_through_growth_moves_and_trims)
 {
-    start(PATIENT);
+    start_crowded(3, PATIENT);
     mirror_start();
     weir_stream stream = new_stream();
     weir_stream other = new_stream();

@@ -50,9 +50,9 @@ BEHAVIOUR(ladder, about_two_buffers_may_be_in_flight_before_an_allocation_waits)
     CHECK_EQ(COUNTER(HOST_WAITS), 1);
 }
 
-BEHAVIOUR(ladder, past_the_allowance_the_host_waits_instead_of_growing)
+BEHAVIOUR(ladder, on_a_crowded_card_the_host_waits_for_another_stream_instead_of_growing)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream side = new_stream();
     weir_stream compute = new_stream();
     free_behind_delay(BIG, side);
@@ -66,7 +66,7 @@ BEHAVIOUR(ladder, past_the_allowance_the_host_waits_instead_of_growing)
 
 BEHAVIOUR(ladder, the_wait_is_for_the_oldest_fence_not_the_best_fit)
 {
-    start(FRUGAL ",wait_timeout:2s");
+    start_crowded(4, FRUGAL ",wait_timeout:2s");
     weir_stream early = plain_stream();
     weir_stream late = plain_stream();
     weir_stream compute = new_stream();
@@ -84,7 +84,7 @@ BEHAVIOUR(ladder, the_wait_is_for_the_oldest_fence_not_the_best_fit)
 
 BEHAVIOUR(ladder, there_is_no_wait_for_a_fence_that_would_not_suffice)
 {
-    start(FRUGAL ",wait_timeout:2s");
+    start_crowded(1, FRUGAL ",wait_timeout:2s");
     weir_stream side = plain_stream();
     weir_stream compute = new_stream();
     free_behind_gate(2 * MIB, side);
@@ -94,7 +94,7 @@ BEHAVIOUR(ladder, there_is_no_wait_for_a_fence_that_would_not_suffice)
 
 BEHAVIOUR(ladder, a_fence_that_holds_most_of_a_block_is_waited_for_and_the_pool_grows_by_the_rest)
 {
-    start(FRUGAL ",wait_timeout:2s");
+    start_crowded(3, FRUGAL ",wait_timeout:2s");
     free_behind_delay(3 * BIG, new_stream());
     take(4 * BIG, new_stream());
     CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 0);
@@ -103,7 +103,7 @@ BEHAVIOUR(ladder, a_fence_that_holds_most_of_a_block_is_waited_for_and_the_pool_
 
 SIM_BEHAVIOUR(ladder, a_block_that_needs_many_fences_has_the_timeout_for_each)
 {
-    start(FRUGAL ",wait_timeout:40ms");
+    start_crowded(6, FRUGAL ",wait_timeout:40ms");
     weir_stream side = plain_stream();
     struct block blocks[6];
     for (size_t i = 0; i < LENGTH(blocks); i++)
@@ -119,7 +119,7 @@ SIM_BEHAVIOUR(ladder, a_block_that_needs_many_fences_has_the_timeout_for_each)
 
 SIM_BEHAVIOUR(ladder, a_trickle_of_tiny_blocks_does_not_prolong_the_wait_for_a_stalled_one)
 {
-    start(FRUGAL ",wait_timeout:40ms");
+    start_crowded(1, FRUGAL ",wait_timeout:40ms");
     weir_stream compute = new_stream();
     weir_stream side = new_stream();
     struct block tiny[100];
@@ -138,7 +138,7 @@ SIM_BEHAVIOUR(ladder, a_trickle_of_tiny_blocks_does_not_prolong_the_wait_for_a_s
 
 BEHAVIOUR(ladder, a_wait_that_times_out_ends_in_growth_and_inserts_no_stream_wait)
 {
-    start(HASTY);
+    start_crowded(1, HASTY);
     weir_stream side = new_stream();
     weir_stream compute = new_stream();
     free_behind_gate(BIG, side);
@@ -152,7 +152,7 @@ BEHAVIOUR(ladder, a_wait_that_times_out_ends_in_growth_and_inserts_no_stream_wai
 
 SIM_BEHAVIOUR(ladder, a_bounded_wait_lasts_as_long_as_the_option_says)
 {
-    start(FRUGAL ",wait_timeout:40ms");
+    start_crowded(1, FRUGAL ",wait_timeout:40ms");
     free_behind_gate(BIG, new_stream());
     uint64_t began = weir_sim_now(m->sim);
     take(BIG, new_stream());
@@ -180,7 +180,7 @@ BEHAVIOUR(ladder, a_stalled_stream_is_waited_for_again_once_it_advances)
     start(HASTY);
     weir_stream side = new_stream();
     weir_stream compute = new_stream();
-    machine_gate *gate = free_behind_gate(BIG, side);
+    machine_gate *gate = send_behind_gate(BIG, compute, side);
     hand_over(compute, side, 0);
     CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
     resume(gate);
@@ -197,18 +197,18 @@ BEHAVIOUR(ladder, a_stalled_stream_does_not_hold_up_blocks_that_another_freed_la
     weir_stream stalled = new_stream();
     weir_stream side = new_stream();
     weir_stream compute = new_stream();
-    free_behind_gate(BIG, stalled);
+    send_behind_gate(BIG, compute, stalled);
     hand_over(compute, side, 0);
     OK(weir_configure(weir, "wait_timeout:2s"));
     for (int i = 0; i < 20; i++)
         hand_over(compute, side, MS);
     CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
-    CHECK_PEAK_FITS(2);
+    CHECK_PEAK_FITS(3); /* the timeout has allowed one more in flight */
 }
 
 BEHAVIOUR(ladder, a_new_fence_does_not_hide_an_old_neighbour)
 {
-    start(HASTY);
+    start_crowded(3, HASTY);
     weir_stream side = plain_stream();
     weir_stream compute = new_stream();
     struct block before = take(BIG, side);
@@ -227,7 +227,7 @@ BEHAVIOUR(ladder, a_new_fence_does_not_hide_an_old_neighbour)
 
 BEHAVIOUR(ladder, a_block_made_of_two_streams_frees_is_safe_from_both)
 {
-    start(PATIENT);
+    start_crowded(2, PATIENT);
     weir_stream slow = new_stream();
     weir_stream quick = new_stream();
     struct block left = take(BIG, slow);
@@ -302,37 +302,6 @@ LONG_SIM_BEHAVIOUR(ladder, a_stream_that_feeds_another_waits_for_old_buffers_and
     CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + 4 * BIG);
 }
 
-/* Leaves three buffers behind a gate, and idle pages that would make a block of their size. */
-static void stall_buffers_beside_idle_pages(weir_stream compute)
-{
-    weir_stream receiver = new_stream();
-    struct block buffers[3], kept[4];
-    for (size_t i = 0; i < LENGTH(buffers); i++)
-        buffers[i] = take(BIG, compute);
-    make_holes(kept, LENGTH(kept), BIG / 2, compute);
-    stall(receiver);
-    for (size_t i = 0; i < LENGTH(buffers); i++) {
-        OK(weir_record_stream(weir, buffers[i].pointer, receiver));
-        give_back(buffers[i], compute);
-    }
-}
-
-SIM_BEHAVIOUR(ladder, a_wait_in_place_of_a_move_times_out_only_once)
-{
-    start(HASTY);
-    weir_stream compute = new_stream();
-    stall_buffers_beside_idle_pages(compute);
-    take(BIG, compute);
-    CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
-    OK(weir_configure(weir, "wait_timeout:0"));
-    stall_buffers_beside_idle_pages(compute);
-    OK(weir_configure(weir, HASTY));
-    uint64_t moves = COUNTER(PAGE_MOVES);
-    take(BIG, compute);
-    CHECK_GE(COUNTER(PAGE_MOVES), moves + 1);
-    CHECK_EQ(COUNTER(HOST_WAITS), 1);
-}
-
 static void take_one(void *stream)
 {
     give_back(take(BIG, stream), stream);
@@ -340,7 +309,7 @@ static void take_one(void *stream)
 
 BEHAVIOUR(ladder, frees_and_allocations_go_on_while_another_thread_waits)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream side = new_stream();
     weir_stream compute = new_stream();
     weir_stream waiting = new_stream();

@@ -74,8 +74,9 @@ BEHAVIOUR(options, live_options_take_effect_on_a_device_that_has_started)
     start("wait_timeout:86400s");
     check_usable();
     OK(weir_configure(weir, HASTY));
-    free_behind_gate(BIG, new_stream());
-    take(BIG, new_stream());
+    weir_stream stream = new_stream();
+    send_behind_gate(BIG, stream, new_stream());
+    take(BIG, stream);
     CHECK_EQ(COUNTER(WAIT_TIMEOUTS), 1);
 }
 

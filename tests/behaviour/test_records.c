@@ -260,7 +260,7 @@ static void take_one(void *stream)
 
 BEHAVIOUR(records, they_are_read_while_a_stream_is_stalled_and_another_thread_waits_for_memory)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream waiting = new_stream();
     machine_gate *gate = get_stuck(new_stream(), new_stream());
     struct helper waiter;

@@ -93,9 +93,9 @@ BEHAVIOUR(streams, a_recorded_stream_that_was_retained_may_end_before_the_free)
     CHECK_PEAK_FITS(1);
 }
 
-BEHAVIOUR(streams, many_short_lived_streams_share_a_buffer_or_two)
+BEHAVIOUR(streams, many_short_lived_streams_share_a_buffer_or_two_of_a_crowded_card)
 {
-    start("wait_timeout:10s");
+    start_crowded(4, "wait_timeout:10s");
     for (int i = 0; i < 32; i++) {
         weir_stream stream = plain_stream();
         give_back(take(GIB, stream), stream);
@@ -106,7 +106,7 @@ BEHAVIOUR(streams, many_short_lived_streams_share_a_buffer_or_two)
 
 BEHAVIOUR(streams, a_new_stream_with_the_handle_of_a_destroyed_one_inherits_nothing)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream old = plain_stream();
     free_behind_delay(BIG, old);
     destroy_stream(old);
@@ -130,7 +130,7 @@ BEHAVIOUR(streams, a_retained_stream_records_no_event_while_it_is_alone)
 
 BEHAVIOUR(streams, retention_nests_and_the_last_release_takes_the_last_fence)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream stream = retained_stream();
     weir_stream other = new_stream();
     OK(weir_retain_stream(weir, 0, stream));
@@ -158,7 +158,7 @@ static void take_on_own_stream(void *unused)
 
 BEHAVIOUR(streams, the_per_thread_handle_is_another_stream_on_each_thread)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     on_another_thread(free_on_own_stream, NULL);
     take_on_own_stream(NULL);
     CHECK_PEAK_FITS(1);
@@ -166,7 +166,7 @@ BEHAVIOUR(streams, the_per_thread_handle_is_another_stream_on_each_thread)
 
 BEHAVIOUR(streams, a_per_thread_stream_cannot_be_retained_since_no_other_thread_could_fence_it)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     REFUSED(weir_retain_stream(weir, 0, PER_THREAD_STREAM), WEIR_ERROR_INVALID_ARGUMENT, "per-thread");
     free_behind_delay(BIG, PER_THREAD_STREAM);
     on_another_thread(take_on_own_stream, NULL);
@@ -236,7 +236,7 @@ BEHAVIOUR(streams, the_legacy_stream_gains_no_dependency_from_a_late_record)
 
 BEHAVIOUR(streams, blocks_of_a_retained_legacy_stream_reach_other_streams)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream taker = new_stream();
     OK(weir_retain_stream(weir, 0, NULL));
     free_behind_delay(BIG, NULL);

@@ -36,7 +36,7 @@ static void move_pages_after_a_late_reader(void)
 
 BEHAVIOUR(unjoined, a_late_reader_gets_its_bytes_before_pages_move_to_a_third_stream)
 {
-    start(PATIENT);
+    start_crowded(8, PATIENT);
     move_pages_after_a_late_reader();
 }
 
@@ -109,7 +109,7 @@ BEHAVIOUR(unjoined, pages_moved_for_the_allocating_stream_keep_their_old_mapping
 /* The allocating stream takes the block back and frees it untouched, which says nothing about the reader. */
 BEHAVIOUR(unjoined, a_second_unjoined_free_still_covers_the_first_reader)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream home = new_stream();
     weir_stream reader = plain_stream();
     weir_stream third = new_stream();
@@ -128,7 +128,7 @@ BEHAVIOUR(unjoined, a_second_unjoined_free_still_covers_the_first_reader)
 
 BEHAVIOUR(unjoined, the_fence_over_all_streams_is_one_taken_after_the_free)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream home = new_stream();
     weir_stream reader = plain_stream();
     weir_stream third = new_stream();
@@ -146,7 +146,7 @@ BEHAVIOUR(unjoined, the_fence_over_all_streams_is_one_taken_after_the_free)
 
 BEHAVIOUR(unjoined, the_allocating_stream_need_not_still_exist)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream home = plain_stream();
     struct block block = take(BIG, home);
     m->delay(m, home, A_WHILE);
@@ -219,7 +219,7 @@ BEHAVIOUR(unjoined, pages_go_to_the_communication_pool_only_after_the_reader)
 
 BEHAVIOUR(unjoined, one_fence_covers_many_frees)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream home = retained_stream();
     weir_stream other = retained_stream();
     struct block blocks[BIG / (256 * KIB)];

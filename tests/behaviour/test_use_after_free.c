@@ -85,7 +85,7 @@ BEHAVIOUR(use_after_free, small_blocks_outlast_the_trim_before_a_second_capture_
 
 BEHAVIOUR(use_after_free, the_last_launch_of_a_graph_ends_before_its_block_is_reused)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream home = new_stream(), launcher = plain_stream();
     struct block weights = take(BIG, home);
     machine_graph *graph = capture_user_of(weights, false);
@@ -119,7 +119,7 @@ BEHAVIOUR(use_after_free, a_full_card_takes_large_blocks_before_small_ones_and_n
 
 BEHAVIOUR(use_after_free, past_the_cap_a_block_stays_with_its_stream_for_as_long_as_the_graph_lives)
 {
-    start(PATIENT ",limit:1GiB");
+    start_crowded(2, PATIENT ",limit:1GiB");
     weir_stream home = new_stream(), other = new_stream();
     struct block weights = take(BIG, home);
     machine_graph *graph = capture_user_of(weights, false);
@@ -324,7 +324,7 @@ static void pass_through_layers(void *argument)
 /* The backward pass has a thread of its own, which is idle while the forward pass needs the memory. */
 SIM_BEHAVIOUR(use_after_free, an_idle_threads_grace_does_not_hold_up_later_frees_on_its_stream)
 {
-    start("max_slack:0%");
+    start_crowded(16, "max_slack:0%");
     struct sharded job = {retained_stream(), retained_stream()};
     struct helper backward;
     for (int step = 0; step < 5; step++) {

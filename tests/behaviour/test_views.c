@@ -83,6 +83,7 @@ BEHAVIOUR(views, a_move_that_recurs_comes_to_cost_no_driver_call_and_no_slack)
 BEHAVIOUR(views, pages_that_go_home_stay_behind_the_fence_of_their_block)
 {
     weir_stream stream = start_warm(PATIENT);
+    leave_room(GIB);
     weir_stream other = new_stream();
     struct block kept[4];
     struct block last = fragment_and_take(kept, stream);
@@ -97,6 +98,7 @@ BEHAVIOUR(views, pages_that_go_home_stay_behind_the_fence_of_their_block)
 BEHAVIOUR(views, a_block_that_changes_stream_untouched_stays_behind_the_earlier_work_on_its_pages)
 {
     weir_stream stream = start_warm(PATIENT);
+    leave_room(GIB);
     weir_stream other = new_stream();
     struct block kept[4];
     void *untouched = NULL;

@@ -295,7 +295,7 @@ static void take_one(void *stream)
 
 BEHAVIOUR(work_hooks, every_hook_goes_on_while_another_thread_waits_for_memory)
 {
-    start(PATIENT);
+    start_crowded(1, PATIENT);
     weir_stream compute = new_stream();
     weir_stream side = new_stream();
     weir_stream waiting = new_stream();

@@ -18,7 +18,7 @@ SCENARIO(compute, growth, PLAIN | RETAINED)
 }
 
 /* Pages move once for the stream that freed them, and once more, with growth, for another. */
-SCENARIO(compute, page_moves, RETAINED | RECORDED, .conf = PATIENT)
+SCENARIO(compute, page_moves, RETAINED | RECORDED, .conf = PATIENT ",limit:200MiB")
 {
     weir_stream first = open_stream(0), second = open_stream(0);
     struct block row[6];
@@ -57,7 +57,8 @@ SCENARIO(compute, views, RETAINED | RECORDED, .conf = PATIENT)
 SCENARIO(compute, a_wait_that_times_out, PLAIN, .conf = FRUGAL ",wait_timeout:10us,max_page:32MiB")
 {
     weir_stream stuck = open_stream(0), other = open_stream(0);
-    struct block block = get(64 * MIB, stuck);
+    struct block block = get(64 * MIB, other);
+    m->stream_synchronize(m, other);
     close_gate(stuck);
     put(block, stuck);
     block = get(64 * MIB, other);

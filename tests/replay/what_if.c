@@ -32,7 +32,7 @@ Test(what_if, other_allowances_and_slacks_change_what_is_reserved)
 {
     expect_forecast(prefetch, "in_flight:0", 0);
     expect_forecast(prefetch, "in_flight:5", 0);
-    expect_forecast(sharded_training, "slack:25%", 64 * MIB);
+    expect_forecast(sharded_training, "slack:25%", 128 * MIB);
 }
 
 Test(what_if, a_wait_that_the_job_never_made_ends_with_the_oldest_work)

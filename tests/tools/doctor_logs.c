@@ -245,5 +245,5 @@ Test(doctor, with_neither_library_it_still_reports_and_exits_0)
     expect_status(outcome, 0);
     expect_in(outcome->out, "No usable driver: cannot load");
     expect_in(outcome->out, "No usable NCCL: cannot load");
-    expect_in(outcome->out, "max_page          32MiB\n");
+    expect_in(outcome->out, "max_page          256MiB\n");
 }
