@@ -275,6 +275,11 @@ static weir_status climb_once(struct request *request)
 {
     struct situation *at = &request->at;
     struct decision decision = weir_policy_decide(at, &request->device->options);
+    if (decision.step == STEP_GROW || (decision.step == STEP_MOVE && at->idle < at->shortfall)) {
+        /* Beside a new page, it costs little to make sure of the room. */
+        WEIR_TRY(weir_budget_estimate(request->device, UINT64_MAX, &at->room));
+        decision = weir_policy_decide(at, &request->device->options);
+    }
     request->stream->lead = decision.lead;
     switch (decision.step) {
     case STEP_GROW:

@@ -324,7 +324,7 @@ static void pass_through_layers(void *argument)
 /* The backward pass has a thread of its own, which is idle while the forward pass needs the memory. */
 SIM_BEHAVIOUR(use_after_free, an_idle_threads_grace_does_not_hold_up_later_frees_on_its_stream)
 {
-    start_crowded(16, "max_slack:0%");
+    start_crowded(12, "max_slack:0%");
     struct sharded job = {retained_stream(), retained_stream()};
     struct helper backward;
     for (int step = 0; step < 5; step++) {
