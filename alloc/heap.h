@@ -20,9 +20,14 @@ struct free_list {
     struct list holes;                 /* least recently changed first */
     struct list quarantine;            /* oldest first; see quarantine.h */
     uint64_t bytes, quarantined_bytes; /* the first counts both */
-    uint64_t freed_bytes;              /* of blocks, ever */
+    uint64_t freed_bytes;              /* ever */
     uint64_t freed_elsewhere; /* the same for all other owners, when pages were last mapped for this one */
 };
+
+static inline enum zone zone_for(const struct stream *stream, uint64_t size)
+{
+    return ZONE_SMALL + (unsigned)!is_small(size) * (1U + stream->habits.aside);
+}
 
 struct heap {
     struct streams *streams;
@@ -33,6 +38,7 @@ struct heap {
     uint64_t arena_bytes;  /* that the large zone's latest arena was to have */
     uint64_t parked_bytes; /* of the addresses made up for a recording */
     uint64_t freed_bytes;  /* ever */
+    uint64_t side_bytes;   /* of the pages in ZONE_SIDE */
     size_t pinned_pages;
     bool guarded;    /* see guards.h */
     bool view_freed; /* a view's block may have been freed since the views were last returned */

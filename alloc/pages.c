@@ -58,6 +58,11 @@ static weir_status prepare(struct heap *heap, const struct plan *plan)
     return heap_prepare(heap, CUTS_A_PAGE * plan->count + TAKE_CUTS + 2);
 }
 
+static uint64_t side_bytes_of(const struct page *page)
+{
+    return page->zone == ZONE_SIDE ? page->size : 0;
+}
+
 /* A new page counts as leaving until it has an address. */
 static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t size)
 {
@@ -67,6 +72,7 @@ static weir_status create_page(struct heap *heap, struct plan *plan, uint64_t si
     struct page *page = slab_take(&heap->pages);
     *page = (struct page){.handle = handle, .size = size, .zone = plan->site.gap->arena->zone};
     heap->largest_page = max_u64(heap->largest_page, size);
+    heap->side_bytes += side_bytes_of(page);
     list_append(&heap->leaving, &page->link);
     weir_stats_reserve(heap->stats, sizes_of_zone(page->zone), size);
     return weir_plan_add(plan, page, NULL);
@@ -214,7 +220,9 @@ static void settle(struct heap *heap, struct page *page, struct arena *arena, we
     list_remove(&page->link);
     weir_stats_reassign(heap->stats, sizes_of_zone(page->zone), sizes_of_zone(arena->zone), page->size);
     page->address = address;
+    heap->side_bytes -= side_bytes_of(page);
     page->zone = arena->zone;
+    heap->side_bytes += side_bytes_of(page);
     emit_move(heap, page, address, flags);
     weir_arena_set_page(heap, arena, address, page->size, page);
 }
@@ -380,6 +388,7 @@ static weir_status release_leaving(struct heap *heap)
             continue;
         WEIR_TRY(heap->driver->release(heap->driver, heap->device, page->handle));
         weir_stats_unreserve(heap->stats, sizes_of_zone(page->zone), page->size);
+        heap->side_bytes -= side_bytes_of(page);
         emit(heap, false, page, 0);
         list_remove(link);
         slab_give(&heap->pages, page);

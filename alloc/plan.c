@@ -147,7 +147,7 @@ static weir_status gather_from(const struct heap *heap, struct plan *plan, struc
 }
 
 /* Writes the holes that may contain a page to holes, unless that is NULL, and counts them. */
-static size_t list_donors(struct heap *heap, const struct site *site, struct span **holes)
+static size_t list_donors(struct heap *heap, const struct plan *plan, struct span **holes)
 {
     size_t count = 0;
     struct list *cursor = NULL;
@@ -155,7 +155,9 @@ static size_t list_donors(struct heap *heap, const struct site *site, struct spa
         for (const struct bins *bins = free_list->bins; bins < free_list->bins + ZONE_COUNT; bins++) {
             for (struct span *hole = weir_bins_first(bins, heap->granule); hole;
                  hole = weir_bins_next(bins, hole)) {
-                if (hole == site->below || hole == site->above)
+                if (hole == plan->site.below || hole == plan->site.above ||
+                    (plan->keeps_sides &&
+                     (hole->arena->zone == ZONE_SIDE) != (zone_for(plan->stream, plan->size) == ZONE_SIDE)))
                     continue;
                 if (holes)
                     holes[count] = hole;
@@ -182,13 +184,13 @@ weir_status weir_plan_gather(struct heap *heap, struct plan *plan, uint64_t want
 {
     ASSERT_SOME_DEVICE_LOCKED();
     plan->cramped = plan->site.below && plan->site.above;
-    size_t count = list_donors(heap, &plan->site, NULL);
+    size_t count = list_donors(heap, plan, NULL);
     if (!count)
         return WEIR_OK;
     struct span **holes = calloc(count, sizeof(struct span *));
     if (!holes)
         return WEIR_FAIL_HOST_MEMORY();
-    list_donors(heap, &plan->site, holes);
+    list_donors(heap, plan, holes);
     qsort(holes, count, sizeof(struct span *), by_size);
     weir_status status = WEIR_OK;
     for (size_t i = 0; i < count && plan->idle_bytes < wanted && status == WEIR_OK; i++)

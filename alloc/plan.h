@@ -33,7 +33,8 @@ static inline uint64_t site_room(const struct site *site)
 struct plan {
     struct stream *stream;
     uint64_t size;
-    uint64_t margin; /* what a gap must have to spare, for a last page that overshoots */
+    uint64_t margin;  /* what a gap must have to spare, for a last page that overshoots */
+    bool keeps_sides; /* no page passes into or out of ZONE_SIDE */
     struct site site;
     bool cramped;           /* another site might reach more idle pages */
     uint64_t idle_bytes;    /* of the pages chosen so far */

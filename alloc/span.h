@@ -12,6 +12,7 @@
 enum zone {
     ZONE_SMALL,
     ZONE_LARGE,
+    ZONE_SIDE, /* the large blocks of streams that are kept out of the busiest one's way */
     ZONE_VIEW, /* no request is placed here until the view is dissolved; see views.h */
     ZONE_COUNT
 };
@@ -147,11 +148,6 @@ static inline struct page *page_of(struct list *link)
 static inline struct arena *arena_of(struct list *link)
 {
     return CONTAINER_OF(link, struct arena, link);
-}
-
-static inline enum zone zone_for(uint64_t size)
-{
-    return ZONE_SMALL + !is_small(size);
 }
 
 static inline weir_sizes sizes_of_zone(enum zone zone)

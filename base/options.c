@@ -54,7 +54,7 @@ static const struct option table[] = {
         slack, PERCENTAGE, 0, 100 * PERCENT, "0.5%", "a percentage from 0% to 100%",
         "How far the compute pool may grow past peak live bytes, plus a small fixed margin, before it "
         "moves pages instead"),
-    LIVE_OPTION(max_slack, PERCENTAGE, 0, 1000 * PERCENT, "15%", "a percentage from 0% to 1000%",
+    LIVE_OPTION(max_slack, PERCENTAGE, 0, 1000 * PERCENT, "50%", "a percentage from 0% to 1000%",
                 "How far frequent page moves may widen the slack"),
     LIVE_OPTION(in_flight, COUNT, 0, 1024, "2", "a whole number from 0 to 1024",
                 "Buffers that a stream may have in flight before an allocation waits rather than grows"),

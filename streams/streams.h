@@ -7,15 +7,19 @@
 #include "base/table.h"
 #include "streams/grace.h"
 
-/* How far a stream may run ahead of those that use its blocks. The compute pool's policy keeps it. */
-struct lead {
-    uint64_t extra; /* buffers in flight, beyond the option's */
-    uint64_t waits; /* since that changed */
-    struct lead_wait {
-        uint64_t buffers; /* in flight when it began; 0 if the latest wait has been judged */
+/* What the compute pool's policy has learnt of a stream. */
+struct habits {
+    bool aside;         /* its large blocks have addresses apart from the busiest stream's */
+    uint64_t next_peak; /* of the pool, before which they are not put there again */
+    uint64_t extra;     /* buffers that it may have in flight, beyond the option's */
+    uint64_t waits;     /* for those, since that changed */
+    uint64_t waited;    /* the time in those since it last had none in flight */
+    struct held_back {
+        uint64_t buffers; /* in flight when the wait began; 0 once it has been judged */
         uint64_t ns, end;
+        uint64_t resumed; /* the time at which it first sent a block after that with none in flight, or 0 */
         bool timed_out;
-    } wait;
+    } latest;
 };
 
 struct stream {
@@ -34,7 +38,7 @@ struct stream {
     struct list works;           /* enqueued here and not known to have ended, oldest first */
     struct free_list *free_list; /* the heap's */
     struct grace grace;
-    struct lead lead;
+    struct habits habits;
 };
 
 struct streams {

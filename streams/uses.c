@@ -187,8 +187,12 @@ static void change_stream(struct uses *uses, struct buffer *buffer, struct strea
     buffer->stream = stream_ref(stream);
 }
 
-static void send_use(struct stream *sender, struct use *use, uint64_t size)
+static void send_use(struct uses *uses, struct stream *sender, struct use *use, uint64_t size)
 {
+    struct held_back *wait = &sender->habits.latest;
+    weir_driver *driver = uses->streams->clock.driver;
+    if (wait->buffers && !wait->resumed && list_empty(&sender->sent))
+        wait->resumed = driver->now(driver);
     use->size = size;
     list_append(&sender->sent, &use->in_sender);
 }
@@ -196,11 +200,11 @@ static void send_use(struct stream *sender, struct use *use, uint64_t size)
 static void note_sent(struct uses *uses, struct buffer *buffer, struct stream *heir, struct fence fence)
 {
     LIST_EACH (link, &buffer->uses)
-        send_use(buffer->stream, use_of(link), buffer->size);
+        send_use(uses, buffer->stream, use_of(link), buffer->size);
     struct use *last =
         heir != buffer->stream && list_empty(&buffer->uses) ? hold_behind(uses, NULL, heir, fence) : NULL;
     if (last)
-        send_use(buffer->stream, last, buffer->size);
+        send_use(uses, buffer->stream, last, buffer->size);
 }
 
 static weir_status fence_free(struct streams *streams, const struct buffer *buffer, struct stream *stream,

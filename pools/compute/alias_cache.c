@@ -13,7 +13,10 @@ weir_status weir_alias_take(struct compute_pool *pool, uint64_t size, bool may_m
 {
     struct heap *heap = &pool->heap;
     struct plan *plan = &pool->plan;
+    bool keeps_sides = plan->keeps_sides;
     weir_plan_reset(plan, plan->stream);
+    plan->keeps_sides = keeps_sides;
+    plan->size = size;
     WEIR_TRY(weir_plan_gather(heap, plan, UINT64_MAX));
     struct arena *view = weir_view_find(heap, plan, size);
     if (!view) {

@@ -93,7 +93,7 @@ static weir_status reuse(struct request *request)
     at->awaitable = at->tried.view = at->tried.borrowing = false;
     request->taken = take_fit(heap, request->stream, at->size);
     if (!request->taken.span)
-        take_any(request, zone_for(at->size));
+        take_any(request, zone_for(request->stream, at->size));
     return WEIR_OK;
 }
 
@@ -131,7 +131,7 @@ static weir_status take_in_view(struct request *request, const struct decision *
 }
 
 /* A full card takes even the rest of a view's last page, which can then no longer go home. */
-static weir_status borrow(struct request *request)
+static weir_status borrow(struct request *request, const struct decision *decision)
 {
     bool card_full = request->at.tried.relief;
     request->at.tried.borrowing = true;
@@ -139,7 +139,8 @@ static weir_status borrow(struct request *request)
     if (card_full)
         weir_views_limit(&request->pool->heap, 0, 0);
     for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
-        if (zone != zone_for(request->at.size) && (zone != ZONE_VIEW || card_full))
+        if (zone != zone_for(request->stream, request->at.size) &&
+            (zone != ZONE_SIDE || !decision->keeps_sides) && (zone != ZONE_VIEW || card_full))
             take_any(request, zone);
     return WEIR_OK;
 }
@@ -169,7 +170,8 @@ static void end_waiting(struct request *request)
     const struct attempts *tried = &request->at.tried;
     uint64_t end = now(request), waited = end - request->wait_start;
     counters_of(request)[WEIR_COUNTER_HOST_WAIT_NS] += waited;
-    request->stream->lead.wait = (struct lead_wait){request->held_back, waited, end, tried->timed_out};
+    request->stream->habits.latest = (struct held_back){
+        .buffers = request->held_back, .ns = waited, .end = end, .timed_out = tried->timed_out};
     emit_waited(device_trace(request->device), stream_number(request->stream), request->at.size, waited,
                 (tried->timed_out ? WAIT_TIMED_OUT : 0U) | (tried->relief ? WAIT_CARD_FULL : 0U));
 }
@@ -207,6 +209,8 @@ static weir_status wait_for_device(struct request *request)
 {
     begin_waiting(request);
     request->at.tried.waiting_for_device = true;
+    if (request->at.tried.relief)
+        weir_fences_end_grace(&request->device->streams);
     return weir_mark_or_wait(request->device);
 }
 
@@ -280,7 +284,7 @@ static weir_status climb_once(struct request *request)
         WEIR_TRY(weir_budget_estimate(request->device, UINT64_MAX, &at->room));
         decision = weir_policy_decide(at, &request->device->options);
     }
-    request->stream->lead = decision.lead;
+    request->stream->habits = decision.habits;
     switch (decision.step) {
     case STEP_GROW:
     case STEP_MOVE:
@@ -288,7 +292,9 @@ static weir_status climb_once(struct request *request)
     case STEP_VIEW:
         return take_in_view(request, &decision);
     case STEP_BORROW:
-        return borrow(request);
+        return borrow(request, &decision);
+    case STEP_REJOIN:
+        return reuse(request);
     default:
         at->tried.refused = false;
         WEIR_TRY(take_slow_step(request, decision.step));
@@ -321,6 +327,8 @@ weir_status weir_compute_alloc(struct compute_pool *pool, uint64_t size, struct 
     ASSERT_LOCKED(device);
     ASSERT(size && size <= BIN_SIZE_LIMIT && stream->references && stream->free_list);
     WEIR_TRY(weir_graph_blocks_sweep(&pool->graph_blocks));
+    if (looks_first(stream, size))
+        WEIR_TRY(weir_poll(device));
     if (!list_empty(&device->uses.released))
         WEIR_TRY(weir_collect(device));
     if (pool->allocations >= pool->tidy_at)

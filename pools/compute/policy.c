@@ -1,55 +1,46 @@
 #include "pools/compute/policy.h"
 
-/* bench/rules.py turns a rule off by changing its row. */
-static const struct {
-    uint64_t margin, small_margin, late_headroom, headroom;
-    uint64_t page_base, pages_a_pool, few_blocks, pages_a_card, loading, loading_parts, loading_page,
-        pages_apart;
-    uint64_t move_cost, miss_cost, free_moves, free_turns, few_moves, views, storm_pages_a_pool, plenty;
-    uint64_t creep_moves, near_peak, creep_slack;
-    uint64_t least_buffer, lead_step, lead_waits;
-    uint64_t old_mappings, nearly_full, refusals;
-} rules = {
+/* clang-format off */
+static const uint64_t
     /* Room */
-    .margin = 36 * MIB,         /* on top of the slack */
-    .small_margin = 8 * MIB,    /* and of that, so that a small block need not take a large page */
-    .late_headroom = 128 * MIB, /* what the slack leaves of the card, for kernels that load late */
-    .headroom = GIB,            /* with more than this free, the card has room */
+    MARGIN        = 44 * MIB,  /* on top of the slack; also the least that counts as a buffer in flight */
+    HEADROOM      = GIB,       /* with more than this free, the card has room */
+    LATE_HEADROOM = 128 * MIB, /* what the ordinary slack leaves of the card, for kernels that load late */
 
-    /* Pages */
-    .page_base = 16 * GIB,    /* a page is the peak plus this, */
-    .pages_a_pool = 3072,     /* divided by this; */
-    .few_blocks = 4,          /* or the peak over the square of the most large blocks, or of this many, */
-    .pages_a_card = 64,       /* while a page for each takes at most this part of the free memory */
-    .loading = 4 * GIB,       /* a pool with this much live, */
-    .loading_parts = 64,      /* that has freed at most this part of it, holds weights or caches, */
-    .loading_page = 32 * MIB, /* and takes these pages */
-    .pages_apart = 192,       /* a block of this many pages is set apart */
+    /* A page is (peak + PAGE_BASE) / PAGES_A_POOL, or more in three cases */
+    PAGE_BASE     = 16 * GIB,
+    PAGES_A_POOL  = 3072,
+    FEW_BLOCKS    = 4,         /* the peak over the square of the most large blocks, or of this many */
+    STORM_PAGES   = 32,        /* in a storm, this part of the peak */
+    PAGES_A_CARD  = 256,       /* either is at most this part of the free memory */
+    LOADING_PAGE  = 32 * MIB,  /* this, for weights and caches: */
+    LOADING       = 4 * GIB,   /* so much is live, */
+    LOADING_PARTS = 64,        /* and at most this part of that has been freed */
+    PAGES_APART   = 192,       /* a block of this many pages is set apart */
 
-    /* Storms */
-    .move_cost = 256, /* allocations that pay for a moved page, which keeps moves near 0.3% of the time */
-    .miss_cost = 8,   /* pages, that a move costs besides its own */
-    .free_moves = 32, /* pages that may be owed, */
-    .free_turns = 2,  /* and this many times the pool's own, unless streams trade memory */
-    .few_moves = 8,   /* but at most the square of the most blocks, over this: few blocks make short steps */
-    .views = 1,       /* whether a move that recurs is made in a view */
-    .storm_pages_a_pool = 32, /* growth in place of a move comes in pages of this part of the peak, */
-    .plenty = 3,              /* if the card could take this many times the peak more */
-    .creep_moves = 16,        /* so many moves in a row, within */
-    .near_peak = 8,           /* this part of the peak, widen the slack, */
-    .creep_slack = 72,        /* by this part of it, if they moved more than it rose */
+    /* Moves are a debt, in pages */
+    MOVE_COST     = 256,       /* allocations pay off one, which keeps moves near 0.3% of the time */
+    LEAST_MOVE    = 16,        /* a move counts as at least this many */
+    FREE_TURNS    = 2,         /* a layout may take this many times the pool's pages to settle, */
+    SHORT_STEPS   = 8,         /* but at most the square of the most blocks over this; beyond that is a storm */
+    STORM_SLACK   = 7,         /* which widens the slack by this part of the peak, */
+    LEAST_SLACK   = 128 * MIB, /* or by this, */
+    LONG_STORM    = 512,       /* and by as much again for every further so many pages */
+    LESSER        = 4,         /* and sets aside the streams that have freed less than this part as much */
+    VIEW_TRIES    = 8,         /* a move that recurs gets a new view so often, and then ever more seldom */
+    CREEP_RISES   = 16,        /* so many new peaks, by less than was moved, */
+    CREEP_NEAR    = 8,         /* with every miss within this part of the peak, */
+    CREEP_SLACK   = 72,        /* widen the slack by this part of it */
 
     /* Back-pressure */
-    .least_buffer = 32 * MIB, /* smaller blocks count by their bytes */
-    .lead_step = 4,           /* the extra buffers grow by this factor if a consumer runs dry, */
-    .lead_waits = 1024,       /* and shrink by it after this many waits in which none did */
+    LEAD_LOSS     = 16,        /* if a consumer runs dry for this part of the time that its sender waited, */
+    LEAD_STEP     = 4,         /* the extra buffers in flight grow by this factor, */
+    LEAD_WAITS    = 1024,      /* and shrink by it after this many waits in which none did */
 
     /* Last resorts */
-    .old_mappings =
-        4096, /* with more that only a wait for the device ends, the pool grows instead of moving */
-    .nearly_full = 256 * MIB, /* with less to spare, a refusal by the driver is worth a wait; */
-    .refusals = 4,            /* otherwise it is asked this many times */
-};
+    OLD_MAPPINGS  = 4096,      /* with more that only a wait for the device would end, no more pages move */
+    REFUSALS      = 4;         /* a driver that refuses memory on a card with room is asked this many times */
+/* clang-format on */
 
 static uint64_t fraction_of(uint64_t bytes, double fraction)
 {
@@ -62,6 +53,13 @@ static uint64_t spare(const struct situation *at, uint64_t headroom)
     return round_down(min_u64(excess(at->room.on_card, headroom), at->room.under_limit), at->granule);
 }
 
+static bool has_room(const struct situation *at, uint64_t bytes)
+{
+    return bytes <= spare(at, HEADROOM) && !at->tried.refusals;
+}
+
+/* What has been learnt */
+
 static struct history updated_history(const struct situation *at)
 {
     struct history history = at->history;
@@ -69,91 +67,125 @@ static struct history updated_history(const struct situation *at)
     history.most_blocks = max_u64(history.most_blocks, at->blocks);
     history.most_large = max_u64(history.most_large, at->large_blocks);
     history.debt = excess(history.debt, at->allocations - history.allocations);
-    if (at->live < history.peak - history.peak / rules.near_peak)
-        history.creep = (struct creep){0};
     history.allocations = at->allocations;
+    if (at->live < history.peak - history.peak / CREEP_NEAR)
+        history.creep = (struct creep){0};
     return history;
 }
 
-/* A consumer ran dry if the work that was left after the latest wait has ended, and was well overdue. A
+static void charge(struct history *history, const struct situation *at, uint64_t pages)
+{
+    struct creep was = history->creep;
+    uint64_t most = MOVE_COST * (FREE_TURNS * at->pages + STORM_SLACK * LONG_STORM);
+    history->debt = min_u64(history->debt + MOVE_COST * max_u64(pages, LEAST_MOVE), most);
+    history->creep = (struct creep){was.rises + (history->peak > was.latest), was.bytes + at->idle,
+                                    was.start ? was.start : history->peak, history->peak};
+}
+
+/* A consumer ran dry for as long as the sender stayed away after the work that was left at its latest wait. A
  * program that only waits for that work comes back on time, and would gain nothing by a longer lead. */
-static struct lead updated_lead(const struct situation *at)
+static struct habits updated_habits(const struct situation *at)
 {
-    struct lead lead = at->lead;
-    uint64_t left = (lead.wait.buffers + 2) * lead.wait.ns;
-    if (!lead.wait.buffers)
-        return lead;
-    if (lead.wait.timed_out || (at->flight.count <= 1 && at->now - lead.wait.end > left + left / 4))
-        return (struct lead){.extra = min_u64(max_u64(lead.extra * rules.lead_step, 1), UINT16_MAX)};
-    if (lead.waits + 1 == rules.lead_waits)
-        return (struct lead){.extra = lead.extra / rules.lead_step};
-    return (struct lead){.extra = lead.extra, .waits = lead.waits + 1};
+    struct habits habits = at->habits;
+    struct held_back wait = habits.latest;
+    uint64_t left = (wait.buffers + 2) * wait.ns;
+    if (!wait.buffers)
+        return habits;
+    habits.waited += wait.ns;
+    bool dry = wait.timed_out || excess(wait.resumed, wait.end + left) > habits.waited / LEAD_LOSS;
+    habits.waited = wait.resumed ? 0 : habits.waited;
+    habits.latest = (struct held_back){0};
+    habits.waits = dry ? 0 : (habits.waits + 1) % LEAD_WAITS;
+    if (dry)
+        habits.extra = min_u64(max_u64(habits.extra * LEAD_STEP, 1), UINT16_MAX);
+    else if (!habits.waits)
+        habits.extra /= LEAD_STEP;
+    return habits;
 }
 
-/* A mapping call costs the same whatever its size, and every hole strands about a page. Larger pages than the
- * pool's size allows are for when holes are few, or memory is plentiful. */
-static uint64_t page_size(const struct situation *at, const struct weir_options *options,
-                          const struct history *history, bool storm)
+/* How far the pool may grow */
+
+/* The debt beyond what settling explains, if the idle pages moved. Where streams trade memory, timing decides
+ * the layout, and it never settles. */
+static uint64_t overdraft(const struct situation *at, const struct history *history)
 {
-    uint64_t peak = history->peak, blocks = max_u64(history->most_large, rules.few_blocks), large = 0;
-    if (!is_small(at->size))
-        large = min_u64(peak / blocks, spare(at, 0) / rules.pages_a_card) / blocks;
-    if (!is_small(at->size) && at->live >= rules.loading &&
-        at->freed - history->freed_before <= at->live / rules.loading_parts)
-        large = max_u64(large, rules.loading_page);
-    if (!is_small(at->size) && storm && spare(at, rules.headroom) / rules.plenty > peak)
-        large = max_u64(large, peak / rules.storm_pages_a_pool);
-    uint64_t page = min_u64(max_u64((peak + rules.page_base) / rules.pages_a_pool, large), options->max_page);
-    return max_u64(round_down(page + at->granule / 2, at->granule), at->granule);
+    uint64_t settling =
+        min_u64(FREE_TURNS * at->pages, history->most_blocks * history->most_blocks / SHORT_STEPS);
+    return excess(history->debt / MOVE_COST + at->idle_pages, at->trades ? 0 : settling);
 }
 
-static bool creeps(const struct history *history)
+static uint64_t wanted_widening(const struct situation *at, const struct history *history)
 {
-    return history->creep.moves >= rules.creep_moves &&
-           history->creep.bytes > history->peak - history->creep.start;
+    uint64_t owed = overdraft(at, history), peak = history->peak;
+    const struct creep *creep = &history->creep;
+    if (owed)
+        return max_u64(peak / STORM_SLACK, LEAST_SLACK) * max_u64(excess(owed, at->idle_pages), LONG_STORM) /
+               LONG_STORM;
+    return creep->rises >= CREEP_RISES && creep->bytes > peak - creep->start ? peak / CREEP_SLACK : 0;
 }
 
-/* How far the pool may grow instead of moving pages, in the ordinary way and in a storm. */
 struct limits {
-    uint64_t slack, widened;
-    bool holds_back, storm;
+    uint64_t slack, widened; /* the growth that may take the place of a move: always, and because of others */
+    bool holds_back;         /* it is over its allowance, or at it with the pool as large as it should get */
 };
 
 static struct limits limits_of(const struct situation *at, const struct weir_options *options,
                                const struct decision *so_far)
 {
-    const struct history *history = &so_far->history;
-    uint64_t buffer = max_u64(max_u64(at->size, at->flight.largest), rules.least_buffer);
-    uint64_t allowance = (options->in_flight + so_far->lead.extra) * buffer;
-    uint64_t needed = history->peak + at->kept + min_u64(at->flight.bytes, allowance) + rules.margin +
-                      (is_small(at->size) ? rules.small_margin : 0);
-    uint64_t credit = rules.move_cost *
-                      (rules.free_moves +
-                       (at->trades ? 0
-                                   : min_u64(rules.free_turns * at->pages,
-                                             history->most_blocks * history->most_blocks / rules.few_moves)));
-    bool storm = history->debt + rules.move_cost * at->idle_pages > credit;
-    uint64_t slack = fraction_of(history->peak, options->slack);
-    uint64_t widening = fraction_of(history->peak, options->max_slack);
-    if (!storm)
-        widening = creeps(history) ? min_u64(widening, history->peak / rules.creep_slack) : 0;
-    struct limits limits = {.holds_back = at->flight.bytes > allowance, .storm = storm};
-    if (!at->tried.refusals) {
-        limits.slack = min_u64(excess(needed + slack, at->reserved), spare(at, rules.late_headroom));
-        limits.widened = min_u64(excess(needed + slack + widening, at->reserved), spare(at, rules.headroom));
+    uint64_t peak = so_far->history.peak, widest = fraction_of(peak, options->max_slack);
+    uint64_t buffer = max_u64(max_u64(at->size, at->flight.largest), MARGIN);
+    uint64_t buffers = options->in_flight + so_far->habits.extra;
+    uint64_t in_flight = min_u64(at->flight.bytes, buffers * buffer);
+    uint64_t needed = peak + fraction_of(peak, options->slack) + MARGIN + at->kept;
+    bool overgrown = at->idle < at->shortfall &&
+                     at->reserved + at->shortfall - at->idle > needed + max_u64(widest, buffers * buffer);
+    struct limits limits = {.holds_back = at->flight.bytes > in_flight ||
+                                          (overgrown && in_flight > buffer && at->flight.count >= buffers)};
+    if (at->tried.refusals)
+        return limits;
+    if (at->aside) {
+        limits.widened = excess(widest + in_flight, at->side_bytes);
+    } else {
+        uint64_t widening = min_u64(wanted_widening(at, &so_far->history), widest);
+        limits.slack =
+            min_u64(excess(needed + in_flight + at->side_bytes, at->reserved), spare(at, LATE_HEADROOM));
+        limits.widened = excess(needed + max_u64(widening, in_flight), at->reserved);
     }
+    limits.widened = min_u64(limits.widened, spare(at, HEADROOM));
     return limits;
 }
 
-static enum step step_on_full_card(const struct situation *at, uint64_t missing)
+/* A mapping call costs the same whatever its size, and every hole strands about a page. */
+static uint64_t page_size(const struct situation *at, const struct weir_options *options,
+                          const struct history *history, bool storm)
 {
-    if (missing <= spare(at, 0) && !at->tried.refused)
+    uint64_t peak = history->peak, blocks = max_u64(history->most_large, FEW_BLOCKS);
+    uint64_t large =
+        min_u64(max_u64(peak / blocks / blocks, storm ? peak / STORM_PAGES : 0), spare(at, 0) / PAGES_A_CARD);
+    if (at->live >= LOADING && at->freed - history->freed_before <= at->live / LOADING_PARTS)
+        large = max_u64(large, LOADING_PAGE);
+    uint64_t page = min_u64(max_u64((peak + PAGE_BASE) / PAGES_A_POOL, is_small(at->size) ? 0 : large),
+                            options->max_page);
+    return max_u64(round_down(page + at->granule / 2, at->granule), at->granule);
+}
+
+/* The ladder */
+
+static enum step step_without_room(const struct situation *at, uint64_t missing, bool may_wait)
+{
+    const struct attempts *tried = &at->tried;
+    if (may_wait && at->device_wait_is_due && !tried->waiting_for_device &&
+        missing + HEADROOM > at->room.on_card)
+        return STEP_WAIT_FOR_DEVICE;
+    if (may_wait && missing && (at->awaitable || 2 * at->pending >= missing))
+        return STEP_WAIT;
+    if (missing <= spare(at, 0) && !tried->refused)
         return STEP_MOVE;
-    if (!at->tried.relief)
+    if (!tried->relief)
         return STEP_RELIEVE;
-    if (missing && missing + rules.nearly_full > spare(at, 0))
+    if (missing > spare(at, HEADROOM))
         return STEP_AWAIT_MEMORY;
-    return at->tried.refusals < rules.refusals ? STEP_MOVE : STEP_GIVE_UP;
+    return tried->refusals < REFUSALS ? STEP_MOVE : STEP_GIVE_UP;
 }
 
 static enum step next_step(const struct situation *at, const struct weir_options *options,
@@ -166,13 +198,15 @@ static enum step next_step(const struct situation *at, const struct weir_options
         return STEP_GROW;
     if (limits.holds_back && may_wait)
         return STEP_HOLD_BACK;
-    if (at->old_mappings > rules.old_mappings || at->addresses_short) {
+    if (at->old_mappings > OLD_MAPPINGS || at->addresses_short) {
         if (at->shortfall <= spare(at, 0) && !tried->refusals && !tried->relief)
             return STEP_GROW;
         if (!tried->waiting_for_device)
-            return STEP_WAIT_FOR_DEVICE;
+            return tried->relief ? STEP_WAIT_FOR_DEVICE : STEP_RELIEVE;
     }
-    if (rules.views && !tried->view && !tried->relief && at->idle && missing <= limits.slack &&
+    if (at->aside)
+        return missing <= limits.widened && has_room(at, at->size) ? STEP_MOVE : STEP_REJOIN;
+    if (VIEW_TRIES && !tried->view && !tried->relief && at->idle && missing <= limits.slack &&
         !is_small(at->size))
         return STEP_VIEW;
     if (at->idle && at->shortfall <= limits.widened)
@@ -181,41 +215,35 @@ static enum step next_step(const struct situation *at, const struct weir_options
         return STEP_MOVE;
     if (!tried->borrowing)
         return STEP_BORROW;
-    if (missing <= spare(at, rules.headroom) && !tried->refusals)
-        return STEP_MOVE;
-    if (may_wait && at->device_wait_is_due && !tried->waiting_for_device &&
-        missing + rules.headroom > at->room.on_card)
-        return STEP_WAIT_FOR_DEVICE;
-    if (may_wait && missing && (at->awaitable || 2 * at->pending >= missing))
-        return STEP_WAIT;
-    return step_on_full_card(at, missing);
-}
-
-static void charge(struct history *history, const struct situation *at, uint64_t pages)
-{
-    uint64_t most = 2 * rules.move_cost * (rules.free_moves + rules.free_turns * at->pages);
-    history->debt = min_u64(history->debt + rules.move_cost * (pages + rules.miss_cost), most);
-    if (!history->creep.moves++)
-        history->creep.start = history->peak;
-    history->creep.bytes += at->idle;
+    return has_room(at, missing) ? STEP_MOVE : step_without_room(at, missing, may_wait);
 }
 
 struct decision weir_policy_decide(const struct situation *at, const struct weir_options *options)
 {
-    struct decision decision = {.history = updated_history(at), .lead = updated_lead(at)};
-    struct limits limits = limits_of(at, options, &decision);
-    decision.step = next_step(at, options, limits);
-    decision.page_size = page_size(at, options, &decision.history, limits.storm);
-    decision.sets_apart = at->size / page_size(at, options, &decision.history, false) >= rules.pages_apart;
-    /* A view maps the whole block, and pays only if it is used again, so they are made ever more seldom. */
-    decision.makes_view = decision.step == STEP_VIEW && at->repeats && !(at->repeats & (at->repeats - 1));
-    decision.widens =
-        decision.step == STEP_GROW && at->shortfall > limits.slack && at->shortfall <= limits.widened;
-    if (decision.widens)
-        decision.least_growth = min_u64(decision.page_size, round_down(limits.widened, at->granule));
-    if (decision.makes_view)
-        charge(&decision.history, at, at->size / decision.page_size);
-    else if ((decision.widens && limits.storm) || (decision.step == STEP_MOVE && at->idle))
-        charge(&decision.history, at, at->idle_pages);
-    return decision;
+    struct decision next = {.history = updated_history(at), .habits = updated_habits(at)};
+    struct limits limits = limits_of(at, options, &next);
+    uint64_t owed = overdraft(at, &next.history), repeats = at->repeats;
+    next.step = next_step(at, options, limits);
+    next.page_size = page_size(at, options, &next.history, owed || at->aside);
+    next.sets_apart = at->size / page_size(at, options, &next.history, false) >= PAGES_APART;
+    next.keeps_sides = has_room(at, at->size);
+    next.widens = next.step == STEP_GROW && at->shortfall > limits.slack && at->shortfall <= limits.widened;
+    next.makes_view = next.step == STEP_VIEW && at->shortfall > limits.widened && repeats &&
+                      (repeats <= VIEW_TRIES || !(repeats & (repeats - 1)));
+    if (owed && at->trades && !at->aside && next.keeps_sides)
+        next.lesser = at->freed_by_stream / LESSER;
+    if (next.step == STEP_REJOIN) {
+        next.habits.aside = false;
+        next.habits.next_peak = 2 * next.history.peak;
+    }
+    if (next.widens)
+        next.least_growth = min_u64(next.page_size, round_down(limits.widened, at->granule));
+
+    if (next.makes_view)
+        charge(&next.history, at, at->size / next.page_size);
+    else if (next.widens && owed) /* or the storm would be forgotten as soon as it was calmed */
+        charge(&next.history, at, max_u64(at->idle_pages, excess(LONG_STORM / 2, owed)));
+    else if (next.step == STEP_MOVE && at->idle && !at->aside)
+        charge(&next.history, at, at->idle_pages);
+    return next;
 }

@@ -9,12 +9,13 @@
 /* What has been learnt of the job since the latest trim. */
 struct history {
     uint64_t peak;                    /* of live bytes */
-    uint64_t freed_before;            /* by the pool, at that trim */
     uint64_t most_blocks, most_large; /* live at once */
-    uint64_t debt;                    /* for the pages moved, in allocations: each later one pays off one */
+    uint64_t freed_before;            /* by the pool, at that trim */
+    uint64_t debt;                    /* for moves, in allocations: each later one pays off one */
     uint64_t allocations;             /* the pool's count when that was last brought up to date */
-    struct creep {
-        uint64_t moves, bytes, start; /* in a row near the peak, and the peak at the first */
+    struct creep {                    /* the latest run of moves near the peak */
+        uint64_t rises, bytes;        /* of the peak between them, and moved */
+        uint64_t start, latest;       /* the peak at the first and the last */
     } creep;
 };
 
@@ -34,24 +35,25 @@ struct situation {
     uint64_t idle, idle_pages; /* that could move there */
     uint64_t pending;          /* what could follow, after a wait for fences that are not stalled */
     bool awaitable;            /* such a wait would leave a hole that fits */
-    uint64_t
-        repeats; /* how often pages have been mapped for it before, if timing does not change the layout */
+    bool aside;                /* it is for ZONE_SIDE */
+    uint64_t repeats;          /* how often pages have moved for it, since timing last changed the layout */
     struct attempts tried;
 
     /* Its stream */
     struct flight flight;
-    struct lead lead;
-    bool trades;           /* other streams have freed large blocks since its latest mapping */
+    struct habits habits;
+    uint64_t freed_by_stream;
+    bool trades;           /* streams that share its addresses have freed blocks since its latest mapping */
     uint64_t old_mappings; /* that only a wait for the device would end */
+    bool addresses_short;  /* those take up much of an arena */
 
     /* The pool, with the request in it */
-    uint64_t live, blocks, large_blocks, allocations, freed, reserved, pages, granule;
+    uint64_t live, blocks, large_blocks, allocations, freed;
+    uint64_t reserved, side_bytes, pages, granule;
     uint64_t kept;           /* for uses after a free */
-    bool addresses_short;    /* those old mappings take up much of an arena */
     bool device_wait_is_due; /* see pressure.h */
     struct room room;
     struct history history;
-    uint64_t now;
 };
 
 enum step {
@@ -59,9 +61,10 @@ enum step {
     STEP_MOVE,            /* the idle pages, with new ones for the rest */
     STEP_VIEW,            /* see alias_cache.h */
     STEP_BORROW,          /* a hole of another zone */
+    STEP_REJOIN,          /* the stream leaves ZONE_SIDE */
     STEP_HOLD_BACK,       /* a bounded wait for the blocks that this stream has in flight */
-    STEP_WAIT,            /* a bounded wait for any memory */
-    STEP_WAIT_FOR_DEVICE, /* this and the rest are for a full card */
+    STEP_WAIT,            /* a bounded wait for any memory. This and the rest are for a card with no room */
+    STEP_WAIT_FOR_DEVICE, /* see wait.h */
     STEP_RELIEVE,         /* by the pressure callbacks */
     STEP_AWAIT_MEMORY,    /* see pressure.h */
     STEP_GIVE_UP
@@ -69,13 +72,18 @@ enum step {
 
 struct decision {
     enum step step;
-    uint64_t page_size;     /* of new pages, but for the last */
-    uint64_t least_growth;  /* in bytes */
-    bool sets_apart;        /* see weir_plan_set_apart. It is decided before there is a plan */
-    bool widens;            /* it grows past the usual slack, to spare a move */
-    bool makes_view;        /* if there is none to use again */
-    struct lead lead;       /* from now on */
+    bool widens;           /* it grows past the usual slack, to spare a move */
+    bool makes_view;       /* if there is none to use again */
+    uint64_t page_size;    /* of new pages, but for the last */
+    uint64_t least_growth; /* in bytes */
+
+    /* These two do not depend on the plan, which they shape */
+    bool sets_apart;  /* see weir_plan_set_apart */
+    bool keeps_sides; /* no memory passes into or out of ZONE_SIDE */
+
+    struct habits habits;   /* from now on */
     struct history history; /* once it has mapped pages */
+    uint64_t lesser;        /* streams that have freed less than this are then set aside */
 };
 
 struct decision weir_policy_decide(const struct situation *at, const struct weir_options *options);

@@ -49,12 +49,19 @@ enum {
     SPAN_CUTS = TAKE_CUTS + QUARANTINE_STAMPS
 };
 
+/* Blocks come back from other streams only when somebody looks. A stream that did not would scatter its next
+ * ones over every hole that there is. */
+static inline bool looks_first(const struct stream *stream, uint64_t size)
+{
+    return !list_empty(&stream->sent) && !is_small(size);
+}
+
 static inline struct taken take_fitting_span(struct heap *heap, struct stream *stream, uint64_t size)
 {
     struct taken taken = {0};
     if (stream->free_list->quarantined_bytes)
         taken = weir_quarantine_take(heap, stream, size);
-    return taken.span ? taken : weir_holes_take_fit(heap, stream, zone_for(size), size);
+    return taken.span ? taken : weir_holes_take_fit(heap, stream, zone_for(stream, size), size);
 }
 
 /* For a block whose record has ended. One that was held is no temporary. */

@@ -8,31 +8,33 @@ enum {
 };
 
 static weir_status plan_site(struct compute_pool *pool, struct stream *stream, uint64_t size, bool snug,
-                             bool apart)
+                             const struct decision *how)
 {
     weir_plan_reset(&pool->plan, stream);
-    WEIR_TRY(weir_plan_site(&pool->heap, &pool->plan, zone_for(size), size, snug));
-    if (apart)
+    pool->plan.keeps_sides = how->keeps_sides;
+    WEIR_TRY(weir_plan_site(&pool->heap, &pool->plan, zone_for(stream, size), size, snug));
+    if (snug && how->sets_apart)
         weir_plan_set_apart(&pool->heap, &pool->plan);
     return WEIR_OK;
 }
 
 static weir_status plan_move(struct compute_pool *pool, struct stream *stream, uint64_t size, bool snug,
-                             bool apart)
+                             const struct decision *how)
 {
-    WEIR_TRY(plan_site(pool, stream, size, snug, apart));
+    WEIR_TRY(plan_site(pool, stream, size, snug, how));
     return weir_plan_gather(&pool->heap, &pool->plan, pool->plan.site.shortfall);
 }
 
 /* A snug site maps the least, but may put idle pages out of reach. */
-static weir_status plan_best_move(struct compute_pool *pool, struct stream *stream, uint64_t size, bool apart)
+static weir_status plan_best_move(struct compute_pool *pool, struct stream *stream, uint64_t size,
+                                  const struct decision *how)
 {
-    WEIR_TRY(plan_move(pool, stream, size, true, apart));
+    WEIR_TRY(plan_move(pool, stream, size, true, how));
     uint64_t missing = missing_bytes(&pool->plan);
     if (!missing || !pool->plan.cramped)
         return WEIR_OK;
-    WEIR_TRY(plan_move(pool, stream, size, false, false));
-    return missing_bytes(&pool->plan) < missing ? WEIR_OK : plan_move(pool, stream, size, true, apart);
+    WEIR_TRY(plan_move(pool, stream, size, false, how));
+    return missing_bytes(&pool->plan) < missing ? WEIR_OK : plan_move(pool, stream, size, true, how);
 }
 
 static uint64_t awaitable_held_bytes(const struct uses *uses, uint64_t enough)
@@ -47,9 +49,16 @@ static uint64_t awaitable_held_bytes(const struct uses *uses, uint64_t enough)
     return bytes;
 }
 
+/* By the other streams that share its addresses. It falls when one is set aside. */
 static uint64_t freed_elsewhere(const struct heap *heap, const struct stream *stream)
 {
-    return heap->freed_bytes - stream->free_list->freed_bytes;
+    uint64_t bytes = heap->freed_bytes - stream->free_list->freed_bytes;
+    LIST_EACH (link, &heap->streams->all) {
+        const struct stream *other = stream_of(link);
+        bytes -=
+            other->habits.aside && other->free_list && other != stream ? other->free_list->freed_bytes : 0;
+    }
+    return bytes;
 }
 
 static struct miss *place_of(struct compute_pool *pool, const struct situation *at)
@@ -62,8 +71,8 @@ static uint64_t repeats_of(struct compute_pool *pool, const struct stream *strea
 {
     const struct heap *heap = &pool->heap;
     const struct miss *miss = place_of(pool, at);
-    bool calm = !at->tried.waiting && 4 * held_bytes(heap) <= at->size &&
-                freed_elsewhere(heap, stream) - miss->freed_elsewhere < at->size;
+    bool calm = !at->tried.waiting && at->flight.bytes < at->size &&
+                freed_elsewhere(heap, stream) < miss->freed_elsewhere + at->size;
     return miss->size == at->size && miss->live == at->live && calm && !heap->guarded ? miss->count : 0;
 }
 
@@ -79,6 +88,7 @@ static void survey_pool(const struct compute_pool *pool, struct situation *at)
     at->reserved = stats_current(stats, WEIR_GAUGE_RESERVED_BYTES);
     at->pages = stats_current(stats, WEIR_GAUGE_HANDLES);
     at->granule = pool->heap.granule;
+    at->side_bytes = pool->heap.side_bytes;
     at->kept = stats_current(stats, WEIR_GAUGE_GRAPH_BYTES);
     at->device_wait_is_due =
         weir_device_wait_is_due(device) && timeline_needs_mark(&device->streams.everything);
@@ -91,9 +101,10 @@ static void survey_stream(const struct compute_pool *pool, const struct stream *
     bool keeps = stream_keeps_its_frees(heap->streams, stream);
     at->kept += stream->free_list->quarantined_bytes;
     at->flight = weir_uses_in_flight(&pool->base.device->uses, stream);
-    at->lead = stream->lead;
-    at->now = at->lead.wait.buffers ? heap->driver->now(heap->driver) : 0;
-    at->trades = freed_elsewhere(heap, stream) - stream->free_list->freed_elsewhere > heap->granule;
+    at->habits = stream->habits;
+    at->freed_by_stream = stream->free_list->freed_bytes;
+    at->aside = zone_for(stream, at->size) == ZONE_SIDE;
+    at->trades = freed_elsewhere(heap, stream) > stream->free_list->freed_elsewhere + heap->granule;
     at->old_mappings = keeps ? heap->stale_count : 0;
     at->addresses_short = keeps && heap->stale_bytes > heap->arena_bytes / 2;
 }
@@ -106,7 +117,8 @@ weir_status weir_survey(struct compute_pool *pool, struct stream *stream, struct
     survey_stream(pool, stream, at);
     at->repeats = repeats_of(pool, stream, at);
     WEIR_TRY(weir_budget_estimate(device, at->size, &at->room));
-    WEIR_TRY(plan_best_move(pool, stream, at->size, weir_policy_decide(at, &device->options).sets_apart));
+    struct decision foreseen = weir_policy_decide(at, &device->options);
+    WEIR_TRY(plan_best_move(pool, stream, at->size, &foreseen));
     at->shortfall = plan->site.shortfall;
     at->idle = plan->idle_bytes;
     at->idle_pages = plan->count;
@@ -118,7 +130,7 @@ weir_status weir_survey_growth(struct compute_pool *pool, struct stream *stream,
                                const struct decision *decision)
 {
     struct site *site = &pool->plan.site;
-    WEIR_TRY(plan_site(pool, stream, size, true, decision->sets_apart));
+    WEIR_TRY(plan_site(pool, stream, size, true, decision));
     if (!pool->heap.guarded)
         site->shortfall = max_u64(site->shortfall, min_u64(decision->least_growth, site_room(site)));
     return WEIR_OK;
@@ -127,6 +139,11 @@ weir_status weir_survey_growth(struct compute_pool *pool, struct stream *stream,
 void weir_survey_note(struct compute_pool *pool, struct stream *stream, const struct situation *at,
                       const struct decision *decision)
 {
+    LIST_EACH (link, &pool->heap.streams->all) {
+        struct stream *other = stream_of(link);
+        other->habits.aside |= other->free_list && other->free_list->freed_bytes < decision->lesser &&
+                               other->habits.next_peak <= decision->history.peak;
+    }
     uint64_t elsewhere = stream->free_list->freed_elsewhere = freed_elsewhere(&pool->heap, stream);
     pool->history = decision->history;
     pool->base.stats->counters[WEIR_COUNTER_SLACK_WIDENINGS] += decision->widens;

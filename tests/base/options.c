@@ -32,7 +32,7 @@ static const char *value_of(const char *name)
 
 Test(options, have_their_defaults)
 {
-    cr_assert(options.limit == 0 && options.slack == 0.005 && options.max_slack == 0.15 &&
+    cr_assert(options.limit == 0 && options.slack == 0.005 && options.max_slack == 0.5 &&
               options.in_flight == 2);
     cr_assert(options.wait_timeout == 250000000 && options.max_page == 256 * MIB);
     cr_assert(options.context_fence && options.comm_pool && !*options.cuda_library && !*options.nccl_library);

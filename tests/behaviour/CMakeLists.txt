@@ -12,7 +12,7 @@ set(behaviours
     test_any_stream.c test_host.c test_host_budget.c test_private_guarded.c
     test_bad_comm_input.c test_bad_input.c test_bad_private_input.c test_capture.c
     test_captured_work.c test_comm_pool.c test_counters.c test_failed_work.c test_full_card.c test_graphs.c
-    test_heap.c test_inspect.c test_ladder.c test_needless_waits.c test_options.c test_private.c
+    test_heap.c test_inspect.c test_first_rule.c test_ladder.c test_needless_waits.c test_options.c test_private.c
     test_private_full_card.c test_process.c test_random.c test_records.c test_separate_pools.c test_sources.c
     test_streams.c test_totals.c test_unjoined.c test_use_after_free.c test_unjoined_comm.c test_work_hooks.c test_work_kinds.c
     test_views.c test_debug.c)

@@ -47,6 +47,7 @@ Test(imports, a_block_of_thousands_of_pages_needs_few_descriptors)
 
 Test(imports, a_view_stays_right_while_the_owners_other_pages_move_and_go)
 {
+    OK(weir_configure(owner, "max_slack:0%"));
     void *before = filled_block(FROM_COMPUTE, 65 * MIB, 1);
     void *shared = filled_block(FROM_COMPUTE, 65 * MIB, 2);
     void *after = filled_block(FROM_COMPUTE, 65 * MIB, 3);

@@ -30,6 +30,7 @@ Test(peers, access_covers_every_pool_before_and_after_the_call)
 Test(peers, access_covers_free_pages_among_gaps_and_pages_that_move)
 {
     void *blocks[6];
+    OK(weir_configure(owner, "max_slack:0%"));
     for (size_t i = 0; i < LENGTH(blocks); i++)
         blocks[i] = filled_block(FROM_COMPUTE, 129 * MIB, 1);
     OK(weir_free(owner, blocks[0], near));

@@ -12,7 +12,7 @@ SIM_BEHAVIOUR(events, a_device_opens_with_its_card_and_options)
                     with_folder("record", "slack:2%,context_fence:off"));
     OK(weir_set_limit(weir, 1, 0));
     ONLY(EVENT_DEVICE, .device = 1, .size = 3 * GIB, .value = 2 * MIB, .flags = DEVICE_CONTEXT_FENCE);
-    CHECK_TEXT(ONLY(EVENT_OPTIONS)->text, "limit:0,slack:2%,max_slack:15%,in_flight:2,wait_timeout:250ms,"
+    CHECK_TEXT(ONLY(EVENT_OPTIONS)->text, "limit:0,slack:2%,max_slack:50%,in_flight:2,wait_timeout:250ms,"
                                           "max_page:256MiB,context_fence:off,comm_pool:on");
     ONLY(EVENT_FACT, .id = FACT_SIMULATED, .value = 1);
     CHECK_TEXT(ONLY(EVENT_FACT, .id = FACT_VERSION)->text, weir_version());

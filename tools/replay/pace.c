@@ -93,9 +93,8 @@ static uint64_t end_oldest_work(struct pace *pace, struct pending oldest)
     return SHORTEST_PAUSE_NS;
 }
 
-static uint64_t take_step(void *context, uint64_t waited, bool bounded)
+static uint64_t wait_a_step(struct pace *pace, uint64_t waited, bool bounded)
 {
-    struct pace *pace = context;
     uint64_t patience = bounded ? max_u64(excess(pace->timeout, waited), SHORTEST_PAUSE_NS) : UINT64_MAX;
     struct pending oldest = bounded ? pace->call.oldest_unstalled : pace->call.oldest;
     pace->call.oldest = pace->call.oldest_unstalled = (struct pending){0};
@@ -106,9 +105,18 @@ static uint64_t take_step(void *context, uint64_t waited, bool bounded)
     return end_oldest_work(pace, oldest);
 }
 
+static uint64_t take_step(void *context, uint64_t waited, bool bounded)
+{
+    struct pace *pace = context;
+    uint64_t before = pace->host, step = wait_a_step(pace, waited, bounded);
+    pace->clock += pace->host - before;
+    pace->diverged |= bounded && !pace->call.waited;
+    return step;
+}
+
 weir_status weir_pace_start(struct pace *pace, weir_sim *sim)
 {
-    *pace = (struct pace){.position = 1};
+    *pace = (struct pace){.sim = sim, .position = 1};
     return weir_sim_set_pacer(
         sim, &(weir_sim_pacer){sizeof(weir_sim_pacer), give_position, has_ended, take_step, pace});
 }
@@ -198,6 +206,10 @@ void weir_pace_enter(struct pace *pace, uint64_t time)
         pace->lead = 0;
     pace->host = excess(pace->call.waited ? pace->call.wait_start : time, pace->lead);
     see_passes_until(pace, pace->host);
+    if (!pace->diverged && pace->host > pace->clock + POLL_NS) {
+        weir_sim_advance(pace->sim, pace->host - pace->clock);
+        pace->clock = pace->host;
+    }
 }
 
 void weir_pace_leave(struct pace *pace, uint64_t time)

@@ -36,6 +36,7 @@ struct pending {
 };
 
 struct pace {
+    weir_sim *sim;
     struct line everything;
     struct table lines;  /* by the stream's handle */
     uint64_t position;   /* of the next call, or the running one */
@@ -43,7 +44,11 @@ struct pace {
     size_t marks;        /* on all lines */
     struct queue passes; /* that the replay has yet to see, by time */
     uint64_t host, lead; /* the replay's host, on the recording's clock, and how far that is behind */
-    uint64_t timeout;    /* the replay's, for bounded waits */
+    uint64_t
+        clock; /* the host's time that the simulator's clock has followed, for the allocator reads that */
+    bool
+        diverged; /* it has waited where the recording did not, so the times no longer hold, and that stops */
+    uint64_t timeout; /* the replay's, for bounded waits */
     struct {
         size_t marks;
         bool passed, waited, timed_out;
