@@ -163,6 +163,35 @@ static weir_status map_page(struct window *window, struct range range, struct no
     return release_handle(window, page);
 }
 
+static weir_status unmap_page(const struct window *window, struct imported_page *page)
+{
+    weir_driver *driver = window->device->driver;
+    WEIR_TRY(release_handle(window, page));
+    return page->mapped ? driver->unmap(driver, window->device->ordinal, here(window, page->range.start),
+                                        size_of(page->range))
+                        : WEIR_OK;
+}
+
+static void forget_page(struct window *window, struct imported_page *page)
+{
+    set_page(window, page->range, NULL);
+    list_remove(&page->link);
+    free(page);
+}
+
+/* No lease needs it yet, so it is left out if the driver will not have it. */
+static weir_status map_page_ahead(struct window *window, struct range range, struct notice notice,
+                                  int descriptor)
+{
+    weir_status status = map_page(window, range, notice, descriptor);
+    struct imported_page *page = page_at(window, range.start);
+    if (status == WEIR_OK || status == WEIR_ERROR_DEVICE_LOST || !page)
+        return status;
+    WEIR_TRY(unmap_page(window, page));
+    forget_page(window, page);
+    return WEIR_OK;
+}
+
 /* Opens the pages after a link, with one call for each run. */
 static weir_status grant_after(const struct window *window, struct list *link, bool fresh)
 {
@@ -208,28 +237,13 @@ weir_status weir_window_add(struct window *window, const struct reply *reply, co
         if (is_needed && !fits)
             return WEIR_FAIL(WEIR_ERROR_INVALID_STATE, "the exporting process sent pages that do not add up");
         if (fits && is_vacant(window, range))
-            WEIR_TRY(map_page(window, range, reply->pages[i].notice, pages->items[i]));
+            WEIR_TRY((is_needed ? map_page : map_page_ahead)(window, range, reply->pages[i].notice,
+                                                             pages->items[i]));
         else if (is_needed && !has_page(window, range, reply->pages[i].notice))
             *clash = true;
         window->fetched_to = range.end;
     }
     return grant_after(window, earlier, true);
-}
-
-static weir_status unmap_page(const struct window *window, struct imported_page *page)
-{
-    weir_driver *driver = window->device->driver;
-    WEIR_TRY(release_handle(window, page));
-    return page->mapped ? driver->unmap(driver, window->device->ordinal, here(window, page->range.start),
-                                        size_of(page->range))
-                        : WEIR_OK;
-}
-
-static void forget_page(struct window *window, struct imported_page *page)
-{
-    set_page(window, page->range, NULL);
-    list_remove(&page->link);
-    free(page);
 }
 
 static bool is_idle(const struct window *window, const struct imported_page *page, uint64_t covered)

@@ -81,6 +81,28 @@ Test(kept_pages, a_large_block_is_imported_once_for_it_and_its_successors)
     pair_finish();
 }
 
+Test(kept_pages, a_page_ahead_that_cannot_be_mapped_fails_no_open)
+{
+    static const char *const calls[] = {IMPORTS, "cuMemMap"};
+    for (size_t call = 0; call < LENGTH(calls); call++) {
+        void *blocks[4];
+        for (uint32_t i = 0; i < LENGTH(blocks); i++)
+            ticket_for(blocks[i] = filled_block(FROM_COMPUTE, 2 * MIB, i));
+        read_and_close(blocks[0], 2 * MIB, 0);
+        uint64_t before = weir_sim_calls(sim, calls[call]);
+        OK(weir_sim_fail(sim, calls[call], 1, 1, WEIR_ERROR_OUT_OF_MEMORY));
+        read_and_close(blocks[1], 2 * MIB, 1);
+        cr_assert_geq(weir_sim_calls(sim, calls[call]), before + 2);
+        for (uint32_t i = 0; i < LENGTH(blocks); i++) {
+            read_and_close(blocks[i], 2 * MIB, i);
+            OK(weir_free(owner, blocks[i], near));
+        }
+        OK(weir_trim(owner, 0, WEIR_TRIM_WAIT));
+        cr_assert_eq(weir_sim_used_bytes(sim, 0), 0);
+    }
+    pair_finish();
+}
+
 Test(kept_pages, segments_are_kept_too)
 {
     for (enum source source = FROM_PRIVATE; source < SOURCE_COUNT; source++) {
