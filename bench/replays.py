@@ -14,7 +14,7 @@ from servers import Row
 from verdicts import MISSED, NO_DATA, Check, Finding, few_addresses, held, settles, within
 
 TRACES = Path(__file__).resolve().parent / "traces"
-SYNTHETIC = ["kv_concat", "loop 200", "loop 10", "small_then_large"]
+SYNTHETIC = ["kv_concat", "loop 200", "loop 10", "small_then_large", "weights", "scales"]
 
 
 def trace_text(source: Path | str) -> bytes:
@@ -37,6 +37,7 @@ def replay(weir: Path, source: Path | str) -> Row:
 def measure(weir: Path, more: list[Path]) -> dict[str, Row]:
     sources: dict[str, Path | str] = {name: name for name in SYNTHETIC}
     sources |= {path.name.removesuffix(".trace.gz"): path for path in sorted(TRACES.glob("*.trace.gz"))}
+    sources |= {path.name.removesuffix(".gz"): path for path in sorted(TRACES.glob("*.weir.gz"))}
     sources |= {str(path): path for path in more}
     with ThreadPoolExecutor(4) as pool:
         return dict(
@@ -62,12 +63,14 @@ def findings(name: str, rows: dict[str, Row]) -> Iterator[Finding]:
         yield from (within(reserved, live, 1.02, 96), few_addresses(row.get("mapped_bytes"), live))
     elif name == "small_then_large":
         yield within(reserved, live, 1.01, 96)
-    elif name != "loop 10":
+    elif name == "scales":
+        yield from (few_calls(row, 2000), within(reserved, live, 1.25, 0))
+    elif name != "loop 10" and not name.endswith(".weir"):  # a recording's job has its targets on a GPU
         yield from (within(reserved, live, 1.005, 64), few_calls(row, 1500 + 200 * live / GIB))
 
 
 def checks(rows: dict[str, Row]) -> list[Check]:
-    targets = {"kv_concat": "kv_concat", "loop 200": "fixed", "loop 10": "fixed", "small_then_large": "loose"}
+    targets = {"kv_concat": "kv_concat", "loop 200": "fixed", "loop 10": "fixed", "small_then_large": "loose", "scales": "loose"}
     return [
         Check(targets.get(name, "replay"), name, "weir", verdict, f"simulated: {text}")
         for name in rows

@@ -53,7 +53,7 @@ TARGETS = {
     "kv_concat": ("kv_concat: 5,000 map calls, 1.02 x live + 96 MiB (simulated)", ["kv_concat"]),
     "replay": ("Traces: 1.005 x live + 64 MiB, 1,500 + 200 map calls a GiB (simulated)", list(PACKED)),
     "exact": ("Results equal native's, bit for bit", [*PACKED, "prefetch"]),
-    "loose": ("Other bounds: small_then_large (simulated), the cost of options, other rooms", []),
+    "loose": ("Other bounds: small_then_large and scales (simulated), the cost of options, other rooms", []),
 }
 
 

@@ -37,6 +37,33 @@ def small_then_large() -> None:
         allocate(256 * MIB)
 
 
+def weights() -> None:
+    """Loading 40 GiB."""
+    for _ in range(640):
+        allocate(64 * MIB)
+
+
+def scales() -> None:
+    """An image is refined at five scales, with a handful of blocks live that grow with the scale."""
+    rng = random.Random(1)
+
+    def replace(old: list[int], nbytes: float) -> list[int]:
+        new = allocate(nbytes)
+        free(*old)
+        return [new]
+
+    image: list[int] = []
+    for scale in range(5):
+        nbytes = rng.uniform(4, 5) * MIB * 4**scale
+        image = replace(image, nbytes)
+        for _ in range(8):
+            work: list[int] = []
+            for width in (1, 2, 3, 3, 0.75, 0.75):
+                work = replace(work, width * nbytes)
+            image = replace(image, nbytes)
+            free(*work)
+
+
 def loop(steps: int, layers: int = 12, width: int = 1280, tokens: int = 9000) -> None:
     """Training with fixed shapes."""
     weights = [2 * width * n for n in (3 * width, width, 4 * width, 4 * width, 1, 1)] * layers
@@ -65,16 +92,15 @@ def loop(steps: int, layers: int = 12, width: int = 1280, tokens: int = 9000) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     cases = parser.add_subparsers(dest="case", required=True)
-    cases.add_parser("kv_concat", help=kv_concat.__doc__)
-    cases.add_parser("small_then_large", help=small_then_large.__doc__)
+    plain = {case.__name__: case for case in (kv_concat, small_then_large, weights, scales)}
+    for name, case in plain.items():
+        cases.add_parser(name, help=case.__doc__)
     cases.add_parser("loop", help=loop.__doc__).add_argument("steps", type=int)
     arguments = parser.parse_args()
     if arguments.case == "loop":
         loop(arguments.steps)
-    elif arguments.case == "kv_concat":
-        kv_concat()
     else:
-        small_then_large()
+        plain[arguments.case]()
 
 
 if __name__ == "__main__":

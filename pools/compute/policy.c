@@ -206,8 +206,7 @@ static enum step next_step(const struct situation *at, const struct weir_options
     }
     if (at->aside)
         return missing <= limits.widened && has_room(at, at->size) ? STEP_MOVE : STEP_REJOIN;
-    if (VIEW_TRIES && !tried->view && !tried->relief && at->idle && missing <= limits.slack &&
-        !is_small(at->size))
+    if (!tried->view && !tried->relief && at->idle && missing <= limits.slack && !is_small(at->size))
         return STEP_VIEW;
     if (at->idle && at->shortfall <= limits.widened)
         return STEP_GROW;

@@ -10,6 +10,7 @@ from conftest import ROOT
 sys.path.append(str(ROOT / "bench"))
 import pace
 import replays
+import rules
 import report
 import turns
 from runs import GIB, MIB, Case, group
@@ -204,3 +205,8 @@ def test_a_damaged_file_is_named(build, tmp_path, monkeypatch, script, options, 
     (tmp_path / "rows").write_text(json.dumps(row("weir")) + '\n{"job": "res')
     done = build.execute(sys.executable, ROOT / "bench" / script, *options, "--report", "rows")
     assert done.returncode == 2 and cause in done.stderr
+
+
+@pytest.mark.parametrize("name", rules.RULES)
+def test_each_rule_that_is_compared_is_still_in_the_policy(name):
+    assert (rules.ROOT / rules.POLICY).read_text().count(rules.RULES[name][0]) == 1

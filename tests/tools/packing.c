@@ -60,23 +60,45 @@ Test(packing, a_job_with_fixed_shapes_makes_no_mapping_call_after_ten_steps)
     expect_waste(outcome, 20, 96 * MIB);
 }
 
-/* Each of these traces has 14 steps after its set-up, so its first two thirds end within step 10. */
-#define FIXED(job)                                                                                           \
+/* Each of these has 14 steps after its set-up, so its first two thirds end within step 10. */
+#define FIXED(job, file, unit, count)                                                                        \
     Test(packing, job##_makes_no_mapping_call_after_ten_steps)                                               \
     {                                                                                                        \
-        const struct outcome *start =                                                                        \
-            replay_output_of("gzip -dc " #job ".trace.gz | awk '{ line[NR] = $0 } "                          \
-                             "END { for (i = 1; i <= NR * 2 / 3; i++) print line[i] }'");                    \
+        const struct outcome *start = replay_output_of("head " unit " $(($(gzip -dc " file " | wc " count    \
+                                                       ") * 2 / 3)) <(gzip -dc " file ")");                  \
         uint64_t calls = member(start, "map_calls");                                                         \
-        expect_calls(replay_output_of("gzip -dc " #job ".trace.gz"), calls);                                 \
+        expect_calls(replay_output_of("gzip -dc " file), calls);                                             \
     }
 
-FIXED(resnet50)
-FIXED(fsdp1)
+FIXED(resnet50, "resnet50.trace.gz", "-n", "-l")
+FIXED(fsdp1_with_its_streams, "fsdp1.weir.gz", "-c", "-c")
+
+/* The bounds are what expandable segments reserved for these jobs on a GPU, and 3.5 GiB for prefetch. */
+#define WITH_STREAMS(job, most_mib, most_calls)                                                              \
+    Test(packing, job##_as_it_ran_on_a_gpu_takes_little_memory_and_few_calls)                                \
+    {                                                                                                        \
+        const struct outcome *outcome = shell("gzip -dc $TRACES/" #job ".weir.gz | weir replay - --json");   \
+        expect_status(outcome, 0);                                                                           \
+        cr_assert_leq(member(outcome, "peak_reserved_bytes"), (most_mib)*MIB, "%s", outcome->out);           \
+        expect_calls(outcome, most_calls);                                                                   \
+    }
+
+WITH_STREAMS(fsdp1, 10666, 3000)
+WITH_STREAMS(fsdp2, 8620, 3000)
+WITH_STREAMS(prefetch, 3584, 1200)
+WITH_STREAMS(few_large_blocks, 9782, 200)
+WITH_STREAMS(towers_on_four_streams, 648, 100)
+
+Test(packing, a_handful_of_growing_blocks_take_few_calls_and_a_modest_slack)
+{
+    const struct outcome *outcome = replay_output_of("python3 synthetic.py scales");
+    expect_calls(outcome, 2000);
+    expect_waste(outcome, 250, 0);
+}
 
 Test(packing, growing_to_40_gib_takes_at_most_a_call_for_each_20_mib)
 {
-    const struct outcome *outcome = replay_output_of("seq 640 | awk '{ print \"a\", $1, 64 * 1048576 }'");
+    const struct outcome *outcome = replay_output_of("python3 synthetic.py weights");
     expect_calls(outcome, 40 * GIB / (20 * MIB));
     expect_waste(outcome, 5, 64 * MIB);
 }

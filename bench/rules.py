@@ -1,0 +1,91 @@
+"""Shows what each rule of the compute pool's policy is worth. It builds Weir without one rule at a time, replays
+every trace, and prints the one that suffers most. All figures are simulated, and it needs no GPU.
+
+    python bench/rules.py [RULE...]
+
+The exit status is 1 if a rule could go and no trace would suffer. Rules that only prevent a hang or a failure
+have tests instead.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import replays
+from report import aligned
+from runs import MIB
+from servers import Row
+
+ROOT = Path(__file__).resolve().parents[1]
+POLICY = "pools/compute/policy.c"
+NOTICEABLE = 1.1  # times the calls, the waits or the waste
+
+# The text of policy.c that each is turned off by replacing.
+RULES = {
+    "slack": ("if (at->shortfall <= limits.slack)", "if (false)"),
+    "page_follows_the_pool": ("(peak + PAGE_BASE) / PAGES_A_POOL", "0"),
+    "pages_for_few_blocks": ("peak / blocks / blocks", "0"),
+    "pages_for_a_storm": ("storm ? peak / STORM_PAGES : 0", "0"),
+    "pages_for_loading": ("at->live >= LOADING &&", "false &&"),
+    "setting_apart": (">= PAGES_APART", "> UINT32_MAX"),
+    "views": ("if (!tried->view &&", "if (false &&"),
+    "credit_for_settling": ("at->trades ? 0 : settling", "0"),
+    "less_credit_for_few_blocks": ("history->most_blocks * history->most_blocks / SHORT_STEPS", "UINT64_MAX"),
+    "no_credit_while_trading": ("at->trades ? 0 : settling", "settling"),
+    "widening_for_a_storm": ("    if (owed)\n", "    if (false)\n"),
+    "widening_for_a_long_storm": ("excess(owed, at->idle_pages)", "0"),
+    "widening_for_a_creep": ("creep->rises >= CREEP_RISES", "false"),
+    "setting_streams_aside": ("at->freed_by_stream / LESSER", "0"),
+    "back_pressure": ("if (limits.holds_back && may_wait)", "if (false)"),
+    "back_pressure_when_overgrown": ("(overgrown &&", "(false &&"),
+    "borrowing": ("if (!tried->borrowing)", "if (!tried->borrowing && !has_room(at, missing))"),
+}
+
+
+def replay_with(policy: str, tree: Path) -> dict[str, Row]:
+    (tree / POLICY).write_text(policy)
+    command = ["cmake", "--build", str(tree / "build"), "--parallel", "4", "--target", "weir_command"]
+    subprocess.run(command, check=True, capture_output=True)
+    return replays.measure(tree / "build/bin/weir", [])
+
+
+def costs(row: Row) -> dict[str, int]:
+    waste = (row["peak_reserved_bytes"] - row["peak_live_bytes"]) // MIB
+    return {"map calls": row["map_calls"], "MiB beyond live": waste, "waits": row["host_waits"]}
+
+
+def worst(base: dict[str, Row], without: dict[str, Row]) -> tuple[float, list[str]]:
+    """Small figures are noise, so 64 is added to both sides."""
+    return max(
+        ((now + 64) / (was + 64), [trace, figure, str(was), str(now)])
+        for trace in base
+        for (figure, was), now in zip(costs(base[trace]).items(), costs(without[trace]).values(), strict=True)
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="RULE", help=f"default: {', '.join(RULES)}")
+    names = parser.parse_args().names or list(RULES)
+    if unknown := [name for name in names if name not in RULES]:
+        parser.error(f"unknown rule {unknown[0]!r}")
+    policy = (ROOT / POLICY).read_text()
+    table, idle = [["without", "trace", "figure", "with", "without"]], []
+    with tempfile.TemporaryDirectory() as folder:
+        tree = Path(folder) / "weir"
+        shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build", "build-*", "tests"))
+        subprocess.run(["cmake", "-S", tree, "-B", tree / "build", "-DWEIR_EXTRAS=OFF"], check=True, capture_output=True)
+        base = replay_with(policy, tree)
+        for name in names:
+            harm, row = worst(base, replay_with(policy.replace(*RULES[name]), tree))
+            table.append([name, *row])
+            idle += [name] * (harm < NOTICEABLE)
+    print("Rules (SIMULATED)", *aligned(table), *(f"No trace needs {name}" for name in idle), sep="\n")
+    return bool(idle)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
