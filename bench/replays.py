@@ -14,7 +14,7 @@ from servers import Row
 from verdicts import MISSED, NO_DATA, Check, Finding, few_addresses, held, settles, within
 
 TRACES = Path(__file__).resolve().parent / "traces"
-SYNTHETIC = ["kv_concat", "loop 200", "loop 10", "small_then_large", "weights", "scales"]
+SYNTHETIC = ["kv_concat", "loop 200", "loop 10", "small_then_large", "weights", "scales", "volumes"]
 
 
 def trace_text(source: Path | str) -> bytes:
@@ -65,7 +65,7 @@ def findings(name: str, rows: dict[str, Row]) -> Iterator[Finding]:
         yield within(reserved, live, 1.01, 96)
     elif name == "scales":
         yield from (few_calls(row, 2000), within(reserved, live, 1.25, 0))
-    elif name != "loop 10" and not name.endswith(".weir"):  # a recording's job has its targets on a GPU
+    elif name not in ("loop 10", "volumes") and not name.endswith(".weir"):  # a recording's job has its targets on a GPU
         yield from (within(reserved, live, 1.005, 64), few_calls(row, 1500 + 200 * live / GIB))
 
 

@@ -25,8 +25,8 @@ NOTICEABLE = 1.1  # times the calls, the waits or the waste
 
 # The text of policy.c that each is turned off by replacing.
 RULES = {
-    "slack": ("if (at->shortfall <= limits.slack)", "if (false)"),
-    "page_follows_the_pool": ("(peak + PAGE_BASE) / PAGES_A_POOL", "0"),
+    "slack": ("fraction_of(peak, options->slack) + MARGIN", "0"),
+    "page_follows_the_pool": ("max_u64((peak + PAGE_BASE) / PAGES_A_POOL", "max_u64(0"),
     "pages_for_few_blocks": ("peak / blocks / blocks", "0"),
     "pages_for_a_storm": ("storm ? peak / STORM_PAGES : 0", "0"),
     "pages_for_loading": ("at->live >= LOADING &&", "false &&"),
@@ -41,7 +41,6 @@ RULES = {
     "setting_streams_aside": ("at->freed_by_stream / LESSER", "0"),
     "back_pressure": ("if (limits.holds_back && may_wait)", "if (false)"),
     "back_pressure_when_overgrown": ("(overgrown &&", "(false &&"),
-    "borrowing": ("if (!tried->borrowing)", "if (!tried->borrowing && !has_room(at, missing))"),
 }
 
 

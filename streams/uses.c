@@ -13,6 +13,12 @@ enum {
     FLIGHT_SEARCH = 4096
 };
 
+/* A wait for a block that any stream may have used is a wait for unrelated work too. So such a block counts
+ * for little, unless it was made for any stream, like one that cudaFree would wait for. */
+enum {
+    VAGUE_PARTS = 16
+};
+
 void weir_uses_init(struct uses *uses, struct streams *streams)
 {
     *uses = (struct uses){.streams = streams, .slab = SLAB_OF(struct use)};
@@ -199,8 +205,9 @@ static void send_use(struct uses *uses, struct stream *sender, struct use *use, 
 
 static void note_sent(struct uses *uses, struct buffer *buffer, struct stream *heir, struct fence fence)
 {
+    bool vague = buffer->everywhere && !buffer->stream->grace.nobodys;
     LIST_EACH (link, &buffer->uses)
-        send_use(uses, buffer->stream, use_of(link), buffer->size);
+        send_use(uses, buffer->stream, use_of(link), vague ? buffer->size / VAGUE_PARTS : buffer->size);
     struct use *last =
         heir != buffer->stream && list_empty(&buffer->uses) ? hold_behind(uses, NULL, heir, fence) : NULL;
     if (last)
@@ -217,6 +224,8 @@ static weir_status fence_free(struct streams *streams, const struct buffer *buff
     if (!stream)
         return buffer->pool ? weir_fence_everywhere_now(streams, true, fence)
                             : weir_fence_free_unjoined(streams, buffer->stream, buffer->size, fence);
+    if (!buffer->pool && stream != buffer->stream) /* its sender may wait for this, and for no later work */
+        return weir_fence_now(streams, stream, false, fence);
     WEIR_TRY(buffer->pool ? weir_fence_exactly(streams, stream, fence)
                           : weir_fence_free(streams, stream, buffer->size, fence));
     /* Readers from an unjoined earlier life may still need the mapping. */

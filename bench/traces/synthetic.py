@@ -64,6 +64,15 @@ def scales() -> None:
             free(*work)
 
 
+def volumes() -> None:
+    """A long run over 16 blocks of ever different sizes."""
+    rng = random.Random(1)
+    live = [allocate(256 * MIB) for _ in range(16)]
+    for _ in range(20000):
+        free(live.pop(rng.randrange(len(live))))
+        live.append(allocate(rng.uniform(64, 512) * MIB))
+
+
 def loop(steps: int, layers: int = 12, width: int = 1280, tokens: int = 9000) -> None:
     """Training with fixed shapes."""
     weights = [2 * width * n for n in (3 * width, width, 4 * width, 4 * width, 1, 1)] * layers
@@ -92,7 +101,7 @@ def loop(steps: int, layers: int = 12, width: int = 1280, tokens: int = 9000) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     cases = parser.add_subparsers(dest="case", required=True)
-    plain = {case.__name__: case for case in (kv_concat, small_then_large, weights, scales)}
+    plain = {case.__name__: case for case in (kv_concat, small_then_large, weights, scales, volumes)}
     for name, case in plain.items():
         cases.add_parser(name, help=case.__doc__)
     cases.add_parser("loop", help=loop.__doc__).add_argument("steps", type=int)

@@ -131,7 +131,7 @@ static weir_status take_in_view(struct request *request, const struct decision *
 }
 
 /* A full card takes even the rest of a view's last page, which can then no longer go home. */
-static weir_status borrow(struct request *request, const struct decision *decision)
+static weir_status borrow(struct request *request)
 {
     bool card_full = request->at.tried.relief;
     request->at.tried.borrowing = true;
@@ -139,8 +139,7 @@ static weir_status borrow(struct request *request, const struct decision *decisi
     if (card_full)
         weir_views_limit(&request->pool->heap, 0, 0);
     for (enum zone zone = 0; zone < ZONE_COUNT && !request->taken.span; zone++)
-        if (zone != zone_for(request->stream, request->at.size) &&
-            (zone != ZONE_SIDE || !decision->keeps_sides) && (zone != ZONE_VIEW || card_full))
+        if (zone != zone_for(request->stream, request->at.size) && (zone != ZONE_VIEW || card_full))
             take_any(request, zone);
     return WEIR_OK;
 }
@@ -223,23 +222,32 @@ static weir_status relieve(struct request *request)
     return device_usable(request->device);
 }
 
-static weir_status give_up(struct request *request)
+/* Idle pages that do not fit the only site that will do are released, to make room for some that do. */
+static weir_status recast_pages(struct request *request, bool *any)
 {
-    return weir_budget_exhausted(&request->pool->base, request->pool->base.stats, request->at.size);
+    uint64_t before = device_total(request->device, WEIR_GAUGE_RESERVED_BYTES);
+    WEIR_TRY(weir_release_pages(request->device, UINT64_MAX));
+    *any = device_total(request->device, WEIR_GAUGE_RESERVED_BYTES) < before;
+    return WEIR_OK;
 }
 
-static weir_status await_memory(struct request *request)
+/* Unless it may wait, it takes only what other pools and processes can give at once. */
+static weir_status await_memory(struct request *request, bool may_wait)
 {
+    struct compute_pool *pool = request->pool;
     const struct situation *at = &request->at;
     uint64_t room = round_down(min_u64(at->room.on_card, at->room.under_limit), at->granule);
-    struct reclaimable best = weir_compute_reclaimable(request->pool, true);
+    struct reclaimable best = weir_compute_reclaimable(pool, true);
     uint64_t lacking =
-        excess(at->size, max_u64(best.largest_hole, best.page_bytes + best.largest_ends + room));
-    bool hopeful;
+        may_wait ? excess(at->size, max_u64(best.largest_hole, best.page_bytes + best.largest_ends + room))
+                 : UINT64_MAX;
+    bool hopeful, cramped = pool->plan.cramped;
     if (!lacking)
         begin_waiting(request);
     WEIR_TRY(weir_await_memory(request->device, request->stream, request->wait_start, lacking, &hopeful));
-    return hopeful ? WEIR_OK : give_up(request);
+    if (!hopeful && (cramped || !lacking))
+        WEIR_TRY(recast_pages(request, &hopeful));
+    return hopeful ? WEIR_OK : weir_budget_exhausted(&pool->base, pool->base.stats, at->size);
 }
 
 /* Only a lack of addresses, as under ulimit -v, makes a survey fail for memory. Old mappings and idle arenas
@@ -268,10 +276,8 @@ static weir_status take_slow_step(struct request *request, enum step step)
         return wait_for_device(request);
     case STEP_RELIEVE:
         return relieve(request);
-    case STEP_AWAIT_MEMORY:
-        return await_memory(request);
     default:
-        return give_up(request);
+        return await_memory(request, step == STEP_AWAIT_MEMORY);
     }
 }
 
@@ -279,8 +285,9 @@ static weir_status climb_once(struct request *request)
 {
     struct situation *at = &request->at;
     struct decision decision = weir_policy_decide(at, &request->device->options);
-    if (decision.step == STEP_GROW || (decision.step == STEP_MOVE && at->idle < at->shortfall)) {
-        /* Beside a new page, it costs little to make sure of the room. */
+    if (decision.step == STEP_GROW || decision.step >= STEP_BORROW ||
+        (decision.step == STEP_MOVE && at->idle < at->shortfall)) {
+        /* Beside a new page or a lack of room, it costs little to make sure of the room. */
         WEIR_TRY(weir_budget_estimate(request->device, UINT64_MAX, &at->room));
         decision = weir_policy_decide(at, &request->device->options);
     }
@@ -292,7 +299,7 @@ static weir_status climb_once(struct request *request)
     case STEP_VIEW:
         return take_in_view(request, &decision);
     case STEP_BORROW:
-        return borrow(request, &decision);
+        return borrow(request);
     case STEP_REJOIN:
         return reuse(request);
     default:

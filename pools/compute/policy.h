@@ -60,14 +60,14 @@ enum step {
     STEP_GROW,            /* with new pages alone */
     STEP_MOVE,            /* the idle pages, with new ones for the rest */
     STEP_VIEW,            /* see alias_cache.h */
-    STEP_BORROW,          /* a hole of another zone */
     STEP_REJOIN,          /* the stream leaves ZONE_SIDE */
     STEP_HOLD_BACK,       /* a bounded wait for the blocks that this stream has in flight */
-    STEP_WAIT,            /* a bounded wait for any memory. This and the rest are for a card with no room */
+    STEP_BORROW,          /* a hole of another zone. This and the rest are for a card with no room */
+    STEP_WAIT,            /* a bounded wait for any memory */
     STEP_WAIT_FOR_DEVICE, /* see wait.h */
     STEP_RELIEVE,         /* by the pressure callbacks */
     STEP_AWAIT_MEMORY,    /* see pressure.h */
-    STEP_GIVE_UP
+    STEP_GIVE_UP          /* unless others can give way at once */
 };
 
 struct decision {
@@ -79,7 +79,7 @@ struct decision {
 
     /* These two do not depend on the plan, which they shape */
     bool sets_apart;  /* see weir_plan_set_apart */
-    bool keeps_sides; /* no memory passes into or out of ZONE_SIDE */
+    bool keeps_sides; /* no page passes into or out of ZONE_SIDE */
 
     struct habits habits;   /* from now on */
     struct history history; /* once it has mapped pages */

@@ -102,3 +102,82 @@ SIM_BEHAVIOUR(needless_waits, a_move_that_runs_out_of_memory_once_is_tried_again
     CHECK_GE(COUNTER(PAGE_MOVES), 1);
     CHECK_EQ(COUNTER(OUT_OF_MEMORY), 0);
 }
+
+BEHAVIOUR(needless_waits, a_card_that_has_emptied_is_not_taken_for_a_crowded_one)
+{
+    start_crowded(1, PATIENT);
+    weir_stream other = new_stream();
+    free_behind_gate(BIG, new_stream());
+    m->set_ballast(m, 0, 0);
+    take(BIG, other);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+}
+
+static bool empty_the_card(void *context, int device, size_t size)
+{
+    (void)context, (void)size;
+    m->set_ballast(m, device, 0);
+    return true;
+}
+
+SIM_BEHAVIOUR(needless_waits, nor_for_a_full_one_once_a_callback_has_emptied_it)
+{
+    start(NULL);
+    leave_room(5 * MIB + MIB / 2);
+    OK(weir_add_pressure_callback(weir, empty_the_card, NULL));
+    take(5 * MIB, new_stream());
+}
+
+BEHAVIOUR(needless_waits, a_sender_does_not_wait_for_what_its_receiver_began_after_the_free)
+{
+    start("wait_timeout:86400s");
+    weir_stream sender = retained_stream(), receiver = retained_stream();
+    struct block blocks[4];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = take(BIG, sender);
+    join(receiver, sender);
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        give_back(blocks[i], receiver);
+    settle();
+    stall(receiver);
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        take(BIG, sender);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+    CHECK_PEAK_FITS(LENGTH(blocks));
+}
+
+SIM_BEHAVIOUR(needless_waits, a_few_blocks_that_any_stream_may_have_used_are_not_waited_for_but_many_are)
+{
+    start(NULL);
+    weir_stream stream = retained_stream();
+    m->delay(m, new_stream(), A_WHILE);
+    for (int i = 0; i < 100; i++) {
+        struct block block = take(BIG, stream);
+        OK(weir_record_all_streams(weir, block.pointer));
+        give_back(block, stream);
+        CHECK(i > 16 || !COUNTER(HOST_WAITS));
+    }
+    CHECK_PEAK_FITS(40);
+}
+
+/* The only site that will do is a short gap between two holes, and the only idle page is too long for it. */
+SIM_BEHAVIOUR(needless_waits, idle_pages_that_fit_no_gap_make_room_for_some_that_do)
+{
+    start(FRUGAL);
+    weir_stream stream = new_stream();
+    struct block first = take(6 * MIB, stream), middle = take(2 * MIB, stream), last = take(6 * MIB, stream);
+    struct block spare = take(6 * MIB, stream);
+    give_back(first, stream);
+    take(3 * MIB / 2, stream);
+    struct block low = take(9 * MIB / 2, stream);
+    give_back(last, stream);
+    struct block high = take(9 * MIB / 2, stream);
+    take(3 * MIB / 2, stream);
+    give_back(middle, stream);
+    OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+    give_back(low, stream);
+    give_back(high, stream);
+    give_back(spare, stream);
+    OK(weir_set_limit(weir, 0, GAUGE(RESERVED_BYTES)));
+    give_back(take(11 * MIB, stream), stream);
+}

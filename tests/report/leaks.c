@@ -190,7 +190,7 @@ Test(leaks, the_same_cache_is_a_leak_if_it_is_never_dropped)
 Test(leaks, the_benchmark_jobs_have_no_finding)
 {
     fclose(trace);
-    const struct outcome *outcome =
-        shell("for trace in \"$TRACES\"/*.gz; do zcat $trace | weir report - | grep -c 'No findings'; done");
+    const struct outcome *outcome = shell(
+        "for trace in \"$TRACES\"/*.trace.gz; do zcat $trace | weir report - | grep -c 'No findings'; done");
     cr_assert_str_eq(outcome->out, "1\n1\n1\n1\n1\n1\n");
 }
