@@ -57,10 +57,10 @@ static const struct option table[] = {
     LIVE_OPTION(max_slack, PERCENTAGE, 0, 1000 * PERCENT, "50%", "a percentage from 0% to 1000%",
                 "How far frequent page moves may widen the slack"),
     LIVE_OPTION(in_flight, COUNT, 0, 1024, "2", "a whole number from 0 to 1024",
-                "Buffers that a stream may have in flight before an allocation waits rather than grows"),
+                "Buffers that a stream may have in flight to others before it waits; more if they run dry"),
     LIVE_OPTION(wait_timeout, DURATION, 0, 86400 * SECOND, "250ms",
                 "0, or a number with us, ms or s, up to 86400s",
-                "How long an allocation waits on the host for a fence while the card has room"),
+                "How long an allocation waits on the host for a fence before it takes more memory"),
     LIVE_OPTION(max_page, POWER_OF_TWO, 2 * MIB, GIB, "256MiB", "a power of two from 2MiB to 1GiB",
                 "The largest physical handle that the compute pool makes"),
     START_UP_OPTION(

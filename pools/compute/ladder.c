@@ -226,7 +226,7 @@ static weir_status relieve(struct request *request)
 static weir_status recast_pages(struct request *request, bool *any)
 {
     uint64_t before = device_total(request->device, WEIR_GAUGE_RESERVED_BYTES);
-    WEIR_TRY(weir_release_pages(request->device, UINT64_MAX));
+    WEIR_TRY(weir_device_give_back(request->device, true));
     *any = device_total(request->device, WEIR_GAUGE_RESERVED_BYTES) < before;
     return WEIR_OK;
 }
@@ -241,11 +241,11 @@ static weir_status await_memory(struct request *request, bool may_wait)
     uint64_t lacking =
         may_wait ? excess(at->size, max_u64(best.largest_hole, best.page_bytes + best.largest_ends + room))
                  : UINT64_MAX;
-    bool hopeful, cramped = pool->plan.cramped;
+    bool hopeful, cramped = may_wait && pool->plan.cramped && best.page_bytes + room >= at->shortfall;
     if (!lacking)
         begin_waiting(request);
     WEIR_TRY(weir_await_memory(request->device, request->stream, request->wait_start, lacking, &hopeful));
-    if (!hopeful && (cramped || !lacking))
+    if (!hopeful && cramped)
         WEIR_TRY(recast_pages(request, &hopeful));
     return hopeful ? WEIR_OK : weir_budget_exhausted(&pool->base, pool->base.stats, at->size);
 }

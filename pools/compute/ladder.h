@@ -1,16 +1,6 @@
-/* An allocation in the compute pool climbs a ladder, and starts again from the bottom after every wait:
- *
- *   1. a hole that is safe on its stream;
- *   2. a new mapping: of new pages within the slack or the allowance for memory in flight, else of idle
- *      pages. It waits instead if more buffers are in flight than overlap needs, and a move that recurs is
- *      made in a view;
- *   3. a bounded host wait, if fences that are not stalled hold enough to matter; then growth beyond the
- *      slack;
- *   4. on a full card: the pressure callbacks, idle private segments, then a host wait for as long as fences
- *      hold enough;
- *   5. out of memory.
- *
- * policy.h makes each choice. It never makes a stream wait. */
+/* An allocation in the compute pool. It takes a hole that is safe on its stream if there is one. Otherwise it
+ * takes the steps that policy.h chooses, one at a time, and looks for a hole again after every wait. It never
+ * makes a stream wait. */
 #ifndef WEIR_POOLS_COMPUTE_LADDER_H
 #define WEIR_POOLS_COMPUTE_LADDER_H
 

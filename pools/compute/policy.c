@@ -25,7 +25,7 @@ static const uint64_t
     SHORT_STEPS   = 8,         /* but at most the square of the most blocks over this; beyond that is a storm */
     STORM_SLACK   = 7,         /* which widens the slack by this part of the peak, */
     LEAST_SLACK   = 128 * MIB, /* or by this, */
-    LONG_STORM    = 2048,      /* and by as much again for every further so many pages */
+    LONG_STORM    = 1024,      /* and by as much again for every further so many pages */
     LESSER        = 4,         /* and sets aside the streams that have freed less than this part as much */
     VIEW_TRIES    = 8,         /* a move that recurs gets a new view so often, and then ever more seldom */
     CREEP_RISES   = 16,        /* so many new peaks, by less than was moved, */
@@ -241,7 +241,7 @@ struct decision weir_policy_decide(const struct situation *at, const struct weir
     if (next.makes_view)
         charge(&next.history, at, at->size / next.page_size);
     else if (next.widens && owed) /* or the storm would be forgotten as soon as it was calmed */
-        charge(&next.history, at, max_u64(at->idle_pages, excess(LONG_STORM / 8, owed)));
+        charge(&next.history, at, max_u64(at->idle_pages, excess(LONG_STORM / 4, owed)));
     else if (next.step == STEP_MOVE && at->idle && !at->aside)
         charge(&next.history, at, at->idle_pages);
     return next;

@@ -168,8 +168,8 @@ SIM_BEHAVIOUR(needless_waits, idle_pages_that_fit_no_gap_make_room_for_some_that
     struct block first = take(6 * MIB, stream), middle = take(2 * MIB, stream), last = take(6 * MIB, stream);
     struct block spare = take(6 * MIB, stream);
     give_back(first, stream);
-    take(3 * MIB / 2, stream);
     struct block low = take(9 * MIB / 2, stream);
+    take(3 * MIB / 2, stream);
     give_back(last, stream);
     struct block high = take(9 * MIB / 2, stream);
     take(3 * MIB / 2, stream);
