@@ -65,12 +65,18 @@ def findings(name: str, rows: dict[str, Row]) -> Iterator[Finding]:
         yield within(reserved, live, 1.01, 96)
     elif name == "scales":
         yield from (few_calls(row, 2000), within(reserved, live, 1.25, 0))
-    elif name not in ("loop 10", "volumes") and not name.endswith(".weir"):  # a recording's job has its targets on a GPU
+    elif name not in ("loop 10", "volumes") and not name.endswith(".weir"):  # those jobs are judged on a GPU
         yield from (within(reserved, live, 1.005, 64), few_calls(row, 1500 + 200 * live / GIB))
 
 
 def checks(rows: dict[str, Row]) -> list[Check]:
-    targets = {"kv_concat": "kv_concat", "loop 200": "fixed", "loop 10": "fixed", "small_then_large": "loose", "scales": "loose"}
+    targets = {
+        "kv_concat": "kv_concat",
+        "loop 200": "fixed",
+        "loop 10": "fixed",
+        "small_then_large": "loose",
+        "scales": "loose",
+    }
     return [
         Check(targets.get(name, "replay"), name, "weir", verdict, f"simulated: {text}")
         for name in rows

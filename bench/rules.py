@@ -1,5 +1,5 @@
-"""Shows what each rule of the compute pool's policy is worth. It builds Weir without one rule at a time, replays
-every trace, and prints the one that suffers most. All figures are simulated, and it needs no GPU.
+"""Shows what each rule of the compute pool's policy is worth. It builds Weir without one rule at a time,
+replays every trace, and prints the one that suffers most. All figures are simulated, and it needs no GPU.
 
     python bench/rules.py [RULE...]
 
@@ -76,7 +76,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         tree = Path(folder) / "weir"
         shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build", "build-*", "tests"))
-        subprocess.run(["cmake", "-S", tree, "-B", tree / "build", "-DWEIR_EXTRAS=OFF"], check=True, capture_output=True)
+        subprocess.run(
+            ["cmake", "-S", tree, "-B", tree / "build", "-DWEIR_EXTRAS=OFF"], check=True, capture_output=True
+        )
         base = replay_with(policy, tree)
         for name in names:
             harm, row = worst(base, replay_with(policy.replace(*RULES[name]), tree))

@@ -10,8 +10,8 @@ from conftest import ROOT
 sys.path.append(str(ROOT / "bench"))
 import pace
 import replays
-import rules
 import report
+import rules
 import turns
 from runs import GIB, MIB, Case, group
 from verdicts import CONTESTS, ROOMS, job_checks, target_table
