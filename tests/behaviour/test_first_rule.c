@@ -1,5 +1,4 @@
 /* While the card has room, memory is spent to save time. Times are the simulator's. */
-#include "base/bytes.h"
 #include "behaviour.h"
 #include "dice.h"
 
@@ -203,7 +202,7 @@ static bool are_apart(weir_stream first, weir_stream second)
     give_back(other, second);
     settle();
     uintptr_t low = (uintptr_t)one.pointer, high = (uintptr_t)other.pointer;
-    return max_u64(low, high) - min_u64(low, high) > 64 * GIB;
+    return (low < high ? high - low : low - high) > 64 * GIB;
 }
 
 LONG_SIM_BEHAVIOUR(first_rule, a_side_stream_gets_addresses_of_its_own_until_the_card_is_full)
