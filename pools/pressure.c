@@ -168,8 +168,10 @@ weir_status weir_release_idle_memory(struct device *device)
 weir_status weir_await_unheld_memory(struct device *device, struct stream *stream, uint64_t start,
                                      uint64_t lacking, bool *hopeful)
 {
+    uint64_t advances = device->streams.clock.advances;
     WEIR_TRY(release_segments(device, false, hopeful));
     WEIR_TRY(settle_sharing(device, hopeful));
+    *hopeful |= !lacking && device->streams.clock.advances != advances; /* those two poll */
     if (*hopeful)
         return WEIR_OK;
     if (!lacking)

@@ -335,3 +335,39 @@ SIM_BEHAVIOUR(use_after_free, an_idle_threads_grace_does_not_hold_up_later_frees
     }
     CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + 128 * MIB);
 }
+
+static uint64_t one_position(void *context, int device)
+{
+    (void)context, (void)device;
+    return 1;
+}
+
+static bool ends_after_some_looks(void *looks, int device, weir_stream stream, uint64_t position)
+{
+    (void)device, (void)stream, (void)position;
+    return ++*(uint64_t *)looks % ((uint64_t *)looks)[1] == 0;
+}
+
+static uint64_t short_step(void *context, uint64_t waited, bool bounded)
+{
+    (void)context, (void)waited, (void)bounded;
+    return 1000;
+}
+
+/* On a GPU, work ends between any two looks at it. */
+SIM_BEHAVIOUR(use_after_free, a_full_card_finds_a_block_that_comes_back_at_any_moment)
+{
+    for (uint64_t period = 1; period <= 12; period++) {
+        uint64_t looks[] = {0, period};
+        start("limit:1GiB,wait_timeout:0");
+        weir_stream home = new_stream();
+        void *pointer = NULL;
+        OK(weir_sim_set_pacer(m->sim, &(weir_sim_pacer){sizeof(weir_sim_pacer), one_position,
+                                                        ends_after_some_looks, short_step, looks}));
+        OK(weir_alloc(weir, 0, BIG, home, &pointer));
+        OK(weir_record_stream(weir, pointer, new_stream()));
+        OK(weir_free(weir, pointer, home));
+        OK(weir_alloc(weir, 0, GIB, home, &pointer));
+        finish();
+    }
+}

@@ -234,8 +234,8 @@ static uint64_t kept_mappings_beside_traffic(size_t blocks_a_step)
         step(stream);
         settle();
     }
-    for (int i = 0; i < 16; i++) /* until a miss, which unmaps what is stale */
-        take(MIB, stream);
+    for (int i = 0; i < 2000; i++) /* over which what is stale goes */
+        give_back(take(KIB, stream), stream);
     uint64_t kept = COUNTER(MAPPED_BYTES) - COUNTER(UNMAPPED_BYTES) - GAUGE(RESERVED_BYTES);
     finish();
     return kept;

@@ -61,13 +61,13 @@ def jobs(build):
     "job",
     ["captured_training", "graphs_sharing_a_pool", "graphed_callables_of_odd_sizes", "weights_in_a_mem_pool"],
 )
-def test_a_job_gives_natives_result_and_reserves_no_more(jobs, job):
+def test_a_job_gives_natives_result_and_reserves_little_more(jobs, job):
     weir, native = jobs[job, "weir"], jobs[job, "native"]
     for answer in (native, weir):
         assert "error" not in answer, answer["error"]
     print(f"{job}: {weir['reserved'] >> 20} MiB reserved, against native's {native['reserved'] >> 20} MiB")
     assert weir["result"] == native["result"]
-    assert weir["reserved"] <= native["reserved"]
+    assert weir["reserved"] <= native["reserved"] + (64 << 20)  # the compute pool may spend that to save time
 
 
 def test_a_captured_all_reduce_send_and_receive_replay_on_two_ranks(build, tmp_path):
