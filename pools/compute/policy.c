@@ -11,7 +11,8 @@ static const uint64_t
     PAGE_BASE     = 16 * GIB,
     PAGES_A_POOL  = 3072,
     FEW_BLOCKS    = 4,         /* the peak over the square of the most large blocks, or of this many */
-    STORM_PAGES   = 32,        /* in a storm, this part of the peak */
+    STORM_PAGES   = 32,        /* in a storm, this part of the peak, */
+    PLENTY        = 3,         /* if the card has room for this many peaks more */
     PAGES_A_CARD  = 256,       /* either is at most this part of the free memory */
     LOADING_PAGE  = 32 * MIB,  /* this, for weights and caches: */
     LOADING       = 4 * GIB,   /* so much is live, */
@@ -160,6 +161,7 @@ static uint64_t page_size(const struct situation *at, const struct weir_options 
                           const struct history *history, bool storm)
 {
     uint64_t peak = history->peak, blocks = max_u64(history->most_large, FEW_BLOCKS);
+    storm = storm && has_room(at, PLENTY * peak);
     uint64_t large =
         min_u64(max_u64(peak / blocks / blocks, storm ? peak / STORM_PAGES : 0), spare(at, 0) / PAGES_A_CARD);
     if (at->live >= LOADING && at->freed - history->freed_before <= at->live / LOADING_PARTS)
