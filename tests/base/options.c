@@ -173,7 +173,7 @@ Test(options, are_written_as_they_are_read)
 
 Test(options, are_not_written_in_part)
 {
-    char value[6] = "";
+    char value[7] = "";
     cr_assert_eq(weir_options_format(&options, "max_page", value, 6), WEIR_ERROR_INVALID_ARGUMENT);
     SAYS("needs 7 bytes");
     cr_assert_str_empty(value);
