@@ -9,7 +9,7 @@ import sys
 from weir import _handover, _naming, _shim, _tags
 from weir._errors import InstallError
 from weir._switch import disabled
-from weir.torch import _build, _environment, _toolchain
+from weir.torch import _build, _captures, _environment, _toolchain
 from weir.torch._scopes import legacy_ipc, use_mem_pool
 
 __all__ = ["install", "legacy_ipc", "use_mem_pool"]
@@ -45,6 +45,7 @@ def install() -> bool:
         raise InstallError(f"cannot install Weir: {reason.decode(errors='backslashreplace')}")
     ctypes.CDLL(str(path)).weir_torch_set_rank_test(_RANK_TEST)
     _naming.attach(ctypes.CDLL(str(path)), _tags.current_label())
+    _captures.report_failures(str(path))
     _environment.apply()
     _handover.adapter_installed("torch")
     return True

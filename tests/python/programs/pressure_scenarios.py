@@ -3,6 +3,7 @@ a tensor's values, so they also run on the hollow runtime."""
 
 import ctypes
 import os
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_void_p
 
 import torch
@@ -36,8 +37,9 @@ def expect_no_room():
 
 @scenario
 def a_failed_captures_own_memory_goes_back_at_empty_cache_and_on_a_full_card():
-    for fail in (fail_a_capture, lambda: on_another_thread(fail_a_capture)):
-        fail()
+    worker = ThreadPoolExecutor(1)
+    for where in (lambda call: call(), on_another_thread, lambda call: worker.submit(call).result()):
+        where(fail_a_capture)
         assert private_segments()
         allow_only(0)
         block(24 * MIB)

@@ -11,12 +11,6 @@ constexpr bool pytorch_closes_failed_captures = TORCH_VERSION_MINOR >= 16;
 
 std::atomic<uint64_t> captures_begun{0};
 
-const std::shared_ptr<char> &thread_token()
-{
-    static thread_local auto token = std::make_shared<char>();
-    return token;
-}
-
 } // namespace
 
 bool is_graphs_filter(const Filter &filter)
@@ -34,15 +28,14 @@ bool is_capturing(cudaStream_t stream)
 
 Capture::Capture(DeviceIndex device)
     : serial_(++captures_begun), origin_(c10::cuda::getCurrentCUDAStream(device)),
-      on_own_stream_(retain_if_own(origin_)), opener_(thread_token())
+      on_own_stream_(retain_if_own(origin_))
 {
     check(weir_graph_begin(heap, device, &graph_));
 }
 
 bool Capture::has_failed() const
 {
-    std::shared_ptr<char> opener = opener_.lock();
-    if (pytorch_closes_failed_captures || (opener && opener != thread_token()))
+    if (pytorch_closes_failed_captures)
         return false;
     bool stream_exists = on_own_stream_ || origin_ == c10::cuda::getCurrentCUDAStream(origin_.device_index());
     return stream_exists && !is_capturing(origin_.stream());

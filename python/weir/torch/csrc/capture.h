@@ -2,7 +2,9 @@
  *
  * PyTorch opens a graph's scope and a MemPool's with the same call; the filter's type tells them apart.
  * Release 2.11 never closes the scope of a capture that fails, and its filter then dangles. Only the thread
- * that opened it can tell, since to others a stream that is not capturing may be just about to begin. */
+ * that opened it can tell, since to others a stream that is not capturing may be just about to begin. It
+ * looks whenever it calls the allocator, and _captures.py makes it do so as soon as the capture has failed.
+ */
 #ifndef WEIR_TORCH_CAPTURE_H
 #define WEIR_TORCH_CAPTURE_H
 
@@ -29,14 +31,13 @@ public:
     uint64_t serial() const { return serial_; } /* never 0 */
     void end() const { weir_graph_end(heap, graph_); }
 
-    /* False if the calling thread cannot tell. */
+    /* For the thread that opened it. False if even that cannot tell. */
     bool has_failed() const;
 
 private:
     uint64_t serial_;
     c10::cuda::CUDAStream origin_;
     bool on_own_stream_;
-    std::weak_ptr<char> opener_; /* expires with that thread */
     weir_graph *graph_ = nullptr;
 };
 

@@ -215,6 +215,16 @@ int Allocator::getPoolUseCount(DeviceIndex device, MempoolId_t id)
 
 } // namespace weir_torch
 
+void weir_torch_close_failed_captures() noexcept
+{
+    try {
+        if (!weir_torch::cuda_is_gone && c10::cuda::CUDACachingAllocator::get()->initialized())
+            weir_torch::Router(c10::cuda::current_device()).close_failed_captures();
+    } catch (const std::exception &error) {
+        fprintf(stderr, "weir: could not close a failed capture: %s\n", error.what());
+    }
+}
+
 const char *weir_torch_legacy_ipc(int device, bool open)
 {
     static thread_local std::string reason;

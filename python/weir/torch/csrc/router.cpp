@@ -152,7 +152,9 @@ void Router::close(MempoolId_t id)
 void Router::close_failed_captures()
 {
     std::vector<Scope> &scopes = routes_.scopes;
-    auto has_failed = [](const Scope &scope) { return scope.capture && scope.capture->has_failed(); };
+    auto has_failed = [](const Scope &scope) {
+        return scope.capture && scope.opener == std::this_thread::get_id() && scope.capture->has_failed();
+    };
     for (auto scope = std::find_if(scopes.begin(), scopes.end(), has_failed); scope != scopes.end();
          scope = std::find_if(scopes.begin(), scopes.end(), has_failed))
         routes_.failed.push_back(take(scope));

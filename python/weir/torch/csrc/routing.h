@@ -34,6 +34,9 @@ std::shared_ptr<Pool> find_pool(DeviceIndex device, MempoolId_t id);
 
 } // namespace weir_torch
 
+/* Closes the scopes of the calling thread's captures that have failed on its current device. */
+extern "C" __attribute__((visibility("default"))) void weir_torch_close_failed_captures() noexcept;
+
 /* Opens or closes the calling thread's legacy IPC scope on a device. Gives NULL, or why it could not. */
 extern "C" __attribute__((visibility("default"))) const char *weir_torch_legacy_ipc(int device, bool open);
 
