@@ -23,9 +23,9 @@ def trace_text(source: Path | str) -> bytes:
     return gzip.decompress(source.read_bytes()) if source.suffix == ".gz" else source.read_bytes()
 
 
-def replay(weir: Path, source: Path | str) -> Row:
+def replay(weir: Path, source: Path | str, *options: str) -> Row:
     try:
-        command = [str(weir), "replay", "-", "--json"]
+        command = [str(weir), "replay", "-", "--json", *options]
         done = subprocess.run(command, input=trace_text(source), capture_output=True, check=False)
     except (OSError, EOFError) as error:
         return {"error": str(error)}

@@ -22,6 +22,7 @@ from servers import Row
 ROOT = Path(__file__).resolve().parents[1]
 POLICY = "pools/compute/policy.c"
 NOTICEABLE = 1.1  # times the calls, the waits or the waste
+ROOMS = {"fsdp1.weir": 1.05, "fsdp2.weir": 1.05, "prefetch.weir": 1.5}  # times the live bytes
 
 # The text of policy.c that each is turned off by replacing.
 RULES = {
@@ -40,7 +41,8 @@ RULES = {
     "widening_for_a_creep": ("creep->rises >= CREEP_RISES", "false"),
     "setting_streams_aside": ("at->freed_by_stream / LESSER", "0"),
     "back_pressure": ("if (limits.holds_back && may_wait)", "if (false)"),
-    "back_pressure_when_overgrown": ("(overgrown &&", "(false &&"),
+    "back_pressure_when_overgrown": ("(overgrown ||", "(false ||"),
+    "reining_streams_in": ("habits.reined && !has_room(at, HEADROOM)", "false"),
 }
 
 
@@ -48,7 +50,13 @@ def replay_with(policy: str, tree: Path) -> dict[str, Row]:
     (tree / POLICY).write_text(policy)
     command = ["cmake", "--build", str(tree / "build"), "--parallel", "4", "--target", "weir_command"]
     subprocess.run(command, check=True, capture_output=True)
-    return replays.measure(tree / "build/bin/weir", [])
+    weir = tree / "build/bin/weir"
+    rows = replays.measure(weir, [])
+    for name, room in ROOMS.items():
+        capacity = int(rows[name]["peak_live_bytes"] * room)
+        source = replays.TRACES / f"{name}.gz"
+        rows[f"{name}, room {room}"] = replays.replay(weir, source, "--outside=0", f"--capacity={capacity}")
+    return rows
 
 
 def costs(row: Row) -> dict[str, int]:

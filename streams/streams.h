@@ -11,6 +11,7 @@
 struct habits {
     bool aside;         /* its large blocks have addresses apart from the busiest stream's */
     uint64_t next_peak; /* of the pool, before which they are not put there again */
+    bool reined;        /* it keeps within its allowance even where a hole would fit */
     uint64_t extra;     /* buffers that it may have in flight, beyond the option's */
     uint64_t waits;     /* for those, since that changed */
     uint64_t waited;    /* the time in those since it last had none in flight */

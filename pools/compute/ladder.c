@@ -309,11 +309,32 @@ static weir_status climb_once(struct request *request)
     }
 }
 
+/* A hole may fit, but each block in flight would lie in another, and cut up what the busiest stream needs. */
+static weir_status rein_in(struct request *request)
+{
+    for (;;) {
+        WEIR_TRY(catch_up(request->pool, request->stream));
+        WEIR_TRY(weir_survey_state(request->pool, request->stream, &request->at));
+        struct decision decision = weir_policy_decide(&request->at, &request->device->options);
+        request->stream->habits = decision.habits;
+        if (decision.step != STEP_HOLD_BACK)
+            return WEIR_OK;
+        WEIR_TRY(take_slow_step(request, decision.step));
+    }
+}
+
+static bool is_reined(const struct stream *stream, uint64_t size)
+{
+    return stream->habits.reined && looks_first(stream, size);
+}
+
 static weir_status climb(struct compute_pool *pool, uint64_t size, struct stream *stream, struct taken *taken)
 {
     struct request request = {
         .pool = pool, .device = pool->base.device, .stream = stream, .at = {.size = size}};
-    weir_status status = reuse(&request);
+    weir_status status = is_reined(stream, size) ? rein_in(&request) : WEIR_OK;
+    if (status == WEIR_OK)
+        status = reuse(&request);
     while (status == WEIR_OK && !request.taken.span) {
         status = survey_or_find_addresses(&request);
         if (status == WEIR_OK && !request.taken.span)
@@ -343,7 +364,7 @@ weir_status weir_compute_alloc(struct compute_pool *pool, uint64_t size, struct 
     if (pool->heap.view_freed) /* at once, or the layout would differ from one step to the next */
         WEIR_TRY(weir_aliases_return(pool));
     WEIR_TRY(prepare(pool));
-    struct taken taken = take_fit(&pool->heap, stream, rounded);
+    struct taken taken = is_reined(stream, size) ? (struct taken){0} : take_fit(&pool->heap, stream, rounded);
     if (!taken.span)
         WEIR_TRY(climb(pool, rounded, stream, &taken));
     const struct block *block = start_in_span(pool, taken.span, size, stream, taken.fence);

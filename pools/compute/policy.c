@@ -27,7 +27,7 @@ static const uint64_t
     STORM_SLACK   = 7,         /* which widens the slack by this part of the peak, */
     LEAST_SLACK   = 128 * MIB, /* or by this, */
     LONG_STORM    = 1024,      /* and by as much again for every further so many pages */
-    LESSER        = 4,         /* and sets aside the streams that have freed less than this part as much */
+    LESSER        = 4,         /* and curbs the streams that have freed less than this part as much */
     VIEW_TRIES    = 8,         /* a move that recurs gets a new view so often, and then ever more seldom */
     CREEP_RISES   = 16,        /* so many new peaks, by less than was moved, */
     CREEP_NEAR    = 8,         /* with every miss within this part of the peak, */
@@ -90,6 +90,7 @@ static struct habits updated_habits(const struct situation *at)
     struct habits habits = at->habits;
     struct held_back wait = habits.latest;
     uint64_t left = (wait.buffers + 2) * wait.ns;
+    habits.reined = habits.reined && !has_room(at, HEADROOM);
     if (!wait.buffers)
         return habits;
     habits.waited += wait.ns;
@@ -127,7 +128,8 @@ static uint64_t wanted_widening(const struct situation *at, const struct history
 
 struct limits {
     uint64_t slack, widened; /* the growth that may take the place of a move: always, and because of others */
-    bool holds_back;         /* it is over its allowance, or at it with the pool as large as it should get */
+    bool holds_back;         /* it is over its allowance, or at it where memory is dear */
+    bool reined;
 };
 
 static struct limits limits_of(const struct situation *at, const struct weir_options *options,
@@ -140,8 +142,9 @@ static struct limits limits_of(const struct situation *at, const struct weir_opt
     uint64_t needed = peak + fraction_of(peak, options->slack) + MARGIN + at->kept;
     bool overgrown = at->idle < at->shortfall &&
                      at->reserved + at->shortfall - at->idle > needed + max_u64(widest, buffers * buffer);
-    struct limits limits = {.holds_back = at->flight.bytes > in_flight ||
-                                          (overgrown && in_flight > buffer && at->flight.count >= buffers)};
+    bool at_allowance = in_flight > buffer && at->flight.count >= buffers;
+    struct limits limits = {.reined = so_far->habits.reined};
+    limits.holds_back = at->flight.bytes > in_flight || (at_allowance && (overgrown || limits.reined));
     if (at->tried.refusals)
         return limits;
     if (at->aside) {
@@ -198,10 +201,10 @@ static enum step next_step(const struct situation *at, const struct weir_options
     const struct attempts *tried = &at->tried;
     uint64_t missing = excess(at->shortfall, at->idle);
     bool may_wait = options->wait_timeout && !tried->timed_out && !tried->relief;
+    if (limits.holds_back && may_wait && (limits.reined || at->shortfall > limits.slack))
+        return STEP_HOLD_BACK;
     if (at->shortfall <= limits.slack)
         return STEP_GROW;
-    if (limits.holds_back && may_wait)
-        return STEP_HOLD_BACK;
     if (at->old_mappings > OLD_MAPPINGS || at->addresses_short) {
         if (at->shortfall <= spare(at, 0) && !tried->refusals && !tried->relief)
             return STEP_GROW;
@@ -231,10 +234,11 @@ struct decision weir_policy_decide(const struct situation *at, const struct weir
     next.widens = next.step == STEP_GROW && at->shortfall > limits.slack && at->shortfall <= limits.widened;
     next.makes_view = next.step == STEP_VIEW && at->shortfall > limits.widened && repeats &&
                       (repeats <= VIEW_TRIES || !(repeats & (repeats - 1)));
-    if (owed && at->trades && !at->aside && next.keeps_sides)
+    if (owed && at->trades && !at->aside)
         next.lesser = at->freed_by_stream / LESSER;
     if (next.step == STEP_REJOIN) {
         next.habits.aside = false;
+        next.habits.reined = true;
         next.habits.next_peak = 2 * next.history.peak;
     }
     if (next.widens)

@@ -31,7 +31,7 @@ struct attempts {
 struct situation {
     /* The request */
     uint64_t size;
-    uint64_t shortfall;        /* what must be mapped for it */
+    uint64_t shortfall;        /* what must be mapped for it; 0 before any hole has been sought */
     uint64_t idle, idle_pages; /* that could move there */
     uint64_t pending;          /* what could follow, after a wait for fences that are not stalled */
     bool awaitable;            /* such a wait would leave a hole that fits */
@@ -83,7 +83,7 @@ struct decision {
 
     struct habits habits;   /* from now on */
     struct history history; /* once it has mapped pages */
-    uint64_t lesser;        /* streams that have freed less than this are then set aside */
+    uint64_t lesser;        /* streams that have freed less than this are then set aside, or else reined in */
 };
 
 struct decision weir_policy_decide(const struct situation *at, const struct weir_options *options);

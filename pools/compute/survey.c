@@ -109,14 +109,19 @@ static void survey_stream(const struct compute_pool *pool, const struct stream *
     at->addresses_short = keeps && heap->stale_bytes > heap->arena_bytes / 2;
 }
 
+weir_status weir_survey_state(struct compute_pool *pool, struct stream *stream, struct situation *at)
+{
+    survey_pool(pool, at);
+    survey_stream(pool, stream, at);
+    at->repeats = repeats_of(pool, stream, at);
+    return weir_budget_estimate(pool->base.device, at->size, &at->room);
+}
+
 weir_status weir_survey(struct compute_pool *pool, struct stream *stream, struct situation *at)
 {
     struct device *device = pool->base.device;
     const struct plan *plan = &pool->plan;
-    survey_pool(pool, at);
-    survey_stream(pool, stream, at);
-    at->repeats = repeats_of(pool, stream, at);
-    WEIR_TRY(weir_budget_estimate(device, at->size, &at->room));
+    WEIR_TRY(weir_survey_state(pool, stream, at));
     struct decision foreseen = weir_policy_decide(at, &device->options);
     WEIR_TRY(plan_best_move(pool, stream, at->size, &foreseen));
     at->shortfall = plan->site.shortfall;
@@ -141,8 +146,12 @@ void weir_survey_note(struct compute_pool *pool, struct stream *stream, const st
 {
     LIST_EACH (link, &pool->heap.streams->all) {
         struct stream *other = stream_of(link);
-        other->habits.aside |= other->free_list && other->free_list->freed_bytes < decision->lesser &&
-                               other->habits.next_peak <= decision->history.peak;
+        if (!other->free_list || other->free_list->freed_bytes >= decision->lesser)
+            continue;
+        if (decision->keeps_sides)
+            other->habits.aside |= other->habits.next_peak <= decision->history.peak;
+        else
+            other->habits.reined = true;
     }
     uint64_t elsewhere = stream->free_list->freed_elsewhere = freed_elsewhere(&pool->heap, stream);
     pool->history = decision->history;

@@ -205,6 +205,16 @@ static bool are_apart(weir_stream first, weir_stream second)
     return (low < high ? high - low : low - high) > 64 * GIB;
 }
 
+/* The pool has idle memory for all of the blocks. */
+static bool waits_to_send(weir_stream from, weir_stream to)
+{
+    settle();
+    uint64_t waits = COUNTER(HOST_WAITS);
+    for (int i = 0; i < 10; i++)
+        send(from, to, 10 * MS);
+    return COUNTER(HOST_WAITS) > waits;
+}
+
 LONG_SIM_BEHAVIOUR(first_rule, a_side_stream_gets_addresses_of_its_own_until_the_card_is_full)
 {
     start(NULL);
@@ -222,4 +232,25 @@ LONG_SIM_BEHAVIOUR(first_rule, a_side_stream_gets_addresses_of_its_own_until_the
     give_back(take(reserved - GAUGE(LIVE_BYTES) - MARGIN, compute), compute);
     give_back(take(reserved - GAUGE(LIVE_BYTES) - MARGIN, gather), gather);
     CHECK(!are_apart(compute, gather));
+    CHECK(waits_to_send(gather, compute));
+}
+
+LONG_SIM_BEHAVIOUR(first_rule, a_side_stream_keeps_within_its_allowance_only_while_the_card_has_no_room)
+{
+    for (int roomy_steps = 0; roomy_steps <= 4; roomy_steps += 4) {
+        start(NULL);
+        weir_stream compute = retained_stream(), gather = retained_stream();
+        struct dice dice = dice_from(1);
+        for (int step = 0; step < roomy_steps; step++)
+            sharded_step(compute, gather, &dice);
+        OK(weir_trim(weir, 0, WEIR_TRIM_WAIT));
+        OK(weir_set_limit(weir, 0, 5300 * MIB));
+        for (int step = 0; step < 4; step++)
+            sharded_step(compute, gather, &dice);
+        CHECK(waits_to_send(gather, compute));
+        CHECK(!waits_to_send(compute, gather));
+        OK(weir_set_limit(weir, 0, 0));
+        CHECK(!waits_to_send(gather, compute));
+        finish();
+    }
 }
