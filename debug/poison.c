@@ -1,7 +1,6 @@
 #include "debug/poison.h"
 
 #include "base/log.h"
-#include "pools/any_stream.h"
 #include "pools/lifecycle.h"
 #include "pools/stream_lookup.h"
 #include "pools/wait.h"

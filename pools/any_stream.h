@@ -10,9 +10,4 @@
 /* Makes and retains that stream at the first call. */
 weir_status weir_any_stream(struct device *device, weir_stream *handle);
 
-static inline bool is_any_stream(const struct stream *stream)
-{
-    return stream->grace.nobodys;
-}
-
 #endif

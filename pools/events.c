@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "pools/any_stream.h"
-
 static const char *const placement_options[] = {"limit",        "slack",    "max_slack",     "in_flight",
                                                 "wait_timeout", "max_page", "context_fence", "comm_pool"};
 

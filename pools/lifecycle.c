@@ -1,6 +1,5 @@
 #include "pools/lifecycle.h"
 
-#include "pools/any_stream.h"
 #include "pools/events.h"
 #include "pools/peers.h"
 

@@ -42,6 +42,12 @@ struct stream {
     struct habits habits;
 };
 
+/* See pools/any_stream.h. */
+static inline bool is_any_stream(const struct stream *stream)
+{
+    return stream->grace.nobodys;
+}
+
 struct streams {
     struct clock clock;
     struct timeline everything; /* all streams at once */

@@ -205,7 +205,7 @@ static void send_use(struct uses *uses, struct stream *sender, struct use *use, 
 
 static void note_sent(struct uses *uses, struct buffer *buffer, struct stream *heir, struct fence fence)
 {
-    bool vague = buffer->everywhere && !buffer->stream->grace.nobodys;
+    bool vague = buffer->everywhere && !is_any_stream(buffer->stream);
     LIST_EACH (link, &buffer->uses)
         send_use(uses, buffer->stream, use_of(link), vague ? buffer->size / VAGUE_PARTS : buffer->size);
     struct use *last =

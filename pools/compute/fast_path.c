@@ -1,7 +1,6 @@
 #include "pools/compute/fast_path.h"
 
 #include "alloc/holes.h"
-#include "pools/any_stream.h"
 #include "pools/compute/pool.h"
 #include "pools/events.h"
 

@@ -1,7 +1,5 @@
 #include "pools/compute/graph_blocks.h"
 
-#include "pools/any_stream.h"
-
 /* Blocks up to this size tend to share a segment of PyTorch's with a live one. It takes in cuBLAS's
  * workspaces. */
 #define LARGEST_SMALL (32 * MIB)

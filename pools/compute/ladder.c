@@ -236,7 +236,7 @@ static weir_status await_memory(struct request *request, bool may_wait)
 {
     struct compute_pool *pool = request->pool;
     const struct situation *at = &request->at;
-    uint64_t room = round_down(min_u64(at->room.on_card, at->room.under_limit), at->granule);
+    uint64_t room = spare(at, 0);
     struct reclaimable best = weir_compute_reclaimable(pool, true);
     uint64_t lacking =
         may_wait ? excess(at->size, max_u64(best.largest_hole, best.page_bytes + best.largest_ends + room))
@@ -281,14 +281,20 @@ static weir_status take_slow_step(struct request *request, enum step step)
     }
 }
 
+/* A lack of room, and growth for which there is other memory, are worth asking the driver about first. */
+static bool turns_on_room(const struct situation *at, enum step step)
+{
+    bool grows = step == STEP_GROW || (step == STEP_MOVE && at->idle < at->shortfall);
+    return step >= STEP_BORROW || (grows && (at->idle || at->pending || at->awaitable));
+}
+
 static weir_status climb_once(struct request *request)
 {
     struct situation *at = &request->at;
     struct decision decision = weir_policy_decide(at, &request->device->options);
-    if (decision.step == STEP_GROW || decision.step >= STEP_BORROW ||
-        (decision.step == STEP_MOVE && at->idle < at->shortfall)) {
-        /* Beside a new page or a lack of room, it costs little to make sure of the room. */
-        WEIR_TRY(weir_budget_estimate(request->device, UINT64_MAX, &at->room));
+    if (turns_on_room(at, decision.step)) {
+        weir_budget_doubt(request->device);
+        WEIR_TRY(weir_budget_estimate(request->device, at->size, &at->room));
         decision = weir_policy_decide(at, &request->device->options);
     }
     request->stream->habits = decision.habits;

@@ -48,12 +48,6 @@ static uint64_t fraction_of(uint64_t bytes, double fraction)
     return (uint64_t)((double)bytes * fraction);
 }
 
-/* What the pool can add, and still leave a headroom on the card. */
-static uint64_t spare(const struct situation *at, uint64_t headroom)
-{
-    return round_down(min_u64(excess(at->room.on_card, headroom), at->room.under_limit), at->granule);
-}
-
 static bool has_room(const struct situation *at, uint64_t bytes)
 {
     return bytes <= spare(at, HEADROOM) && !at->tried.refusals;

@@ -56,6 +56,12 @@ struct situation {
     struct history history;
 };
 
+/* What the pool can add, and still leave a headroom on the card. */
+static inline uint64_t spare(const struct situation *at, uint64_t headroom)
+{
+    return round_down(min_u64(excess(at->room.on_card, headroom), at->room.under_limit), at->granule);
+}
+
 enum step {
     STEP_GROW,            /* with new pages alone */
     STEP_MOVE,            /* the idle pages, with new ones for the rest */
