@@ -28,7 +28,6 @@ static const uint64_t
     LEAST_SLACK   = 128 * MIB, /* or by this, */
     LONG_STORM    = 1024,      /* and by as much again for every further so many pages */
     LESSER        = 4,         /* and curbs the streams that have freed less than this part as much */
-    VIEW_TRIES    = 8,         /* a move that recurs gets a new view so often, and then ever more seldom */
     CREEP_RISES   = 16,        /* so many new peaks, by less than was moved, */
     CREEP_NEAR    = 8,         /* with every miss within this part of the peak, */
     CREEP_SLACK   = 72,        /* widen the slack by this part of it */
@@ -227,7 +226,7 @@ struct decision weir_policy_decide(const struct situation *at, const struct weir
     next.keeps_sides = has_room(at, at->size);
     next.widens = next.step == STEP_GROW && at->shortfall > limits.slack && at->shortfall <= limits.widened;
     next.makes_view = next.step == STEP_VIEW && at->shortfall > limits.widened && repeats &&
-                      (repeats <= VIEW_TRIES || !(repeats & (repeats - 1)));
+                      !(repeats & (repeats - 1)); /* ever more seldom, if none serves */
     if (owed && at->trades && !at->aside)
         next.lesser = at->freed_by_stream / LESSER;
     if (next.step == STEP_REJOIN) {
