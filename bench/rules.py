@@ -1,5 +1,6 @@
 """Shows what each rule of the compute pool's policy is worth. It builds Weir without one rule at a time,
-replays every trace, and prints the one that suffers most. All figures are simulated, and it needs no GPU.
+replays every trace, those of ROOMS on a crowded card too, and prints the one that suffers most. All figures
+are simulated, and it needs no GPU.
 
     python bench/rules.py [RULE...]
 
@@ -40,7 +41,7 @@ RULES = {
     "widening_for_a_long_storm": ("excess(owed, at->idle_pages)", "0"),
     "widening_for_a_creep": ("creep->rises >= CREEP_RISES", "false"),
     "setting_streams_aside": ("at->freed_by_stream / LESSER", "0"),
-    "back_pressure": ("if (limits.holds_back && may_wait)", "if (false)"),
+    "back_pressure": ("if (limits.holds_back &&", "if (false &&"),
     "back_pressure_when_overgrown": ("(overgrown ||", "(false ||"),
     "reining_streams_in": ("habits.reined && !has_room(at, HEADROOM)", "false"),
 }

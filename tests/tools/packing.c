@@ -89,6 +89,20 @@ WITH_STREAMS(prefetch, 3584, 1200)
 WITH_STREAMS(few_large_blocks, 9782, 200)
 WITH_STREAMS(towers_on_four_streams, 648, 100)
 
+/* The benchmark's room is 1.01 times the live bytes and 128 MiB, most of which kernels take. */
+#define IN_ITS_ROOM(job, live_mib, most_calls)                                                               \
+    Test(packing, job##_fits_a_crowded_card_with_few_calls)                                                  \
+    {                                                                                                        \
+        const struct outcome *outcome =                                                                      \
+            shell("gzip -dc $TRACES/" #job ".weir.gz | weir replay - --json --outside 0 --capacity %dMiB",   \
+                  (live_mib)*101 / 100 + 48);                                                                \
+        expect_status(outcome, 0);                                                                           \
+        expect_calls(outcome, most_calls);                                                                   \
+    }
+
+IN_ITS_ROOM(fsdp1, 8290, 4400)
+IN_ITS_ROOM(fsdp2, 7074, 4400)
+
 Test(packing, a_handful_of_growing_blocks_take_few_calls_and_a_modest_slack)
 {
     const struct outcome *outcome = replay_output_of("python3 synthetic.py scales");
