@@ -43,7 +43,7 @@ RULES = {
     "setting_streams_aside": ("at->freed_by_stream / LESSER", "0"),
     "back_pressure": ("if (limits.holds_back &&", "if (false &&"),
     "back_pressure_when_overgrown": ("(overgrown ||", "(false ||"),
-    "reining_streams_in": ("habits.reined && !has_room(at, HEADROOM)", "false"),
+    "reining_streams_in": ("at->habits.reined &&", "false &&"),
 }
 
 

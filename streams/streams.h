@@ -19,6 +19,7 @@ struct habits {
         uint64_t buffers; /* in flight when the wait began; 0 once it has been judged */
         uint64_t ns, end;
         uint64_t resumed; /* the time at which it first sent a block after that with none in flight, or 0 */
+        bool sent;        /* it has sent a block since, as it waited to */
         bool timed_out;
     } latest;
 };

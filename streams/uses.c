@@ -199,6 +199,7 @@ static void send_use(struct uses *uses, struct stream *sender, struct use *use, 
     weir_driver *driver = uses->streams->clock.driver;
     if (wait->buffers && !wait->resumed && list_empty(&sender->sent))
         wait->resumed = driver->now(driver);
+    wait->sent = true;
     use->size = size;
     list_append(&sender->sent, &use->in_sender);
 }

@@ -320,7 +320,7 @@ static weir_status rein_in(struct request *request)
 {
     for (;;) {
         WEIR_TRY(catch_up(request->pool, request->stream));
-        WEIR_TRY(weir_survey_state(request->pool, request->stream, &request->at));
+        WEIR_TRY(weir_survey_state(request->pool, request->stream, 0, &request->at));
         struct decision decision = weir_policy_decide(&request->at, &request->device->options);
         request->stream->habits = decision.habits;
         if (decision.step != STEP_HOLD_BACK)

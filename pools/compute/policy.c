@@ -83,8 +83,7 @@ static struct habits updated_habits(const struct situation *at)
     struct habits habits = at->habits;
     struct held_back wait = habits.latest;
     uint64_t left = (wait.buffers + 2) * wait.ns;
-    habits.reined = habits.reined && !has_room(at, HEADROOM);
-    if (!wait.buffers)
+    if (!wait.buffers || !(wait.sent || wait.timed_out))
         return habits;
     habits.waited += wait.ns;
     bool dry = wait.timed_out || excess(wait.resumed, wait.end + left) > habits.waited / LEAD_LOSS;
@@ -218,6 +217,7 @@ static enum step next_step(const struct situation *at, const struct weir_options
 struct decision weir_policy_decide(const struct situation *at, const struct weir_options *options)
 {
     struct decision next = {.history = updated_history(at), .habits = updated_habits(at)};
+    next.habits.reined = at->habits.reined && next.history.debt && !has_room(at, HEADROOM);
     struct limits limits = limits_of(at, options, &next);
     uint64_t owed = overdraft(at, &next.history), repeats = at->repeats;
     next.step = next_step(at, options, limits);

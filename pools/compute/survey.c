@@ -109,19 +109,20 @@ static void survey_stream(const struct compute_pool *pool, const struct stream *
     at->addresses_short = keeps && heap->stale_bytes > heap->arena_bytes / 2;
 }
 
-weir_status weir_survey_state(struct compute_pool *pool, struct stream *stream, struct situation *at)
+weir_status weir_survey_state(struct compute_pool *pool, struct stream *stream, uint64_t wanted,
+                              struct situation *at)
 {
     survey_pool(pool, at);
     survey_stream(pool, stream, at);
     at->repeats = repeats_of(pool, stream, at);
-    return weir_budget_estimate(pool->base.device, at->size, &at->room);
+    return weir_budget_estimate(pool->base.device, wanted, &at->room);
 }
 
 weir_status weir_survey(struct compute_pool *pool, struct stream *stream, struct situation *at)
 {
     struct device *device = pool->base.device;
     const struct plan *plan = &pool->plan;
-    WEIR_TRY(weir_survey_state(pool, stream, at));
+    WEIR_TRY(weir_survey_state(pool, stream, at->size, at));
     struct decision foreseen = weir_policy_decide(at, &device->options);
     WEIR_TRY(plan_best_move(pool, stream, at->size, &foreseen));
     at->shortfall = plan->site.shortfall;

@@ -4,8 +4,9 @@
 
 #include "pools/compute/pool.h"
 
-/* Fills in the parts on the stream and the pool. */
-weir_status weir_survey_state(struct compute_pool *pool, struct stream *stream, struct situation *at);
+/* Fills in the parts on the stream and the pool. wanted is for weir_budget_estimate. */
+weir_status weir_survey_state(struct compute_pool *pool, struct stream *stream, uint64_t wanted,
+                              struct situation *at);
 
 /* Fills in all but size, awaitable and tried, and leaves the move that it describes in the pool's plan. */
 weir_status weir_survey(struct compute_pool *pool, struct stream *stream, struct situation *at);

@@ -27,14 +27,18 @@ BEHAVIOUR(first_rule, nor_for_the_blocks_that_another_has_in_flight)
     CHECK_EQ(COUNTER(HOST_WAITS), 0);
 }
 
-static void send(weir_stream from, weir_stream to, uint64_t work)
+static void send_block(struct block block, weir_stream from, weir_stream to, uint64_t work)
 {
-    struct block block = take(BIG, from);
     join(to, from);
     OK(weir_record_stream(weir, block.pointer, to));
     m->delay(m, to, work);
     verify(block, to);
     OK(weir_free(weir, block.pointer, from));
+}
+
+static void send(weir_stream from, weir_stream to, uint64_t work)
+{
+    send_block(take(BIG, from), from, to, work);
 }
 
 enum {
@@ -253,4 +257,46 @@ LONG_SIM_BEHAVIOUR(first_rule, a_side_stream_keeps_within_its_allowance_only_whi
         CHECK(!waits_to_send(gather, compute));
         finish();
     }
+}
+
+static weir_stream reined_stream(weir_stream compute)
+{
+    weir_stream gather = retained_stream();
+    struct dice dice = dice_from(1);
+    leave_room(5300 * MIB);
+    for (int step = 0; step < 4; step++)
+        sharded_step(compute, gather, &dice);
+    CHECK(waits_to_send(gather, compute));
+    return gather;
+}
+
+LONG_SIM_BEHAVIOUR(first_rule, a_reined_stream_whose_consumer_runs_dry_gets_a_longer_lead)
+{
+    start(NULL);
+    weir_stream to = retained_stream(), from = reined_stream(to);
+    uint64_t waits = 0, queries = 0;
+    for (int round = 0; round < 8; round++) {
+        waits = COUNTER(HOST_WAITS);
+        queries = weir_sim_calls(m->sim, "cuMemGetInfo");
+        for (int i = 0; i < 12; i++) {
+            struct block block = take(BIG, from);
+            give_back(take(BIG / 4, from), from);
+            send_block(block, from, to, 10 * MS);
+        }
+        weir_sim_advance(m->sim, 200 * MS);
+    }
+    CHECK_EQ(COUNTER(HOST_WAITS), waits);
+    CHECK_LE(weir_sim_calls(m->sim, "cuMemGetInfo"), queries + 1);
+}
+
+LONG_SIM_BEHAVIOUR(first_rule, a_rein_ends_with_the_storm)
+{
+    start(NULL);
+    weir_stream to = retained_stream(), from = reined_stream(to);
+    void *pointer;
+    for (int i = 0; i < 800000; i++) {
+        OK(weir_alloc(weir, 0, KIB, to, &pointer));
+        OK(weir_free(weir, pointer, to));
+    }
+    CHECK(!waits_to_send(from, to));
 }
