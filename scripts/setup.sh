@@ -70,10 +70,10 @@ need_packages() {
     ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
 }
 
-# Installs what most of the scripts need, in one go.
+# Installs what most of the scripts need, and the packages named, in one go.
 need_tools_of_checks() {
     need_packages gcc g++ libc6-dev make cmake ninja-build git python3 python3-venv libcriterion-dev libjemalloc2 \
-        clang-format-14 clang-tidy-14 shellcheck clang-19 libclang-rt-19-dev llvm-19
+        clang-format-14 clang-tidy-14 shellcheck "$@"
 }
 
 # Lets programs find the copy that scripts/bundle-jemalloc made. If there is any jemalloc, tests must then use it.

@@ -37,12 +37,8 @@ endfunction()
 # Debian's jemalloc loads only in a process that starts with this.
 set(jemalloc_tunable GLIBC_TUNABLES=glibc.rtld.optional_static_tls=8192)
 
-# The suites of the library itself have the label core.
-foreach(suite base device sim behaviour faults soak stress host record live ranks abi)
-  add_subdirectory(${suite})
-  set_property(DIRECTORY ${suite} PROPERTY LABELS core)
-endforeach()
-foreach(suite shim tools replay trace nccl report fuzz sanitizers)
+foreach(suite base device sim behaviour faults soak stress host record live ranks abi
+              shim tools replay trace nccl report fuzz sanitizers)
   add_subdirectory(${suite})
 endforeach()
 
