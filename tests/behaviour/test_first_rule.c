@@ -239,6 +239,30 @@ LONG_SIM_BEHAVIOUR(first_rule, a_side_stream_gets_addresses_of_its_own_until_the
     CHECK(waits_to_send(gather, compute));
 }
 
+static uint64_t page_after_a_storm(uint64_t limit)
+{
+    start(NULL);
+    weir_stream compute = retained_stream(), gather = retained_stream();
+    struct dice dice = dice_from(1);
+    OK(weir_set_limit(weir, 0, limit));
+    for (int i = 0; i < 150; i++)
+        take(6 * MIB, compute);
+    for (int step = 0; step < 10; step++)
+        sharded_step(compute, gather, &dice);
+    uint64_t bytes = GAUGE(RESERVED_BYTES), handles = GAUGE(HANDLES);
+    take(2 * GIB, gather);
+    uint64_t page = (GAUGE(RESERVED_BYTES) - bytes) / (GAUGE(HANDLES) - handles);
+    finish();
+    return page;
+}
+
+/* What large pages strand cannot be had back when the card fills. */
+LONG_SIM_BEHAVIOUR(first_rule, a_storm_gets_large_pages_only_where_memory_is_plentiful)
+{
+    CHECK_GE(page_after_a_storm(0), 32 * MIB);
+    CHECK_LE(page_after_a_storm(20 * GIB), 8 * MIB);
+}
+
 LONG_SIM_BEHAVIOUR(first_rule, a_side_stream_keeps_within_its_allowance_only_while_the_card_has_no_room)
 {
     for (int roomy_steps = 0; roomy_steps <= 4; roomy_steps += 4) {
