@@ -13,6 +13,7 @@ struct history {
     uint64_t freed_before;            /* by the pool, at that trim */
     uint64_t debt;                    /* for moves, in allocations: each later one pays off one */
     uint64_t allocations;             /* the pool's count when that was last brought up to date */
+    uint64_t views;                   /* made, from the latest that has served a later step */
     struct creep {                    /* the latest run of moves near the peak */
         uint64_t rises, bytes;        /* of the peak between them, and moved */
         uint64_t start, latest;       /* the peak at the first and the last */
@@ -60,6 +61,12 @@ struct situation {
 static inline uint64_t spare(const struct situation *at, uint64_t headroom)
 {
     return round_down(min_u64(excess(at->room.on_card, headroom), at->room.under_limit), at->granule);
+}
+
+/* Where much is in flight, timing decides which pages are idle. */
+static inline bool is_calm(const struct situation *at)
+{
+    return !at->tried.waiting && at->flight.bytes < at->size;
 }
 
 enum step {

@@ -66,13 +66,12 @@ static struct miss *place_of(struct compute_pool *pool, const struct situation *
     return &pool->misses[mix_bits(at->size + mix_bits(at->live)) % MISSES];
 }
 
-/* Where much is in flight or other streams are busy, timing decides which pages are idle. */
+/* Other streams' frees change the layout with their timing. */
 static uint64_t repeats_of(struct compute_pool *pool, const struct stream *stream, const struct situation *at)
 {
     const struct heap *heap = &pool->heap;
     const struct miss *miss = place_of(pool, at);
-    bool calm = !at->tried.waiting && at->flight.bytes < at->size &&
-                freed_elsewhere(heap, stream) < miss->freed_elsewhere + at->size;
+    bool calm = is_calm(at) && freed_elsewhere(heap, stream) < miss->freed_elsewhere + at->size;
     return miss->size == at->size && miss->live == at->live && calm && !heap->guarded ? miss->count : 0;
 }
 
@@ -165,4 +164,6 @@ void weir_survey_note_reuse(struct compute_pool *pool, const struct stream *stre
                             const struct situation *at)
 {
     *place_of(pool, at) = (struct miss){at->size, at->live, freed_elsewhere(&pool->heap, stream), 1};
+    if (at->repeats)
+        pool->history.views = 1;
 }

@@ -1,6 +1,7 @@
 /* How tightly the heap packs recorded and synthetic traces. The figures are the simulator's counts, the same
  * on every run. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/bytes.h"
 #include "tests/tools/command.h"
@@ -72,6 +73,20 @@ Test(packing, a_job_with_fixed_shapes_makes_no_mapping_call_after_ten_steps)
 
 FIXED(resnet50, "resnet50.trace.gz", "-n", "-l")
 FIXED(fsdp1_with_its_streams, "fsdp1.weir.gz", "-c", "-c")
+
+/* Its activations are the large blocks whose sizes 7 x 7 divides. Line 16,587 is within step 10. */
+Test(packing, nor_does_resnet50_with_other_batch_sizes)
+{
+    for (int batch = 48; batch <= 192; batch += 16) {
+        char trace[160], start[200];
+        snprintf(trace, sizeof trace,
+                 "gzip -dc resnet50.trace.gz | awk '$3 > 1e6 && $3 %% 49 == 0 {$3 = int($3 / 128) * %d} 1'",
+                 batch);
+        snprintf(start, sizeof start, "%s | sed -n 1,16587p", trace);
+        uint64_t calls = member(replay_output_of(start), "map_calls");
+        expect_calls(replay_output_of(trace), calls);
+    }
+}
 
 /* The bounds are what expandable segments reserved for these jobs on a GPU, and 3.5 GiB for prefetch. */
 #define WITH_STREAMS(job, most_mib, most_calls)                                                              \
