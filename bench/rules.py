@@ -34,7 +34,7 @@ RULES = {
     "pages_for_loading": ("at->live >= LOADING &&", "false &&"),
     "setting_apart": (">= PAGES_APART", "> UINT32_MAX"),
     "views": ("if (!tried->view &&", "if (false &&"),
-    "views_for_every_move": ("alone && views", "false && views"),
+    "views_for_every_move": ("views <= VIEW_TRIES", "false"),
     "credit_for_settling": ("at->trades ? 0 : settling", "0"),
     "less_credit_for_few_blocks": ("history->most_blocks * history->most_blocks / SHORT_STEPS", "UINT64_MAX"),
     "no_credit_while_trading": ("at->trades ? 0 : settling", "settling"),

@@ -22,7 +22,7 @@ static const uint64_t
     /* Moves are a debt, in pages */
     MOVE_COST     = 256,       /* allocations pay off one, which keeps moves near 0.3% of the time */
     LEAST_MOVE    = 16,        /* a move counts as at least this many */
-    VIEW_TRIES    = 32,        /* after the first view, or one that has served, any move is made in a view */
+    VIEW_TRIES    = 32,        /* after the first view, or one that has served, so many are made for free */
     FREE_TURNS    = 2,         /* a layout may take this many times the pool's pages to settle, */
     SHORT_STEPS   = 8,         /* but at most the square of the most blocks over this; beyond that is a storm */
     STORM_SLACK   = 7,         /* which widens the slack by this part of the peak, */
@@ -215,13 +215,11 @@ static enum step next_step(const struct situation *at, const struct weir_options
     return has_room(at, missing) ? STEP_MOVE : step_without_room(at, missing, may_wait);
 }
 
-/* One move among the views would spoil them all. If they do not serve, as where other streams' timing decides
- * the layout, they are made ever more seldom. */
-static bool wants_view(const struct situation *at)
+/* One move among the views would spoil them all. Other streams' timing would do so anyway. */
+static bool views_are_on_trial(const struct situation *at)
 {
-    uint64_t views = at->history.views, repeats = at->repeats;
-    bool alone = is_calm(at) && !at->trades && !at->side_bytes;
-    return (alone && views && views <= VIEW_TRIES) || (repeats && !(repeats & (repeats - 1)));
+    uint64_t views = at->history.views;
+    return views && views <= VIEW_TRIES && is_calm(at) && !at->trades && !at->side_bytes;
 }
 
 struct decision weir_policy_decide(const struct situation *at, const struct weir_options *options)
@@ -229,13 +227,15 @@ struct decision weir_policy_decide(const struct situation *at, const struct weir
     struct decision next = {.history = updated_history(at), .habits = updated_habits(at)};
     next.habits.reined = at->habits.reined && next.history.debt && !has_room(at, HEADROOM);
     struct limits limits = limits_of(at, options, &next);
-    uint64_t owed = overdraft(at, &next.history);
+    uint64_t owed = overdraft(at, &next.history), repeats = at->repeats;
+    bool on_trial = views_are_on_trial(at);
+    bool is_due = repeats && !(repeats & (repeats - 1)); /* a view; ever more seldom, if none serves */
     next.step = next_step(at, options, limits);
     next.page_size = page_size(at, options, &next.history, owed || at->aside);
     next.sets_apart = at->size / page_size(at, options, &next.history, false) >= PAGES_APART;
     next.keeps_sides = has_room(at, at->size);
     next.widens = next.step == STEP_GROW && at->shortfall > limits.slack && at->shortfall <= limits.widened;
-    next.makes_view = next.step == STEP_VIEW && at->shortfall > limits.widened && wants_view(at);
+    next.makes_view = next.step == STEP_VIEW && at->shortfall > limits.widened && (on_trial || is_due);
     if (owed && at->trades && !at->aside)
         next.lesser = at->freed_by_stream / LESSER;
     if (next.step == STEP_REJOIN) {
@@ -247,7 +247,7 @@ struct decision weir_policy_decide(const struct situation *at, const struct weir
         next.least_growth = min_u64(next.page_size, round_down(limits.widened, at->granule));
 
     next.history.views += next.makes_view;
-    if (next.makes_view)
+    if (next.makes_view && !on_trial)
         charge(&next.history, at, at->size / next.page_size);
     else if (next.widens && owed) /* or the storm would be forgotten as soon as it was calmed */
         charge(&next.history, at, max_u64(at->idle_pages, excess(LONG_STORM / 4, owed)));
