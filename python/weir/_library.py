@@ -30,6 +30,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_comm_note_party": (c_int, [c_void_p, c_char_p, c_void_p, c_void_p]),
     "weir_comm_pool_create": (c_int, [c_void_p, c_int, c_int, POINTER(c_void_p)]),
     "weir_comm_pool_destroy": (c_int, [c_void_p]),
+    "weir_comm_reserve": (c_int, [c_void_p, c_size_t, POINTER(c_uint64)]),
     "weir_comm_stats_read": (c_int, [c_void_p, POINTER(c_void_p)]),
     "weir_comm_trim": (c_int, [c_void_p]),
     "weir_comm_verify": (c_int, [c_void_p, c_int, ALL_GATHER, c_void_p]),

@@ -3,8 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -195,6 +196,19 @@ class CommPool:
             self._scope_failed = True
             raise
 
+    def reserve(self, nbytes: int) -> None:
+        """Adds one segment of at least that size, for tensors of any size, and registers it with the attached
+        groups. A tensor takes its size rounded up to 512 bytes. All ranks call it at the same point."""
+        if not 0 < operator.index(nbytes) < 1 << 64:
+            raise ValueError(f"a segment cannot have {nbytes} bytes")
+        if self._usable():
+            self._reshape(library().weir_comm_reserve, nbytes, None)
+
+    def _reshape(self, call: Callable[..., int], *arguments: Any) -> None:
+        self._scope_failed = True  # outside an allocation, NCCL's refusal of a segment raises nothing
+        check(call(self._handle, *arguments))
+        self._register_stragglers()
+
     def trim(self) -> None:
         """Deregisters and releases the segments that hold no tensor. All ranks call it at the same point."""
         if self._usable():
@@ -204,9 +218,7 @@ class CommPool:
         """Replaces the idle segments with one that fits the peak so far, if that frees memory. All ranks call
         it at the same point, after a first whole step."""
         if self._usable():
-            self._scope_failed = True  # outside an allocation, NCCL's refusal of the segment raises nothing
-            check(library().weir_comm_consolidate(self._handle))
-            self._register_stragglers()
+            self._reshape(library().weir_comm_consolidate)
 
     def close(self) -> None:
         """Detaches every group and trims. Tensors that are still alive stay valid, and keep their segments
