@@ -25,6 +25,7 @@ enum kind {
     COUNT,
     DURATION,
     SWITCH,
+    AUTO_COMM,
     PATH
 };
 
@@ -69,6 +70,9 @@ static const struct option table[] = {
     START_UP_OPTION(comm_pool, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
                     "Serve communication buffers from memory registered with NCCL; DDP_DISABLE_COMM_MEM sets "
                     "the default"),
+    START_UP_OPTION(auto_comm, AUTO_COMM, 0, 0, "ddp", "off, ddp or all",
+                    "Which buffers of an unchanged PyTorch program go to communication pools: DDP's, or "
+                    "FSDP2's too"),
     START_UP_OPTION(
         legacy_ipc, SWITCH, 0, 1, "off", WEIR_BOOL_FORMS,
         "Make the framework adapters take all memory from cudaMalloc, which cudaIpcGetMemHandle accepts"),
@@ -89,6 +93,8 @@ static const struct option table[] = {
                     "The jemalloc for small pinned buffers; empty to look for one, none to work without"),
     START_UP_OPTION(live_stats, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
                     "Publish the figures that weir stats shows, in a page that only this user can open"),
+    START_UP_OPTION(nccl_profiler, SWITCH, 0, 1, "on", WEIR_BOOL_FORMS,
+                    "Follow NCCL's collectives through its profiler plug-in, unless the user has one"),
     START_UP_OPTION(record, PATH, 0, 0, "", PATH_FORMS,
                     "A folder to record into, one file for each process; empty for no recording"),
     START_UP_OPTION(record_oom, PATH, 0, 0, "", PATH_FORMS,
@@ -121,6 +127,9 @@ static const struct unit size_units[] = {{"TiB", 1024 * GIB}, {"GiB", GIB}, {"Mi
                                          {"KiB", KIB},        {"B", 1},     {NULL, 0}};
 static const struct unit time_units[] = {{"s", SECOND}, {"ms", MILLISECOND}, {"us", MICROSECOND}, {NULL, 0}};
 static const struct unit percent_units[] = {{"%", PERCENT}, {NULL, 0}};
+
+static const char *const auto_comm_words[] = {
+    [WEIR_AUTO_COMM_OFF] = "off", [WEIR_AUTO_COMM_DDP] = "ddp", [WEIR_AUTO_COMM_ALL] = "all"};
 
 const char *weir_option_name(size_t index)
 {
@@ -171,11 +180,24 @@ static bool parse_path(struct text text, char *path)
     return true;
 }
 
+static bool parse_auto_comm(struct text text, enum weir_auto_comm *choice)
+{
+    for (enum weir_auto_comm each = WEIR_AUTO_COMM_OFF; each <= WEIR_AUTO_COMM_ALL; each++) {
+        if (weir_text_is(text, auto_comm_words[each])) {
+            *choice = each;
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool store(struct weir_options *options, const struct option *option, struct text text)
 {
     void *field = (char *)options + option->offset;
     if (option->kind == SWITCH)
         return weir_parse_bool(text, field);
+    if (option->kind == AUTO_COMM)
+        return parse_auto_comm(text, field);
     if (option->kind == PATH)
         return parse_path(text, field);
 
@@ -229,6 +251,9 @@ static void write_value(const struct weir_options *options, const struct option 
         break;
     case SWITCH:
         snprintf(text, WEIR_PATH_SIZE, "%s", *(const bool *)field ? "on" : "off");
+        break;
+    case AUTO_COMM:
+        snprintf(text, WEIR_PATH_SIZE, "%s", auto_comm_words[*(const enum weir_auto_comm *)field]);
         break;
     case PATH:
         memcpy(text, field, WEIR_PATH_SIZE);

@@ -7,6 +7,12 @@
 
 #define WEIR_PATH_SIZE 512
 
+enum weir_auto_comm {
+    WEIR_AUTO_COMM_OFF,
+    WEIR_AUTO_COMM_DDP,
+    WEIR_AUTO_COMM_ALL
+};
+
 struct weir_options {
     uint64_t limit; /* bytes on each device, for all pools; 0 for none */
     double slack;   /* a fraction of peak live bytes */
@@ -18,12 +24,14 @@ struct weir_options {
     uint64_t comm_history; /* allocations */
     uint64_t host_limit;   /* bytes of pinned host memory; 0 for none */
     double host_slack;
-    bool pinned_tensors; /* for the adapters */
+    enum weir_auto_comm auto_comm; /* for the adapters */
+    bool pinned_tensors;           /* for the adapters */
     bool context_fence;
     bool comm_pool;
     bool legacy_ipc; /* for the adapters */
     bool driver_shim;
     bool live_stats;
+    bool nccl_profiler;
     bool debug_poison, debug_guard, debug_leaks;
     uint64_t record_ring;  /* events */
     uint64_t record_sites; /* bytes; for the adapters */

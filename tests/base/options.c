@@ -53,6 +53,17 @@ Test(options, reach_their_fields_despite_blanks_and_stray_commas)
     cr_assert_str_eq(options.nccl_library, "/n");
 }
 
+Test(options, take_one_of_three_words_for_auto_comm)
+{
+    cr_assert_eq(options.auto_comm, WEIR_AUTO_COMM_DDP);
+    OK(weir_options_apply(&options, "auto_comm: ALL", false));
+    cr_assert_str_eq(value_of("auto_comm"), "all");
+    cr_assert_eq(weir_options_apply(&options, "auto_comm:fsdp", false), WEIR_ERROR_INVALID_OPTION);
+    SAYS("it takes off, ddp or all");
+    OK(weir_options_apply(&options, "auto_comm:off", false));
+    cr_assert_eq(options.auto_comm, WEIR_AUTO_COMM_OFF);
+}
+
 Test(options, come_from_the_latest_source_that_names_them)
 {
     setenv("DDP_DISABLE_COMM_MEM", "1", 1);
