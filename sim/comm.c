@@ -4,13 +4,14 @@
 
 #include "sim/collective.h"
 #include "sim/nccl_calls.h"
+#include "sim/node.h"
 #include "sim/registration.h"
 #include "sim/window.h"
 
 enum {
     SHORTEST_BUSY_NS = 2000,
     LONGEST_BUSY_NS = 200000,
-    KNOWN_FLAGS = WEIR_SIM_COMM_NON_BLOCKING | WEIR_SIM_COMM_THREADED
+    KNOWN_FLAGS = WEIR_SIM_COMM_NON_BLOCKING | WEIR_SIM_COMM_THREADED | WEIR_SIM_COMM_PREFERS_NVLS
 };
 
 static weir_status find_any(weir_sim *sim, weir_comm handle, struct sim_comm **comm)
@@ -159,6 +160,15 @@ weir_status weir_sim_comm_set_busy_time(weir_sim *sim, weir_comm comm, uint64_t 
     return WEIR_OK;
 }
 
+weir_status weir_sim_comm_set_averaging(weir_sim *sim, weir_comm comm, bool averages)
+{
+    SIM_ENTER(sim);
+    struct sim_comm *found;
+    WEIR_TRY(find_any(sim, comm, &found));
+    found->averages = averages;
+    return WEIR_OK;
+}
+
 weir_status weir_sim_comm_fail(weir_sim *sim, weir_comm comm)
 {
     SIM_ENTER(sim);
@@ -222,6 +232,8 @@ static weir_status create(weir_sim *sim, const int *devices, int ranks, uint32_t
         status = add_rank(sim, team, devices[rank], &comms[rank]);
     if (!team->live_ranks)
         free(team);
+    else if (status == WEIR_OK)
+        weir_sim_nodes_join(sim, comms, ranks);
     return status;
 }
 
@@ -294,6 +306,7 @@ static void end_comm(weir_sim *sim, struct sim_comm *comm, bool aborts)
 {
     weir_sim_collectives_abort(sim, comm, aborts);
     weir_sim_deregister_all(sim, comm);
+    weir_sim_node_leave(sim, comm);
     free_comm(weir_table_remove(&sim->comms, comm->handle));
 }
 

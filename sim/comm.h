@@ -7,13 +7,27 @@
 
 #include "sim/host_wait.h"
 
+struct sim_route {
+    weir_sim_algorithm algorithm;
+    weir_sim_path path;
+};
+
+/* The multicast objects that a communicator makes for itself. The last holds all of its windows. */
+enum {
+    SIM_CREDITS_SLOT,
+    SIM_BUFFERS_SLOT,
+    SIM_WINDOWS_SLOT,
+    SIM_COMM_SLOTS
+};
+
 /* What the ranks of a communicator share. */
 struct sim_team {
-    int ranks, live_ranks;
+    int ranks, live_ranks, nodes;
     uint32_t flags;
-    bool shares_a_device;
+    bool shares_a_device, has_multicast;
     int aborted_rank; /* the first, or -1 */
     weir_sim_counts counts;
+    struct sim_route route; /* of the latest collective that is counted */
     struct table unmatched; /* the collectives that some rank has yet to call, by number */
     struct table windows;   /* and likewise the window calls */
     struct table channels;  /* for sends and receives, by pair of ranks */
@@ -24,6 +38,8 @@ struct sim_comm {
     struct sim_team *team;
     struct sim_device *device;
     int rank;
+    bool leads_node, slots[SIM_COMM_SLOTS];
+    bool averages;
     uint64_t collectives, windows; /* called so far */
     struct list registrations;
     size_t graph_nodes; /* its calls in graphs and captures that still exist */

@@ -29,7 +29,8 @@ enum {
 struct sim_device {
     int index;
     bool opened, lost;
-    uint64_t peers; /* a bit for each device that may be given its memory */
+    uint64_t peers;  /* a bit for each device that may be given its memory */
+    int slots_taken; /* of its node's switch, if it is the node's first device */
 
     uint64_t used, peak, ballast; /* used includes ballast */
     uint64_t peak_without_ballast;

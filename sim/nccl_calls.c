@@ -257,7 +257,9 @@ static weir_status make_call(weir_sim *sim, weir_comm handle, weir_stream stream
     WEIR_TRY(weir_sim_allow_capture(sim, on, "a collective"));
     WEIR_TRY(weir_sim_buffer_check(sim, on, call.from, from_size, &from));
     WEIR_TRY(weir_sim_buffer_check(sim, on, call.to, to_size, &to));
-    return enter_queue(sim, comm, on, (struct sim_request){call.operation, call.peer, from.span, to.span});
+    bool reduces = call.operation == SIM_ALL_REDUCE || call.operation == SIM_REDUCE_SCATTER;
+    struct sim_request request = {call.operation, call.peer, from.span, to.span, reduces && comm->averages};
+    return enter_queue(sim, comm, on, request);
 }
 
 weir_status weir_sim_all_reduce(weir_sim *sim, weir_comm comm, weir_stream stream, const void *from, void *to,

@@ -21,6 +21,7 @@ struct sim_request {
     enum sim_operation operation;
     int peer;
     struct sim_span from, to; /* empty where the operation has none */
+    bool averages;
 };
 
 bool weir_sim_nccl_in_group(weir_sim *sim);

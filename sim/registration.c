@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "sim/nccl_calls.h"
+#include "sim/node.h"
 
 struct sim_registration *weir_sim_find_registration(weir_sim *sim, const struct sim_comm *comm,
                                                     struct sim_span span)
@@ -56,6 +57,7 @@ static void free_registration(void *registration)
 
 static void registration_destroy(weir_sim *sim, struct sim_registration *registration)
 {
+    weir_sim_slot_release(sim, registration->comm, &registration->slot);
     list_remove(&registration->comm_link);
     list_remove(&registration->mapping_link);
     weir_table_remove(&sim->registrations, registration->handle);

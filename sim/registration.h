@@ -14,6 +14,7 @@ struct sim_registration {
     struct sim_uses uses;
     size_t graphs;       /* captured buffers inside it */
     bool of_window_call; /* which only ncclCommWindowDeregister undoes */
+    bool slot;           /* see node.h */
     uint64_t window;     /* the number of that call, from 1, if it made a symmetric window */
     uint64_t binding;    /* shared with the entries of other ranks that it was last used with, or 0 */
 };

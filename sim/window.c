@@ -5,6 +5,7 @@
 
 #include "sim/capture.h"
 #include "sim/nccl_calls.h"
+#include "sim/node.h"
 #include "sim/registration.h"
 
 /* Without support, the versions in this range fall back on a plain registration. Others give NULL. */
@@ -75,6 +76,11 @@ static weir_status make_entry(weir_sim *sim, struct sim_comm *comm, uint64_t add
     *handle = 0;
     if (!sim->has_windows && !fallback)
         return WEIR_OK;
+    if (sim->has_windows && comm->team->has_multicast &&
+        !weir_sim_slot_take(sim, comm, &comm->slots[SIM_WINDOWS_SLOT]))
+        return SIM_REFUSE(sim, WEIR_SIM_MISUSE, WEIR_ERROR_NCCL,
+                          "ncclCommWindowRegister on rank %d, whose switch has no multicast slot left",
+                          comm->rank);
     WEIR_TRY(weir_sim_register(sim, "ncclCommWindowRegister", comm, address, size, &entry));
     entry->of_window_call = true;
     entry->window = sim->has_windows ? comm->windows : 0;

@@ -5,16 +5,12 @@
 
 #include "sim/buffer.h"
 #include "sim/registration.h"
+#include "sim/route.h"
 
 static const char *const side_names[] = {[SIM_INPUT] = "input", [SIM_OUTPUT] = "output"};
 static const char *const operation_names[] = {[SIM_ALL_REDUCE] = "an all-reduce",
                                               [SIM_ALL_GATHER] = "an all-gather",
                                               [SIM_REDUCE_SCATTER] = "a reduce-scatter"};
-
-static bool counts(enum sim_operation operation, enum sim_side side)
-{
-    return operation == SIM_ALL_REDUCE || (operation == SIM_ALL_GATHER) == (side == SIM_OUTPUT);
-}
 
 static struct sim_placement place(weir_sim *sim, const struct sim_comm *comm, const struct sim_stream *stream,
                                   struct sim_span span)
@@ -39,6 +35,8 @@ struct sim_shape weir_sim_shape_of(weir_sim *sim, const struct sim_comm *comm,
         .rank = comm->rank,
         .size = span_size(by_output ? request->to : request->from),
         .window_calls = comm->windows,
+        .averages = request->averages,
+        .in_place = request->operation == SIM_ALL_REDUCE && request->from.start == request->to.start,
         .sides = {place(sim, comm, stream, request->from), place(sim, comm, stream, request->to)}};
 }
 
@@ -68,12 +66,19 @@ static struct shape_text describe(const struct sim_shape *shape, enum sim_side s
     return result;
 }
 
+/* A buffer that does not count may lie anywhere, but whether that is in a window can decide the kernel. */
+static bool sides_agree(const struct sim_shape *a, const struct sim_shape *b, enum sim_side side)
+{
+    if (!sim_side_counts(a->operation, side))
+        return !a->sides[side].window == !b->sides[side].window;
+    return a->size == b->size && same_placement(a->sides[side], b->sides[side]);
+}
+
 static bool buffers_differ(weir_sim *sim, uint64_t number, const struct sim_shape *a,
                            const struct sim_shape *b)
 {
     for (enum sim_side side = 0; side < SIM_SIDES; side++) {
-        if (!counts(a->operation, side) ||
-            (a->size == b->size && same_placement(a->sides[side], b->sides[side])))
+        if (sides_agree(a, b, side))
             continue;
         SIM_FIND(sim, WEIR_SIM_RANKS_DIFFER,
                  "the %s of collective %" PRIu64 " is %s on rank %d, but %s on rank %d", side_names[side],
@@ -95,6 +100,10 @@ bool weir_sim_shapes_differ(weir_sim *sim, uint64_t number, const struct sim_sha
     } else if (a->operation != b->operation) {
         SIM_FIND(sim, WEIR_SIM_RANKS_DIFFER, "collective %" PRIu64 " is %s on rank %d, but %s on rank %d",
                  number, operation_names[a->operation], a->rank, operation_names[b->operation], b->rank);
+    } else if (a->averages != b->averages) {
+        SIM_FIND(sim, WEIR_SIM_RANKS_DIFFER,
+                 "collective %" PRIu64 " averages on rank %d, but sums on rank %d", number,
+                 (a->averages ? a : b)->rank, (a->averages ? b : a)->rank);
     } else if (a->window_calls != b->window_calls) {
         SIM_FIND(sim, WEIR_SIM_RANKS_DIFFER,
                  "collective %" PRIu64 " follows %" PRIu64 " window calls on rank %d, but %" PRIu64
@@ -110,7 +119,7 @@ static bool usable(const struct sim_shape *shapes, int ranks)
 {
     for (int rank = 0; rank < ranks; rank++)
         for (enum sim_side side = 0; side < SIM_SIDES; side++)
-            if (counts(shapes->operation, side) && !shapes[rank].sides[side].aligned)
+            if (sim_side_counts(shapes->operation, side) && !shapes[rank].sides[side].aligned)
                 return false;
     return true;
 }
@@ -161,9 +170,13 @@ void weir_sim_zero_copy_judge(weir_sim *sim, struct sim_team *team, uint64_t num
                               const struct sim_shape *shapes, bool differs)
 {
     bool eligible = !differs && team->ranks > 1 && !team->shares_a_device && usable(shapes, team->ranks);
-    for (enum sim_side side = 0; eligible && side < SIM_SIDES; side++)
-        if (counts(shapes->operation, side))
-            eligible = bind(sim, number, shapes, team->ranks, side);
+    for (enum sim_side side = 0; eligible && side < SIM_SIDES; side++) {
+        if (sim_side_counts(shapes->operation, side) && !bind(sim, number, shapes, team->ranks, side)) {
+            eligible = false;
+            differs = true;
+        }
+    }
+    team->route = weir_sim_route(sim, team, shapes, differs, eligible);
     bool symmetric = eligible && in_windows(shapes, team->ranks);
     count(&team->counts, eligible, symmetric);
     count(&sim->counts, eligible, symmetric);

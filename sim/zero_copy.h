@@ -21,12 +21,19 @@ enum sim_side {
     SIM_SIDES
 };
 
+static inline bool sim_side_counts(enum sim_operation operation, enum sim_side side)
+{
+    return operation == SIM_ALL_REDUCE || (operation == SIM_ALL_GATHER) == (side == SIM_OUTPUT);
+}
+
 /* What one rank brings to a collective. */
 struct sim_shape {
     enum sim_operation operation;
     int rank;
     uint64_t size;         /* of the smaller buffer, or the only one */
     uint64_t window_calls; /* that the rank made before */
+    bool averages;
+    bool in_place; /* of an all-reduce */
     struct sim_placement sides[SIM_SIDES];
 };
 
@@ -38,7 +45,7 @@ struct sim_shape weir_sim_shape_of(weir_sim *sim, const struct sim_comm *comm,
 bool weir_sim_shapes_differ(weir_sim *sim, uint64_t number, const struct sim_shape *a,
                             const struct sim_shape *b);
 
-/* Binds the registrations of a collective that every rank has called, and counts it. */
+/* Binds the registrations of a collective that every rank has called, and routes and counts it. */
 void weir_sim_zero_copy_judge(weir_sim *sim, struct sim_team *team, uint64_t number,
                               const struct sim_shape *shapes, bool differs);
 

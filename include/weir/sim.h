@@ -85,7 +85,9 @@ enum {
      * kernels reach their streams only then, and it takes no call until it has been seen ready. */
     WEIR_SIM_COMM_NON_BLOCKING = 1,
     /* Each rank has a thread of its own, so registering a window waits for the other ranks. */
-    WEIR_SIM_COMM_THREADED = 2
+    WEIR_SIM_COMM_THREADED = 2,
+    /* NCCL_CTA_POLICY=1: an all-gather or a reduce-scatter with both buffers registered takes NVLS. */
+    WEIR_SIM_COMM_PREFERS_NVLS = 4
 };
 
 /* A communicator with rank i on devices[i]; comms receives one handle a rank. */
@@ -133,6 +135,10 @@ weir_status weir_sim_send(weir_sim *sim, weir_comm comm, weir_stream stream, con
 weir_status weir_sim_receive(weir_sim *sim, weir_comm comm, weir_stream stream, void *to, size_t size,
                              int peer);
 
+/* Makes one rank's later reductions count as ncclAvg when NCCL chooses an algorithm. Words are still summed.
+ */
+weir_status weir_sim_comm_set_averaging(weir_sim *sim, weir_comm comm, bool averages);
+
 /* Groups belong to a thread, and nest. Nothing reaches a stream before the outermost end, and a rank's calls
  * for one stream then progress together. */
 weir_status weir_sim_group_start(weir_sim *sim);
@@ -146,6 +152,28 @@ typedef struct weir_sim_counts {
 
 /* For the communicator that comm is a rank of. NULL means all that there have been. */
 weir_status weir_sim_comm_counts(weir_sim *sim, weir_comm comm, weir_sim_counts *counts);
+
+typedef enum weir_sim_algorithm {
+    WEIR_SIM_RING = 0,
+    WEIR_SIM_TREE = 1,
+    WEIR_SIM_NVLS = 2,
+    WEIR_SIM_NVLS_TREE = 3,
+    WEIR_SIM_SYMMETRIC = 4 /* a kernel for windows */
+} weir_sim_algorithm;
+
+typedef enum weir_sim_path {
+    WEIR_SIM_ZERO_COPY = 0,           /* the ranks of a node work in each other's buffers */
+    WEIR_SIM_COPIES_LOW_LATENCY = 1,  /* the protocol is LL or LL128, which packs data with flags */
+    WEIR_SIM_COPIES_ANYWAY = 2,       /* the algorithm makes no use of registration for such a call */
+    WEIR_SIM_COPIES_UNREGISTERED = 3, /* it would, but a buffer is not registered as it must be */
+    WEIR_SIM_COPIES_WITHOUT_SLOT = 4, /* a switch has no multicast slot left for the registration */
+    WEIR_SIM_RANKS_DISAGREE = 5       /* NVLS would copy or hang, and a window give wrong data */
+} weir_sim_path;
+
+/* What NCCL would do with the latest collective that every rank of comm has called, if the words were floats
+ * and devices 8n to 8n + 7 a node of H100s. This is a model of NCCL's source, not a measurement. */
+weir_status weir_sim_comm_route(weir_sim *sim, weir_comm comm, weir_sim_algorithm *algorithm,
+                                weir_sim_path *path);
 
 /* How many registrations and windows one rank has, and the sizes of the first capacity, oldest first. */
 weir_status weir_sim_comm_registrations(weir_sim *sim, weir_comm comm, size_t *sizes, size_t capacity,

@@ -153,7 +153,7 @@ Test(operations, bad_arguments_are_errors)
     FAILS(weir_sim_receive(sim, comms[0], streams[0], segments[0], 4, -1), WEIR_ERROR_INVALID_ARGUMENT);
     FAILS(weir_sim_all_gather(sim, comms[0], streams[0], segments[0], segments[0], SIZE_MAX - 3),
           WEIR_ERROR_INVALID_ARGUMENT);
-    FAILS(weir_sim_comm_create_with(sim, (int[]){0}, 1, 4, made), WEIR_ERROR_INVALID_ARGUMENT);
+    FAILS(weir_sim_comm_create_with(sim, (int[]){0}, 1, 8, made), WEIR_ERROR_INVALID_ARGUMENT);
     FAILS(weir_sim_comm_split(sim, comms, 0, made), WEIR_ERROR_INVALID_ARGUMENT);
     FAILS(weir_sim_comm_registrations(sim, comms[0], NULL, 1, &count), WEIR_ERROR_INVALID_ARGUMENT);
     FAILS(weir_sim_comm_counts(sim, (weir_comm)made, &(weir_sim_counts){0}), WEIR_ERROR_INVALID_ARGUMENT);
