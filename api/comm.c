@@ -6,10 +6,12 @@
 #include "api/memory.h"
 #include "api/record.h"
 #include "pools/budget.h"
+#include "pools/comm/allocate.h"
 #include "pools/comm/communicators.h"
 #include "pools/comm/consolidation.h"
 #include "pools/comm/memory.h"
 #include "pools/events.h"
+#include "pools/stream_lookup.h"
 
 static weir_status enter(const weir_comm_pool *pool)
 {
@@ -37,7 +39,7 @@ weir_status weir_comm_pool_create(weir_allocator *allocator, int device, weir_co
     REQUIRE_ARGUMENT(pool);
     *pool = NULL;
     REQUIRE_ARGUMENT(allocator);
-    if (kind != WEIR_COMM_REGISTERED && kind != WEIR_COMM_SYMMETRIC)
+    if (kind != WEIR_COMM_REGISTERED && kind != WEIR_COMM_SYMMETRIC && kind != WEIR_COMM_FIXED)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "%d is not a kind of communication pool", (int)kind);
     WEIR_TRY(weir_allocator_enter(allocator, device, &entered));
     weir_status status = weir_comm_pool_open(entered, kind, pool);
@@ -80,6 +82,34 @@ weir_status weir_comm_alloc(weir_comm_pool *pool, size_t size, weir_stream strea
     struct pool *from = device->pools[device->options.comm_pool ? WEIR_POOL_COMM : WEIR_POOL_COMPUTE];
     return weir_allocate_and_leave(pool->allocator, from,
                                    &(struct pool_request){pool, size, .stream = stream}, pointer);
+}
+
+static weir_status allocate_at(weir_comm_pool *pool, struct spot spot, size_t size, weir_stream handle,
+                               weir_address *address)
+{
+    struct stream *stream;
+    if (!size || size > BIN_SIZE_LIMIT)
+        return WEIR_OK;
+    WEIR_TRY(weir_device_working_stream(pool->device, handle, &stream));
+    weir_status status = weir_comm_pool_alloc(pool, &spot, size, stream_ref(stream), address);
+    stream_unref(stream);
+    return status;
+}
+
+weir_status weir_comm_alloc_at(weir_comm_pool *pool, uint64_t segment, size_t offset, size_t size,
+                               weir_stream stream, void **pointer)
+{
+    weir_address address = 0;
+    REQUIRE_ARGUMENT(pointer);
+    *pointer = NULL;
+    REQUIRE_ARGUMENT(pool);
+    if (offset % WEIR_ALIGNMENT)
+        return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "offset %zu is not a multiple of %d", offset,
+                         (int)WEIR_ALIGNMENT);
+    WEIR_TRY(enter(pool));
+    weir_status status = allocate_at(pool, (struct spot){segment, offset}, size, stream, &address);
+    *pointer = pointer_to(address);
+    return allocation_leave(pool->allocator, pool->device, status);
 }
 
 weir_status weir_comm_attach(weir_comm_pool *pool, weir_comm comm)

@@ -28,7 +28,10 @@ typedef enum weir_comm_kind {
     /* Grows on demand, and takes any number of communicators (ncclCommRegister). */
     WEIR_COMM_REGISTERED = 0,
     /* Has only the symmetric windows that weir_comm_reserve makes, and takes one communicator. */
-    WEIR_COMM_SYMMETRIC = 1
+    WEIR_COMM_SYMMETRIC = 1,
+    /* Has only the segments that weir_comm_reserve makes, and is otherwise a registered one. It suits windows
+     * that a framework registers: weir_comm_alloc hands out each byte once, so no free affects placement. */
+    WEIR_COMM_FIXED = 2
 } weir_comm_kind;
 
 /* The device's own pool, which is a registered one and lasts as long as the allocator. */
@@ -44,6 +47,11 @@ weir_status weir_comm_pool_destroy(weir_comm_pool *pool);
 /* Like weir_alloc; weir_free returns the block. If the memory is still in use, stream is made to wait for it.
  */
 weir_status weir_comm_alloc(weir_comm_pool *pool, size_t size, weir_stream stream, void **pointer);
+
+/* The same, for a layer that plans its own layout. offset is a multiple of WEIR_ALIGNMENT. It never adds a
+ * segment, and gives NULL if that place does not exist or is not free, or the pools are off. */
+weir_status weir_comm_alloc_at(weir_comm_pool *pool, uint64_t segment, size_t offset, size_t size,
+                               weir_stream stream, void **pointer);
 
 /* Registers every segment with comm; weir_work_begin registers later ones. A communicator may be attached at
  * any time, and to several pools. One made by a split or a shrink inherits nothing, so attach it too. A

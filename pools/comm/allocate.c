@@ -62,10 +62,10 @@ static weir_status refuse_growth(weir_comm_pool *pool, uint64_t size)
     uint64_t reserved = stats_current(&pool->stats, WEIR_GAUGE_RESERVED_BYTES);
     stats_count(&pool->stats, WEIR_COUNTER_OUT_OF_MEMORY, 1);
     return WEIR_FAIL(WEIR_ERROR_OUT_OF_MEMORY,
-                     "no window of the symmetric pool has %s free (%s reserved, %s in use); it grows only by "
+                     "no window of the symmetric pool has %s %s (%s reserved, %s in use); it grows only by "
                      "weir_comm_reserve, on every rank",
-                     BYTES_TEXT(size), BYTES_TEXT(reserved),
-                     BYTES_TEXT(stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES)));
+                     BYTES_TEXT(size), pool->kind == WEIR_COMM_FIXED ? "that was never used" : "free",
+                     BYTES_TEXT(reserved), BYTES_TEXT(stats_current(&pool->stats, WEIR_GAUGE_ACTIVE_BYTES)));
 }
 
 /* A new segment may have what the pool's bound leaves. Once that is nothing, a segment for each size of a
@@ -83,7 +83,7 @@ static weir_status grow_for(weir_comm_pool *pool, uint64_t size, struct place *p
 {
     struct segment *segment;
     size_t granule;
-    if (pool->kind == WEIR_COMM_SYMMETRIC)
+    if (pool->kind != WEIR_COMM_REGISTERED)
         return refuse_growth(pool, size);
     WEIR_TRY(
         pool->device->driver->segment_granularity(pool->device->driver, pool->device->ordinal, &granule));
@@ -111,8 +111,18 @@ static weir_address start_block(weir_comm_pool *pool, struct piece *piece, uint6
     return block->address;
 }
 
-weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct stream *stream,
-                                 weir_address *address)
+static weir_status find_place(weir_comm_pool *pool, const struct spot *spot, uint64_t size,
+                              enum block_class class, struct place *place)
+{
+    if (spot)
+        return weir_segments_find_at(&pool->segments, *spot, size, place);
+    *place = pool->kind == WEIR_COMM_FIXED ? weir_segments_find_unused(&pool->segments, size)
+                                           : weir_segments_find(&pool->segments, size, class);
+    return WEIR_OK;
+}
+
+weir_status weir_comm_pool_alloc(weir_comm_pool *pool, const struct spot *spot, uint64_t size,
+                                 struct stream *stream, weir_address *address)
 {
     ASSERT_LOCKED(pool->device);
     ASSERT(size && stream->references);
@@ -124,11 +134,13 @@ weir_status weir_comm_pool_alloc(weir_comm_pool *pool, uint64_t size, struct str
         WEIR_TRY(prepare(pool));
         WEIR_TRY(weir_comm_pool_settle(pool));
         class = weir_segments_classify(&pool->segments, rounded);
-        place = weir_segments_find(&pool->segments, rounded, class);
+        WEIR_TRY(find_place(pool, spot, rounded, class, &place));
         if (!place.first || !lacks_mark(&pool->device->streams, place, stream))
             break;
         WEIR_TRY(weir_mark_or_wait(pool->device));
     }
+    if (!place.first && spot)
+        return WEIR_OK;
     if (!place.first)
         WEIR_TRY(grow_for(pool, rounded, &place));
     WEIR_TRY(await_run(pool, place, stream, &fence));

@@ -24,7 +24,7 @@ static weir_status allocate(struct pool *kind, const struct pool_request *reques
     WEIR_TRY(weir_device_working_stream(device, request->stream, &stream));
     stream_ref(stream);
     weir_status status = request->size <= min_u64(device->card_bytes, BIN_SIZE_LIMIT)
-                             ? weir_comm_pool_alloc(pool, request->size, stream, address)
+                             ? weir_comm_pool_alloc(pool, NULL, request->size, stream, address)
                              : weir_budget_exhausted(kind, &pool->stats, request->size);
     if (status == WEIR_ERROR_OUT_OF_MEMORY)
         weir_emit_out_of_memory(device, weir_comm_pool_number(pool), stream, request->size);

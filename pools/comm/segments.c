@@ -237,6 +237,61 @@ struct place weir_segments_find(const struct segments *segments, uint64_t size, 
     return search.best;
 }
 
+struct place weir_segments_find_unused(const struct segments *segments, uint64_t size)
+{
+    LIST_EACH (segment, &segments->all) {
+        LIST_EACH (link, &segment_of(segment)->pieces) {
+            struct piece *piece = piece_of(link);
+            if (piece->free && !piece->age && piece->size >= size && !piece->segment->leaving)
+                return (struct place){piece, piece->offset, size};
+        }
+    }
+    return (struct place){0};
+}
+
+/* The first of the pieces under a range, if it lies in the segment and they are all free. */
+static struct piece *first_if_free(const struct segment *segment, uint64_t offset, uint64_t size)
+{
+    struct piece *first = NULL;
+    if (segment->closed || segment->leaving || size > excess(segment->region.size, offset))
+        return NULL;
+    LIST_EACH (link, &segment->pieces) {
+        struct piece *piece = piece_of(link);
+        if (piece->offset + piece->size <= offset || piece->offset >= offset + size)
+            continue;
+        if (!piece->free)
+            return NULL;
+        first = first ? first : piece;
+    }
+    return first;
+}
+
+/* The piece then starts at offset, after a new one with the same past. */
+static weir_status split(struct segments *segments, struct piece *piece, uint64_t offset)
+{
+    WEIR_TRY(slab_ensure(&segments->pieces, 2));
+    WEIR_TRY(slab_ensure(&segments->hazards, list_length(&piece->hazards)));
+    struct piece *before = new_piece(segments, piece->segment, piece->offset, offset - piece->offset);
+    before->age = piece->age;
+    LIST_EACH (link, &piece->hazards)
+        weir_piece_add_hazard(segments, before, hazard_of(link)->stream, hazard_of(link)->fence);
+    list_insert_after(piece->link.prev, &before->link);
+    piece->size -= before->size;
+    piece->offset = offset;
+    return WEIR_OK;
+}
+
+weir_status weir_segments_find_at(struct segments *segments, struct spot spot, uint64_t size,
+                                  struct place *place)
+{
+    *place = (struct place){NULL, spot.offset, size};
+    LIST_EACH (link, &segments->all)
+        if (segment_of(link)->number == spot.segment)
+            place->first = first_if_free(segment_of(link), spot.offset, size);
+    return place->first && place->first->offset < spot.offset ? split(segments, place->first, spot.offset)
+                                                              : WEIR_OK;
+}
+
 struct piece *weir_piece_take(struct segments *segments, struct place place)
 {
     ASSERT(place.first->free && place.first->offset <= place.offset);

@@ -115,6 +115,18 @@ struct place {
 /* first is NULL if there is no room. */
 struct place weir_segments_find(const struct segments *segments, uint64_t size, enum block_class class);
 
+/* The first place that no block has had. */
+struct place weir_segments_find_unused(const struct segments *segments, uint64_t size);
+
+/* A place that the caller chose. */
+struct spot {
+    uint64_t segment, offset;
+};
+
+/* Gives that place if it is free, with a piece that starts there. Leaves one piece in the slab. */
+weir_status weir_segments_find_at(struct segments *segments, struct spot spot, uint64_t size,
+                                  struct place *place);
+
 /* Makes a place one piece that is not free. Needs one piece in the slab. */
 struct piece *weir_piece_take(struct segments *segments, struct place place);
 

@@ -25,6 +25,7 @@ ALL_GATHER = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_void_p, c_size_t)
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_alloc_any_stream": (c_int, [c_void_p, c_int, c_size_t, POINTER(c_void_p)]),
+    "weir_comm_alloc_at": (c_int, [c_void_p, c_uint64, c_size_t, c_size_t, c_void_p, POINTER(c_void_p)]),
     "weir_comm_consolidate": (c_int, [c_void_p]),
     "weir_comm_digest": (c_int, [c_void_p, POINTER(c_uint64)]),
     "weir_comm_note_party": (c_int, [c_void_p, c_char_p, c_void_p, c_void_p]),

@@ -1,5 +1,5 @@
 weir_add_test(test_budget budget_ddp.c budget_fsdp.c budget_growing.c layer.c ledger.c world.c)
-weir_add_test(test_ranks consolidation.c failures.c layer.c lifetime.c non_blocking.c sharing.c steady.c training.c verify.c
+weir_add_test(test_ranks consolidation.c failures.c fixed.c layer.c lifetime.c non_blocking.c sharing.c steady.c training.c verify.c
               windows.c world.c)
 weir_add_test(test_sharing board.c imports.c kept_pages.c legacy_ipc.c pair.c peers.c)
 target_link_options(test_sharing PRIVATE LINKER:--wrap=connect)
