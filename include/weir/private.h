@@ -3,7 +3,11 @@
  * A private pool's segments are one allocation each, and never move. A freed block is reused only in its pool
  * and on the stream that allocated it, so a graph that still writes to it at every launch harms nothing.
  * Segments go back only through weir_trim, or when the card is full: those that hold no block, after a fence
- * over all streams. */
+ * over all streams.
+ *
+ * Ranks that make the same calls get the same segments and offsets, wherever those segments lie, and a trim
+ * that waits releases them in the same order. Only a full card changes that, or a freed block that another
+ * stream still uses at the next allocation, since it is reused as soon as that work has ended. */
 #ifndef WEIR_PRIVATE_H
 #define WEIR_PRIVATE_H
 

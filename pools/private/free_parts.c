@@ -3,7 +3,8 @@
 struct key {
     uintptr_t group; /* the stream and the kind of segment */
     uint64_t size;
-    weir_address address;
+    uint64_t segment; /* its serial number */
+    uint64_t offset;
 };
 
 static uintptr_t group_of(const struct stream *stream, bool small)
@@ -13,7 +14,9 @@ static uintptr_t group_of(const struct stream *stream, bool small)
 
 static struct key key_of(const struct part *part)
 {
-    return (struct key){group_of(part->segment->stream, part->segment->small), part->size, part->address};
+    const struct private_segment *segment = part->segment;
+    return (struct key){group_of(segment->stream, segment->small), part->size, segment->serial,
+                        part->address - segment->address};
 }
 
 static bool comes_before(const struct part *part, struct key key)
@@ -21,7 +24,9 @@ static bool comes_before(const struct part *part, struct key key)
     struct key own = key_of(part);
     if (own.group != key.group)
         return own.group < key.group;
-    return own.size != key.size ? own.size < key.size : own.address < key.address;
+    if (own.size != key.size)
+        return own.size < key.size;
+    return own.segment != key.segment ? own.segment < key.segment : own.offset < key.offset;
 }
 
 static uint64_t priority_of(const struct part *part)
@@ -84,12 +89,12 @@ bool weir_free_parts_has(const struct part *part)
 
 struct part *weir_free_parts_first(const weir_private_pool *pool, const struct stream *stream, uint64_t size)
 {
-    return first_from(pool, (struct key){group_of(stream, is_small(size)), size, 0});
+    return first_from(pool, (struct key){group_of(stream, is_small(size)), size, 0, 0});
 }
 
 struct part *weir_free_parts_next(const struct part *part)
 {
     struct key key = key_of(part);
-    key.address++;
+    key.offset++;
     return first_from(part->segment->pool, key);
 }

@@ -1,8 +1,9 @@
 /* A pool's free parts: a list of all, and a tree for the best fit.
  *
- * The tree is a treap in the order of stream, kind of segment, size and address, whose priorities are hashes
- * of the addresses. So a call takes logarithmic time on average. A part's size and address must not change
- * while it is in the set. The device's lock guards it. */
+ * The tree is a treap in the order of stream, kind of segment, size, the segment's age and offset. Addresses
+ * differ between ranks, so they only give the priorities, which shape the tree and decide no result. A call
+ * takes logarithmic time on average. A part's size and address must not change while it is in the set. The
+ * device's lock guards it. */
 #ifndef WEIR_POOLS_PRIVATE_FREE_PARTS_H
 #define WEIR_POOLS_PRIVATE_FREE_PARTS_H
 

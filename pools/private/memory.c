@@ -141,6 +141,7 @@ static struct part *admit(weir_private_pool *pool, struct private_segment *segme
     struct part *part = slab_take(&pool->kind->parts);
     *part = (struct part){.segment = segment, .address = segment->address, .size = segment->size};
     segment->whole = true;
+    segment->serial = pool->segments_made++;
     list_append(&segment->parts, &part->link);
     weir_free_parts_add(part);
     list_append(&pool->segments, &segment->link);
@@ -299,6 +300,21 @@ static weir_status remove_segment(struct private_segment *segment)
     return WEIR_OK;
 }
 
+/* None leaves before all can, so that their order is not that in which fences pass: ranks may have to
+ * deregister them together. */
+static weir_status await_leavers(const struct private_pools *pools, uint64_t start, uint64_t tick)
+{
+    struct device *device = pools->base.device;
+    for (;;) {
+        bool pending;
+        WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
+        if (!pending || !find_leaver(pools, false))
+            return WEIR_OK;
+        WEIR_TRY(weir_pause_and_poll(device, start, false));
+        WEIR_TRY(weir_collect(device));
+    }
+}
+
 weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool *any)
 {
     struct device *device = pools->base.device;
@@ -310,16 +326,12 @@ weir_status weir_private_give_back(struct private_pools *pools, bool wait, bool 
         WEIR_TRY(wait ? weir_mark_or_wait(device) : weir_fences_mark(&device->streams, NULL));
     uint64_t tick = device->streams.clock.tick;
     WEIR_TRY(weir_poll(device));
-    for (bool pending = wait;;) {
-        WEIR_TRY(weir_collect(device));
-        for (struct private_segment *segment; (segment = find_leaver(pools, true)); *any = true)
-            WEIR_TRY(remove_segment(segment));
-        if (pending)
-            WEIR_TRY(weir_fences_pending(&device->streams, tick, &pending));
-        if (!pending || !find_leaver(pools, false))
-            return WEIR_OK;
-        WEIR_TRY(weir_pause_and_poll(device, start, false));
-    }
+    WEIR_TRY(weir_collect(device));
+    if (wait)
+        WEIR_TRY(await_leavers(pools, start, tick));
+    for (struct private_segment *segment; (segment = find_leaver(pools, true)); *any = true)
+        WEIR_TRY(remove_segment(segment));
+    return WEIR_OK;
 }
 
 weir_status weir_private_pool_close(weir_private_pool *pool)

@@ -19,7 +19,8 @@ struct weir_private_pool {
     struct device *device;
     struct private_pools *kind;
     weir_private_info info;
-    struct list segments;
+    struct list segments; /* oldest first */
+    uint64_t segments_made;
     struct list free_parts;
     struct part *free_tree;
     uint32_t number; /* in a recording */
@@ -30,6 +31,7 @@ struct weir_private_pool {
 struct private_segment {
     struct list link;
     weir_private_pool *pool;
+    uint64_t serial; /* in its pool */
     weir_address address;
     uint64_t size;
     struct stream *stream;

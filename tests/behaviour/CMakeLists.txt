@@ -18,7 +18,7 @@ set(behaviours
     test_views.c test_debug.c)
 
 weir_add_test(behaviour_sim ${behaviours} run_on_simulator.c test_faults.c test_fast_path.c test_host_native.c
-              test_ranks.c)
+              test_private_ranks.c test_ranks.c)
 target_link_libraries(behaviour_sim PRIVATE weir_fixture)
 set_tests_properties(behaviour_sim PROPERTIES COST 25)
 
