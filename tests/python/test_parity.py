@@ -7,7 +7,7 @@ import re
 import sys
 
 import pytest
-from test_gpu import PROGRAMS
+from test_gpu import LOOPBACK, PROGRAMS
 
 
 def scenarios_in(program):
@@ -18,6 +18,7 @@ PARITY = scenarios_in("parity_scenarios.py")
 
 # Those of Weir's GPU scenarios that read no tensor's values and call no CUDA library of their own.
 HOLLOW = {
+    "backend_scenarios.py": scenarios_in("backend_scenarios.py"),
     "history_scenarios.py": scenarios_in("history_scenarios.py"),
     "pressure_scenarios.py": scenarios_in("pressure_scenarios.py"),
     "pool_scenarios.py": [
@@ -99,3 +100,19 @@ def test_exits_with_live_blocks_a_graph_and_pending_frees_are_clean_without_a_gp
     done = run_hollow(build, PROGRAMS / "exits.py", "4")
     assert json.loads(build.output(done)) == [0] * 4, done.stderr
     assert "weir:" not in done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["native", "weir"])
+def test_the_register_hook_takes_no_ordinary_memory_even_if_the_script_sets_it_late(build, backend):
+    code = """
+        import os, torch, torch.distributed as dist
+        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(1 << 24, device="cuda"))
+        dist.destroy_process_group()
+    """
+    logging = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,REG"}
+    log = build.output(build.run_python(code, WEIR_DISABLE=int(backend == "native"), **logging, **LOOPBACK))
+    assert "NCCL INFO" in log
+    assert ("register comm" in log) == (backend == "native"), log

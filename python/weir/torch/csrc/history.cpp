@@ -1,5 +1,6 @@
 #include "history.h"
 #include "extents.h"
+#include "moving_pages.h"
 #include "pool.h"
 
 #include <deque>
@@ -271,7 +272,7 @@ void record_event(TraceEntry::Action action, DeviceIndex device, size_t address,
         keep_event(event);
     else
         follow_event(action, address, size, event.context_);
-    if (std::shared_ptr<const Trackers> trackers = history.trackers) {
+    if (std::shared_ptr<const Trackers> trackers = history.trackers; trackers && is_for_trackers(action)) {
         lock.unlock();
         tell_trackers(*trackers, event);
         if (!event.context_)
@@ -408,6 +409,7 @@ Stack Allocator::getContextForPointer(const void *pointer)
 
 void Allocator::attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker)
 {
+    withdraw_pages_shown(tracker);
     {
         std::lock_guard<std::mutex> lock(history.mutex);
         auto trackers = std::make_shared<Trackers>(history.trackers ? *history.trackers : Trackers());

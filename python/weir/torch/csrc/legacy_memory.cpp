@@ -1,5 +1,6 @@
 #include "legacy_memory.h"
 #include "allocator.h"
+#include "moving_pages.h"
 #include "options.h"
 
 #include <dlfcn.h>
@@ -20,6 +21,7 @@ struct MemoryChoice {
     std::atomic<bool> by_option{false};
     std::atomic<bool> has_saver{false};
     std::atomic<bool (*)()> in_savers_region{nullptr};
+    std::string environment_at_install;
 };
 
 MemoryChoice &memory_choice = make_immortal<MemoryChoice>();
@@ -36,14 +38,23 @@ void read_allocator_settings(const std::string &settings)
     }
 }
 
+std::string settings_in_environment()
+{
+    std::optional<std::string> variable = c10::utils::get_env("PYTORCH_CUDA_ALLOC_CONF");
+    return variable ? *variable : c10::utils::get_env("PYTORCH_ALLOC_CONF").value_or("");
+}
+
+/* The install made PyTorch read the environment early, so it reads it again unless a call has come since. */
 void read_earlier_settings()
 {
-    std::string latest = c10::CachingAllocator::getAllocatorSettings();
+    std::string environment = settings_in_environment();
+    if (c10::CachingAllocator::getAllocatorSettings() == memory_choice.environment_at_install)
+        c10::CachingAllocator::AcceleratorAllocatorConfig::instance().parseArgs(environment);
+    hold_expandable_switch_on();
     if (memory_choice.expandable != Expandable::unsaid)
         return;
-    std::optional<std::string> variable = c10::utils::get_env("PYTORCH_CUDA_ALLOC_CONF");
-    read_allocator_settings(variable ? *variable : c10::utils::get_env("PYTORCH_ALLOC_CONF").value_or(""));
-    read_allocator_settings(latest);
+    read_allocator_settings(environment);
+    read_allocator_settings(c10::CachingAllocator::getAllocatorSettings());
 }
 
 /* In its other mode it is a MemPool's allocator, and is not among the global symbols. */
@@ -65,10 +76,16 @@ void follow_allocator_settings()
 {
     auto &hook = c10::CachingAllocator::AcceleratorAllocatorConfig::getConfigParserHook();
     hook = [earlier = hook](const std::string &settings) {
+        hold_expandable_switch_on();
         if (earlier)
             earlier(settings);
         read_allocator_settings(settings);
     };
+    memory_choice.environment_at_install = settings_in_environment();
+    try {
+        hold_expandable_switch_on();   /* a process group may ask before it starts CUDA */
+    } catch (const std::exception &) { /* it is thrown again when CUDA starts */
+    }
 }
 
 void choose_memory()
@@ -77,6 +94,11 @@ void choose_memory()
     find_memory_saver();
     memory_choice.by_option = option_text(heap, "legacy_ipc") == "on";
     slow_path_reasons += memory_choice.by_option || memory_choice.in_savers_region;
+}
+
+bool program_wants_expandable_segments()
+{
+    return memory_choice.expandable == Expandable::yes;
 }
 
 bool tensors_need_legacy_memory()

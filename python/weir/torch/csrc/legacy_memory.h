@@ -10,11 +10,13 @@
 namespace weir_torch
 {
 
-/* At the install. It does not make PyTorch read the environment, which a program may yet change. */
+/* At the install. A program may change the environment until CUDA starts. */
 void follow_allocator_settings();
 
 /* When CUDA starts. */
 void choose_memory();
+
+bool program_wants_expandable_segments();
 
 /* For the calling thread's next tensor outside any pool. While it may be true, it counts in
  * `slow_path_reasons`. */

@@ -2,6 +2,8 @@
  * PyTorch calls an expandable segment. */
 #include "extents.h"
 #include "history.h"
+#include "legacy_memory.h"
+#include "moving_pages.h"
 #include "pool.h"
 #include "yielding.h"
 
@@ -41,19 +43,15 @@ caching::SegmentInfo segment_info(const TiledSegment &tiled, size_t number)
     return segment;
 }
 
-/* In order of address, except for a communication pool's own snapshot, whose order is the same on all ranks.
- */
+/* In order of address, but one pool's oldest first: ranks make windows of them in that order, together. */
 std::vector<caching::SegmentInfo> device_segments(DeviceIndex device, MempoolId_t id)
 {
     std::vector<caching::SegmentInfo> segments;
-    bool keep_order = false;
     for (const void *owner : id == no_pool ? std::vector<const void *>(1) : owners_on(device, id)) {
-        for (const TiledSegment &tiled : walk_segments(device, owner)) {
+        for (const TiledSegment &tiled : walk_segments(device, owner))
             segments.push_back(segment_info(tiled, segments.size()));
-            keep_order |= owner && tiled.extent.pool == WEIR_POOL_COMM;
-        }
     }
-    if (!keep_order) {
+    if (id == no_pool) {
         std::sort(segments.begin(), segments.end(),
                   [](const auto &left, const auto &right) { return left.address < right.address; });
     }
@@ -69,7 +67,7 @@ caching::AllocatorConfigInfo pytorch_settings()
     settings.max_split_size = General::max_split_size();
     settings.roundup_power2_divisions = General::roundup_power2_divisions();
     settings.last_allocator_settings = General::last_allocator_settings();
-    settings.expandable_segments = General::use_expandable_segments();
+    settings.expandable_segments = program_wants_expandable_segments();
     settings.pinned_num_register_threads = Cuda::pinned_num_register_threads();
     settings.pinned_use_host_register = Cuda::pinned_use_cuda_host_register();
     settings.release_lock_on_malloc = Cuda::release_lock_on_cudamalloc();
@@ -101,6 +99,8 @@ caching::SnapshotInfo Allocator::snapshot(MempoolId_t pool, bool with_traces)
         record_event(caching::TraceEntry::SNAPSHOT, device, 0, active, nullptr, pool);
     }
     add_stacks(snapshot.segments);
+    if (pool == no_pool)
+        note_pages_shown(snapshot.segments);
     return snapshot;
 }
 
