@@ -45,6 +45,16 @@ void weir_shim_memory_leave(weir_allocator *allocator)
     pthread_rwlock_unlock(&allocators_lock);
 }
 
+void weir_try_each_allocator(void (*visit)(weir_allocator *allocator, const void *context),
+                             const void *context)
+{
+    if (pthread_rwlock_tryrdlock(&allocators_lock) != 0)
+        return;
+    LIST_EACH (link, &allocators)
+        visit(allocator_of(link), context);
+    pthread_rwlock_unlock(&allocators_lock);
+}
+
 /* One of the shim's calls, and its answer. */
 struct question {
     weir_address address;

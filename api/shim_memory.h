@@ -14,4 +14,8 @@ extern const struct shim_memory_hooks weir_shim_memory_hooks;
 void weir_shim_memory_join(weir_allocator *allocator);
 void weir_shim_memory_leave(weir_allocator *allocator);
 
+/* Visits those that have joined, or none while one is joining or leaving. It never waits. */
+void weir_try_each_allocator(void (*visit)(weir_allocator *allocator, const void *context),
+                             const void *context);
+
 #endif

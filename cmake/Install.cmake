@@ -3,7 +3,7 @@
 # In a wheel the prefix is the package's own folder. Wheels cannot hold links, so the library has one name.
 if(SKBUILD)
   install(FILES $<TARGET_FILE:weir> DESTINATION lib RENAME libweir.so.${PROJECT_VERSION_MAJOR})
-  install(TARGETS weir_shim weir_cupy DESTINATION lib)
+  install(TARGETS weir_shim weir_profiler weir_cupy DESTINATION lib)
   install(TARGETS weir_command DESTINATION bin)
   install(DIRECTORY include/weir DESTINATION include)
   return()
@@ -25,7 +25,7 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/install)
 file(CREATE_LINK ${link_target} ${link} SYMBOLIC)
 install(DIRECTORY python/weir/ include DESTINATION ${package} PATTERN __pycache__ EXCLUDE)
 install(FILES ${link} DESTINATION ${package}/lib)
-install(TARGETS weir_shim weir_cupy DESTINATION ${package}/lib)
+install(TARGETS weir_shim weir_profiler weir_cupy DESTINATION ${package}/lib)
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Weir)
 install(EXPORT Weir NAMESPACE Weir:: FILE WeirTargets.cmake DESTINATION ${config_folder})

@@ -191,7 +191,7 @@ weir_status weir_live_page_read(int descriptor, struct live_view *view)
     weir_status status = read_slot(descriptor, &slots[later], view);
     if (status == WEIR_OK || count == 1)
         return status;
-    free(view->devices);
+    weir_live_view_free(view);
     *view = (struct live_view){0};
     return read_slot(descriptor, &slots[!later], view);
 }

@@ -52,7 +52,7 @@ weir_status weir_live_slot_write(int descriptor, uint64_t turn, const char *byte
 uint64_t weir_live_page_request(const struct live_page *page);
 void weir_live_page_ask(int descriptor, uint64_t now);
 
-/* The caller frees view->devices, also after a failure. */
+/* The caller frees the view, also after a failure. */
 weir_status weir_live_page_read(int descriptor, struct live_view *view);
 
 #endif

@@ -7,11 +7,13 @@
 #include "base/keeper.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "live/flight.h"
 #include "live/page.h"
 #include "live/watch.h"
 
 #define PERIOD (250 * LIVE_MILLISECOND)
 #define RETRY_PERIOD (2 * LIVE_SECOND)
+#define READER_STAYS (2 * LIVE_SECOND)
 #define EXIT_PATIENCE (250 * LIVE_MILLISECOND)
 
 /* Each takes a file descriptor. */
@@ -36,7 +38,8 @@ static struct publisher {
     struct ticker ticker;
     struct keeper keeper; /* of every page */
     bool ticking;
-    struct list publications;
+    struct list publications, flights;
+    struct publication *of_flights;
     size_t page_count;
     uint64_t allocators;
     pid_t pid;
@@ -137,6 +140,9 @@ static void gather(struct publication *publication)
 static weir_status refresh(struct publication *publication)
 {
     WEIR_TRY(have_keeper(keep_page, publication));
+    if (publication->view.of_flights)
+        WEIR_TRY(weir_flights_sample(
+            &publisher.flights, weir_live_now() - publication->request < READER_STAYS, &publication->view));
     gather(publication);
     return have_keeper(write_page, publication);
 }
@@ -205,6 +211,7 @@ static void reset_publisher(void)
     pthread_mutex_init(&publisher.thread_lock, NULL);
     pthread_mutex_init(&publisher.lock, NULL);
     list_init(&publisher.publications);
+    list_init(&publisher.flights);
     publisher.pid = getpid();
 }
 
@@ -215,14 +222,11 @@ static void prepare_process(void)
     (void)atexit(end_at_exit);
 }
 
-static weir_status add_publication(const struct live_source *source, struct publication **added)
+static weir_status add_publication(struct publication **added)
 {
     struct publication *publication = *added = calloc(1, sizeof *publication);
     if (!publication)
         return WEIR_FAIL_HOST_MEMORY();
-    publication->view.allocator = publisher.allocators++;
-    publication->view.simulated = source->simulated;
-    publication->host = source->host;
     weir_live_folders(&publication->folders);
     list_append(&publisher.publications, &publication->link);
     return WEIR_OK;
@@ -247,12 +251,8 @@ static weir_status add_watch(struct publication *publication, struct device *dev
     return WEIR_OK;
 }
 
-static weir_status add_device(const struct live_source *source, struct device *device)
+static weir_status publish(struct publication *publication)
 {
-    if (!*source->publication)
-        WEIR_TRY(add_publication(source, source->publication));
-    struct publication *publication = *source->publication;
-    WEIR_TRY(add_watch(publication, device));
     if (!publisher.ticking)
         WEIR_TRY(weir_ticker_start(&publisher.ticker, "weir-live", PERIOD, tick, NULL));
     publisher.ticking = true;
@@ -261,16 +261,63 @@ static weir_status add_device(const struct live_source *source, struct device *d
     return WEIR_OK;
 }
 
-void weir_live_add_device(const struct live_source *source, struct device *device)
+static weir_status add_device(const struct live_source *source, struct device *device)
+{
+    if (!*source->publication) {
+        WEIR_TRY(add_publication(source->publication));
+        (*source->publication)->view.allocator = publisher.allocators++;
+        (*source->publication)->view.simulated = source->simulated;
+        (*source->publication)->host = source->host;
+    }
+    WEIR_TRY(add_watch(*source->publication, device));
+    return publish(*source->publication);
+}
+
+static weir_status add_flight(weir_flight *flight)
+{
+    list_append(&publisher.flights, &flight->link);
+    if (!publisher.of_flights)
+        WEIR_TRY(add_publication(&publisher.of_flights));
+    publisher.of_flights->view.of_flights = true;
+    return publish(publisher.of_flights);
+}
+
+static void take_both_locks(void)
 {
     static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
     pthread_once(&prepared, prepare_process);
     pthread_mutex_lock(&publisher.thread_lock);
     pthread_mutex_lock(&publisher.lock);
-    weir_status status = publisher.exiting ? WEIR_OK : add_device(source, device);
+}
+
+static void leave_both_locks(void)
+{
     pthread_mutex_unlock(&publisher.lock);
     pthread_mutex_unlock(&publisher.thread_lock);
+}
+
+void weir_live_add_flight(weir_flight *flight)
+{
+    take_both_locks();
+    weir_status status = publisher.exiting ? WEIR_OK : add_flight(flight);
+    leave_both_locks();
+    if (status != WEIR_OK)
+        weir_log(WEIR_LOG_INFO, "weir stats cannot see NCCL's calls: %s", weir_last_error());
+}
+
+void weir_live_remove_flight(weir_flight *flight)
+{
+    pthread_mutex_lock(&publisher.lock);
+    list_remove(&flight->link);
+    pthread_mutex_unlock(&publisher.lock);
+}
+
+void weir_live_add_device(const struct live_source *source, struct device *device)
+{
+    take_both_locks();
+    weir_status status = publisher.exiting ? WEIR_OK : add_device(source, device);
+    leave_both_locks();
     if (status != WEIR_OK)
         weir_log(WEIR_LOG_INFO, "weir stats cannot see device %d: %s", device->ordinal, weir_last_error());
 }

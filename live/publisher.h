@@ -1,6 +1,6 @@
 /* The live view's publisher: one thread for the process, which runs while any allocator has a started device,
- * and writes each one's page four times a second, through a keeper. It reads the devices and the pinned host
- * pool, so they do nothing on its behalf.
+ * or once there has been a flight. It writes each one's page four times a second, through a keeper. It reads
+ * the devices and the pinned host pool, so they do nothing on its behalf.
  *
  * Nothing here fails: a page that cannot be made, or that has been taken away, is made again later. A forked
  * child starts with no pages and no thread. The publisher's locks come after an allocator's, and are never
@@ -12,6 +12,7 @@
 
 struct host_pool;
 struct publication;
+struct weir_flight;
 
 /* What the live view needs of an allocator. */
 struct live_source {
@@ -31,5 +32,9 @@ void weir_live_leave_host(struct publication *publication);
  * page shows the last figures meanwhile. */
 void weir_live_leave_devices(struct publication *publication);
 void weir_live_end(struct publication *publication);
+
+/* A process's flights have a page of their own, from the first of them until exit. */
+void weir_live_add_flight(struct weir_flight *flight);
+void weir_live_remove_flight(struct weir_flight *flight);
 
 #endif

@@ -152,6 +152,33 @@ static void sample_communicators(const struct device *device, struct live_device
     }
 }
 
+static bool is_registered(const weir_comm_pool *pool, const struct region *region)
+{
+    LIST_EACH (link, &region->registrations) {
+        const struct registration *registration = CONTAINER_OF(link, struct registration, link);
+        if (registration->handle || registration->window)
+            return true;
+    }
+    LIST_EACH (link, &pool->parties)
+        if (party_of(link)->holds(party_of(link)->context, (const void *)(uintptr_t)region->address))
+            return true;
+    return false;
+}
+
+uint64_t weir_live_registered(const struct device *device, weir_address address, uint64_t size)
+{
+    ASSERT_LOCKED(device);
+    LIST_EACH (pool, &comm_pools_of(device)->all) {
+        LIST_EACH (link, &comm_pool_of(pool)->segments.all) {
+            const struct region *region = &segment_of(link)->region;
+            uint64_t offset = address - region->address;
+            if (offset < region->size)
+                return size <= region->size - offset && is_registered(comm_pool_of(pool), region) ? size : 0;
+        }
+    }
+    return 0;
+}
+
 void weir_live_sample(const struct device *device, struct live_device *sample)
 {
     ASSERT_LOCKED(device);

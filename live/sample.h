@@ -17,6 +17,9 @@ bool weir_live_try_lock(struct device *device);
  * segment. */
 void weir_live_sample(const struct device *device, struct live_device *sample);
 
+/* size, if a communicator or an outside party has that range registered; otherwise 0. */
+uint64_t weir_live_registered(const struct device *device, weir_address address, uint64_t size);
+
 struct host_pool;
 
 /* Takes the pool's lock in the same way, and leaves the sample alone if it cannot. */

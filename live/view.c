@@ -23,12 +23,14 @@ struct field {
 #define COUNTER(id, name, help) {#name, offsetof(struct live_pool, counters[WEIR_COUNTER_##id]), 0},
 #define PINNED_FIGURE(name, help) NUMBER(live_pinned, name)
 #define PINNED_COUNTER(id, name, help) NUMBER(live_pinned, name)
+#define LANE(way, direction, name) {way "_" #name, offsetof(struct live_peer, lanes[direction].name), 0},
 
 /* clang-format off */
 static const struct field view_fields[] = {
     NUMBER(live_view, pid) NUMBER(live_view, rank) NUMBER(live_view, world_size) NUMBER(live_view, allocator)
     NUMBER(live_view, simulated) NUMBER(live_view, published_at) NUMBER(live_view, request)
-    TEXT(live_view, host) TEXT(live_view, command) TEXT(live_view, version) {0}};
+    TEXT(live_view, host) TEXT(live_view, command) TEXT(live_view, version)
+    NUMBER(live_view, of_flights) {0}};
 static const struct field pinned_fields[] = {
     NUMBER(live_pinned, sampled_at) NUMBER(live_pinned, busy)
     LIVE_PINNED_FIGURES(PINNED_FIGURE) LIVE_PINNED_COUNTERS(PINNED_COUNTER) {0}};
@@ -45,6 +47,15 @@ static const struct field comm_fields[] = {
     NUMBER(live_comm, handle) NUMBER(live_comm, registered_bytes) NUMBER(live_comm, segments)
     NUMBER(live_comm, window_bytes) TEXT(live_comm, name) {0}};
 static const struct field pool_fields[] = {LIVE_FIGURES(FIGURE) WEIR_COUNTERS(COUNTER) {0}};
+static const struct field flight_fields[] = {
+    NUMBER(live_flight, id) NUMBER(live_flight, rank) NUMBER(live_flight, ranks)
+    NUMBER(live_flight, collectives) NUMBER(live_flight, captured) NUMBER(live_flight, peers_cut)
+    TEXT(live_flight, name) {0}};
+static const struct field call_fields[] = {
+    NUMBER(live_call, operation) NUMBER(live_call, bytes) NUMBER(live_call, at) {0}};
+static const struct field peer_fields[] = {
+    NUMBER(live_peer, rank) LANE("out", LIVE_OUT, count) LANE("out", LIVE_OUT, bytes) LANE("out", LIVE_OUT, at)
+    LANE("in", LIVE_IN, count) LANE("in", LIVE_IN, bytes) LANE("in", LIVE_IN, at) {0}};
 static const struct field no_fields[] = {{0}};
 /* clang-format on */
 
@@ -65,6 +76,35 @@ const char *weir_live_pool_name(weir_pool pool)
 {
     static const char *const names[] = {"compute", "comm", "private", "all"};
     return names[pool];
+}
+
+/* The capacity is the count, rounded up to a power of two. */
+weir_status weir_live_append(void *items, size_t *count, const void *item, size_t size)
+{
+    char *array;
+    memcpy(&array, items, sizeof array);
+    if (!(*count & (*count - 1)) && !(array = realloc(array, (*count ? 2 * *count : 1) * size)))
+        return WEIR_FAIL_HOST_MEMORY();
+    memcpy(items, &array, sizeof array);
+    memcpy(array + (*count)++ * size, item, size);
+    return WEIR_OK;
+}
+
+void weir_live_drop_flights(struct live_view *view)
+{
+    for (size_t i = 0; i < view->flight_count; i++) {
+        free(view->flights[i].calls);
+        free(view->flights[i].peers);
+    }
+    free(view->flights);
+    view->flights = NULL;
+    view->flight_count = 0;
+}
+
+void weir_live_view_free(struct live_view *view)
+{
+    weir_live_drop_flights(view);
+    free(view->devices);
 }
 
 static void put_section(FILE *out, const char *name, const struct field *field, const void *record)
@@ -89,12 +129,23 @@ static void put_device(FILE *out, const struct live_device *device)
         put_section(out, device->comms[i].name[0] ? "party" : "communicator", comm_fields, &device->comms[i]);
 }
 
+static void put_flight(FILE *out, const struct live_flight *flight)
+{
+    put_section(out, "flight", flight_fields, flight);
+    for (size_t i = 0; i < flight->call_count; i++)
+        put_section(out, "call", call_fields, &flight->calls[i]);
+    for (size_t i = 0; i < flight->peer_count; i++)
+        put_section(out, "peer", peer_fields, &flight->peers[i]);
+}
+
 void weir_live_encode(const struct live_view *view, FILE *out)
 {
     put_section(out, "process", view_fields, view);
     put_section(out, "pinned", pinned_fields, &view->pinned);
     for (size_t i = 0; i < view->device_count; i++)
         put_device(out, &view->devices[i]);
+    for (size_t i = 0; i < view->flight_count; i++)
+        put_flight(out, &view->flights[i]);
 }
 
 struct section {
@@ -106,12 +157,8 @@ static weir_status add_device(struct live_view *view, struct section *section)
 {
     if (view->device_count == LIVE_MOST_DEVICES)
         return DAMAGED("it has more than %d devices", LIVE_MOST_DEVICES);
-    struct live_device *devices = realloc(view->devices, (view->device_count + 1) * sizeof *devices);
-    if (!devices)
-        return WEIR_FAIL_HOST_MEMORY();
-    view->devices = devices;
-    devices[view->device_count] = (struct live_device){0};
-    *section = (struct section){device_fields, &devices[view->device_count++]};
+    WEIR_TRY(LIVE_APPEND(view->devices, view->device_count, (struct live_device){0}));
+    *section = (struct section){device_fields, &view->devices[view->device_count - 1]};
     return WEIR_OK;
 }
 
@@ -130,6 +177,18 @@ static weir_status open_part(struct live_device *device, struct text name, struc
     return WEIR_OK;
 }
 
+static weir_status open_flight_part(struct live_flight *flight, struct text name, struct section *section)
+{
+    if (weir_text_is(name, "call")) {
+        WEIR_TRY(LIVE_APPEND(flight->calls, flight->call_count, (struct live_call){0}));
+        *section = (struct section){call_fields, &flight->calls[flight->call_count - 1]};
+    } else if (weir_text_is(name, "peer")) {
+        WEIR_TRY(LIVE_APPEND(flight->peers, flight->peer_count, (struct live_peer){0}));
+        *section = (struct section){peer_fields, &flight->peers[flight->peer_count - 1]};
+    }
+    return WEIR_OK;
+}
+
 static weir_status open_section(struct live_view *view, struct text name, struct section *section)
 {
     *section = (struct section){weir_text_is(name, "process") ? view_fields : no_fields, view};
@@ -137,6 +196,12 @@ static weir_status open_section(struct live_view *view, struct text name, struct
         *section = (struct section){pinned_fields, &view->pinned};
     if (weir_text_is(name, "device"))
         return add_device(view, section);
+    if (weir_text_is(name, "flight")) {
+        WEIR_TRY(LIVE_APPEND(view->flights, view->flight_count, (struct live_flight){0}));
+        *section = (struct section){flight_fields, &view->flights[view->flight_count - 1]};
+    }
+    if (view->flight_count)
+        WEIR_TRY(open_flight_part(&view->flights[view->flight_count - 1], name, section));
     return view->device_count ? open_part(&view->devices[view->device_count - 1], name, section) : WEIR_OK;
 }
 
@@ -208,6 +273,12 @@ static weir_status check_view(const struct live_view *view)
         if (i && view->devices[i].ordinal <= view->devices[i - 1].ordinal)
             return DAMAGED("its devices are out of order");
         WEIR_TRY(check_device(&view->devices[i]));
+    }
+    for (size_t i = 0; i < view->flight_count; i++) {
+        const struct live_flight *flight = &view->flights[i];
+        if (flight->rank >= flight->ranks || flight->ranks > INT32_MAX ||
+            flight->call_count > flight->collectives)
+            return DAMAGED("a communicator's figures do not agree");
     }
     return WEIR_OK;
 }

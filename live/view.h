@@ -1,4 +1,4 @@
-/* What the live view shows of one allocator, and its encoding.
+/* What the live view shows of one allocator, or else of a process's NCCL communicators, and its encoding.
  *
  * An encoded view is a run of strings, each ending in a zero byte. "[name]" opens a section and "name=value"
  * sets one of its fields, to text or a decimal number. A reader skips the sections and fields that it does
@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #include <weir/comm.h>
+#include <weir/flight.h>
 #include <weir/stats.h>
 #include <weir/work.h>
 
@@ -100,6 +101,37 @@ struct live_device {
     struct live_comm comms[LIVE_MOST_COMMS];
 };
 
+struct live_call {
+    uint64_t operation, bytes, at;
+};
+
+enum live_direction {
+    LIVE_OUT,
+    LIVE_IN,
+    LIVE_DIRECTIONS
+};
+
+/* The sends to a peer, or the receives from it, and the size and time of the latest. */
+struct live_lane {
+    uint64_t count, bytes, at;
+};
+
+struct live_peer {
+    uint64_t rank;
+    struct live_lane lanes[LIVE_DIRECTIONS];
+};
+
+/* See flight.h. */
+struct live_flight {
+    uint64_t id, rank, ranks;
+    uint64_t collectives, captured;
+    uint64_t peers_cut; /* there was no room for all of them */
+    char name[64];
+    size_t call_count, peer_count;
+    struct live_call *calls; /* the latest collectives, newest first */
+    struct live_peer *peers;
+};
+
 struct live_view {
     uint64_t pid, rank, world_size; /* the last two may be LIVE_UNKNOWN */
     uint64_t allocator;             /* counts those of the process, from 0 */
@@ -110,7 +142,17 @@ struct live_view {
     struct live_pinned pinned;
     size_t device_count;
     struct live_device *devices; /* in order of ordinal */
+    uint64_t of_flights;         /* it is no allocator's, and has no device */
+    size_t flight_count;
+    struct live_flight *flights;
 };
+
+/* Adds a copy of a variable to an array from malloc. */
+#define LIVE_APPEND(items, count, item) weir_live_append(&(items), &(count), &(item), sizeof *(items))
+weir_status weir_live_append(void *items, size_t *count, const void *item, size_t size);
+
+void weir_live_drop_flights(struct live_view *view);
+void weir_live_view_free(struct live_view *view);
 
 /* CLOCK_MONOTONIC, in nanoseconds. */
 uint64_t weir_live_now(void);
@@ -120,7 +162,7 @@ const char *weir_live_pool_name(weir_pool pool);
 
 void weir_live_encode(const struct live_view *view, FILE *out);
 
-/* Takes any bytes. The caller frees view->devices, also after a failure. */
+/* Takes any bytes. The caller frees the view, also after a failure. */
 weir_status weir_live_decode(const char *bytes, size_t length, struct live_view *view);
 
 #endif

@@ -4,8 +4,8 @@ target_link_libraries(weir_cupy PRIVATE weir)
 set_target_properties(weir_cupy PROPERTIES OUTPUT_NAME weir-cupy LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
                                            INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 
-# Stages the Python package in lib/weir/python, where `weir run` looks for it, with a link to the library, that module
-# and the driver shim. The public headers go with it, because the PyTorch adapter is compiled at first use.
+# Stages the Python package in lib/weir/python, where `weir run` looks for it, with a link to the library, that module,
+# the driver shim and NCCL's plug-in. The public headers go with it, because the PyTorch adapter is compiled at first use.
 set(stage ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir/python/weir)
 set(soname libweir.so.${PROJECT_VERSION_MAJOR})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS weir/*.py weir/*.typed weir/*.cpp weir/*.h)
@@ -19,8 +19,9 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/include ${stage}/include
   COMMAND ${CMAKE_COMMAND} -E make_directory ${stage}/lib
   COMMAND ${CMAKE_COMMAND} -E create_symlink ../../../../${soname} ${stage}/lib/${soname}
-  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:weir_shim> $<TARGET_FILE:weir_cupy> ${stage}/lib
-  DEPENDS weir_shim weir_cupy ${sources} ${headers} ${CMAKE_CURRENT_BINARY_DIR}/files.txt
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:weir_shim> $<TARGET_FILE:weir_profiler> $<TARGET_FILE:weir_cupy>
+          ${stage}/lib
+  DEPENDS weir_shim weir_profiler weir_cupy ${sources} ${headers} ${CMAKE_CURRENT_BINARY_DIR}/files.txt
   COMMENT "Staging the Python package"
   VERBATIM)
 add_custom_target(weir_python ALL DEPENDS ${stage}/__init__.py)

@@ -17,3 +17,13 @@ set_target_properties(weir_shim PROPERTIES OUTPUT_NAME weir-shim C_VISIBILITY_PR
 # Both stay out of lib/, where ldconfig would take the shim for the driver.
 set_target_properties(weir_shim weir_shim_placeholder PROPERTIES NO_SONAME ON
                                                                  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# NCCL's profiler plug-in. NCCL closes it with its last communicator, and may still hold its functions then.
+add_library(weir_profiler MODULE profiler.c)
+target_include_directories(weir_profiler PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(weir_profiler PRIVATE weir ${CMAKE_DL_LIBS})
+target_compile_options(weir_profiler PRIVATE ${unchecked_function_types})
+target_link_options(weir_profiler PRIVATE LINKER:-z,nodelete)
+set_target_properties(weir_profiler PROPERTIES OUTPUT_NAME weir-profiler C_VISIBILITY_PRESET hidden
+                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+                                               INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)

@@ -126,4 +126,29 @@ static inline void emit_work_waited(struct trace_buffer *trace, uint64_t work, u
     EMIT(trace, EVENT_WORK_WAITED, .id = work, .stream = stream);
 }
 
+/* These two need no lock, and never wait. */
+static inline void emit_call(struct trace_buffer *trace, uint64_t operation, uint64_t size,
+                             uint64_t communicator, uint64_t number, bool captured)
+{
+    weir_trace_buffer_offer(trace, &(struct event){.kind = EVENT_CALL,
+                                                   .id = operation,
+                                                   .size = size,
+                                                   .value = number,
+                                                   .extra = communicator,
+                                                   .flags = captured ? WORK_CAPTURED : 0});
+}
+
+static inline void emit_launch(struct trace_buffer *trace, uint64_t operation, uint64_t size,
+                               uint64_t examined, uint64_t registered, struct text algorithm, bool captured)
+{
+    weir_trace_buffer_offer(trace, &(struct event){.kind = EVENT_LAUNCH,
+                                                   .id = operation,
+                                                   .size = size,
+                                                   .value = examined,
+                                                   .extra = registered,
+                                                   .flags = captured ? WORK_CAPTURED : 0,
+                                                   .text = algorithm.start,
+                                                   .text_length = (uint32_t)algorithm.length});
+}
+
 #endif

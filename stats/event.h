@@ -63,7 +63,13 @@ enum event_kind {
     EVENT_WORK_ENQUEUED = 52, /* id; value: its fence's tick, or 0 if it has none; WORK_UNTRACKED */
     EVENT_WORK_WAITED = 53,   /* id, stream */
     EVENT_WORK_RETIRED = 54,  /* id, stream; value: its fence's tick */
-    EVENT_WORK_ENDED = 55 /* id; value: a weir_work_failure, 0 if it completed. A failure may follow that */
+    EVENT_WORK_ENDED = 55, /* id; value: a weir_work_failure, 0 if it completed. A failure may follow that */
+
+    /* NCCL's own calls, from its profiler. id is a weir_operation, and size the bytes of the larger buffer.
+     * Either may have WORK_CAPTURED. */
+    EVENT_CALL = 60,  /* id, size; value: a collective's number on its communicator; extra: that one's id */
+    EVENT_LAUNCH = 61 /* id, size; value: the bytes of both buffers, or 0 if they were not examined; extra:
+                         those that were registered; text: the algorithm and protocol */
 };
 
 enum fact {

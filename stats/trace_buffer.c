@@ -15,6 +15,7 @@
 /* Waits are counted in naps, which a suspended process does not take. */
 enum {
     SPINS = 200,
+    OFFERS = 2000,
     LOCK_NAP_NS = 100000,
     DISK_NAP_NS = 1000000,
     MOST_NAPS = 10000
@@ -160,6 +161,15 @@ void weir_trace_buffer_add(struct trace_buffer *trace, struct event *event)
 {
     if (!weir_trace_buffer_enter(trace))
         return;
+    weir_trace_buffer_put(trace, event);
+    weir_trace_buffer_leave(trace);
+}
+
+void weir_trace_buffer_offer(struct trace_buffer *trace, struct event *event)
+{
+    for (int tries = 0; !weir_trace_buffer_try(trace); tries++)
+        if (tries == OFFERS)
+            return;
     weir_trace_buffer_put(trace, event);
     weir_trace_buffer_leave(trace);
 }

@@ -72,6 +72,9 @@ void weir_trace_buffer_reach_present(struct trace_buffer *trace);
 
 void weir_trace_buffer_add(struct trace_buffer *trace, struct event *event);
 
+/* Without the device's lock: adds an event, or drops it if that would take more than a short spin. */
+void weir_trace_buffer_offer(struct trace_buffer *trace, struct event *event);
+
 /* With the device's lock held: a label's number on this trace buffer, which is defined first if need be. */
 uint32_t weir_trace_buffer_define_name(struct trace_buffer *trace, weir_label label);
 

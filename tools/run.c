@@ -45,7 +45,8 @@ static const char usage[] =
     "Usage: weir run [--record FOLDER] [--record-oom FOLDER] [--] COMMAND [ARGUMENT...]\n\n"
     "Runs COMMAND. In every Python that it starts, and that PYTHONPATH reaches, PyTorch, CuPy and Numba\n"
     "allocate from Weir. WEIR_CONF sets Weir's options, and WEIR_DISABLE=1 leaves their allocators alone.\n"
-    "Every program that loads the CUDA driver gets it through Weir's shim, unless driver_shim is off.\n\n"
+    "Every program that loads the CUDA driver gets it through Weir's shim, unless driver_shim is off.\n"
+    "NCCL loads Weir's profiler plug-in, unless you have one or nccl_profiler is off.\n\n"
     "  --record FOLDER      Record each process to a file there, for weir report and weir replay\n"
     "  --record-oom FOLDER  Write the latest events there when a process runs out of memory\n\n"
     "The exit status is COMMAND's; or 2 for a bad setting, 126 if it cannot be run, 127 if it is not "
@@ -63,9 +64,9 @@ __attribute__((format(printf, 1, 2))) static bool complain(const char *format, .
     return false;
 }
 
-static bool set_variable(const char *name, const char *value, bool replace)
+static bool set_variable(const char *name, const char *value)
 {
-    return setenv(name, value, replace) == 0 || complain("cannot set %s: %s", name, strerror(errno));
+    return setenv(name, value, true) == 0 || complain("cannot set %s: %s", name, strerror(errno));
 }
 
 static bool prepend_to_variable(const char *name, const char *folder)
@@ -75,7 +76,7 @@ static bool prepend_to_variable(const char *name, const char *folder)
     char *text;
     if (asprintf(&text, "%s%s%s", folder, more ? ":" : "", more ? rest : "") < 0)
         return complain("out of memory");
-    bool done = set_variable(name, text, true);
+    bool done = set_variable(name, text);
     free(text);
     return done;
 }
@@ -124,7 +125,7 @@ static bool normalise_comm_switch(void)
     bool disabled;
     if (!weir_text_trim(weir_text(getenv(name))).length)
         return unsetenv(name) == 0;
-    return read_switch(name, &disabled) && set_variable(name, disabled ? "1" : "0", true);
+    return read_switch(name, &disabled) && set_variable(name, disabled ? "1" : "0");
 }
 
 /* Puts the folder of Weir's sitecustomize at the front of PYTHONPATH. */
@@ -158,7 +159,7 @@ static bool remove_shim(void)
     }
     if (end > kept)
         end[-1] = '\0';
-    bool done = *kept ? set_variable("LD_LIBRARY_PATH", kept, true) : unsetenv("LD_LIBRARY_PATH") == 0;
+    bool done = *kept ? set_variable("LD_LIBRARY_PATH", kept) : unsetenv("LD_LIBRARY_PATH") == 0;
     free(kept);
     return done;
 }
@@ -181,6 +182,13 @@ static bool add_shim(void)
     if (status != WEIR_OK && status != WEIR_ERROR_NO_DRIVER)
         complain("going on without the driver shim: %s", weir_last_error());
     return status != WEIR_OK || prepend_to_variable("LD_LIBRARY_PATH", folder.entry);
+}
+
+static bool prepare_nccl(void)
+{
+    char file[PATH_MAX];
+    return (weir_package_path(PACKAGE_PROFILER, file) == WEIR_OK && weir_prepare_nccl(file) == WEIR_OK) ||
+           complain("%s", weir_last_error());
 }
 
 /* Workers may start in another folder, or change theirs. */
@@ -245,7 +253,7 @@ static bool add_option(const char *option, const char *value)
     char *text;
     if (asprintf(&text, "%s%s%s:%s", more ? rest : "", more ? "," : "", option, value) < 0)
         return complain("out of memory");
-    bool done = set_variable("WEIR_CONF", text, true);
+    bool done = set_variable("WEIR_CONF", text);
     free(text);
     return done;
 }
@@ -275,12 +283,12 @@ static bool prepare(const struct request *request)
     bool disabled;
     if (!read_switch("WEIR_DISABLE", &disabled) || !add_startup_folder() || !remove_shim())
         return false;
-    if (!disabled && !(check_options() && check_python_flags(request->command) && normalise_comm_switch() &&
-                       set_variable("NCCL_GRAPH_REGISTER", "0", false) && add_shim()))
+    if (!disabled &&
+        !(check_options() && check_python_flags(request->command) && normalise_comm_switch() && add_shim()))
         return false;
     if (!disabled && !weir_set_jemalloc_tunable())
         return complain("cannot set GLIBC_TUNABLES: %s", strerror(errno));
-    return prepare_folders(request, disabled);
+    return prepare_nccl() && prepare_folders(request, disabled);
 }
 
 static int execute(char **command)

@@ -4,6 +4,7 @@
 
 #include <weir/allocator.h>
 #include <weir/comm.h>
+#include <weir/flight.h>
 #include <weir/host.h>
 #include <weir/inspect.h>
 #include <weir/memory.h>

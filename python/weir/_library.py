@@ -57,6 +57,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_load_shim": (c_int, [c_void_p, c_char_p]),
     "weir_option_help": (c_char_p, [c_size_t]),
     "weir_option_name": (c_char_p, [c_size_t]),
+    "weir_prepare_nccl": (c_int, [c_char_p]),
     "weir_reclaim_unjoined": (c_int, [c_void_p, c_int]),
     "weir_record_all_streams": (c_int, [c_void_p, c_void_p]),
     "weir_record_flush": (c_int, [c_void_p]),

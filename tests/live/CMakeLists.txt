@@ -1,7 +1,7 @@
 # Each program here runs on the clock of clock.h.
 set(driven_clock LINKER:--wrap=weir_live_now,--wrap=weir_live_sleep)
 
-add_executable(live_job clock.c job.c job_clock.c job_pools.c)
+add_executable(live_job clock.c job.c job_clock.c job_nccl.c job_pools.c ${PROJECT_SOURCE_DIR}/shim/profiler.c)
 target_include_directories(live_job PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(live_job PRIVATE weir_static Threads::Threads)
 target_link_options(live_job PRIVATE ${driven_clock}
@@ -13,7 +13,7 @@ target_link_libraries(live_command PRIVATE weir_tools)
 target_link_options(live_command PRIVATE ${driven_clock})
 set_target_properties(live_command PROPERTIES OUTPUT_NAME weir RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-weir_add_test(test_live clock.c figures.c fixture.c output.c pages.c parties.c pinned.c sleeper.c trouble.c
+weir_add_test(test_live clock.c figures.c fixture.c flights.c output.c pages.c parties.c pinned.c sleeper.c trouble.c
               ../tools/command.c)
 target_link_options(test_live PRIVATE ${driven_clock})
 add_dependencies(test_live weir_command live_command live_job)

@@ -370,9 +370,9 @@ static const struct step steps[] = {{"alloc", allocate},
 
 static void carry_out(char *line)
 {
-    const struct step *const tables[] = {steps, pool_steps};
+    const struct step *const tables[] = {steps, pool_steps, nccl_steps};
     const char *name = strsep(&line, " ");
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) {
         for (const struct step *step = tables[i]; step->name; step++) {
             if (strcmp(name, step->name) == 0) {
                 step->run(line);

@@ -1,4 +1,4 @@
-/* What the job's two files of steps share. */
+/* What the job's files of steps share. */
 #ifndef WEIR_TESTS_LIVE_JOB_H
 #define WEIR_TESTS_LIVE_JOB_H
 
@@ -18,7 +18,7 @@ struct step {
     void (*run)(const char *argument);
 };
 
-extern const struct step pool_steps[];
+extern const struct step pool_steps[], nccl_steps[];
 extern weir_allocator *weir;
 extern weir_stream side;
 extern void *blocks[MOST_BLOCKS];

@@ -30,14 +30,14 @@ static void expect_unreadable(const struct live_page *page, const char *reason)
     struct live_view view;
     cr_assert_eq(weir_live_page_read(page->descriptor, &view), WEIR_ERROR_INVALID_ARGUMENT, "%s", reason);
     expect_in(weir_last_error(), reason);
-    free(view.devices);
+    weir_live_view_free(&view);
 }
 
 static uint64_t pid_in(const struct live_page *page)
 {
     struct live_view view;
     cr_assert_eq(weir_live_page_read(page->descriptor, &view), WEIR_OK, "%s", weir_last_error());
-    free(view.devices);
+    weir_live_view_free(&view);
     return view.pid;
 }
 

@@ -46,6 +46,16 @@ def test_the_launcher_loads_the_installed_shim(run, install, tmp_path):
     assert str(shim.resolve()) in maps
 
 
+def test_the_launcher_offers_nccl_the_installed_plug_in(run, install):
+    code = (
+        "import ctypes, os; plugin = ctypes.CDLL(os.environ['NCCL_PROFILER_PLUGIN']); plugin.ncclProfiler_v5;"
+        "print(open('/proc/self/maps').read())"
+    )
+    maps = run(install.command, "run", sys.executable, "-c", code)
+    for name in ("libweir-profiler.so", "libweir.so.0"):
+        assert any(str(path.resolve()) in maps for path in install.prefix.rglob(name))
+
+
 def test_the_library_has_no_way_to_end_the_process(run, install):
     (library,) = {path.resolve() for path in install.prefix.rglob("libweir.so*")}
     imports = {line.split()[-1].split("@")[0] for line in run("nm", "-Du", library).splitlines()}

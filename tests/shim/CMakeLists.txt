@@ -17,6 +17,17 @@ add_dependencies(test_shim fake_driver fake_nccl weir_command)
 add_test(NAME test_shim COMMAND weir_command run $<TARGET_FILE:test_shim>)
 set_tests_properties(test_shim PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${fake_folder};WEIR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}")
 
+# NCCL's profiler plug-in, in a program that stands in for NCCL.
+add_executable(profiler_host profiler_host.c)
+target_include_directories(profiler_host PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(profiler_host PRIVATE weir fake_cuda Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(profiler_host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+weir_add_test(test_profiler profiler.c ../tools/command.c)
+target_compile_definitions(test_profiler PRIVATE COMMAND_FOLDER="$<TARGET_FILE_DIR:weir_command>" TRACES_FOLDER=""
+                                                 HOST="$<TARGET_FILE:profiler_host>" FAKE_CUDA="$<TARGET_FILE:fake_cuda>"
+                                                 FAKE_NCCL="$<TARGET_FILE:fake_nccl>")
+add_dependencies(test_profiler fake_nccl profiler_host weir_command)
+
 # The shim on the real driver, for each way of linking the CUDA runtime.
 if(NOT TARGET weir_cudart)
   return()

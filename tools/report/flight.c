@@ -359,7 +359,7 @@ static weir_status list_stalls(struct flight *flight, struct vector *stalls)
     return only.kind ? VECTOR_APPEND(stalls, only) : WEIR_OK;
 }
 
-weir_status weir_flight_close(struct flight *flight)
+weir_status weir_flight_finish(struct flight *flight)
 {
     struct summary *summary = flight->summary;
     struct vector stalls = {0};

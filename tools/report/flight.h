@@ -30,6 +30,6 @@ void weir_flight_destroy(struct flight *flight);
 weir_status weir_flight_note(struct flight *flight, const struct event *event, struct trace_block *block);
 
 /* Fills in the summary's holders and stalls. */
-weir_status weir_flight_close(struct flight *flight);
+weir_status weir_flight_finish(struct flight *flight);
 
 #endif

@@ -1,4 +1,5 @@
-/* The report for a terminal: the findings, then the rank with the highest peak, then the notes. */
+/* The report for a terminal: the findings, then the rank with the highest peak, NCCL's collectives and the
+ * notes. */
 #include "base/bytes.h"
 #include "base/text.h"
 #include "tools/report/phrases.h"
@@ -192,6 +193,15 @@ static void print_rank(const struct diagnosis *diagnosis, const struct summary *
         print_costs(out, rank);
 }
 
+static void print_collectives(const struct vector *ranks, FILE *out)
+{
+    struct operation_sum total[OPERATIONS] = {0};
+    for (size_t i = 0; i < ranks->count; i++)
+        weir_collectives_add(total, rank_at(ranks, i)->operations);
+    weir_collectives_print(total, ranks->count > 1 ? "Collectives, summed over the ranks" : "Collectives",
+                           out);
+}
+
 struct note_printer {
     FILE *out;
     bool begun;
@@ -213,5 +223,6 @@ weir_status weir_diagnosis_print(const struct diagnosis *diagnosis, FILE *out)
     for (size_t i = 0; i < diagnosis->findings.count; i++)
         WEIR_TRY(print_finding(diagnosis, i, out));
     print_rank(diagnosis, highest, out);
+    print_collectives(&diagnosis->ranks, out);
     return weir_notes_visit(diagnosis, print_note, &(struct note_printer){out, false});
 }

@@ -139,6 +139,7 @@ static void put_rank(struct json *json, const struct summary *rank)
     end(json, '}');
     put_holders(json, rank);
     put_costs(json, rank);
+    weir_collectives_put(rank->operations, json);
     put_oom(json, rank);
     end(json, '}');
 }

@@ -3,6 +3,7 @@
 #ifndef WEIR_TOOLS_REPORT_SUMMARY_H
 #define WEIR_TOOLS_REPORT_SUMMARY_H
 
+#include "tools/report/collectives.h"
 #include "tools/trace/source.h"
 
 enum {
@@ -139,6 +140,7 @@ struct summary {
     size_t holder_count;
     struct waits waits;
     struct moves moves;
+    struct operation_sum operations[OPERATIONS];
     struct oom oom;
     struct growth growths[MOST_LEAKS];
     size_t growth_count;

@@ -226,6 +226,9 @@ static weir_status note(struct tally *tally, const struct event *event, struct t
         return define_pool(tally, event);
     case EVENT_PLACE:
         return note_placement(tally, event, block);
+    case EVENT_CALL:
+    case EVENT_LAUNCH:
+        return weir_collectives_note(tally->summary->operations, tally->names.texts, event);
     case EVENT_OUT_OF_MEMORY:
         return note_oom(tally, event);
     default:
@@ -250,7 +253,7 @@ static weir_status finish(struct tally *tally, uint64_t duration)
     summary->events = tally->now.event;
     summary->end = tally->now;
     count_late_moves(&tally->past, tally->last_allocation, &summary->moves);
-    WEIR_TRY(weir_flight_close(&tally->flight));
+    WEIR_TRY(weir_flight_finish(&tally->flight));
     WEIR_TRY(weir_moment_breakdown(&tally->names, &tally->peak, &summary->breakdown));
     if (summary->oom.count)
         WEIR_TRY(weir_moment_breakdown(&tally->names, &tally->oom, &summary->oom.breakdown));

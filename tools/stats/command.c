@@ -20,8 +20,8 @@ static const char usage[] =
     "Usage: weir stats [PID] [--watch [--interval SECONDS]] [--json | --prometheus]\n";
 
 static const char help[] =
-    "\nShows the GPU memory of this user's Weir processes, or of one. It works while they are hung or "
-    "stopped.\n\n"
+    "\nShows the GPU memory of this user's Weir processes, or of one, and which rank is late for\n"
+    "an NCCL collective. It works while they are hung or stopped.\n\n"
     "  --watch             Repeat until interrupted, or until PID ends\n"
     "  --interval SECONDS  Time between repeats; the default is 1\n"
     "  --json              Print one JSON object, on one line\n"
@@ -136,7 +136,7 @@ static weir_status look_once(const struct arguments *arguments, bool first, bool
 {
     struct survey survey;
     weir_status status = weir_survey_take(arguments->pid, &survey);
-    bool missing = status == WEIR_OK && arguments->pid && !survey.job_count;
+    bool missing = status == WEIR_OK && arguments->pid && !survey.job_count && !survey.team_count;
     *over = missing && !first && !weir_survey_problem_of(&survey, arguments->pid);
     if (*over)
         fprintf(stderr, "weir stats: process %" PRIu64 " has ended, or no longer uses Weir\n",

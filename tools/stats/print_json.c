@@ -1,6 +1,7 @@
 /* A survey as one JSON object on one line. What is unknown or absent is null. */
 #include <time.h>
 
+#include "base/bytes.h"
 #include "tools/json.h"
 #include "tools/stats/print.h"
 
@@ -134,6 +135,104 @@ static void put_job(struct json *json, const struct survey *survey, const struct
     end(json, '}');
 }
 
+static void put_id(struct json *json, const char *key, const struct team *team)
+{
+    if (team)
+        fprintf(member(json, key), "\"%#" PRIx64 "\"", team->id);
+    else
+        put_text(json, key, NULL);
+}
+
+static void put_member(struct json *json, const struct survey *survey, const struct member *each)
+{
+    begin(json, NULL, '{');
+    put_number(json, "rank", each->rank);
+    put_number(json, "rank_in_communicator", each->flight->rank);
+    put_number(json, "pid", each->job->pid);
+    put_text(json, "state", job_state_name(each->job->state));
+    put_number(json, "collectives", each->flight->collectives);
+    put_number(json, "captured_calls", each->flight->captured);
+    put_id(json, "waits_in", weir_member_waits_in(survey, each));
+    end(json, '}');
+}
+
+static void put_call_members(struct json *json, const struct live_call *call)
+{
+    put_text(json, "operation", call ? weir_call_name(call) : NULL);
+    put_if(json, "bytes", call ? call->bytes : 0, call);
+}
+
+static void put_collective(struct json *json, const char *key, const struct survey *survey,
+                           const struct team *team, const struct collective *collective)
+{
+    if (!collective->number) {
+        put_text(json, key, NULL);
+        return;
+    }
+    begin(json, key, '{');
+    put_number(json, "number", collective->number);
+    put_call_members(json, collective->call);
+    put_age(json, "age_seconds", survey, collective->at);
+    begin(json, "called_by", '[');
+    for (size_t i = 0; i < team->member_count; i++)
+        if (team->members[i].flight->collectives >= collective->number)
+            put_number(json, NULL, team->members[i].rank);
+    end(json, ']');
+    end(json, '}');
+}
+
+static void put_dispute(struct json *json, const struct team *team)
+{
+    begin(json, "mismatch", '[');
+    for (size_t i = 0; i < 2 && team->disputed; i++) {
+        begin(json, NULL, '{');
+        put_number(json, "rank", team->disputants[i]->rank);
+        put_number(json, "number", team->disputed);
+        put_call_members(json, weir_member_call(team->disputants[i], team->disputed));
+        end(json, '}');
+    }
+    end(json, ']');
+}
+
+static void put_unmatched(struct json *json, const struct survey *survey, const struct unmatched *each)
+{
+    begin(json, NULL, '{');
+    put_text(json, "operation", each->direction == LIVE_OUT ? "Send" : "Recv");
+    put_number(json, "rank", each->ahead->rank);
+    put_number(json, "late", each->late->rank);
+    put_number(json, "count", each->count);
+    put_number(json, "bytes", each->latest->bytes);
+    put_age(json, "age_seconds", survey, each->latest->at);
+    end(json, '}');
+}
+
+static void put_team(struct json *json, const struct survey *survey, const struct team *team)
+{
+    begin(json, NULL, '{');
+    put_id(json, "id", team);
+    put_text_if_any(json, "name", team->name);
+    put_number(json, "size", team->size);
+    put_number(json, "unseen", excess(team->size, team->member_count));
+    put_text(json, "numbered_by", team->launchers_ranks ? "launcher" : "communicator");
+    begin(json, "members", '[');
+    for (size_t i = 0; i < team->member_count; i++)
+        put_member(json, survey, &team->members[i]);
+    end(json, ']');
+    put_collective(json, "latest", survey, team, &team->latest);
+    put_collective(json, "awaited", survey, team, &team->awaited);
+    begin(json, "late", '[');
+    for (size_t i = 0; i < team->member_count; i++)
+        if (team->members[i].late)
+            put_number(json, NULL, team->members[i].rank);
+    end(json, ']');
+    put_dispute(json, team);
+    begin(json, "unmatched", '[');
+    for (size_t i = 0; i < team->unmatched_count; i++)
+        put_unmatched(json, survey, &team->unmatched[i]);
+    end(json, ']');
+    end(json, '}');
+}
+
 void weir_survey_print_json(const struct survey *survey, FILE *out)
 {
     struct timespec now;
@@ -141,6 +240,10 @@ void weir_survey_print_json(const struct survey *survey, FILE *out)
     struct json json = {.out = out};
     begin(&json, NULL, '{');
     fprintf(member(&json, "time"), "%lld.%03ld", (long long)now.tv_sec, now.tv_nsec / 1000000);
+    begin(&json, "nccl", '[');
+    for (size_t i = 0; i < survey->team_count; i++)
+        put_team(&json, survey, &survey->teams[i]);
+    end(&json, ']');
     begin(&json, "processes", '[');
     for (size_t i = 0; i < survey->job_count; i++)
         put_job(&json, survey, &survey->jobs[i]);

@@ -283,6 +283,32 @@ static void put_counter_families(const struct survey *survey, FILE *out)
         put_counter_family(survey, pinned_counters[i], false, out);
 }
 
+static void put_collectives(struct walk *walk, const struct team *team, const struct member *member)
+{
+    (void)team;
+    end(walk->out, member->flight->collectives);
+}
+
+static void put_lateness(struct walk *walk, const struct team *team, const struct member *member)
+{
+    end_with_age(walk, member->late ? team->awaited.at : walk->survey->now);
+}
+
+static void put_team_family(struct walk walk,
+                            void (*put)(struct walk *, const struct team *, const struct member *))
+{
+    for (size_t i = 0; i < walk.survey->team_count; i++) {
+        const struct team *team = &walk.survey->teams[i];
+        for (const struct member *member = team->members; member < team->members + team->member_count;
+             member++) {
+            walk.job = member->job;
+            fprintf(begin(&walk), ",communicator=\"%#" PRIx64 "\",member=\"%" PRIu64 "\"", team->id,
+                    member->flight->rank);
+            put(&walk, team, member);
+        }
+    }
+}
+
 void weir_survey_print_prometheus(const struct survey *survey, FILE *out)
 {
     fprintf(out,
@@ -298,4 +324,10 @@ void weir_survey_print_prometheus(const struct survey *survey, FILE *out)
                    &(struct family){weir_live_figures[i].name, weir_live_figures[i].help, put_figure, i},
                    true, out);
     put_counter_families(survey, out);
+    put_team_family((struct walk){out, survey, "weir_collectives_total",
+                                  .help = "NCCL collectives called outside graphs"},
+                    put_collectives);
+    put_team_family((struct walk){out, survey, "weir_late_seconds",
+                                  .help = "Age of a collective that this rank is late for"},
+                    put_lateness);
 }

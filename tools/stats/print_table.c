@@ -10,7 +10,8 @@
 
 enum {
     WIDTH = 120,
-    INDENT = 8
+    INDENT = 8,
+    MOST_LATE = 8 /* of each kind, in a team */
 };
 
 /* Lasts until the end of the statement. */
@@ -206,14 +207,125 @@ static void print_job(const struct survey *survey, const struct job *job, FILE *
          weir_fast_text(view->command).text);
 }
 
+/* Lasts until the end of the statement. */
+struct words {
+    char text[WIDTH];
+};
+
+/* Such as "ranks 0-2, 5": those that have called that many collectives. */
+static struct words ranks_at(const struct team *team, uint64_t collectives)
+{
+    struct words list = {""}, all;
+    size_t length = 0, count = 0;
+    for (size_t i = 0, end; i < team->member_count; i = end) {
+        const struct member *members = team->members;
+        for (end = i; end < team->member_count && members[end].flight->collectives >= collectives &&
+                      members[end].rank - members[i].rank == end - i;)
+            end++;
+        if (end == i) {
+            end++;
+            continue;
+        }
+        if (length < WIDTH / 2)
+            length += (size_t)snprintf(list.text + length, sizeof list.text - length, "%s%" PRIu64 "%s",
+                                       count ? ", " : "", members[i].rank,
+                                       end - i > 1 ? cell("-%" PRIu64, members[end - 1].rank).text : "");
+        else
+            snprintf(list.text + length, sizeof list.text - length, ", ...");
+        count += end - i;
+    }
+    snprintf(all.text, sizeof all.text, "rank%s %.100s", count == 1 ? "" : "s", list.text);
+    return all;
+}
+
+static struct words name_of(const struct live_call *call, uint64_t number)
+{
+    struct words words;
+    snprintf(words.text, sizeof words.text, "%s #%" PRIu64 "%s%s", call ? weir_call_name(call) : "collective",
+             number, call ? " of " : "", call ? SIZE(call->bytes) : "");
+    return words;
+}
+
+static void print_late(const struct survey *survey, const struct member *member, const char *what, FILE *out)
+{
+    const struct team *other = weir_member_waits_in(survey, member);
+    const struct job *job = member->job;
+    if (job->state == JOB_RUNNING)
+        note(out, "LATE: rank %" PRIu64 " (pid %" PRIu64 ") has not %s", member->rank, job->pid, what);
+    else
+        note(out, "LATE: rank %" PRIu64 " (pid %" PRIu64 ") is %s, and %s ago had not %s", member->rank,
+             job->pid, job_state_name(job->state), AGE(job->view.published_at), what);
+    if (other)
+        note(out, "      it may be held up itself, by a late rank of communicator %#" PRIx64, other->id);
+}
+
+static void print_awaited(const struct survey *survey, const struct team *team, FILE *out)
+{
+    const struct collective *awaited = &team->awaited;
+    size_t late = 0;
+    note(out, "%s was first called %s%s ago; in it: %s", name_of(awaited->call, awaited->number).text,
+         awaited->call ? "" : "over ", AGE(awaited->at), ranks_at(team, awaited->number).text);
+    for (size_t i = 0; i < team->member_count; i++)
+        if (team->members[i].late && late++ < MOST_LATE)
+            print_late(survey, &team->members[i], "called it", out);
+    if (late > MOST_LATE)
+        note(out, "and %zu more late ranks", late - MOST_LATE);
+}
+
+static void print_unmatched(const struct survey *survey, const struct unmatched *each, FILE *out)
+{
+    bool sends = each->direction == LIVE_OUT;
+    note(out, "%s of %s %s rank %" PRIu64 " was launched %s ago by rank %" PRIu64 "%s",
+         sends ? "Send" : "Recv", SIZE(each->latest->bytes), sends ? "to" : "from", each->late->rank,
+         AGE(each->latest->at), each->ahead->rank,
+         each->count > 1 ? cell(", the last of %s unmatched", COUNT(each->count)).text : "");
+    print_late(survey, each->late, sends ? "launched its Recv" : "launched its Send", out);
+}
+
+static void print_dispute(const struct team *team, FILE *out)
+{
+    const struct member *a = team->disputants[0], *b = team->disputants[1];
+    note(out, "MISMATCH: rank %" PRIu64 " called %s, but rank %" PRIu64 " %s", a->rank,
+         name_of(weir_member_call(a, team->disputed), team->disputed).text, b->rank,
+         name_of(weir_member_call(b, team->disputed), team->disputed).text);
+}
+
+static void print_team(const struct survey *survey, const struct team *team, FILE *out)
+{
+    const struct collective *latest = &team->latest;
+    uint64_t unseen = excess(team->size, team->member_count);
+    fprintf(out, "NCCL communicator %#" PRIx64 ", %s%s", team->id, ranks_at(team, 0).text,
+            team->launchers_ranks ? "" : " (numbered within it)");
+    fprintf(out, team->name[0] ? ": \"%s\"\n" : "%s\n", weir_fast_text(team->name).text);
+    if (team->disputed)
+        print_dispute(team, out);
+    if (team->awaited.number)
+        print_awaited(survey, team, out);
+    else if (latest->call)
+        note(out, "latest: %s, called %s ago by %s", name_of(latest->call, latest->number).text,
+             AGE(latest->at), ranks_at(team, latest->number).text);
+    for (size_t i = 0; i < min_u64(team->unmatched_count, MOST_LATE); i++)
+        print_unmatched(survey, &team->unmatched[i], out);
+    if (team->unmatched_count > MOST_LATE)
+        note(out, "and %zu more unmatched sends and receives", team->unmatched_count - MOST_LATE);
+    if (unseen)
+        note(out,
+             "not seen, and so perhaps late: %" PRIu64 " of its %" PRIu64
+             " ranks (on another host, without Weir, or ended)",
+             unseen, team->size);
+    if (team->captured)
+        note(out, "it has calls in CUDA graphs, whose runs are not counted");
+}
+
 void weir_survey_print_table(const struct survey *survey, FILE *out)
 {
-    if (!survey->job_count) {
+    if (!survey->job_count)
         fputs("No process of this user was found using a device through Weir.\n", out);
-        return;
-    }
-    fprintf(out, ROW, "PID", "RANK", "DEV", "POOL", "LIVE", "HELD", "PENDING", "CACHED", "RESERVED", "PEAK",
-            "OUTSIDE", "MOVES", "WAITS", "WAITED");
+    else
+        fprintf(out, ROW, "PID", "RANK", "DEV", "POOL", "LIVE", "HELD", "PENDING", "CACHED", "RESERVED",
+                "PEAK", "OUTSIDE", "MOVES", "WAITS", "WAITED");
     for (size_t i = 0; i < survey->job_count; i++)
         print_job(survey, &survey->jobs[i], out);
+    for (size_t i = 0; i < survey->team_count; i++)
+        print_team(survey, &survey->teams[i], out);
 }

@@ -70,14 +70,16 @@ static bool is_answering(const struct pass *pass, const struct job *job)
 
 static weir_status add_job(struct survey *survey, const struct job *job)
 {
-    if (survey->job_count == SURVEY_MOST_JOBS)
+    if (survey->job_count + survey->flier_count == SURVEY_MOST_JOBS)
         return WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "there are more than %d live pages", SURVEY_MOST_JOBS);
-    struct job *jobs = realloc(survey->jobs, (survey->job_count + 1) * sizeof *jobs);
-    if (!jobs)
-        return WEIR_FAIL_HOST_MEMORY();
-    survey->jobs = jobs;
-    jobs[survey->job_count++] = *job;
-    return WEIR_OK;
+    return job->view.of_flights ? LIVE_APPEND(survey->fliers, survey->flier_count, *job)
+                                : LIVE_APPEND(survey->jobs, survey->job_count, *job);
+}
+
+/* Who is late can be told only from the other ranks' pages. */
+static bool is_wanted(const struct pass *pass, const struct job *job)
+{
+    return !pass->pid || !job->pid || job->pid == pass->pid || job->view.of_flights;
 }
 
 /* Gives whether the survey has taken the job. */
@@ -85,12 +87,14 @@ static bool consider(struct pass *pass, const struct live_find *find, struct job
 {
     bool stopped = find->holder && is_stopped(find->holder);
     if (weir_live_page_read(find->descriptor, &job->view) != WEIR_OK) {
+        if (!is_wanted(pass, job))
+            return false;
         add_problem(pass, job->pid, find->name);
         pass->unsettled |= !stopped; /* it may be new, and is rewritten anyway */
         return false;
     }
     job->pid = job->foreign ? job->view.pid : job->pid;
-    if (pass->pid && job->pid != pass->pid)
+    if (!is_wanted(pass, job))
         return false;
     job->state = excess(weir_live_now(), job->view.published_at) > SURVEY_OLD ? JOB_SILENT : JOB_RUNNING;
     job->state = stopped ? JOB_STOPPED : job->state;
@@ -103,15 +107,16 @@ static void visit_page(void *context, const struct live_find *find)
 {
     struct pass *pass = context;
     struct job job = {.pid = (uint64_t)find->holder, .foreign = !find->holder};
-    if (pass->status != WEIR_OK || (pass->pid && job.pid && job.pid != pass->pid))
+    if (pass->status != WEIR_OK)
         return;
     if (find->descriptor < 0) {
-        add_problem(pass, 0, find->name);
+        if (is_wanted(pass, &job))
+            add_problem(pass, 0, find->name);
         return;
     }
     if (!consider(pass, find, &job))
-        free(job.view.devices);
-    if (!has_heard(pass, &job))
+        weir_live_view_free(&job.view);
+    if (is_wanted(pass, &job) && !has_heard(pass, &job))
         weir_live_page_ask(find->descriptor, pass->asked_at);
 }
 
@@ -176,16 +181,26 @@ weir_status weir_survey_take(uint64_t pid, struct survey *survey)
         weir_live_sleep(POLL_PERIOD);
     }
     put_in_order(survey);
-    return WEIR_OK;
+    if (survey->fliers)
+        qsort(survey->fliers, survey->flier_count, sizeof *survey->fliers, by_rank);
+    return weir_teams_gather(survey, pid);
+}
+
+static void free_jobs(struct job **jobs, size_t *count)
+{
+    for (size_t i = 0; i < *count; i++)
+        weir_live_view_free(&(*jobs)[i].view);
+    free(*jobs);
+    *jobs = NULL;
+    *count = 0;
 }
 
 void weir_survey_destroy(struct survey *survey)
 {
-    for (size_t i = 0; i < survey->job_count; i++)
-        free(survey->jobs[i].view.devices);
-    free(survey->jobs);
-    survey->jobs = NULL;
-    survey->job_count = survey->problem_count = 0;
+    weir_teams_destroy(survey);
+    free_jobs(&survey->jobs, &survey->job_count);
+    free_jobs(&survey->fliers, &survey->flier_count);
+    survey->problem_count = 0;
 }
 
 const char *weir_survey_problem_of(const struct survey *survey, uint64_t pid)

@@ -6,7 +6,7 @@
 #define WEIR_TOOLS_STATS_SURVEY_H
 
 #include "live/folder.h"
-#include "live/view.h"
+#include "tools/stats/teams.h"
 
 /* What is older than this no longer stands for the present. */
 #define SURVEY_OLD (2 * LIVE_SECOND)
@@ -17,7 +17,7 @@ enum job_state {
     JOB_SILENT   /* its page is old, for some other reason */
 };
 
-/* One allocator of one process. */
+/* One allocator of one process or, as a flier, its communicators. */
 struct job {
     struct live_view view; /* no two jobs have the same pid and view.allocator */
     uint64_t pid;          /* as seen from here, unless it is foreign */
@@ -40,6 +40,10 @@ struct survey {
     uint64_t now;
     struct job *jobs; /* by rank, then pid */
     size_t job_count;
+    struct job *fliers; /* likewise, and of every process */
+    size_t flier_count;
+    struct team *teams;
+    size_t team_count;
     struct problem problems[SURVEY_MOST_PROBLEMS];
     size_t problem_count;
 };

@@ -1,10 +1,12 @@
 """The environment variables of PyTorch and NCCL that bear on Weir."""
 
+import ctypes
 import os
 import re
 import warnings
 
 from weir._errors import InstallError
+from weir._library import PACKAGE, check, library
 from weir._options import get_option
 
 # In both lists, PyTorch reads the first variable that is set.
@@ -42,10 +44,21 @@ def _turn_register_hook_off() -> None:
         )
 
 
+def _prepare_nccl() -> None:
+    """The library sets the process's environment, of which os.environ is a copy."""
+    check(library().weir_prepare_nccl(os.fsencode(PACKAGE / "lib/libweir-profiler.so")))
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    for name in (b"NCCL_GRAPH_REGISTER", b"NCCL_PROFILER_PLUGIN", b"WEIR_WARNED_OF_GRAPH_REGISTER"):
+        if (value := getenv(name)) is None:
+            os.environb.pop(name, None)
+        else:
+            os.environb[name] = value
+
+
 def apply() -> None:
     _turn_register_hook_off()
-    # A captured collective would otherwise register pages that can move.
-    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+    _prepare_nccl()
 
     name, keys = _allocator_settings()
     working = ["per_process_memory_fraction", "expandable_segments", "graph_capture_record_stream_reuse"]
