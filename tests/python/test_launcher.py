@@ -77,7 +77,9 @@ def test_an_unset_comm_switch_stays_unset(build):
 
 def test_graph_registration_is_turned_off_unless_the_user_chose(build):
     assert variable(build, "NCCL_GRAPH_REGISTER") == "0"
-    assert variable(build, "NCCL_GRAPH_REGISTER", NCCL_GRAPH_REGISTER="1") == "1"
+    chosen = build.run("printenv", "NCCL_GRAPH_REGISTER", NCCL_GRAPH_REGISTER="1")
+    assert chosen.stdout == "1\n"
+    assert chosen.stderr.startswith("weir: NCCL_GRAPH_REGISTER is on")
 
 
 def test_the_users_python_path_is_kept_and_gains_no_empty_entry(build):
