@@ -19,13 +19,14 @@ from weir._library import ALL_GATHER, check, default_allocator, library
 from weir._options import get_option
 from weir.torch import _build, _toolchain, install
 
-_REGISTERED_KIND = 0  # of weir_comm_kind
+_REGISTERED_KIND, _FIXED_KIND = 0, 2  # of weir_comm_kind
 _LONGEST_NAME = 95  # WEIR_PARTY_NAME_SIZE - 1
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "weir_torch_comm_bind": (c_char_p, [c_int, c_uint64, c_uint64, c_void_p]),
     "weir_torch_comm_is_registered": (c_bool, [c_size_t]),
     "weir_torch_comm_note_registered": (c_char_p, [c_uint64, c_uint64]),
+    "weir_torch_comm_trim_quietly": (None, [c_void_p]),
 }
 
 # A collector runs at another moment on each rank, so it must not be what ends a pool.
@@ -93,14 +94,34 @@ def _nccl_registers() -> bool:
     return os.environ.get("NCCL_LOCAL_REGISTER") != "0"
 
 
+def _takes_windows(backend: Any) -> bool:
+    """A non-blocking communicator gives a window after the call, which not every backend waits for."""
+    config = getattr(getattr(backend, "options", None), "config", None)
+    waits = getattr(config, "blocking", 1) != 0 and os.environ.get("TORCH_NCCL_USE_COMM_NONBLOCKING") != "1"
+    return waits and "0" not in (os.environ.get("NCCL_WIN_ENABLE"), os.environ.get("NCCL_CUMEM_ENABLE"))
+
+
+def _is_aborted(backend: Any) -> bool:
+    try:
+        getattr(backend, "_comm_ptr", int)()
+    except RuntimeError:
+        return True
+    return False
+
+
 class CommPool:
     """One sequence of placements: the ranks that share it must make the same calls on it, allocations and
-    frees included, in the same order. It lasts until `close`. With WEIR_DISABLE=1 it does nothing."""
+    frees included, in the same order. It lasts until `close`. With WEIR_DISABLE=1 it does nothing.
 
-    def __init__(self, device: torch.device | str | int | None = None) -> None:
+    A symmetric pool's segments are windows of its first group. It has only those that `reserve` makes, and
+    never reuses a tensor's place: in a window, a free that came later on one rank would mean wrong data.
+    """
+
+    def __init__(self, device: torch.device | str | int | None = None, *, symmetric: bool = False) -> None:
         self._handle = c_void_p()
         self._closed = self._scope_failed = False
-        self._attached: WeakKeyDictionary[dist.ProcessGroup, None] = WeakKeyDictionary()
+        self._fixed = symmetric
+        self._attached: WeakKeyDictionary[dist.ProcessGroup, bool] = WeakKeyDictionary()  # as windows?
         self._shown: set[bytes] = set()
         self.enabled = install()
         if not self.enabled:
@@ -111,7 +132,8 @@ class CommPool:
             torch.cuda.init()  # type: ignore[no-untyped-call]
             self._mem_pool = torch.cuda.MemPool()
         index, handle = self._device.index, ctypes.byref(self._handle)
-        check(library().weir_comm_pool_create(default_allocator(), index, _REGISTERED_KIND, handle))
+        kind = _FIXED_KIND if symmetric else _REGISTERED_KIND
+        check(library().weir_comm_pool_create(default_allocator(), index, kind, handle))
         try:
             _check_adapter(_adapter().weir_torch_comm_bind(index, *self._mem_pool.id, self._handle))
         except BaseException:
@@ -128,26 +150,49 @@ class CommPool:
     def _groups(self) -> list[dist.ProcessGroup]:
         return [group for group in self._attached if _exists(group)]
 
+    def _reserved(self) -> int:
+        return _stats.of_comm_pool(self._handle).gauges["reserved_bytes"].current
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether an attached group has been given the segments as windows."""
+        return any(self._attached[group] for group in self._groups())
+
+    def _register(self, backend: Any, window: bool) -> bool:
+        """Gives whether it was as windows."""
+        window = window and _takes_windows(backend)
+        try:
+            backend.register_mem_pool(self._mem_pool, symm=window)
+        except RuntimeError as error:
+            if not window or "does not support symmetric memory" not in str(error):
+                raise
+            with contextlib.suppress(RuntimeError):  # it may not have got as far as noting the pool
+                backend.deregister_mem_pool(self._mem_pool)
+            return self._register(backend, window=False)
+        return window
+
     def attach(self, group: dist.ProcessGroup | None = None) -> None:
         """Registers every segment, now and later, with a group (default: the world). If the group has no
-        communicator yet, this makes it, and so waits for the other ranks."""
-        if not self._usable():
-            return
-        if (group := _resolve(group)) in self._attached:
+        communicator yet, this makes it, and so waits for the other ranks. So does making a window."""
+        if self._usable():
+            self._attach(_resolve(group), window=self._fixed and not self.symmetric)
+
+    def _attach(self, group: dist.ProcessGroup, window: bool) -> None:
+        if group in self._attached:
             return
         backend = _nccl_backend(group, self._device)
         if self._scope_failed:  # or a segment would count for an earlier group that refused it
             self._register_stragglers()
         if self._registers:
             try:
-                backend.register_mem_pool(self._mem_pool)
+                window = self._register(backend, window)
             except dist.DistBackendError as error:
                 if "not been initialized" not in str(error):
                     raise
                 dist.all_reduce(torch.zeros(1, device=self._device), group=group)
-                backend.register_mem_pool(self._mem_pool)
+                window = self._register(backend, window)
             self._note_registered()
-        self._attached[group] = None
+        self._attached[group] = window and self._registers
         self._show_groups()
 
     def _show_groups(self) -> None:
@@ -165,7 +210,7 @@ class CommPool:
         """A segment that NCCL refused stays in the pool, and no tensor may lie in it as it is."""
         if self._registers and (groups := self._groups()):
             for group in groups:
-                _nccl_backend(group, self._device).register_mem_pool(self._mem_pool)
+                self._register(_nccl_backend(group, self._device), self._attached[group])
             self._note_registered()
         self._scope_failed = False
 
@@ -175,9 +220,16 @@ class CommPool:
             return
         if (group := _resolve(group)) not in self._attached:
             raise InvalidStateError("that process group is not attached to this communication pool")
-        if self._registers:
+        if self._reserved():
             torch.cuda.synchronize(self._device)
-            _nccl_backend(group, self._device).deregister_mem_pool(self._mem_pool)
+        self._deregister(group)
+
+    def _deregister(self, group: dist.ProcessGroup) -> None:
+        """For a caller that has seen the group's work on the pool end."""
+        backend = _nccl_backend(group, self._device)
+        with torch.cuda.device(self._device):
+            if self._registers and not _is_aborted(backend):
+                backend.deregister_mem_pool(self._mem_pool)
         del self._attached[group]
         self._show_groups()
 
@@ -205,19 +257,34 @@ class CommPool:
             self._reshape(library().weir_comm_reserve, nbytes, None)
 
     def _reshape(self, call: Callable[..., int], *arguments: Any) -> None:
+        """PyTorch follows a change from inside it, where a window's collective call has no place."""
+        groups = {group: self._attached[group] for group in self._groups() if self.symmetric}
+        for group in groups:
+            self.detach(group)
         self._scope_failed = True  # outside an allocation, NCCL's refusal of a segment raises nothing
-        check(call(self._handle, *arguments))
+        try:
+            check(call(self._handle, *arguments))
+        finally:
+            for group, window in groups.items():
+                self._attach(group, window)
         self._register_stragglers()
 
     def trim(self) -> None:
         """Deregisters and releases the segments that hold no tensor. All ranks call it at the same point."""
-        if self._usable():
-            check(library().weir_comm_trim(self._handle))
+        if self._usable() and self.symmetric:
+            self._reshape(library().weir_comm_trim)
+        elif self.enabled:
+            self._trim()
+
+    def _trim(self) -> None:
+        if not self._groups():
+            _adapter().weir_torch_comm_trim_quietly(self._handle)
+        check(library().weir_comm_trim(self._handle))
 
     def consolidate(self) -> None:
         """Replaces the idle segments with one that fits the peak so far, if that frees memory. All ranks call
-        it at the same point, after a first whole step."""
-        if self._usable():
+        it at the same point, after a first whole step. A symmetric pool stays as it was reserved."""
+        if self._usable() and not self._fixed:
             self._reshape(library().weir_comm_consolidate)
 
     def close(self) -> None:
@@ -293,8 +360,8 @@ class CommPool:
 def _end_closed_pools() -> None:
     """Closed pools are registered with nobody, so each rank may release their memory when it likes."""
     for pool in [pool for pool in _pools if pool._closed]:
-        check(library().weir_comm_trim(pool._handle))
-        if not _stats.of_comm_pool(pool._handle).gauges["reserved_bytes"].current:
+        pool._trim()
+        if not pool._reserved():
             _pools.remove(pool)
             del pool._mem_pool
             check(library().weir_comm_pool_destroy(pool._handle))

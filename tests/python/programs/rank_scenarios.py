@@ -41,10 +41,13 @@ def pool_scenario(function):
     return function
 
 
+def nccl_log():
+    return Path(os.environ["NCCL_DEBUG_FILE"].replace("%p", str(os.getpid()))).read_text()
+
+
 def logged_registrations():
     """The communicator and the address range of each registration in NCCL's own log."""
-    log = Path(os.environ["NCCL_DEBUG_FILE"].replace("%p", str(os.getpid())))
-    found = re.findall(r"register comm (0x\w+) buffer (0x\w+) size (\d+)", log.read_text())
+    found = re.findall(r"register comm (0x\w+) buffer (0x\w+) size (\d+)", nccl_log())
     return [(owner, range(int(start, 16), int(start, 16) + int(size))) for owner, start, size in found]
 
 
@@ -214,7 +217,7 @@ def train_fsdp2(force_sum=False, **options):
 
     def watch_scatter(**named):
         log.check(scatter, named["input"])
-        log.check(scatter, named["output"], expected=False)
+        log.check(scatter, named["output"], expected=scatter.symmetric)  # then it reduces in place
         assert (named["op"] == dist.ReduceOp.SUM) == force_sum
         seen["scatter"].add(named["input"].nbytes)
         return reduce_scatter(**named)
@@ -225,8 +228,12 @@ def train_fsdp2(force_sum=False, **options):
     with mock.patch.multiple(dist, all_gather_into_tensor=watch_gather, reduce_scatter_tensor=watch_scatter):
         losses = train(model, after_backward=check_pools_are_idle)
     assert [len(sizes) for sizes in seen.values()] == [len(model.layers)] * 2
-    log.check_totals(gather, scatter)
+    assert (gather.symmetric, scatter.symmetric) == (POOL_ON, POOL_ON and force_sum)
     for pool in (gather, scatter):
+        pool.consolidate()
+        gauges = pool.stats().gauges
+        assert pool.registered() == (POOL_ON, gauges["reserved_bytes"].current, POOL_ON)
+        assert gauges["reserved_bytes"].current <= 1.05 * gauges["live_bytes"].peak + 4 * MIB
         check_ranks_agree(pool)
         pool.close()
     return losses
@@ -334,6 +341,56 @@ def a_consolidated_pool_is_one_registered_segment():
     pool.close()
 
 
+def sum_in_windows(group):
+    log, pool = Registrations(), comm.CommPool(symmetric=True)
+    pool.reserve(8 * MIB)
+    pool.attach(group)
+    with pool.scope():
+        first = ranks_values(MIB)
+        ranks_values(MIB)
+        with pytest.raises(torch.OutOfMemoryError, match="never used"):
+            ranks_values(MIB)
+    pool.reserve(4 * MIB)
+    with pool.scope():
+        second = ranks_values(MIB)
+    assert pool.symmetric
+    assert pool.registered() == (2, 12 * MIB, 1)
+    for values in (first, second):
+        log.check(pool, values)
+        dist.all_reduce(values, group=group)
+    sums = [first[-1].item(), second[-1].item()]
+    pool.verify(group)
+    del first
+    pool.trim()
+    assert pool.registered() == (1, 4 * MIB, 1)
+    pool.close()
+    return sums
+
+
+@pool_scenario
+def a_symmetric_pool_has_only_the_windows_that_were_reserved():
+    assert sum_in_windows(None) == [3, 3]
+
+
+@pool_scenario
+def a_group_of_one_rank_maps_real_windows():
+    """Ranks that seem to be on two hosts get a plain registration for a window."""
+    alone, _ = dist.new_subgroups(1)
+    assert sum_in_windows(alone) == [1 + dist.get_rank()] * 2
+    assert "Symmetric VA size" in nccl_log()
+
+
+@pool_scenario
+def a_pool_closes_after_its_group_was_destroyed():
+    pool, group = comm.CommPool(), dist.new_group()
+    pool.attach(group)
+    pool.reserve(2 * MIB)
+    reserved = weir.stats(pool="comm").gauges["reserved_bytes"].current
+    dist.destroy_process_group(group)
+    pool.close()
+    assert weir.stats(pool="comm").gauges["reserved_bytes"].current <= reserved - 2 * MIB
+
+
 @pool_scenario
 def misuse_names_its_cause():
     pool = comm.CommPool()
@@ -343,6 +400,8 @@ def misuse_names_its_cause():
         pool.attach(dist.new_group(backend="gloo"))
     with pytest.raises(ValueError, match="CUDA device, not cpu"):
         comm.CommPool("cpu")
+    with pytest.raises(ValueError, match="cannot have -1 bytes"):
+        pool.reserve(-1)
     with pytest.raises(TypeError, match="not a Net"):
         comm.place_ddp(Net())
     with pytest.raises(ValueError, match="fully_shard"):

@@ -95,6 +95,14 @@ const char *weir_torch_comm_note_registered(uint64_t id_first, uint64_t id_secon
     return weir_torch::reason_for_failure([=] { weir_torch::note_registered_pool({id_first, id_second}); });
 }
 
+/* For a pool that no live group holds. PyTorch's tracker still asks a destroyed communicator to deregister,
+ * and its complaint is dropped. */
+void weir_torch_comm_trim_quietly(weir_comm_pool *pool)
+{
+    weir_torch::Call call(weir_torch::caching::RecordContext::ALL);
+    (void)weir_comm_trim(pool);
+}
+
 /* Whether the groups that hold the segment's pool, if any do, have registered it. */
 bool weir_torch_comm_is_registered(size_t segment)
 {
