@@ -136,7 +136,8 @@ void tell_trackers(const Trackers &trackers, const TraceEntry &event)
                 innermost_call->tracker_failure = std::current_exception();
                 return;
             }
-            print_failure("a trace tracker failed", std::current_exception());
+            if (!innermost_call || !innermost_call->quiet)
+                print_failure("a trace tracker failed", std::current_exception());
         }
     }
 }

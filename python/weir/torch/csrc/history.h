@@ -32,6 +32,7 @@ public:
     Stack stack;
     std::exception_ptr source_failure;  /* of a segment allocator */
     std::exception_ptr tracker_failure; /* an allocation rethrows it; otherwise it is printed */
+    bool quiet = false;                 /* it is not printed either */
 
 private:
     Call *outer_;
