@@ -6,6 +6,7 @@
 #include <weir/weir.h>
 
 #include "base/text.h"
+#include "tools/bench/command.h"
 #include "tools/doctor.h"
 #include "tools/exit_status.h"
 #include "tools/replay.h"
@@ -20,6 +21,7 @@ struct command {
 };
 
 static const struct command commands[] = {
+    {"bench", weir_bench_main, "Time collectives on this machine's GPUs, and say which setting pays"},
     {"doctor", weir_doctor_main,
      "Say whether zero-copy collectives can work here, and whether a job used them"},
     {"replay", weir_replay_main, "Replay an allocation trace on a simulated GPU"},

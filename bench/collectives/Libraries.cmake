@@ -1,5 +1,5 @@
-# Finds the CUDA runtime, NCCL and cuBLAS, for the programs that link them. Each one that is found becomes a target:
-# weir_cudart, weir_nccl or weir_cublas. They may lie beside their headers, on the loader's path or in the wheels
+# Finds the CUDA runtime and NCCL, for the programs that link them. Each one that is found becomes a target:
+# weir_cudart or weir_nccl. They may lie beside their headers, on the loader's path or in the wheels
 # that PyTorch brings, which have only the versioned names.
 file(STRINGS ${WEIR_CUDA_INCLUDE_DIR}/cuda.h cuda_major REGEX "^#define CUDA_VERSION +[0-9]+")
 string(REGEX REPLACE "[^0-9]*([0-9]+)[0-9][0-9][0-9].*" "\\1" cuda_major "${cuda_major}")
@@ -12,10 +12,10 @@ execute_process(COMMAND ${python} -c "import nvidia; print(*nvidia.__path__, sep
                 OUTPUT_VARIABLE wheel_roots ERROR_QUIET)
 set(last_resorts)
 foreach(root ${wheel_roots})
-  list(APPEND last_resorts ${root}/cu${cuda_major} ${root}/nccl ${root}/cuda_runtime ${root}/cublas)
+  list(APPEND last_resorts ${root}/cu${cuda_major} ${root}/nccl ${root}/cuda_runtime)
 endforeach()
 execute_process(COMMAND /sbin/ldconfig -p OUTPUT_VARIABLE loader_cache ERROR_QUIET)
-string(REGEX MATCHALL "/[^ \n]*/lib(cudart|nccl|cublas)\\.so" cached "${loader_cache}")
+string(REGEX MATCHALL "/[^ \n]*/lib(cudart|nccl)\\.so" cached "${loader_cache}")
 list(TRANSFORM cached REPLACE "/[^/]*$" "")
 list(PREPEND last_resorts ${cached})
 
@@ -51,5 +51,4 @@ endfunction()
 set(missing)
 weir_find_cuda_library(cudart ${cuda_major} cuda_runtime_api.h "cudaGetErrorString(0)" ${WEIR_CUDA_INCLUDE_DIR})
 weir_find_cuda_library(nccl 2 nccl.h "ncclGetErrorString(0)" ${WEIR_NCCL_INCLUDE_DIR})
-weir_find_cuda_library(cublas ${cuda_major} cublas_v2.h "cublasGetStatusString(0)" ${WEIR_CUDA_INCLUDE_DIR})
 list(JOIN missing ", " missing)

@@ -3,14 +3,13 @@
  * A one-rank communicator is attached, and nothing is enqueued between the hooks, so only Weir is timed. Each
  * round times a batch of every case in turn. A case's cost beyond the event record is its time less that of
  * as many cuEventRecord calls as Weir counted, from the same round. */
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "bench/collectives/layer.h"
+#include "bench/collectives/runtime.h"
 
 #define TARGET_NS 500
 #define BATCH 1000
@@ -34,7 +33,6 @@ struct rig {
     cudaStream_t plain_compute, plain_side; /* not retained */
     void *buffers[2];
     cudaEvent_t ring[RING];
-    int (*driver_record)(cudaEvent_t event, cudaStream_t stream);
 };
 
 struct scenario {
@@ -46,14 +44,14 @@ struct scenario {
 static void record_with_driver(struct rig *rig, const struct scenario *scenario)
 {
     for (int i = 0; i < BATCH; i++)
-        if (rig->driver_record(rig->layer.event, rig->layer.side) != 0)
+        if (driver.EventRecord(rig->layer.event, rig->layer.side) != 0)
             fail(EXIT_FAULT, "%s failed", scenario->name);
 }
 
 static void record_in_turn(struct rig *rig, const struct scenario *scenario)
 {
     for (int i = 0; i < BATCH; i++)
-        if (rig->driver_record(rig->ring[i % RING], rig->layer.side) != 0)
+        if (driver.EventRecord(rig->ring[i % RING], rig->layer.side) != 0)
             fail(EXIT_FAULT, "%s failed", scenario->name);
 }
 
@@ -215,11 +213,6 @@ static int measure(struct rig *rig, size_t rounds)
 
 static void open_rig(struct rig *rig, struct peers *peers, int device)
 {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    void *record = driver ? dlsym(driver, "cuEventRecord") : NULL;
-    if (!record)
-        fail(EXIT_FAULT, "cannot find cuEventRecord: %s", dlerror());
-    memcpy(&rig->driver_record, &record, sizeof record);
     layer_open(&rig->layer, device);
     rig->group = group_create(peers, true);
     CUDA(cudaStreamCreateWithFlags(&rig->plain_compute, cudaStreamNonBlocking));
@@ -230,7 +223,7 @@ static void open_rig(struct rig *rig, struct peers *peers, int device)
     WEIR(weir_comm_attach(rig->pool, rig->group.comm));
     allocate_pair(rig, rig->layer.compute, rig->buffers);
     if (!pool_gauge(rig->pool, WEIR_GAUGE_HANDLES, WEIR_CURRENT))
-        fail(EXIT_USAGE, "the communication pool is off; unset DDP_DISABLE_COMM_MEM");
+        fail(EXIT_BAD_INPUT, "the communication pool is off; unset DDP_DISABLE_COMM_MEM");
 }
 
 static void close_rig(struct rig *rig)
@@ -250,9 +243,9 @@ static size_t rounds_asked_for(int argc, char **argv)
 {
     uint64_t rounds = DEFAULT_ROUNDS;
     if (argc > 1 && (argc != 3 || strcmp(argv[1], "--rounds") != 0))
-        fail(EXIT_USAGE, "the only option is --rounds N; see --help");
+        fail(EXIT_BAD_INPUT, "the only option is --rounds N; see --help");
     if (argc > 1 && (!weir_parse_count(weir_text(argv[2]), &rounds) || !rounds || rounds > MAX_ROUNDS))
-        fail(EXIT_USAGE, "--rounds takes a whole number from 1 to %d, not %s", MAX_ROUNDS,
+        fail(EXIT_BAD_INPUT, "--rounds takes a whole number from 1 to %d, not %s", MAX_ROUNDS,
              QUOTED(weir_text(argv[2])));
     return rounds;
 }
@@ -265,14 +258,15 @@ int main(int argc, char **argv)
     struct peers alone = {.ranks = 1};
     struct seat seat;
     struct rig rig;
-    int nccl;
+    int version;
     fail_after(PATIENCE_S, "starting CUDA and NCCL", NULL);
     setenv("NCCL_RAS_ENABLE", "0", 0); /* one rank has no use for its listener */
+    libraries_load(NULL);
     gpu_take_seat(&alone, 0, true, &seat);
     open_rig(&rig, &alone, seat.device);
-    NCCL(ncclGetVersion(&nccl));
+    NCCL(ncclGetVersion(&version));
     printf("# Weir %s, NCCL %d.%d.%d, %s; %zu rounds of %d collectives, each with two pool buffers\n",
-           weir_version(), nccl / 10000, nccl / 100 % 100, nccl % 100, seat.gpu, rounds, BATCH);
+           weir_version(), version / 10000, version / 100 % 100, version % 100, seat.gpu, rounds, BATCH);
     int status = measure(&rig, rounds);
     fflush(stdout);
     close_rig(&rig);

@@ -10,7 +10,7 @@
 
 #include <criterion/criterion.h>
 
-#include "bench/collectives/peers.h"
+#include "tools/bench/peers.h"
 
 #define RANKS 4
 #define PATIENCE_S 20

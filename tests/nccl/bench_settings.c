@@ -5,7 +5,7 @@
 
 #include <criterion/criterion.h>
 
-#include "bench/collectives/settings.h"
+#include "tools/bench/settings.h"
 
 static struct settings settings;
 static struct launch launch;

@@ -3,7 +3,7 @@
 #ifndef WEIR_TESTS_NCCL_RANK_H
 #define WEIR_TESTS_NCCL_RANK_H
 
-#include "bench/collectives/layer.h"
+#include "bench/collectives/runtime.h"
 
 #define RANKS 2
 

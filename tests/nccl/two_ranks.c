@@ -89,6 +89,7 @@ static _Noreturn void be_rank(struct peers *peers, int first, int end)
     struct seat seats[RANKS];
     fail_as_rank(rank.number);
     fail_after(START_PATIENCE_S, "starting CUDA and NCCL", NULL);
+    libraries_load(NULL);
     REQUIRE(gpu_take_seat(peers, 0, true, seats));
     CUDA(cudaMallocHost((void **)&rank.host_input, HOST_BYTES));
     CUDA(cudaMallocHost((void **)&rank.host_output, HOST_BYTES));
@@ -151,7 +152,7 @@ static int find_case(const char *name)
             return index;
     for (int index = 0; index < CASES; index++)
         puts(cases[index].name);
-    fail(EXIT_USAGE, "the argument is none of the cases above");
+    fail(EXIT_BAD_INPUT, "the argument is none of the cases above");
 }
 
 int main(int argc, char **argv)
@@ -160,7 +161,7 @@ int main(int argc, char **argv)
     int first = chosen ? find_case(argv[1]) : 0, end = chosen ? first + 1 : CASES, status = 0;
     setvbuf(stdout, NULL, _IOLBF, 0);
     fail_after(START_PATIENCE_S, "looking for a GPU", NULL);
-    gpu_count_apart();
+    gpu_count_apart(NULL);
     if (probe)
         return 0;
     unsetenv("DDP_DISABLE_COMM_MEM");

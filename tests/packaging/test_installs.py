@@ -28,6 +28,13 @@ def test_the_command_replays_a_trace(run, install, tmp_path):
     assert "peak reserved  8.00 MiB" in run(install.command, "replay", tmp_path / "trace")
 
 
+def test_the_command_has_the_benchmark_and_links_neither_cuda_nor_nccl(run, install):
+    assert "--sizes LIST" in run(install.command, "bench", "collectives", "--help")
+    binaries = [path for path in install.prefix.rglob("bin/weir") if path.read_bytes().startswith(b"\x7fELF")]
+    assert binaries
+    assert not any(name in run("ldd", path) for path in binaries for name in ("libcu", "libnccl"))
+
+
 def test_the_launcher_gives_any_python_the_installed_package_and_library(run, install):
     code = "import weir; weir.stats(); print(weir.__file__); print(open('/proc/self/maps').read())"
     package, *maps = run(install.command, "run", sys.executable, "-c", code).splitlines()
@@ -105,7 +112,7 @@ def test_the_wheels_build_needs_no_toolkit_and_leaves_out_the_extras(distributio
     (headers,) = [line for line in log.splitlines() if "cuda.h is in" in line]
     assert headers.count("site-packages/nvidia/") == 2
     assert "tools/CMakeFiles" in log
-    assert [part for part in ("examples/", "bench/", "tests/") if part in log] == []
+    assert [part for part in ("examples/", "bench/collectives/", "tests/") if part in log] == []
 
 
 def test_find_package_gives_the_shared_and_the_static_library(run, from_cmake, version, tmp_path):

@@ -1,9 +1,9 @@
-/* One rank of weir-bench-collectives. Every rank makes the same calls, and rank 0 prints for all. */
-#ifndef WEIR_BENCH_BENCH_H
-#define WEIR_BENCH_BENCH_H
+/* One rank of weir bench collectives. Every rank makes the same calls, and rank 0 prints for all. */
+#ifndef WEIR_TOOLS_BENCH_BENCH_H
+#define WEIR_TOOLS_BENCH_BENCH_H
 
-#include "bench/collectives/layer.h"
-#include "bench/collectives/settings.h"
+#include "tools/bench/layer.h"
+#include "tools/bench/settings.h"
 
 /* As in nccl-tests, one pair as large as the largest size serves every size. */
 struct buffer_pair {
@@ -18,7 +18,7 @@ struct bench {
     struct group group;
     struct buffer_pair pairs[BUFFER_KINDS];
     float *host;
-    cudaEvent_t start, end, side_end;
+    CUevent start, end, side_end;
     struct product *product;
 };
 
@@ -30,21 +30,25 @@ struct sample {
     uint64_t wrong;
 };
 
+void *plain_alloc(size_t bytes);
+void plain_free(void *memory);
+
 /* Gives NULL, or else why the kind is unavailable. */
 const char *buffers_open(struct bench *bench, enum buffers kind, size_t bytes);
 void buffers_verify(struct bench *bench, enum buffers kind);
 void buffers_close(struct bench *bench, enum buffers kind);
 
-/* floats is the size of the whole buffer. Shares are cut to 16 bytes, as in nccl-tests. */
+/* floats is the size of the whole buffer. Shares are cut to 16 bytes, as in nccl-tests. All but a
+ * reduce-scatter are in place, as in DDP and FSDP2. */
 struct collective bench_collective(const struct bench *bench, enum operation operation, uint64_t floats,
                                    enum buffers kind);
 
 struct sample measure_alone(struct bench *bench, const struct collective *collective);
 struct sample measure_overlap(struct bench *bench, const struct collective *collective);
 
-/* A square half-precision cuBLAS product on the compute stream, in memory of the compute pool. */
-struct product *product_open(const struct layer *layer, int side);
+/* A square half-precision cuBLAS product on a stream. It is NULL if no cuBLAS starts. */
+struct product *product_open(CUstream stream, int side);
 void product_enqueue(const struct product *product);
-void product_close(struct product *product, const struct layer *layer);
+void product_close(struct product *product);
 
 #endif

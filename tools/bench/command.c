@@ -1,4 +1,6 @@
-/* weir-bench-collectives: starts or joins the ranks, and runs the sweep on each. */
+/* Starts or joins the ranks, and runs the sweep on each. */
+#include "tools/bench/command.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,7 +9,9 @@
 #include <sys/wait.h>
 
 #include "base/bytes.h"
-#include "bench/collectives/report.h"
+#include "base/text.h"
+#include "tools/bench/report.h"
+#include "tools/wheels.h"
 
 static void check_same_workload(struct peers *peers, const struct workload *workload)
 {
@@ -15,7 +19,7 @@ static void check_same_workload(struct peers *peers, const struct workload *work
     gather(peers, workload, all, sizeof *workload);
     for (int rank = 1; rank < peers->ranks; rank++)
         if (memcmp(&all[rank], &all[0], sizeof *all) != 0)
-            fail(EXIT_USAGE, "ranks 0 and %d were given different options", rank);
+            fail(EXIT_BAD_INPUT, "ranks 0 and %d were given different options", rank);
     free(all);
 }
 
@@ -41,10 +45,10 @@ static void open_bench(struct bench *bench, struct report *report, int device)
     bool any = false;
     layer_open(&bench->layer, device);
     bench->group = group_create(bench->peers, true);
-    CUDA(cudaMallocHost((void **)&bench->host, bytes));
-    CUDA(cudaEventCreate(&bench->start));
-    CUDA(cudaEventCreate(&bench->end));
-    CUDA(cudaEventCreate(&bench->side_end));
+    DRIVER(MemHostAlloc, (void **)&bench->host, bytes, 0);
+    DRIVER(EventCreate, &bench->start, CU_EVENT_DEFAULT);
+    DRIVER(EventCreate, &bench->end, CU_EVENT_DEFAULT);
+    DRIVER(EventCreate, &bench->side_end, CU_EVENT_DEFAULT);
     for (enum buffers kind = 0; kind < BUFFER_KINDS; kind++) {
         const char *obstacle = has_bit(workload->buffers, kind) ? buffers_open(bench, kind, bytes) : NULL;
         if (obstacle)
@@ -59,17 +63,17 @@ static void close_bench(struct bench *bench)
 {
     allow_time_for(bench, "closing");
     if (bench->product)
-        product_close(bench->product, &bench->layer);
+        product_close(bench->product);
     for (enum buffers kind = 0; kind < BUFFER_KINDS; kind++) {
         buffers_verify(bench, kind);
         buffers_close(bench, kind);
     }
     largest_of_ranks(bench->peers, 0); /* deregistering may need a peer's communicator */
     group_destroy(&bench->group);
-    CUDA(cudaEventDestroy(bench->start));
-    CUDA(cudaEventDestroy(bench->end));
-    CUDA(cudaEventDestroy(bench->side_end));
-    CUDA(cudaFreeHost(bench->host));
+    DRIVER(EventDestroy, bench->start);
+    DRIVER(EventDestroy, bench->end);
+    DRIVER(EventDestroy, bench->side_end);
+    DRIVER(MemFreeHost, bench->host);
     fail_after((int)bench->settings->timeout_s, "exiting", NULL);
     layer_close(&bench->layer);
 }
@@ -105,22 +109,28 @@ static void sweep(struct bench *bench, struct report *report)
     if (!workload->matrix)
         return;
     allow_time_for(bench, "starting cuBLAS");
-    bench->product = product_open(&bench->layer, (int)workload->matrix);
+    bench->product = product_open(bench->layer.compute, (int)workload->matrix);
+    if (on_any_rank(bench->peers, !bench->product)) {
+        report_no_product(report);
+        return;
+    }
     for (enum operation operation = 0; operation < COLLECTIVES; operation++)
         if (has_bit(workload->operations, operation))
             compare_kinds(bench, report, operation, workload->overlap_size, true);
 }
 
-static int run_rank(const struct settings *settings, const struct launch *launch, struct peers *peers)
+static int run_rank(const struct settings *settings, const struct launch *launch, const char *usual_nccl,
+                    struct peers *peers)
 {
     struct bench bench = {.settings = settings, .peers = peers};
     struct report report = {.settings = settings, .silent = peers->rank != 0, .ranks = peers->ranks};
     struct seat *seats = must_allocate((size_t)peers->ranks, sizeof *seats);
     allow_time_for(&bench, "starting CUDA and NCCL");
     check_same_workload(peers, &settings->workload);
-    report.shared_gpu = gpu_take_seat(peers, launch->local_rank, launch->one_node, seats);
-    report_run(&report, launch->launcher ? launch->launcher : "none", seats);
-    open_bench(&bench, &report, seats[peers->rank].device);
+    int device = launch->local_rank % libraries_load(usual_nccl);
+    bool shared_gpu = gpu_take_seat(peers, device, launch->one_node, seats);
+    report_run(&report, launch->launcher ? launch->launcher : "none", seats, shared_gpu);
+    open_bench(&bench, &report, device);
     free(seats);
     sweep(&bench, &report);
     report_summary(&report);
@@ -128,7 +138,7 @@ static int run_rank(const struct settings *settings, const struct launch *launch
         fail(EXIT_FAULT, "cannot write the output: %s", strerror(errno));
     close_bench(&bench);
     peers_close(peers);
-    return report.wrong ? EXIT_WRONG : 0;
+    return report.results.wrong ? EXIT_WRONG : 0;
 }
 
 /* The first rank to fail ends the others, which would wait for it. */
@@ -149,9 +159,13 @@ static int supervise(pid_t *children, int ranks)
     return WEXITSTATUS(status);
 }
 
-static int run_without_launcher(const struct settings *settings, struct launch *launch)
+static int run_without_launcher(const struct settings *settings, struct launch *launch,
+                                const char *usual_nccl)
 {
-    int gpus = gpu_count_apart(), ranks = settings->ranks ? (int)settings->ranks : gpus;
+    int gpus = gpu_count_apart(usual_nccl), ranks = settings->ranks ? (int)settings->ranks : gpus;
+    if (gpus == 1 && !settings->ranks)
+        fail(EXIT_NO_GPU, "only one GPU is visible, and timing collectives takes two or more; check "
+                          "CUDA_VISIBLE_DEVICES, or pass --ranks 2 to check the sums alone");
     pid_t *children = must_allocate((size_t)ranks, sizeof *children);
     struct peers peers;
     if (!peers_fork(&peers, ranks, (int)settings->timeout_s, children))
@@ -160,31 +174,44 @@ static int run_without_launcher(const struct settings *settings, struct launch *
         fail_as_rank(peers.rank);
         launch->local_rank = peers.rank;
     }
-    int status = peers.rank < 0 ? supervise(children, ranks) : run_rank(settings, launch, &peers);
+    int status = peers.rank < 0 ? supervise(children, ranks) : run_rank(settings, launch, usual_nccl, &peers);
     free(children);
     return status;
 }
 
-int main(int argc, char **argv)
+static void read_arguments(int argc, char **argv, struct settings *settings)
+{
+    char reason[REASON_SIZE];
+    bool named = argc > 1 && argv[1][0] != '-';
+    if (named && strcmp(argv[1], "collectives") != 0)
+        fail(EXIT_BAD_INPUT, "unknown benchmark %s\n" BENCH_USAGE, QUOTED(weir_text(argv[1])));
+    if (!settings_parse(argc - named, argv + named, settings, reason))
+        fail(EXIT_BAD_INPUT, "%s\n" BENCH_USAGE, reason);
+    if (!named && !settings->help)
+        fail(EXIT_BAD_INPUT, "no benchmark was named\n" BENCH_USAGE);
+}
+
+int weir_bench_main(int argc, char **argv)
 {
     struct settings settings;
     struct launch launch;
     struct peers peers;
-    char reason[REASON_SIZE];
-    if (!settings_parse(argc, argv, &settings, reason))
-        fail(EXIT_USAGE, "%s; see --help", reason);
+    char reason[REASON_SIZE], wheel[PATH_MAX];
+    program_invocation_short_name = "weir bench";
+    read_arguments(argc, argv, &settings);
     if (settings.help)
         return fputs(settings_help, stdout) < 0 ? EXIT_FAULT : 0;
     if (!launch_detect(&settings.rendezvous, &launch, reason))
-        fail(EXIT_USAGE, "%s", reason);
+        fail(EXIT_BAD_INPUT, "%s", reason);
     if (!launch.launcher && *settings.rendezvous.host)
-        fail(EXIT_USAGE, "--rendezvous is for ranks that mpirun, srun or torchrun starts, and none did");
+        fail(EXIT_BAD_INPUT, "--rendezvous is for ranks that mpirun, srun or torchrun starts, and none did");
+    const char *usual_nccl = weir_wheel_file(WHEEL_NCCL, wheel) ? wheel : NULL;
     if (!launch.launcher)
-        return run_without_launcher(&settings, &launch);
+        return run_without_launcher(&settings, &launch, usual_nccl);
     if (settings.ranks)
-        fail(EXIT_USAGE, "%s has chosen the number of ranks, so leave --ranks out", launch.launcher);
+        fail(EXIT_BAD_INPUT, "%s has chosen the number of ranks, so leave --ranks out", launch.launcher);
     fail_as_rank(launch.rank);
     if (!peers_meet(&peers, &launch, (int)settings.timeout_s))
         fail(EXIT_FAULT, "%s", peers.reason);
-    return run_rank(&settings, &launch, &peers);
+    return run_rank(&settings, &launch, usual_nccl, &peers);
 }

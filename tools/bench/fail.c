@@ -1,4 +1,4 @@
-#include "bench/collectives/fail.h"
+#include "tools/bench/fail.h"
 
 #include <errno.h>
 #include <signal.h>

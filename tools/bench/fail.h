@@ -1,13 +1,13 @@
 /* How these programs end when something goes wrong: at once, with the rank, the cause and a status. */
-#ifndef WEIR_BENCH_FAIL_H
-#define WEIR_BENCH_FAIL_H
+#ifndef WEIR_TOOLS_BENCH_FAIL_H
+#define WEIR_TOOLS_BENCH_FAIL_H
 
 #include <weir/weir.h>
 
+#include "tools/exit_status.h"
+
 enum {
     EXIT_WRONG = 1,
-    EXIT_USAGE = 2,
-    EXIT_FAULT = 3,
     EXIT_NO_GPU = 77
 };
 

@@ -1,4 +1,4 @@
-#include "bench/collectives/gpu.h"
+#include "tools/bench/gpu.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -8,29 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-void check_cuda(cudaError_t result, const char *call)
-{
-    if (result != cudaSuccess)
-        fail(EXIT_FAULT, "%s: %s", call, cudaGetErrorString(result));
-}
-
-void check_nccl(ncclResult_t result, const char *call)
-{
-    if (result != ncclSuccess && result != ncclInProgress)
-        fail(EXIT_FAULT, "%s: %s: %s", call, ncclGetErrorString(result), ncclGetLastError(NULL));
-}
-
-int gpu_count(void)
-{
-    int count = 0;
-    cudaError_t result = cudaGetDeviceCount(&count);
-    if (result != cudaSuccess || count < 1)
-        fail(EXIT_NO_GPU, "no usable GPU (%s); check nvidia-smi and CUDA_VISIBLE_DEVICES",
-             cudaGetErrorString(result == cudaSuccess ? cudaErrorNoDevice : result));
-    return count;
-}
-
-int gpu_count_apart(void)
+int gpu_count_apart(const char *usual_nccl)
 {
     int ends[2], count = 0, status = 0;
     fflush(NULL);
@@ -38,15 +16,15 @@ int gpu_count_apart(void)
     if (child < 0)
         fail(EXIT_FAULT, "cannot start a process to count the GPUs: %s", strerror(errno));
     if (child == 0) {
-        count = gpu_count();
+        count = libraries_load(usual_nccl);
         _exit(write(ends[1], &count, sizeof count) == sizeof count ? 0 : EXIT_FAULT);
     }
     close(ends[1]);
     bool answered = read(ends[0], &count, sizeof count) == sizeof count;
     close(ends[0]);
     waitpid(child, &status, 0);
-    if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NO_GPU)
-        _exit(EXIT_NO_GPU);
+    if (WIFEXITED(status) && WEXITSTATUS(status) != 0) /* it has said why */
+        _exit(WEXITSTATUS(status));
     if (!answered)
         fail(EXIT_FAULT, "the process that counts the GPUs gave no answer");
     return count;
@@ -91,15 +69,17 @@ static void pose_as_host(int rank, bool one_node)
         setenv("NCCL_SOCKET_IFNAME", "lo", 1);
 }
 
-bool gpu_take_seat(struct peers *peers, int local_rank, bool one_node, struct seat *seats)
+bool gpu_take_seat(struct peers *peers, int device, bool one_node, struct seat *seats)
 {
-    struct seat seat = {.device = local_rank % gpu_count()};
-    struct cudaDeviceProp properties;
-    CUDA(cudaSetDevice(seat.device));
-    CUDA(cudaGetDeviceProperties(&properties, seat.device));
-    CUDA(cudaDeviceGetPCIBusId(seat.bus, sizeof seat.bus - 1, seat.device));
-    snprintf(seat.gpu, sizeof seat.gpu, "%s", properties.name);
-    seat.uuid = properties.uuid;
+    struct seat seat = {.device = device};
+    CUdevice handle;
+    CUcontext context;
+    DRIVER(DeviceGet, &handle, device);
+    DRIVER(DevicePrimaryCtxRetain, &context, handle);
+    DRIVER(CtxSetCurrent, context);
+    DRIVER(DeviceGetName, seat.gpu, sizeof seat.gpu - 1, handle);
+    DRIVER(DeviceGetPCIBusId, seat.bus, sizeof seat.bus - 1, handle);
+    DRIVER(DeviceGetUuid, &seat.uuid, handle);
     gethostname(seat.host, sizeof seat.host - 1);
     gather(peers, &seat, seats, sizeof seat);
 
@@ -118,21 +98,21 @@ struct group group_create(struct peers *peers, bool blocking)
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = blocking;
     if (peers->rank == 0)
-        NCCL(ncclGetUniqueId(&mine));
+        NCCL(nccl.GetUniqueId(&mine));
     gather(peers, &mine, ids, sizeof mine);
-    NCCL(ncclCommInitRankConfig(&group.comm, group.ranks, ids[0], group.rank, &config));
+    NCCL(nccl.CommInitRankConfig(&group.comm, group.ranks, ids[0], group.rank, &config));
     free(ids);
     return group;
 }
 
 void group_destroy(struct group *group)
 {
-    ncclResult_t state = ncclCommFinalize(group->comm);
+    ncclResult_t state = nccl.CommFinalize(group->comm);
     while (state == ncclInProgress) {
         sched_yield();
-        NCCL(ncclCommGetAsyncError(group->comm, &state));
+        NCCL(nccl.CommGetAsyncError(group->comm, &state));
     }
     check_nccl(state, "ncclCommFinalize");
-    NCCL(ncclCommDestroy(group->comm));
+    NCCL(nccl.CommDestroy(group->comm));
     group->comm = NULL;
 }

@@ -1,4 +1,4 @@
-#include "bench/collectives/launch.h"
+#include "tools/bench/launch.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
  *
  * The innermost launcher wins: torchrun, then Open MPI, MPICH and Slurm, since each may run inside the next.
  */
-#ifndef WEIR_BENCH_LAUNCH_H
-#define WEIR_BENCH_LAUNCH_H
+#ifndef WEIR_TOOLS_BENCH_LAUNCH_H
+#define WEIR_TOOLS_BENCH_LAUNCH_H
 
 #include <stdbool.h>
 

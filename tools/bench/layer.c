@@ -1,14 +1,14 @@
-#include "bench/collectives/layer.h"
+#include "tools/bench/layer.h"
 
 void layer_open(struct layer *layer, int device)
 {
     int lowest, highest;
     *layer = (struct layer){.device = device};
     WEIR(weir_create(NULL, &layer->allocator));
-    CUDA(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
-    CUDA(cudaStreamCreateWithPriority(&layer->compute, cudaStreamNonBlocking, lowest));
-    CUDA(cudaStreamCreateWithPriority(&layer->side, cudaStreamNonBlocking, highest));
-    CUDA(cudaEventCreateWithFlags(&layer->event, cudaEventDisableTiming));
+    DRIVER(CtxGetStreamPriorityRange, &lowest, &highest);
+    DRIVER(StreamCreateWithPriority, &layer->compute, CU_STREAM_NON_BLOCKING, lowest);
+    DRIVER(StreamCreateWithPriority, &layer->side, CU_STREAM_NON_BLOCKING, highest);
+    DRIVER(EventCreate, &layer->event, CU_EVENT_DISABLE_TIMING);
     WEIR(weir_retain_stream(layer->allocator, device, layer->compute));
     WEIR(weir_retain_stream(layer->allocator, device, layer->side));
 }
@@ -19,9 +19,9 @@ void layer_close(struct layer *layer)
     WEIR(weir_release_stream(layer->allocator, layer->device, layer->compute));
     WEIR(weir_release_stream(layer->allocator, layer->device, layer->side));
     WEIR(weir_destroy(layer->allocator));
-    CUDA(cudaEventDestroy(layer->event));
-    CUDA(cudaStreamDestroy(layer->compute));
-    CUDA(cudaStreamDestroy(layer->side));
+    DRIVER(EventDestroy, layer->event);
+    DRIVER(StreamDestroy, layer->compute);
+    DRIVER(StreamDestroy, layer->side);
 }
 
 struct collective collective_of(const struct group *group, enum operation operation, size_t count)
@@ -31,33 +31,33 @@ struct collective collective_of(const struct group *group, enum operation operat
                                .comm = group->comm};
 }
 
-static ncclResult_t send_and_receive(const struct collective *c, cudaStream_t stream)
+static ncclResult_t send_and_receive(const struct collective *c, CUstream stream)
 {
     int rank = c->pattern.rank, ranks = c->pattern.ranks;
-    NCCL(ncclGroupStart());
-    NCCL(ncclSend(c->input, c->pattern.count, ncclFloat, (rank + 1) % ranks, c->comm, stream));
-    NCCL(ncclRecv(c->output, c->pattern.count, ncclFloat, (rank + ranks - 1) % ranks, c->comm, stream));
-    return ncclGroupEnd();
+    NCCL(nccl.GroupStart());
+    NCCL(nccl.Send(c->input, c->pattern.count, ncclFloat, (rank + 1) % ranks, c->comm, stream));
+    NCCL(nccl.Recv(c->output, c->pattern.count, ncclFloat, (rank + ranks - 1) % ranks, c->comm, stream));
+    return nccl.GroupEnd();
 }
 
-ncclResult_t collective_launch(const struct collective *collective, cudaStream_t stream)
+ncclResult_t collective_launch(const struct collective *collective, CUstream stream)
 {
     const void *input = collective->input;
     void *output = collective->output;
     size_t count = collective->pattern.count;
     switch (collective->pattern.operation) {
     case ALL_REDUCE:
-        return ncclAllReduce(input, output, count, ncclFloat, ncclSum, collective->comm, stream);
+        return nccl.AllReduce(input, output, count, ncclFloat, ncclSum, collective->comm, stream);
     case ALL_GATHER:
-        return ncclAllGather(input, output, count, ncclFloat, collective->comm, stream);
+        return nccl.AllGather(input, output, count, ncclFloat, collective->comm, stream);
     case REDUCE_SCATTER:
-        return ncclReduceScatter(input, output, count, ncclFloat, ncclSum, collective->comm, stream);
+        return nccl.ReduceScatter(input, output, count, ncclFloat, ncclSum, collective->comm, stream);
     default:
         return send_and_receive(collective, stream);
     }
 }
 
-weir_work layer_begin(const struct layer *layer, const struct collective *collective, cudaStream_t stream)
+weir_work layer_begin(const struct layer *layer, const struct collective *collective, CUstream stream)
 {
     enum operation operation = collective->pattern.operation;
     weir_work_info info = {
@@ -66,8 +66,8 @@ weir_work layer_begin(const struct layer *layer, const struct collective *collec
         .kind = operation == SEND_RECEIVE ? WEIR_WORK_POINT_TO_POINT : WEIR_WORK_COLLECTIVE,
         .stream = stream,
         .comm = collective->comm,
-        .buffers = (void *[]){collective->input, collective->output},
-        .buffer_count = 2,
+        .buffers = (void *[]){collective->output, collective->input},
+        .buffer_count = collective->in_place ? 1 : 2,
         .flags = stream == layer->compute ? WEIR_WORK_ON_CURRENT_STREAM : 0,
         .name = operation_names[operation],
     };
@@ -76,7 +76,7 @@ weir_work layer_begin(const struct layer *layer, const struct collective *collec
     return work;
 }
 
-weir_work layer_enqueue(const struct layer *layer, const struct collective *collective, cudaStream_t stream)
+weir_work layer_enqueue(const struct layer *layer, const struct collective *collective, CUstream stream)
 {
     weir_work work = collective->plain ? (weir_work){0} : layer_begin(layer, collective, stream);
     check_nccl(collective_launch(collective, stream), operation_names[collective->pattern.operation]);
@@ -85,10 +85,10 @@ weir_work layer_enqueue(const struct layer *layer, const struct collective *coll
     return work;
 }
 
-static void order(const struct layer *layer, cudaStream_t earlier, cudaStream_t later)
+static void order(const struct layer *layer, CUstream earlier, CUstream later)
 {
-    CUDA(cudaEventRecord(layer->event, earlier));
-    CUDA(cudaStreamWaitEvent(later, layer->event, 0));
+    DRIVER(EventRecord, layer->event, earlier);
+    DRIVER(StreamWaitEvent, later, layer->event, 0);
 }
 
 void layer_fork(const struct layer *layer)

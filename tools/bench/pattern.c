@@ -1,7 +1,7 @@
-#include "bench/collectives/pattern.h"
+#include "tools/bench/pattern.h"
 
 #include "base/bytes.h"
-#include "bench/collectives/launch.h"
+#include "tools/bench/launch.h"
 
 #define BASES 1024
 #define WEIGHTS 4
@@ -21,6 +21,11 @@ size_t pattern_input_bytes(const struct pattern *pattern)
 size_t pattern_output_bytes(const struct pattern *pattern)
 {
     return sizeof(float) * pattern->count * (pattern->operation == ALL_GATHER ? (size_t)pattern->ranks : 1);
+}
+
+size_t pattern_bytes(const struct pattern *pattern)
+{
+    return max_u64(pattern_input_bytes(pattern), pattern_output_bytes(pattern));
 }
 
 /* Some ranks, whose values are added up. */

@@ -2,8 +2,8 @@
  *
  * A value is a small whole number, made from its index, its rank and a salt. Sums are therefore exact in any
  * order, and data from another place, rank or round does not pass. */
-#ifndef WEIR_BENCH_PATTERN_H
-#define WEIR_BENCH_PATTERN_H
+#ifndef WEIR_TOOLS_BENCH_PATTERN_H
+#define WEIR_TOOLS_BENCH_PATTERN_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -28,6 +28,7 @@ struct pattern {
 
 size_t pattern_input_bytes(const struct pattern *pattern);
 size_t pattern_output_bytes(const struct pattern *pattern);
+size_t pattern_bytes(const struct pattern *pattern); /* the larger */
 
 void pattern_fill(const struct pattern *pattern, float *input);
 uint64_t pattern_count_wrong(const struct pattern *pattern, const float *output);

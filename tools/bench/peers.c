@@ -1,4 +1,4 @@
-#include "bench/collectives/peers.h"
+#include "tools/bench/peers.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -2,14 +2,14 @@
  *
  * It carries NCCL's id, the placement check and the results. No wait lasts longer than the timeout. One
  * thread uses it. */
-#ifndef WEIR_BENCH_PEERS_H
-#define WEIR_BENCH_PEERS_H
+#ifndef WEIR_TOOLS_BENCH_PEERS_H
+#define WEIR_TOOLS_BENCH_PEERS_H
 
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "bench/collectives/launch.h"
+#include "tools/bench/launch.h"
 
 struct peers {
     int rank, ranks, timeout_s;

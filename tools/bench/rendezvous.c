@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "bench/collectives/peers.h"
+#include "tools/bench/peers.h"
 
 #define MAGIC 0x7765697262656e31U
 #define GREETING_PATIENCE_S 2

@@ -1,19 +1,12 @@
-#include "bench/collectives/report.h"
+#include "tools/bench/report.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
-#include "base/bytes.h"
+#include "tools/escape.h"
 
-/* Names come from the machine, so they may hold anything. */
-static void print_quoted(const char *text)
-{
-    putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
-        printf(*at < ' ' || *at > '~' ? "\\u%04x" : *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
-    putchar('"');
-}
+#define LEAST_COVERED 0.9
 
 static void json_begin(const char *type)
 {
@@ -23,7 +16,7 @@ static void json_begin(const char *type)
 static void json_text(const char *key, const char *text)
 {
     printf(",\"%s\":", key);
-    print_quoted(text);
+    weir_write_json_string(stdout, text);
 }
 
 static void json_count(const char *key, uint64_t count)
@@ -39,35 +32,36 @@ static void json_number(const char *key, double number)
         printf(",\"%s\":null", key);
 }
 
-static const char *caveat(const struct report *report)
+static const char *caveat_for(int ranks, bool shared_gpu)
 {
-    if (report->shared_gpu)
+    if (shared_gpu)
         return "Ranks share a GPU and talk over sockets: the timings mean nothing, and no zero-copy path "
                "runs.";
-    if (report->ranks == 1)
+    if (ranks == 1)
         return "With one rank nothing is communicated: the timings mean nothing, and no zero-copy path runs.";
     return NULL;
 }
 
 static void print_caveat(const struct report *report)
 {
-    if (caveat(report))
-        printf("# %s\n", caveat(report));
+    if (report->results.caveat)
+        printf("# %s\n", report->results.caveat);
 }
 
-static void json_run(const struct report *report, const char *launcher, const char *nccl)
+static void json_run(const struct report *report, const char *launcher, const char *release)
 {
     const struct workload *workload = &report->settings->workload;
     json_begin("run");
     json_text("weir", weir_version());
-    json_text("nccl", nccl);
+    json_text("nccl", release);
+    json_text("nccl_file", nccl.file);
     json_text("launcher", launcher);
     json_count("ranks", (uint64_t)report->ranks);
     json_count("iterations", workload->iterations);
     json_count("warmup", workload->warmup);
     json_count("matrix", workload->matrix);
-    if (caveat(report))
-        json_text("caveat", caveat(report));
+    if (report->results.caveat)
+        json_text("caveat", report->results.caveat);
     puts("}");
 }
 
@@ -84,27 +78,33 @@ static void print_seat(const struct report *report, int rank, const struct seat 
         return;
     }
     printf("#   rank %d: ", rank);
-    print_quoted(seat->gpu);
+    weir_write_json_string(stdout, seat->gpu);
     printf(", device %d [%s] of ", seat->device, seat->bus);
-    print_quoted(seat->host);
+    weir_write_json_string(stdout, seat->host);
     putchar('\n');
 }
 
-void report_run(struct report *report, const char *launcher, const struct seat *seats)
+static void print_run(const struct report *report, const char *launcher, const char *release)
 {
     const struct workload *workload = &report->settings->workload;
-    char nccl[48];
+    printf("# Weir %s, NCCL %s from ", weir_version(), release);
+    weir_write_json_string(stdout, nccl.file);
+    printf("\n# Launcher: %s, ranks: %d; float, sum, in place but for reduce_scatter; iterations: %" PRIu64
+           ", warm-up: %" PRIu64 "\n",
+           launcher, report->ranks, workload->iterations, workload->warmup);
+}
+
+void report_run(struct report *report, const char *launcher, const struct seat *seats, bool shared_gpu)
+{
+    char release[48];
     int version;
+    report->results.caveat = caveat_for(report->ranks, shared_gpu);
+    report->results.iterations = report->settings->workload.iterations;
     if (report->silent)
         return;
-    NCCL(ncclGetVersion(&version));
-    snprintf(nccl, sizeof nccl, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
-    if (report->settings->json)
-        json_run(report, launcher, nccl);
-    else
-        printf("# Weir %s, NCCL %s, launcher: %s, ranks: %d; float, sum, out of place; iterations: %" PRIu64
-               ", warm-up: %" PRIu64 "\n",
-               weir_version(), nccl, launcher, report->ranks, workload->iterations, workload->warmup);
+    NCCL(nccl.GetVersion(&version));
+    snprintf(release, sizeof release, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    (report->settings->json ? json_run : print_run)(report, launcher, release);
     for (int rank = 0; rank < report->ranks; rank++)
         print_seat(report, rank, &seats[rank]);
     if (!report->settings->json)
@@ -126,9 +126,18 @@ void report_unavailable(struct report *report, enum buffers kind, const char *re
     }
 }
 
-static uint64_t bytes_of(const struct pattern *pattern)
+void report_no_product(const struct report *report)
 {
-    return max_u64(pattern_input_bytes(pattern), pattern_output_bytes(pattern));
+    static const char reason[] = "no cuBLAS 12 or 13 starts, from PyTorch's wheels or the loader's path";
+    if (report->silent)
+        return;
+    if (report->settings->json) {
+        json_begin("no_product");
+        json_text("reason", reason);
+        puts("}");
+    } else {
+        printf("# Going on without the matrix product: %s\n", reason);
+    }
 }
 
 static void print_heading(const struct report *report, bool overlap)
@@ -147,17 +156,19 @@ static void print_heading(const struct report *report, bool overlap)
 
 void report_compare(struct report *report, const struct pattern *pattern, bool overlap)
 {
-    const struct comparison *last = report->count ? &report->comparisons[report->count - 1] : NULL;
+    const struct comparison *last =
+        report->results.count ? &report->results.comparisons[report->results.count - 1] : NULL;
     bool new_table =
         !last || last->overlap != overlap || (!overlap && last->pattern.operation != pattern->operation);
     if (new_table && !report->silent && !report->settings->json)
         print_heading(report, overlap);
-    report->comparisons[report->count++] = (struct comparison){.pattern = *pattern, .overlap = overlap};
+    report->results.comparisons[report->results.count++] =
+        (struct comparison){.pattern = *pattern, .overlap = overlap};
 }
 
 static double algorithm_bandwidth(const struct pattern *pattern, double time_us)
 {
-    return (double)bytes_of(pattern) / time_us / 1000;
+    return (double)pattern_bytes(pattern) / time_us / 1000;
 }
 
 /* nccl-tests' measure, which can be held against a link's peak whatever the number of ranks. */
@@ -172,7 +183,7 @@ static void json_subject(const char *type, const struct pattern *pattern, enum b
     json_begin(type);
     json_text("collective", operation_names[pattern->operation]);
     json_text("buffers", buffer_names[kind]);
-    json_count("bytes", bytes_of(pattern));
+    json_count("bytes", pattern_bytes(pattern));
     json_count("count", pattern->count);
 }
 
@@ -201,7 +212,7 @@ static void print_sample(const struct comparison *comparison, enum buffers kind,
 {
     const struct pattern *pattern = &comparison->pattern;
     printf("  %-14s %-10s %4d %12" PRIu64 " %11zu", operation_names[pattern->operation], buffer_names[kind],
-           rank, bytes_of(pattern), pattern->count);
+           rank, pattern_bytes(pattern), pattern->count);
     if (comparison->overlap)
         printf(" %11.1f %11.1f %8.3fx %7.0f%%", sample->product_us, sample->product_beside_us,
                sample->product_beside_us / sample->product_us, 100 * sample->covered);
@@ -213,23 +224,18 @@ static void print_sample(const struct comparison *comparison, enum buffers kind,
 
 void report_samples(struct report *report, enum buffers kind, const struct sample *samples)
 {
-    struct comparison *comparison = &report->comparisons[report->count - 1];
+    struct comparison *comparison = &report->results.comparisons[report->results.count - 1];
     for (int rank = 0; rank < report->ranks; rank++) {
         const struct sample *sample = &samples[rank];
         double cost = comparison->overlap ? sample->product_beside_us / sample->product_us : sample->time_us;
         if (cost > comparison->cost[kind])
             comparison->cost[kind] = cost;
-        report->wrong += sample->wrong;
+        comparison->uncovered |= comparison->overlap && sample->covered < LEAST_COVERED;
+        report->results.wrong += sample->wrong;
         if (!report->silent)
             (report->settings->json ? json_sample : print_sample)(comparison, kind, rank, sample);
     }
     fflush(stdout);
-}
-
-/* 0 where either side was not measured. */
-static double gain_of(const struct comparison *comparison, enum buffers kind)
-{
-    return comparison->cost[kind] > 0 ? comparison->cost[PLAIN] / comparison->cost[kind] : 0;
 }
 
 static void json_gains(const struct comparison *comparison)
@@ -247,7 +253,7 @@ static void json_gains(const struct comparison *comparison)
 static void print_gains(const struct comparison *comparison)
 {
     printf("# %-14s %12" PRIu64 "  %-17s", operation_names[comparison->pattern.operation],
-           bytes_of(&comparison->pattern), comparison->overlap ? "product beside it" : "collective");
+           pattern_bytes(&comparison->pattern), comparison->overlap ? "product beside it" : "collective");
     for (enum buffers kind = REGISTERED; kind < BUFFER_KINDS; kind++) {
         if (gain_of(comparison, kind) > 0)
             printf(" %9.2fx", gain_of(comparison, kind));
@@ -257,8 +263,26 @@ static void print_gains(const struct comparison *comparison)
     putchar('\n');
 }
 
+static void json_advice(struct advice advice)
+{
+    json_begin("advice");
+    json_text("job", advice.job);
+    json_text("verdict", advice.verdict);
+    if (advice.setting)
+        json_text("setting", advice.setting);
+    json_text("reason", advice.reason);
+    puts("}");
+}
+
+static void print_advice(struct advice advice)
+{
+    printf("# For %s (%s): %s%s\n#   %s\n", advice.job, advice.verdict, advice.setting ? "set " : "",
+           advice.setting ? advice.setting : "nothing here speaks for a setting", advice.reason);
+}
+
 void report_summary(struct report *report)
 {
+    const struct results *results = &report->results;
     bool json = report->settings->json;
     if (report->silent)
         return;
@@ -266,14 +290,18 @@ void report_summary(struct report *report)
         printf("#\n# Gain over plain buffers, on the slowest rank; above 1 is faster\n"
                "# %-14s %12s  %-17s %10s %10s\n",
                "collective", "size(B)", "speed of", buffer_names[REGISTERED], buffer_names[WINDOW]);
-    for (size_t i = 0; i < report->count; i++)
-        (json ? json_gains : print_gains)(&report->comparisons[i]);
+    for (size_t i = 0; i < results->count; i++)
+        (json ? json_gains : print_gains)(&results->comparisons[i]);
+    if (!json)
+        puts("#");
+    for (enum job job = 0; job < JOBS; job++)
+        (json ? json_advice : print_advice)(advise(results, job));
     if (json) {
         json_begin("result");
-        json_count("wrong", report->wrong);
+        json_count("wrong", results->wrong);
         puts("}");
     } else {
         print_caveat(report);
-        printf("# Wrong values: %" PRIu64 "\n", report->wrong);
+        printf("# Wrong values: %" PRIu64 "\n", results->wrong);
     }
 }

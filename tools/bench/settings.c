@@ -1,4 +1,4 @@
-#include "bench/collectives/settings.h"
+#include "tools/bench/settings.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -12,10 +12,10 @@
 
 const char *const buffer_names[BUFFER_KINDS] = {"plain", "registered", "window"};
 
-const char settings_help[] =
-    "Usage: weir-bench-collectives [OPTION...]\n"
-    "Times NCCL's collectives (float, sum) on plain, registered and window buffers, and checks their "
-    "results.\n"
+const char settings_help[] = BENCH_USAGE
+    "\n"
+    "Times NCCL's collectives (float, sum) on plain, registered and window buffers, checks their results,\n"
+    "and says which setting the times support for DDP and for FSDP2.\n"
     "Alone it starts a rank for each visible GPU. It also runs under mpirun, srun and torchrun --no-python.\n"
     "\n"
     "  --sizes LIST            floats in the whole buffer; K, M and G are powers of 1024\n"
@@ -32,7 +32,7 @@ const char settings_help[] =
     "  --timeout SECONDS       for the ranks to meet, and for each measurement (120)\n"
     "  --json                  one JSON object a line, instead of tables\n"
     "\n"
-    "Exit status: 0; 1 for a wrong value; 2 for bad usage; 3 for any other failure; 77 without a GPU.\n";
+    "Exit status: 0; 1 for a wrong value; 2 for bad usage; 3 for any other failure; 77 for too few GPUs.\n";
 
 static const struct option options[] = {
     {"sizes", required_argument, NULL, 's'},

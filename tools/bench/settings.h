@@ -1,13 +1,14 @@
-/* The command line of weir-bench-collectives. */
-#ifndef WEIR_BENCH_SETTINGS_H
-#define WEIR_BENCH_SETTINGS_H
+/* The command line of weir bench collectives. */
+#ifndef WEIR_TOOLS_BENCH_SETTINGS_H
+#define WEIR_TOOLS_BENCH_SETTINGS_H
 
 #include <stdint.h>
 
-#include "bench/collectives/launch.h"
-#include "bench/collectives/pattern.h"
+#include "tools/bench/launch.h"
+#include "tools/bench/pattern.h"
 
 #define MAX_SIZES 64
+#define BENCH_USAGE "Usage: weir bench collectives [OPTION...]"
 
 enum buffers {
     PLAIN,

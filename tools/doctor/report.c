@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "device/shim.h"
 #include "tools/package.h"
+#include "tools/wheels.h"
 
 static weir_status read_log(struct report *report, const char *path)
 {
@@ -37,7 +38,9 @@ static void probe_through_shim(struct report *report)
     const struct weir_options *options = &report->settings.options;
     if (load_shim(options) != WEIR_OK)
         snprintf(report->why_no_shim, sizeof report->why_no_shim, "%s", weir_last_error());
-    weir_probe(options->cuda_library, options->nccl_library, &report->probe);
+    char wheel[PATH_MAX];
+    bool in_wheel = !*options->nccl_library && weir_wheel_file(WHEEL_NCCL, wheel);
+    weir_probe(options->cuda_library, in_wheel ? wheel : options->nccl_library, &report->probe);
     if (!*report->why_no_shim && !report->probe.shim)
         snprintf(report->why_no_shim, sizeof report->why_no_shim,
                  "calls to the driver get past it; see whether LD_PRELOAD names a library that hooks them");
