@@ -46,7 +46,7 @@ class EventMask:
 
     def __init__(self) -> None:
         table = (c_void_p * 2).in_dll(ctypes.CDLL(os.environ["NCCL_PROFILER_PLUGIN"]), "ncclProfiler_v5")
-        self._open, self._stand_in = OPEN(table[1]), OPEN(self._note)
+        self._open, self._stand_in = OPEN(table[1] or 0), OPEN(self._note)
         self.cell = c_int()
         table[1] = ctypes.cast(self._stand_in, c_void_p)
 

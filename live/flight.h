@@ -35,7 +35,7 @@ struct weir_flight {
     struct flight_lane lanes[][LIVE_DIRECTIONS]; /* by peer */
 };
 
-weir_status weir_flight_create(const weir_flight_info *info, weir_flight **flight);
+weir_status weir_flight_create(const weir_flight_info *info, weir_flight **made);
 
 /* Gives the collective's number. */
 uint64_t weir_flight_count_collective(weir_flight *flight, weir_operation operation, uint64_t bytes);

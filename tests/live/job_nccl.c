@@ -40,7 +40,8 @@ static void capture(const char *on)
 static void call(const char *argument)
 {
     char *rest = (char *)argument;
-    struct profiler_event event = {PROFILE_COLLECTIVE_CALL, .collective_call = {strsep(&rest, " ")}};
+    struct profiler_event event = {PROFILE_COLLECTIVE_CALL,
+                                   .collective_call = {.function = strsep(&rest, " ")}};
     event.collective_call.count = number(strsep(&rest, " "));
     event.collective_call.type = "ncclInt8";
     event.collective_call.captured = capturing;

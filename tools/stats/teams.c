@@ -34,8 +34,10 @@ static struct collective collective_of(const struct team *team, uint64_t number)
     for (const struct member *member = team->members; member < team->members + team->member_count; member++) {
         const struct live_flight *flight = member->flight;
         const struct live_call *call = weir_member_call(member, number);
-        if (flight->collectives >= number && flight->call_count)
-            found.at = min_u64(found.at, (call ? call : &flight->calls[flight->call_count - 1])->at);
+        const struct live_call *nearest =
+            call ? call : weir_member_call(member, flight->collectives - flight->call_count + 1);
+        if (nearest && flight->collectives >= number)
+            found.at = min_u64(found.at, nearest->at);
         found.call = found.call ? found.call : call;
     }
     return found;
