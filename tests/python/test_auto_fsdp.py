@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -177,20 +178,25 @@ LAUNCHES = {  # each rank's variables, and the cases
 @pytest.fixture(scope="module")
 def on_gpu(build, tmp_path_factory):
     """Gives a function of a launch and a case: each rank's outcome, and what Weir said in that launch."""
-    root, started = tmp_path_factory.mktemp("fsdp"), {}
+    root, started = tmp_path_factory.mktemp("fsdp"), []
     build.output(build.run(sys.executable, "-m", "weir.torch"))
     for name, (settings, cases) in LAUNCHES.items():
         (folder := root / name).mkdir()
         common = LOOPBACK | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,REG"}
         common |= {"NCCL_DEBUG_FILE": folder / "nccl.%p", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
         command = [build.command, "run", sys.executable, PROGRAMS / "fsdp_rank.py", folder]
-        started[name] = [build.start(*command, str(r), *cases, **common, **settings[r]) for r in (0, 1)]
-    said = {name: "".join(build.finish(each, 600).stderr for each in pair) for name, pair in started.items()}
+        with (folder / "output").open("w") as output:
+            for rank, own in enumerate(settings):
+                arguments, environment = [*command, str(rank), *cases], build.environment(**common, **own)
+                started.append(subprocess.Popen(arguments, env=environment, stdout=output, stderr=output))
+    for process in started:
+        process.wait()  # a rank that hangs ends itself
 
     def outcome(name, case):
         paths = [root / name / f"{case}.{rank}" for rank in (0, 1)]
-        assert all(path.exists() for path in paths), said[name][-6000:]
-        lines = [line for line in said[name].splitlines() if line.startswith("weir:")]
+        said = (root / name / "output").read_text()
+        assert all(path.exists() for path in paths), said[-6000:]
+        lines = [line for line in said.splitlines() if line.startswith("weir:")]
         return [json.loads(path.read_text()) for path in paths], lines
 
     return outcome

@@ -6,6 +6,7 @@ import gc
 import json
 import os
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -93,13 +94,15 @@ def nccl_registrations():
 
 
 def main():
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
     os.environ["NCCL_HOSTID"] = f"rank{RANK}"  # NCCL refuses two ranks of one host on one GPU
     torch.cuda.set_device(0)
     torch.cuda.init()  # or the device mesh would choose a device by rank
     store, timeout = dist.FileStore(str(FOLDER / "store"), 2), datetime.timedelta(seconds=120)
     dist.init_process_group("nccl", store=store, rank=RANK, world_size=2, timeout=timeout)
     for case in sys.argv[3:]:
-        faulthandler.dump_traceback_later(int(os.environ.get("SECONDS_A_CASE", "90")), exit=True)
+        faulthandler.dump_traceback_later(90, exit=True)
         earlier = len(nccl_registrations()) if case != sys.argv[3] else 0
         found = fsdp_watch.Watch().run(globals().get(case, case), "cuda", WIDTH)
         found["nccl_registered"] = nccl_registrations()[earlier:]
