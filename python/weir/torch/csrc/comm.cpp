@@ -100,6 +100,7 @@ const char *weir_torch_comm_note_registered(uint64_t id_first, uint64_t id_secon
 void weir_torch_comm_trim_quietly(weir_comm_pool *pool)
 {
     weir_torch::Call call(weir_torch::caching::RecordContext::ALL);
+    call.quiet = true;
     (void)weir_comm_trim(pool);
 }
 
