@@ -9,7 +9,7 @@ import sys
 from weir import _handover, _naming, _shim, _tags
 from weir._errors import InstallError
 from weir._switch import disabled
-from weir.torch import _build, _captures, _environment, _toolchain
+from weir.torch import _build, _captures, _environment, _toolchain, comm_auto
 from weir.torch._scopes import legacy_ipc, use_mem_pool
 
 __all__ = ["install", "legacy_ipc", "use_mem_pool"]
@@ -47,5 +47,6 @@ def install() -> bool:
     _naming.attach(ctypes.CDLL(str(path)), _tags.current_label())
     _captures.report_failures(str(path))
     _environment.apply()
+    comm_auto.arm()
     _handover.adapter_installed("torch")
     return True

@@ -1,30 +1,36 @@
-"""Keeps DistributedDataParallel's buckets, and nothing else, in a communication pool.
+"""Keeps DistributedDataParallel's buckets, and nothing else, in one segment of a communication pool.
 
-The reducer has no hook for its memory, so dispatch modes see its buckets as it uses or makes them, and two of
-its methods are wrapped; reducers that were not given to `place_ddp` behave as before. A bucket changes pool
-by a resize of its storage, which every view of it follows.
+The reducer has no hook for its memory, so dispatch modes see its buckets as it uses or makes them, and three
+of its methods are wrapped; reducers that have not been placed behave as before. A bucket changes pool by a
+resize of its storage, which every view of it follows.
 
 A process group holds an all-reduced bucket until its watchdog has seen the work end, which is at another
 moment on each rank. So the old buckets are taken out of the pool at the rebuild, and not left to die there.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
-from weakref import WeakKeyDictionary
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import torch
-from torch._C._distributed_c10d import Reducer
+import torch.distributed as dist
+from torch._C._distributed_c10d import GradBucket, Reducer
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from weir._errors import InvalidStateError, WeirError
+from weir._errors import InvalidStateError
 from weir.torch import install
 from weir.torch.comm_pool import CommPool
+
+_ALIGNMENT = 512
 
 _Reducer: Any = Reducer
 _zeros_like_buckets = _Reducer._get_zeros_like_grad_buckets
 _rebuild_buckets = _Reducer._rebuild_buckets
+_prepare_for_backward = _Reducer.prepare_for_backward
 
 
 class _Intercept(TorchDispatchMode):
@@ -38,9 +44,13 @@ class _Intercept(TorchDispatchMode):
         return (self._handler if func is self._operator else func)(*args, **(kwargs or {}))
 
 
-def _buckets_of(reducer: Reducer) -> list[torch.Tensor]:
+def _grad_buckets(reducer: Reducer) -> list[GradBucket]:
     with _Intercept(torch.ops.aten.zeros_like.default, lambda bucket, **_: bucket):
-        return [bucket.buffer() for bucket in _zeros_like_buckets(reducer)]
+        return list(_zeros_like_buckets(reducer))
+
+
+def buckets_of(reducer: Reducer) -> list[torch.Tensor]:
+    return [bucket.buffer() for bucket in _grad_buckets(reducer)]
 
 
 def _has_views(bucket: torch.Tensor) -> bool:
@@ -48,93 +58,203 @@ def _has_views(bucket: torch.Tensor) -> bool:
     return torch._C._storage_Use_Count(storage._cdata) > 2  # the bucket and that object are two
 
 
-class _Buckets:
-    """The buckets of one reducer."""
+def asks_for_pytorchs_pool() -> bool:
+    """Given multicast, the reducer then makes its buckets in a registered pool that it never gives back."""
+    return os.environ.get("DDP_DISABLE_COMM_MEM", "1") != "1"
 
-    def __init__(self, pool: CommPool, device: torch.device) -> None:
-        self._pool, self._device = pool, device
+
+@contextlib.contextmanager
+def _without_pytorchs_pool() -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        if asks_for_pytorchs_pool():
+            undo.callback(os.putenv, "DDP_DISABLE_COMM_MEM", os.environ["DDP_DISABLE_COMM_MEM"])
+            os.putenv("DDP_DISABLE_COMM_MEM", "1")
+        yield
+
+
+def room_for(model: DistributedDataParallel, nbytes: int) -> int:
+    """Bytes for that many of buckets, in any order of the parameters: only a type's last is under its cap."""
+    parameters = list(model.module.parameters())
+    cap = min(vars(dist)["_DEFAULT_FIRST_BUCKET_BYTES"], model.bucket_bytes_cap, *model.bucket_bytes_cap_list)
+    buckets = nbytes // max(cap, 1) + len({each.dtype for each in parameters})
+    return nbytes + _ALIGNMENT * min(buckets, len(parameters))
+
+
+class Buckets:
+    """The buckets of one model, and their pool."""
+
+    def __init__(self, model: DistributedDataParallel) -> None:
+        self.pool, self.device = CommPool(model.device), model.device
+        self.claimed = False  # by place_ddp, whose caller then owns the pool
+        self._model = weakref.ref(model)
         self._placed: list[torch.Tensor] = []
+        self._hooked = self._rebuilt = False
 
-    def move_in(self, bucket: torch.Tensor, keep_contents: bool) -> None:
-        storage = bucket.untyped_storage()
-        size = storage.nbytes()
-        if not keep_contents:  # then it never needs the room twice
-            storage.resize_(0)
+    @contextlib.contextmanager
+    def _emptied(self) -> Iterator[list[tuple[torch.UntypedStorage, int]]]:
+        """Takes the memory from the reducer's buckets for a while, so that a move never needs the room twice,
+        unless gradients lie in them. Lists their storages and sizes."""
+        model = self._model()
+        in_use = model is None or (
+            model.gradient_as_bucket_view and any(each.grad is not None for each in model.parameters())
+        )
+        sizes = [(bucket.untyped_storage(), bucket.untyped_storage().nbytes()) for bucket in self._placed]
         try:
-            with self._pool.scope():
-                storage.resize_(size)
+            for storage, _ in sizes:
+                if not in_use:
+                    storage.resize_(0)
+            yield sizes
         finally:
-            if storage.nbytes() != size:
-                storage.resize_(size)
-        self._placed.append(bucket)
+            for storage, size in sizes:
+                if storage.nbytes() != size:
+                    storage.resize_(size)
 
-    def _move_out(self, buckets: list[torch.Tensor]) -> None:
-        while buckets:
-            bucket = buckets.pop(0)
-            storage = bucket.untyped_storage()
-            storage.resize_(storage.nbytes() if _has_views(bucket) else 0)
-        self._pool.trim()
+    def move_in(self, reducer: Reducer, room: int | None) -> None:
+        """Moves the reducer's buckets to the pool, after reserving `room` there."""
+        self._placed = buckets_of(reducer)
+        with self._emptied() as sizes:
+            if room:
+                self.pool.reserve(room)
+            with self.pool.scope():
+                for storage, size in sizes:
+                    storage.resize_(size)
 
-    def rebuild(self, reducer: Reducer) -> bool:
-        """Runs before every forward pass, and nearly always finds nothing to do."""
-        old = list(self._placed)
+    def leave(self) -> None:
+        """Closes the pool, and gives the reducer's buckets ordinary memory."""
+        with self._emptied():
+            self.move_out()
+            self.pool.close()
+
+    def move_out(self) -> None:
+        """Empties the pool. A bucket keeps its contents if a view or a hook may still read them."""
+        while self._placed:
+            storage = self._placed[-1].untyped_storage()
+            storage.resize_(storage.nbytes() if self._hooked or _has_views(self._placed[-1]) else 0)
+            self._placed.pop()
+
+    def _clear(self) -> None:
+        sizes = [bucket.nbytes for bucket in self._placed]
+        self.move_out()
+        if len(sizes) > 1:  # the pool would reuse their places for equal sizes, and strand what lies between
+            with self.pool.scope():
+                torch.empty(sum(sizes), dtype=torch.uint8, device=self.device)
+
+    @contextlib.contextmanager
+    def made_in_pool(self) -> Iterator[list[torch.Tensor]]:
+        """Puts the buckets that the reducer makes in place of the old ones, and lists them."""
         new: list[torch.Tensor] = []
 
         def empty(*args: Any, **kwargs: Any) -> torch.Tensor:
             make = functools.partial(torch.ops.aten.empty.memory_format, *args, **kwargs)
-            # The reducer also makes integer tensors, to broadcast the new order.
-            if kwargs.get("device") != self._device or kwargs.get("dtype") == torch.int32:
+            # The reducer also makes integer tensors, for the buckets' order and the unused parameters.
+            if kwargs.get("device") != self.device or kwargs.get("dtype") == torch.int32:
                 return make()  # type: ignore[no-any-return]
             if not new:  # it has just dropped the old buckets
+                self._clear()
                 self._placed = new
-                self._move_out(old)
-            with self._pool.scope():
+            with self.pool.scope():
                 new.append(make())
             return new[-1]
 
-        with _Intercept(torch.ops.aten.empty.memory_format, empty):
-            rebuilt = bool(_rebuild_buckets(reducer))
-        if rebuilt and not new:
-            raise WeirError("this PyTorch made its new buckets in a way that Weir does not know")
-        return rebuilt
+        with _without_pytorchs_pool(), _Intercept(torch.ops.aten.empty.memory_format, empty):
+            yield new
+
+    def rebuild(self, reducer: Reducer) -> bool:
+        """Runs before every forward pass, so it watches the reducer only while a rebuild is to come."""
+        if (model := self._model()) is not None:
+            self._hooked = bool(model._comm_hooks)
+        due = (
+            not self._rebuilt
+            and model is not None
+            and (model.static_graph or not model.find_unused_parameters)
+        )
+        with self.made_in_pool() if due else contextlib.nullcontext() as new:
+            if not _rebuild_buckets(reducer):
+                return False
+        self._rebuilt = True
+        if not new:  # as after _update_process_group
+            self._clear()
+            self.move_in(reducer, None)
+        return True
 
 
-_placed: WeakKeyDictionary[Reducer, _Buckets] = WeakKeyDictionary()
+class Watcher(Protocol):
+    """Is told of two moments of each step, also on a rank that has run out of inputs."""
+
+    def before_forward(self, reducer: Reducer) -> None: ...
+
+    def before_reduction(self, reducer: Reducer, joined: bool) -> None: ...
 
 
-def _rebuild_in_pool(reducer: Reducer) -> Any:
-    buckets = _placed.get(reducer)
+placed: weakref.WeakKeyDictionary[Reducer, Buckets] = weakref.WeakKeyDictionary()
+watchers: weakref.WeakKeyDictionary[Reducer, Watcher] = weakref.WeakKeyDictionary()
+
+
+def _before_forward(reducer: Reducer) -> Any:
+    if watcher := watchers.get(reducer):
+        watcher.before_forward(reducer)
+    buckets = placed.get(reducer)
     return buckets.rebuild(reducer) if buckets else _rebuild_buckets(reducer)
+
+
+def _before_backward(reducer: Reducer, *outputs: Any) -> Any:
+    if watcher := watchers.get(reducer):
+        watcher.before_reduction(reducer, joined=False)
+    return _prepare_for_backward(reducer, *outputs)
 
 
 def _zeroed_buckets(reducer: Reducer) -> Any:
     """A rank that has run out of inputs all-reduces these. They must be registered, as the others' are."""
-    if reducer not in _placed:
+    if watcher := watchers.get(reducer):
+        watcher.before_reduction(reducer, joined=True)
+    if reducer not in placed:
         return _zeros_like_buckets(reducer)
-    with _Intercept(torch.ops.aten.zeros_like.default, lambda bucket, **_: bucket.zero_()):
-        return _zeros_like_buckets(reducer)
+    buckets = _grad_buckets(reducer)
+    for bucket in buckets:
+        bucket.buffer().zero_()
+    return buckets
 
 
 @functools.cache
-def _wrap_reducer() -> None:
-    _Reducer._rebuild_buckets = torch.compiler.disable(_rebuild_in_pool)  # type: ignore[no-untyped-call]
+def wrap_reducer() -> None:
+    uncompiled: Any = torch.compiler.disable
+    _Reducer._rebuild_buckets = uncompiled(_before_forward)
+    _Reducer.prepare_for_backward = uncompiled(_before_backward)
     _Reducer._get_zeros_like_grad_buckets = _zeroed_buckets
 
 
-def _check_placeable(model: DistributedDataParallel) -> None:
-    if not hasattr(model, "reducer") or model._use_python_reducer:
-        raise ValueError("this model reduces its gradients without buckets")
+def why_not_placeable(model: DistributedDataParallel) -> str | None:
+    if model._use_python_reducer or model._delay_all_reduce_all_params:
+        return "this model reduces its gradients without buckets"
+    if getattr(model, "lazy_bucket_allocation", False):
+        return "this model makes its buckets anew in each step"
     if any(model._build_params_for_reducer()[1]):  # type: ignore[no-untyped-call]
-        raise ValueError("a communication pool cannot hold sparse gradients")
+        return "a communication pool cannot hold sparse gradients"
     if model.is_multi_device_module:
-        raise ValueError("a communication pool serves one device, and this model spans several")
-    if model.reducer in _placed:
-        raise InvalidStateError("this model's buckets are already in a communication pool")
+        return "a communication pool serves one device, and this model spans several"
+    return None
+
+
+def move_to_pool(model: DistributedDataParallel) -> Buckets:
+    if reason := why_not_placeable(model):
+        raise ValueError(reason)
     model._check_reducer_finalized()  # type: ignore[no-untyped-call]
+    buckets = Buckets(model)
+    room = room_for(model, sum(bucket.nbytes for bucket in buckets_of(model.reducer)))
+    try:
+        buckets.pool.attach(model.process_group)
+        buckets.move_in(model.reducer, room)
+    except BaseException:
+        buckets.leave()
+        raise
+    placed[model.reducer] = buckets
+    wrap_reducer()
+    return buckets
 
 
 def place_ddp(model: DistributedDataParallel) -> CommPool:
-    """Puts the model's buckets, now and after their rebuild, in a new pool attached to its process group.
+    """Puts the model's buckets, now and after their rebuild, in a pool attached to its process group. If Weir
+    has done so by itself, this gives that pool.
 
     Every rank calls it, between steps and best before the first.
     """
@@ -142,17 +262,10 @@ def place_ddp(model: DistributedDataParallel) -> CommPool:
         raise TypeError(f"place_ddp takes a DistributedDataParallel, not a {type(model).__name__}")
     if not install():
         return CommPool()
-    _check_placeable(model)
-    pool = CommPool(model.device)
-    try:
-        pool.attach(model.process_group)
-    except BaseException:
-        pool.close()
-        raise
-    buckets = _Buckets(pool, model.device)
-    in_use = model.gradient_as_bucket_view and any(each.grad is not None for each in model.parameters())
-    for bucket in _buckets_of(model.reducer):
-        buckets.move_in(bucket, keep_contents=in_use)
-    _placed[model.reducer] = buckets
-    _wrap_reducer()
-    return pool
+    buckets = (hasattr(model, "reducer") and placed.get(model.reducer)) or move_to_pool(model)
+    if buckets.claimed:
+        raise InvalidStateError("this model's buckets are already in a communication pool")
+    watchers.pop(model.reducer, None)
+    buckets.pool.attach(model.process_group)
+    buckets.claimed = True
+    return buckets.pool

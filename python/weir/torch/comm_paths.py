@@ -7,6 +7,7 @@ import os
 import torch
 
 from weir._options import get_option
+from weir._switch import _OFF, _ON
 
 # Of CUdevice_attribute.
 _RDMA_WITH_VMM = 110
@@ -29,8 +30,12 @@ def _may_span_hosts() -> bool:
     return ranks is None or ranks != os.environ.get("LOCAL_WORLD_SIZE")
 
 
+def has_multicast(device: torch.device) -> bool:
+    return _device_has(_MULTICAST, device)
+
+
 def _has_nvls(device: torch.device) -> bool:
-    return os.environ.get("NCCL_NVLS_ENABLE") != "0" and _device_has(_MULTICAST, device)
+    return os.environ.get("NCCL_NVLS_ENABLE") != "0" and has_multicast(device)
 
 
 def _has_gpudirect(device: torch.device) -> bool:
@@ -39,21 +44,19 @@ def _has_gpudirect(device: torch.device) -> bool:
     return chosen and bool(cards) and _device_has(_RDMA_WITH_VMM, device)
 
 
-def insisted() -> bool:
-    """Whether DDP_DISABLE_COMM_MEM asks for the pool in so many words."""
-    return os.environ.get("DDP_DISABLE_COMM_MEM", "").strip().lower() in ("0", "false", "off", "no")
-
-
 def objection(device: torch.device, *, gathers: bool = False) -> str | None:
     """Why this rank would leave a framework's buffers where they are, if it would.
 
     Without multicast, NCCL skips its copies between GPUs for an all-gather, but not an all-reduce in place.
     """
-    if get_option("comm_pool") == "off":
+    disabled = (
+        os.environ.get("DDP_DISABLE_COMM_MEM", "").strip().lower()
+    )  # a script may set it, as for PyTorch
+    if get_option("comm_pool") == "off" or disabled in _ON:
         return "the pool is off (DDP_DISABLE_COMM_MEM, or comm_pool in WEIR_CONF)"
     if os.environ.get("NCCL_LOCAL_REGISTER") == "0":
         return "NCCL_LOCAL_REGISTER is 0"
-    if insisted():
+    if disabled and disabled in _OFF:
         return None
     within_host = _host_has_several_gpus() and (gathers or _has_nvls(device))
     if within_host or (_may_span_hosts() and _has_gpudirect(device)):

@@ -1,0 +1,99 @@
+"""Ends the pools that Weir made by itself for DDP models, once the program has dropped those.
+
+No collective uses such a pool again, so each rank may end it when it likes. But a collector can run on any
+thread and inside any call, so what it drops waits for `empty_cache` or the next model.
+"""
+
+import functools
+import gc
+import os
+import threading
+import weakref
+from typing import NamedTuple
+
+import torch
+
+from weir.torch.comm_ddp import Buckets
+
+_MOST_POOLS = 32  # of a device's 63, which the program's own pools share
+_PATIENCE_SECONDS = 5
+
+
+class _Entry(NamedTuple):
+    buckets: Buckets
+    user: weakref.ref[object]
+    maker: tuple[int, int]
+
+
+_entries: list[_Entry] = []
+_collector = {"phase": "stop"}
+
+
+def _this_thread() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()
+
+
+def _falls_idle(device: torch.device) -> bool:
+    """The device's work may never end: a peer has died, or waits for this thread to send."""
+    idle = threading.Event()
+
+    def wait() -> None:
+        try:
+            torch.cuda.synchronize(device)
+        except RuntimeError:  # the program meets that error itself
+            return
+        idle.set()
+
+    waiter = threading.Thread(target=wait, daemon=True)
+    waiter.start()
+    waiter.join(_PATIENCE_SECONDS)
+    return idle.is_set()
+
+
+def _release() -> None:
+    """NCCL's registrations have no lock, so only the thread that made a pool ends it."""
+    for entry in [each for each in _entries if each.user() is None and each.maker == _this_thread()]:
+        if not entry.buckets.claimed:
+            if torch.cuda.is_current_stream_capturing() or not _falls_idle(entry.buckets.device):
+                return
+            try:
+                entry.buckets.move_out()
+            except torch.OutOfMemoryError:  # gradients still lie in it
+                continue
+            entry.buckets.pool.close()
+        _entries.remove(entry)
+
+
+def _dropped() -> None:
+    if _collector["phase"] == "stop":
+        _release()
+
+
+def _follow_collector(phase: str, _: object) -> None:
+    _collector["phase"] = phase
+
+
+@functools.cache
+def _watch() -> None:
+    empty_cache = torch._C._cuda_emptyCache
+
+    def releasing() -> None:
+        _release()
+        empty_cache()
+
+    torch._C._cuda_emptyCache = torch.compiler.disable(releasing)  # type: ignore[no-untyped-call]
+    gc.callbacks.append(_follow_collector)
+
+
+def release_after(user: object, buckets: Buckets) -> None:
+    _watch()
+    _entries.append(_Entry(buckets, weakref.ref(user), _this_thread()))
+    weakref.finalize(user, torch.compiler.disable(_dropped)).atexit = False  # type: ignore[no-untyped-call]
+
+
+def make_way() -> str | None:
+    """Ends what it can before another pool is made, or says why there is no room for one."""
+    if len(_entries) >= _MOST_POOLS:
+        gc.collect()
+    _release()
+    return f"{_MOST_POOLS} other models have pools" if len(_entries) >= _MOST_POOLS else None
