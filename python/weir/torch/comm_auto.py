@@ -23,6 +23,34 @@ def _watch_ddp() -> None:
 
 
 @functools.cache
+def _place_fsdp() -> None:
+    from weir.torch import comm_fsdp
+
+    comm_fsdp.place_automatically()
+
+
+def _watch_groups() -> None:
+    """Importing FSDP2 takes seconds, which a process that joins no group is spared."""
+    from torch.distributed import distributed_c10d
+
+    make_group = distributed_c10d._new_process_group_helper
+
+    @functools.wraps(make_group)
+    def making_group(*arguments: Any, **options: Any) -> Any:
+        _place_fsdp()
+        return make_group(*arguments, **options)
+
+    distributed_c10d._new_process_group_helper = making_group
+    if distributed_c10d.is_initialized():
+        _place_fsdp()
+
+
+@functools.cache
 def arm() -> None:
-    if get_option("auto_comm") != "off":
+    from torch import distributed
+
+    choice = get_option("auto_comm") if distributed.is_available() else "off"
+    if choice != "off":
         _watch_ddp()
+    if choice == "all":
+        _watch_groups()
