@@ -90,6 +90,12 @@ def test_without_a_gpu(expect_pass, program, name):
     expect_pass(program, name)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", HOLLOW["backend_scenarios.py"])
+def test_what_backends_register_on_a_gpu(expect_pass, name):
+    expect_pass("backend_scenarios.py", name, "gpu")
+
+
 @pytest.mark.torch
 def test_graphs_keep_their_memory_without_the_shim(build):
     assert build.output(run_hollow(build, PROGRAMS / "unseen_graphs.py")) == "passed"

@@ -1,15 +1,16 @@
 """What a distributed backend registers with NCCL, run as the scenarios in scenarios.py are. None reads a
 tensor's values, so they also run on the hollow runtime."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
 from collections.abc import Iterable
-from ctypes import CFUNCTYPE, c_bool, c_size_t
+from ctypes import CFUNCTYPE, c_bool, c_size_t, c_void_p
 from pathlib import Path
 
 import torch
-from pool_scenarios import ORDINARY, SegmentAllocator, allow_only, capture, segment_of
+from pool_scenarios import ORDINARY, SegmentAllocator, allow_only, capture, cuda_runtime, segment_of
 from scenarios import MIB, block, main, scenario
 
 import weir
@@ -159,6 +160,36 @@ def ranks_with_reversed_addresses_place_alike_and_list_their_windows_in_one_orde
         assert [segment["address"] for segment in pool.snapshot()] == list(arena.sizes)
         del tensors, pool
     assert places[0] == places[1]
+
+
+class NcclAllocator(SegmentAllocator):
+    nccl = cuda_runtime() if hasattr(cuda_runtime(), "ncclMemAlloc") else ctypes.CDLL("libnccl.so.2")
+
+    def allocate(self, size, _device, _stream):
+        pointer = c_void_p()
+        assert self.nccl.ncclMemAlloc(ctypes.byref(pointer), c_size_t(size)) == 0
+        self.sizes[pointer.value] = size
+        return pointer.value
+
+    def free(self, pointer, _size, _device, _stream):
+        del self.sizes[pointer]
+        self.nccl.ncclMemFree(c_void_p(pointer))
+
+
+@scenario
+def one_ranks_full_card_takes_no_segment_from_a_pool_that_may_yet_become_windows():
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    block(1)
+    for source, expected in ((SegmentAllocator(), 66 * MIB), (NcclAllocator(), 64 * MIB)):
+        allow_only(1024 * MIB)
+        with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(source.for_pytorch())):
+            block(64 * MIB)
+            torch.cuda.empty_cache()
+            allow_only(2 * MIB)
+            with contextlib.suppress(torch.OutOfMemoryError):
+                block(66 * MIB)
+        assert list(source.sizes.values()) == [expected]
+        del pool
 
 
 if __name__ == "__main__":

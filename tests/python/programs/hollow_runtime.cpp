@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <set>
 #include <vector>
 
 namespace
@@ -36,7 +37,8 @@ struct Machine {
     std::map<const void *, Member> members;
     std::map<unsigned long long, weir_sim_graph *> graphs; /* by their captures; NULL if one has failed */
     unsigned long long latest_capture = 0;
-    std::map<void *, size_t> plain; /* cudaMalloc's memory, which is the simulator's ballast */
+    std::map<void *, size_t> plain;   /* cudaMalloc's memory, which is the simulator's ballast */
+    std::set<CUdeviceptr> exportable; /* those of it that ncclMemAlloc gave */
     size_t plain_bytes = 0;
     uintptr_t next_address = first_plain_address;
 
@@ -218,6 +220,28 @@ cudaError_t cudaFree(void *devPtr)
     if (auto freed = machine.plain.extract(devPtr))
         machine.plain_bytes -= freed.mapped();
     return answer(weir_sim_set_ballast(machine.sim, 0, machine.plain_bytes));
+}
+
+int ncclMemAlloc(void **pointer, size_t size)
+{
+    cudaError_t error = cudaMalloc(pointer, size);
+    Lock lock(machine.mutex);
+    machine.exportable.insert(reinterpret_cast<CUdeviceptr>(*pointer));
+    return error;
+}
+
+int ncclMemFree(void *pointer)
+{
+    return cudaFree(pointer);
+}
+
+/* It is asked only for handle types. */
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute /*attribute*/, CUdeviceptr ptr)
+{
+    Lock lock(machine.mutex);
+    *static_cast<unsigned *>(data) =
+        machine.exportable.count(ptr) ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
+    return CUDA_SUCCESS;
 }
 
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned /*flags*/)

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include <cuda.h>
+#include <dlfcn.h>
 #include <link.h>
 
 namespace weir_torch
@@ -69,17 +71,35 @@ bool is_mapped(const TiledSegment &segment)
     return attributes.type != cudaMemoryTypeUnregistered;
 }
 
-bool has_segments_to_give(DeviceIndex device, const Pool &pool)
+/* Only such memory, as ncclMemAlloc's is, can become a window. */
+bool is_exportable(const TiledSegment &segment)
 {
-    std::vector<TiledSegment> segments = walk_segments(device, pool.handle());
-    return std::any_of(segments.begin(), segments.end(), is_idle) &&
-           (!pool.has_source() || std::all_of(segments.begin(), segments.end(), is_mapped));
+    static void *const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    auto *query = reinterpret_cast<decltype(cuPointerGetAttribute) *>(
+        driver ? dlsym(driver, "cuPointerGetAttribute") : nullptr);
+    c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+    uint64_t handle_types = 0;
+    return query &&
+           query(&handle_types, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                 reinterpret_cast<CUdeviceptr>(segment.extent.pointer)) == CUDA_SUCCESS &&
+           handle_types != 0;
 }
 
 bool is_rank()
 {
     bool (*test)() = rank_test;
     return !test || test();
+}
+
+bool may_give_segments(DeviceIndex device, const Candidate &candidate)
+{
+    const Pool &pool = *candidate.pool;
+    std::vector<TiledSegment> segments = walk_segments(device, pool.handle());
+    if (std::none_of(segments.begin(), segments.end(), is_idle) ||
+        (pool.has_source() && !std::all_of(segments.begin(), segments.end(), is_mapped)))
+        return false;
+    bool may_be_registered_later = pool.source().user && is_exportable(segments.front());
+    return !((candidate.ranks_may_share || may_be_registered_later) && is_rank());
 }
 
 void count_yields(DeviceIndex device, const std::vector<std::shared_ptr<Pool>> &pools, int change)
@@ -103,7 +123,7 @@ Yielding::Yielding(DeviceIndex device, const Pool *asker) : device_(device)
     for (const Candidate &candidate : candidates_on(device, asker)) {
         if (candidate.pool->source().user && candidate.pool.get() != asker && has_strict_allocator())
             continue;
-        if (has_segments_to_give(device, *candidate.pool) && !(candidate.ranks_may_share && is_rank()))
+        if (may_give_segments(device, candidate))
             pools_.push_back(candidate.pool);
     }
     count_yields(device, pools_, 1);
