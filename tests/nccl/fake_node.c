@@ -203,7 +203,7 @@ static ncclResult_t exchange(const float *input, size_t inputs, float *output, s
 
 /* NOLINTBEGIN(misc-unused-parameters): the signatures are NCCL's */
 
-/* These two insist on being in place, as DDP's and FSDP2's are. */
+/* The collectives insist on being in place. */
 
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
@@ -222,8 +222,10 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
 ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
                                ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
-    return exchange(sendbuff, recvcount * (size_t)ranks, recvbuff, recvcount * (size_t)rank, recvcount,
-                    false);
+    size_t first = recvcount * (size_t)rank;
+    return recvbuff == (const float *)sendbuff + first
+               ? exchange(sendbuff, recvcount * (size_t)ranks, recvbuff, first, recvcount, false)
+               : ncclInvalidUsage;
 }
 
 /* A segment that gets no window is registered too, and is never used. */

@@ -5,10 +5,10 @@
 #include "tools/bench/layer.h"
 #include "tools/bench/settings.h"
 
-/* As in nccl-tests, one pair as large as the largest size serves every size. */
-struct buffer_pair {
-    weir_comm_pool *pool; /* NULL for plain buffers */
-    void *input, *output; /* NULL if this kind is not measured */
+/* As in nccl-tests, one as large as the largest size serves every size. */
+struct bench_buffer {
+    weir_comm_pool *pool; /* NULL for a plain one */
+    void *memory;         /* NULL if this kind is not measured */
 };
 
 struct bench {
@@ -16,7 +16,7 @@ struct bench {
     struct peers *peers;
     struct layer layer;
     struct group group;
-    struct buffer_pair pairs[BUFFER_KINDS];
+    struct bench_buffer buffers[BUFFER_KINDS];
     float *host;
     CUevent start, end, side_end;
     struct product *product;
@@ -38,8 +38,8 @@ const char *buffers_open(struct bench *bench, enum buffers kind, size_t bytes);
 void buffers_verify(struct bench *bench, enum buffers kind);
 void buffers_close(struct bench *bench, enum buffers kind);
 
-/* floats is the size of the whole buffer. Shares are cut to 16 bytes, as in nccl-tests. All but a
- * reduce-scatter are in place, as in DDP and FSDP2. */
+/* floats is the size of the whole buffer. Shares are cut to 16 bytes, as in nccl-tests. It is in
+ * place, as are DDP's and, in Weir's pools, FSDP2's. */
 struct collective bench_collective(const struct bench *bench, enum operation operation, uint64_t floats,
                                    enum buffers kind);
 

@@ -41,34 +41,29 @@ static const char *reserve_window(struct bench *bench, weir_comm_pool *pool, siz
 
 const char *buffers_open(struct bench *bench, enum buffers kind, size_t bytes)
 {
-    struct buffer_pair *pair = &bench->pairs[kind];
+    struct bench_buffer *buffer = &bench->buffers[kind];
     const struct layer *layer = &bench->layer;
     if (kind == PLAIN) {
-        pair->input = plain_alloc(bytes);
-        pair->output = plain_alloc(bytes);
+        buffer->memory = plain_alloc(bytes);
         return NULL;
     }
     if (on_any_rank(bench->peers, !pools_are_on(bench)))
         return "the communication pool is off (DDP_DISABLE_COMM_MEM, or comm_pool in WEIR_CONF)";
     WEIR(weir_comm_pool_create(layer->allocator, layer->device,
-                               kind == WINDOW ? WEIR_COMM_SYMMETRIC : WEIR_COMM_REGISTERED, &pair->pool));
-    WEIR(weir_comm_attach(pair->pool, bench->group.comm));
-    size_t segment = 2 * round_up(bytes, WEIR_ALIGNMENT); /* one for both, as DDP and FSDP2 get */
-    const char *obstacle = kind == WINDOW ? reserve_window(bench, pair->pool, segment) : NULL;
+                               kind == WINDOW ? WEIR_COMM_SYMMETRIC : WEIR_COMM_REGISTERED, &buffer->pool));
+    WEIR(weir_comm_attach(buffer->pool, bench->group.comm));
+    const char *obstacle = kind == WINDOW ? reserve_window(bench, buffer->pool, bytes) : NULL;
     if (obstacle)
         return obstacle;
-    if (kind == REGISTERED)
-        WEIR(weir_comm_reserve(pair->pool, segment, NULL));
-    WEIR(weir_comm_alloc(pair->pool, bytes, layer->compute, &pair->input));
-    WEIR(weir_comm_alloc(pair->pool, bytes, layer->compute, &pair->output));
+    WEIR(weir_comm_alloc(buffer->pool, bytes, layer->compute, &buffer->memory));
     buffers_verify(bench, kind);
     return NULL;
 }
 
 void buffers_verify(struct bench *bench, enum buffers kind)
 {
-    weir_comm_pool *pool = bench->pairs[kind].pool;
-    if (!pool || !bench->pairs[kind].input)
+    weir_comm_pool *pool = bench->buffers[kind].pool;
+    if (!pool || !bench->buffers[kind].memory)
         return;
     WEIR(weir_comm_verify(pool, bench->peers->ranks, peers_all_gather, bench->peers));
     if (pool_counter(pool, WEIR_COUNTER_UNREGISTERED_USES))
@@ -78,14 +73,12 @@ void buffers_verify(struct bench *bench, enum buffers kind)
 
 void buffers_close(struct bench *bench, enum buffers kind)
 {
-    struct buffer_pair *pair = &bench->pairs[kind];
-    if (!pair->pool) {
-        plain_free(pair->input);
-        plain_free(pair->output);
+    struct bench_buffer *buffer = &bench->buffers[kind];
+    if (!buffer->pool) {
+        plain_free(buffer->memory);
         return;
     }
-    WEIR(weir_free(bench->layer.allocator, pair->input, bench->layer.compute));
-    WEIR(weir_free(bench->layer.allocator, pair->output, bench->layer.compute));
-    WEIR(weir_comm_detach(pair->pool, bench->group.comm));
-    WEIR(weir_comm_pool_destroy(pair->pool));
+    WEIR(weir_free(bench->layer.allocator, buffer->memory, bench->layer.compute));
+    WEIR(weir_comm_detach(buffer->pool, bench->group.comm));
+    WEIR(weir_comm_pool_destroy(buffer->pool));
 }

@@ -53,7 +53,7 @@ static void open_bench(struct bench *bench, struct report *report, int device)
         const char *obstacle = has_bit(workload->buffers, kind) ? buffers_open(bench, kind, bytes) : NULL;
         if (obstacle)
             report_unavailable(report, kind, obstacle);
-        any |= bench->pairs[kind].input != NULL;
+        any |= bench->buffers[kind].memory != NULL;
     }
     if (!any)
         fail(EXIT_FAULT, "none of the kinds in --buffers is available");
@@ -86,7 +86,7 @@ static void compare_kinds(struct bench *bench, struct report *report, enum opera
     struct pattern subject = bench_collective(bench, operation, floats, PLAIN).pattern;
     report_compare(report, &subject, overlap);
     for (enum buffers kind = 0; kind < BUFFER_KINDS; kind++) {
-        if (!bench->pairs[kind].input)
+        if (!bench->buffers[kind].memory)
             continue;
         char activity[96];
         snprintf(activity, sizeof activity, "%s of %" PRIu64 " floats on %s buffers",

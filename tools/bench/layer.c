@@ -66,8 +66,8 @@ weir_work layer_begin(const struct layer *layer, const struct collective *collec
         .kind = operation == SEND_RECEIVE ? WEIR_WORK_POINT_TO_POINT : WEIR_WORK_COLLECTIVE,
         .stream = stream,
         .comm = collective->comm,
-        .buffers = (void *[]){collective->output, collective->input},
-        .buffer_count = collective->in_place ? 1 : 2,
+        .buffers = (void *[]){collective->whole ? collective->whole : collective->input, collective->output},
+        .buffer_count = collective->whole ? 1 : 2,
         .flags = stream == layer->compute ? WEIR_WORK_ON_CURRENT_STREAM : 0,
         .name = operation_names[operation],
     };

@@ -19,8 +19,8 @@ struct collective {
     struct pattern pattern;
     ncclComm_t comm;
     void *input, *output;
-    bool in_place; /* the input lies in the output */
-    bool plain;    /* the buffers are not Weir's, so it hears nothing of the work */
+    void *whole; /* the one block that holds both, if it is in place */
+    bool plain;  /* the buffers are not Weir's, so it hears nothing of the work */
 };
 
 /* Has a new salt, the same on every rank, and no buffers yet. */

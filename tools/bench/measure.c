@@ -15,12 +15,11 @@ struct collective bench_collective(const struct bench *bench, enum operation ope
     uint64_t share = max_u64(round_down(floats / (uint64_t)bench->group.ranks, SHARE_UNIT), SHARE_UNIT);
     struct collective collective =
         collective_of(&bench->group, operation, operation == ALL_REDUCE ? floats : share);
-    float *output = bench->pairs[kind].output;
-    collective.in_place = operation != REDUCE_SCATTER;
-    collective.output = output;
-    collective.input = collective.in_place ? output : bench->pairs[kind].input;
-    if (operation == ALL_GATHER && output)
-        collective.input = output + (uint64_t)bench->group.rank * share;
+    float *whole = bench->buffers[kind].memory;
+    float *own = whole ? whole + (uint64_t)bench->group.rank * share : NULL;
+    collective.input = operation == ALL_GATHER ? own : whole;
+    collective.output = operation == REDUCE_SCATTER ? own : whole;
+    collective.whole = whole;
     collective.plain = kind == PLAIN;
     return collective;
 }

@@ -89,8 +89,8 @@ static void print_run(const struct report *report, const char *launcher, const c
     const struct workload *workload = &report->settings->workload;
     printf("# Weir %s, NCCL %s from ", weir_version(), release);
     weir_write_json_string(stdout, nccl.file);
-    printf("\n# Launcher: %s, ranks: %d; float, sum, in place but for reduce_scatter; iterations: %" PRIu64
-           ", warm-up: %" PRIu64 "\n",
+    printf("\n# Launcher: %s, ranks: %d; float, sum, in place; iterations: %" PRIu64 ", warm-up: %" PRIu64
+           "\n",
            launcher, report->ranks, workload->iterations, workload->warmup);
 }
 
