@@ -96,14 +96,14 @@ def test_pips_command_gives_the_exit_status(from_wheel):
     assert subprocess.run([from_wheel.command, "run", "sh", "-c", "exit 42"], check=False).returncode == 42
 
 
-def test_the_wheel_serves_every_python_and_holds_four_binaries(distributions):
+def test_the_wheel_serves_every_python_and_holds_five_binaries(distributions):
     _, wheel, _ = distributions
     assert "-py3-none-linux_" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
         binaries = {name for name in archive.namelist() if archive.read(name).startswith(b"\x7fELF")}
     assert binaries == {
         "weir/bin/weir",
-        *(f"weir/lib/libweir{end}" for end in (".so.0", "-shim.so", "-cupy.so")),
+        *(f"weir/lib/libweir{end}" for end in (".so.0", "-shim.so", "-cupy.so", "-profiler.so")),
     }
 
 
