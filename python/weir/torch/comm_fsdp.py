@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -322,12 +322,15 @@ def _collectives_of(unit: _Unit) -> tuple[Any, Any]:
     return unit._all_gather_comm, unit._reduce_scatter_comm
 
 
-def _bytes_of(unit: _Unit, dtype: torch.dtype | None, parameters: Iterable[Any]) -> int:
-    shards = (
-        each.padded_sharded_param_size.numel() * (dtype or each.sharded_param.dtype).itemsize
-        for each in parameters
-    )
-    return int(sum(shards) * unit.mesh_info.shard_process_group.size())
+def _bytes_of(unit: _Unit, reduced: bool) -> int:
+    """What its all-gather is likely to need, or its reduce-scatter."""
+    total = 0
+    for each in unit.fsdp_params:
+        policy, shard = each.mp_policy, each.sharded_param
+        dtype = (reduced and policy.reduce_dtype) or policy.param_dtype or shard.dtype
+        if shard.requires_grad or not reduced:
+            total += each.padded_sharded_param_size.numel() * dtype.itemsize
+    return int(total * unit.mesh_info.shard_process_group.size())
 
 
 def _start(units: list[_Unit], placement: _Placement, sums: bool) -> None:
@@ -335,14 +338,11 @@ def _start(units: list[_Unit], placement: _Placement, sums: bool) -> None:
     gathers: dict[_Pair, list[int]] = {}
     scatters: dict[_Pair, list[int]] = {}
     for unit in units:
-        policy = unit.mp_policy
         pair = placement.pair_of(unit.mesh_info.shard_process_group, unit.device)
-        gathers.setdefault(pair, []).append(_bytes_of(unit, policy.param_dtype, unit.fsdp_params))
-        trained = [each for each in unit.fsdp_params if each.sharded_param.requires_grad]
+        gathers.setdefault(pair, []).append(_bytes_of(unit, reduced=False))
         pair = placement.pair_of(unit._reduce_scatter_process_group, unit.device)
         pair.scatter.wants_window = sums
-        sizes = scatters.setdefault(pair, [])
-        sizes.append(_bytes_of(unit, policy.reduce_dtype or policy.param_dtype, trained))
+        scatters.setdefault(pair, []).append(_bytes_of(unit, reduced=True))
     for pair, sizes in gathers.items():
         pair.gather.start_with(*sorted(sizes)[-2:])
     for pair, sizes in scatters.items():

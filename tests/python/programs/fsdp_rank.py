@@ -37,18 +37,24 @@ def use_own_collectives(root):
         module.set_custom_reduce_scatter(OwnReduceScatter())
 
 
+def drop_leftovers():
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+
+
 def on_a_full_card(job, ballast):
     """The limit leaves 2% over the peak of the same job with no pool."""
+    drop_leftovers()
     weight = torch.empty(ballast, dtype=torch.uint8, device="cuda")
     plain = fsdp_jobs.Job(job.device, job.width, after_sharding=use_own_collectives)
     plain.train(plain.sharded(), steps=2)
     limit = int(weir.stats(pool="all").gauges["live_bytes"].peak / 0.98)
-    gc.collect()
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
+    drop_leftovers()
     weir.configure(limit=limit)
     losses = fsdp_jobs.mixed_sizes(job)
-    assert 0.97 * limit <= weir.stats(pool="all").gauges["reserved_bytes"].peak <= limit
+    peak = weir.stats(pool="all").gauges["reserved_bytes"].peak
+    assert 0.97 * limit <= peak <= limit, (peak, limit)
     weir.configure(limit=0)
     del weight
     return losses
