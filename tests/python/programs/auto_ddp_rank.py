@@ -27,7 +27,7 @@ FOLDER = Path(os.environ["JOB_FOLDER"])
 GIB = 1 << 30
 SECONDS = 120  # for each job
 
-steps, models = [], []
+steps, models, kept = [], [], []
 
 
 def logged_registrations():
@@ -95,9 +95,8 @@ def placed_by_the_program_too():
     automatic = comm_ddp.placed.get(model.reducer)
     pool = comm.place_ddp(model)
     assert not automatic or automatic.pool is pool
-    losses = jobs.train(model)
-    pool.close()
-    return losses
+    kept.append(model)  # the pool is now the program's, and lasts until it is closed
+    return jobs.train(model)
 
 
 def filling(room, job):
@@ -139,6 +138,8 @@ def collectives():
 
 def run(name):
     steps.clear()
+    models.clear()
+    world = weakref.ref(dist.group.WORLD) if dist.is_initialized() else lambda: None
     registrations, made = len(logged_registrations()), collectives()
     print(f"job {name}", file=sys.stderr, flush=True)
     losses = (globals().get(name) or getattr(jobs, name))()
@@ -147,7 +148,7 @@ def run(name):
     return {
         "losses": losses,
         "steps": steps,
-        "collectives": collectives() - made,
+        "collectives": collectives() - (made if dist.group.WORLD is world() else 0),
         "registrations": len(logged_registrations()) - registrations,
         "multicast": comm_paths.has_multicast(torch.device(jobs.DEVICE, 0)),
         "pools_without_a_model": len(comm_pool._pools) - len(comm_ddp.placed),
