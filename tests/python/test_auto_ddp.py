@@ -65,8 +65,10 @@ LEFT_ALONE = [
     "the_python_reducer",
 ]
 ANYWHERE = PLACED + PLACED_LATER + LEFT_ALONE
-ON_A_GPU = ["at_98_percent_of_a_limit", "a_gloo_group", "mixed_precision", "a_captured_step"]
-PROCESSES = [FRAMEWORKS, ["compiled"], ANYWHERE + ON_A_GPU]  # each runs its jobs in turn
+NEARLY_FULL = "at_98_percent_of_a_limit"
+ON_A_GPU = ["a_gloo_group", "mixed_precision", "a_captured_step"]
+# Each runs its jobs in turn.
+PROCESSES = [FRAMEWORKS, ["compiled"], PLACED, [NEARLY_FULL, *PLACED_LATER, *LEFT_ALONE, *ON_A_GPU]]
 
 
 def launch(build, folder, setting, jobs):
@@ -191,7 +193,7 @@ def test_weir_registers_nothing(on_gpu, setting, job):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("job", ANYWHERE[1:] + ON_A_GPU)
+@pytest.mark.parametrize("job", [*ANYWHERE[1:], NEARLY_FULL, *ON_A_GPU])
 def test_other_uses_of_ddp(on_gpu, job):
     check_as_listed(on_gpu, job)
 

@@ -32,7 +32,7 @@ def _communicates_by_nccl(model: DistributedDataParallel) -> bool:
     group = model.process_group
     if model.device.type != "cuda" or group not in dist.distributed_c10d._world.pg_map:
         return False
-    return group.size() > 1 and "cuda:nccl" in dist.get_backend_config(group).split(",")
+    return group.size() > 1 and "cuda:nccl" in dist.get_backend_config(group)
 
 
 def _why_not(model: DistributedDataParallel, synced: bool) -> str | None:

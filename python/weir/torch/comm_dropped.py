@@ -4,6 +4,7 @@ No collective uses such a pool again, so each rank may end it when it likes. But
 thread and inside any call, so what it drops waits for `empty_cache` or the next model.
 """
 
+import contextlib
 import functools
 import gc
 import os
@@ -50,18 +51,21 @@ def _falls_idle(device: torch.device) -> bool:
     return idle.is_set()
 
 
+def _end(buckets: Buckets) -> bool:
+    if torch.cuda.is_current_stream_capturing() or not _falls_idle(buckets.device):
+        return False
+    buckets.move_out()
+    buckets.pool.close()
+    return True
+
+
 def _release() -> None:
     """NCCL's registrations have no lock, so only the thread that made a pool ends it."""
     for entry in [each for each in _entries if each.user() is None and each.maker == _this_thread()]:
-        if not entry.buckets.claimed:
-            if torch.cuda.is_current_stream_capturing() or not _falls_idle(entry.buckets.device):
+        with contextlib.suppress(RuntimeError):  # such as no room for its gradients: it is tried again later
+            if not entry.buckets.claimed and not _end(entry.buckets):
                 return
-            try:
-                entry.buckets.move_out()
-            except torch.OutOfMemoryError:  # gradients still lie in it
-                continue
-            entry.buckets.pool.close()
-        _entries.remove(entry)
+            _entries.remove(entry)
 
 
 def _dropped() -> None:

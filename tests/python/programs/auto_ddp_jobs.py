@@ -183,7 +183,7 @@ def a_captured_step():
         model = wrapped()
         losses = train(model, [batch] * 11)
     torch.cuda.current_stream().wait_stream(side)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=side, capture_error_mode="thread_local"):
         loss_of(model, batch).backward()
     graph.replay()
     return [*losses, model.module.layers[0].weight.grad.sum().item()]
@@ -230,14 +230,14 @@ def the_python_reducer():
         return train(wrapped())
 
 
-def large(width=2048, depth=24):
+def large(width=2048, depth=6):
     net = Net(width=width, depth=depth)
     join_group()
     return train(DistributedDataParallel(net, gradient_as_bucket_view=True), batches(3, width))
 
 
 def compiled():
-    return train(torch.compile(wrapped(), backend="inductor" if DEVICE == "cuda" else "eager"))
+    return train(torch.compile(wrapped()))
 
 
 def accelerate():

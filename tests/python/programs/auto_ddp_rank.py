@@ -118,8 +118,8 @@ def filling(room, job):
 
 
 def at_98_percent_of_a_limit():
-    weir.configure(limit=4 * GIB)
-    losses = filling(lambda: int(0.98 * 4 * GIB), jobs.large)
+    weir.configure(limit=2 * GIB)
+    losses = filling(lambda: int(0.98 * 2 * GIB), jobs.large)
     weir.configure(limit=0)
     return losses
 
