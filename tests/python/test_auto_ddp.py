@@ -29,7 +29,7 @@ WHY = {
     "one_rank_off": "on rank 1, the pool is off",
     "one_rank_all": "1 of 2 ranks agree",
     "no_segment_on_one_rank": "on rank 1, refused on purpose",
-    "no_segment_on_one_rank_and_no_initial_sync": "on rank 1, registration failed: refused on purpose",
+    "no_registration_on_one_rank_and_no_initial_sync": "on rank 1, registration failed: refused on purpose",
     "no_registration_on_one_rank": "on rank 1, registration failed: refused on purpose",
     "sparse_gradients": "cannot hold sparse gradients",
     "mixed_precision": "mixed precision replaces the buckets",
@@ -57,7 +57,7 @@ PLACED = [
 PLACED_LATER = ["no_initial_sync", "no_initial_sync_and_no_rebuild", "no_initial_sync_and_uneven_inputs"]
 LEFT_ALONE = [
     "no_segment_on_one_rank",
-    "no_segment_on_one_rank_and_no_initial_sync",
+    "no_registration_on_one_rank_and_no_initial_sync",
     "no_registration_on_one_rank",
     "a_pickled_model",
     "a_group_of_one",
@@ -140,6 +140,7 @@ def as_native(folder, setting, job):
         assert rank["losses"] and all(map(math.isfinite, rank["losses"]))
         assert (rank["losses"], rank["collectives"]) == (native["losses"], native["collectives"])
         assert (rank["pools_without_a_model"], rank["models_left"]) == (0, native["models_left"])
+        assert rank.get("needed", 0) <= 1.01 * native.get("needed", 0)
     why = WHY.get(setting) or WHY.get(job)
     assert [why in line for line in said] == [True] if why else not said, said
     return ranks

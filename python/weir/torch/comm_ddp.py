@@ -64,7 +64,7 @@ def asks_for_pytorchs_pool() -> bool:
 
 
 @contextlib.contextmanager
-def _without_pytorchs_pool() -> Iterator[None]:
+def without_pytorchs_pool() -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         if asks_for_pytorchs_pool():
             undo.callback(os.putenv, "DDP_DISABLE_COMM_MEM", os.environ["DDP_DISABLE_COMM_MEM"])
@@ -156,7 +156,7 @@ class Buckets:
                 new.append(make())
             return new[-1]
 
-        with _without_pytorchs_pool(), _Intercept(torch.ops.aten.empty.memory_format, empty):
+        with without_pytorchs_pool(), _Intercept(torch.ops.aten.empty.memory_format, empty):
             yield new
 
     def rebuild(self, reducer: Reducer) -> bool:

@@ -1,9 +1,9 @@
 """Places the buckets of a DistributedDataParallel that the program knows nothing of, if all ranks agree.
 
 The constructor's check of the parameters' shapes is an all-gather that the host waits for, and the vote goes
-round it. A rank reserves the segment before it votes, so that a failure is a no. With init_sync=False there
-is no such check, and the vote goes round the first step's all-reduce. No bucket lies in the pool before a
-yes, since newer backends register every pool's segments unasked. What fails after the yes is a veto.
+round it. With init_sync=False there is no such check, and the vote goes round the first step's all-reduce. No
+bucket lies in the pool before a yes, since newer backends register every pool's segments unasked. What fails
+after the yes is a veto.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from torch.nn.parallel import distributed as ddp_module
 from weir._options import get_option
 from weir.torch import comm_ddp, comm_dropped, comm_paths
 from weir.torch.comm_ddp import Buckets
+from weir.torch.comm_pool import CommPool
 from weir.torch.comm_vote import Vote
 
 _FAILURES = (RuntimeError, ValueError)  # Weir's errors and PyTorch's
@@ -52,78 +53,97 @@ def _writes(reducer: Reducer) -> int:
     return sum(bucket._version for bucket in comm_ddp.buckets_of(reducer))
 
 
+def _try_segment(device: torch.device, nbytes: int) -> None:
+    """It is not kept, since the constructor's broadcast of the parameters may need the room."""
+    with contextlib.closing(CommPool(device)) as pool:
+        pool.reserve(nbytes)
+
+
 class _Decision:
     """One rank's part in deciding on one model."""
 
     def __init__(self, model: DistributedDataParallel, parameters: list[torch.Tensor], synced: bool) -> None:
-        self.buckets: Buckets | None = None
         self._model, self._group = weakref.ref(model), model.process_group
+        self._buckets: Buckets | None = None
         self._vote: Vote | None = None
-        room = comm_ddp.room_for(model, sum(each.numel() * each.element_size() for each in parameters))
-        self._terms = f"{get_option('auto_comm')} {synced} {room}"
+        self._agreed, self._writes = False, 0
+        self._room = comm_ddp.room_for(model, sum(each.numel() * each.element_size() for each in parameters))
+        self._terms = f"{get_option('auto_comm')} {synced} {self._room}"
         self._objection = comm_paths.objection(model.device)
         self._wanted = not self._objection
-        self._agreed, self._writes = False, 0
         try:
             self._objection = self._objection or _why_not(model, synced)
-            if synced and not self._objection:
-                self.buckets = Buckets(model)
-                self.buckets.pool.reserve(room)
+            if not self._objection:
+                _try_segment(model.device, self._room)
         except _FAILURES as error:
             self._objection = str(error)
 
     def _cast(self) -> Vote:
-        return Vote(self._group, "DDP's buckets", self._terms, self._objection, always_tell=self._wanted)
+        self._vote = Vote(self._group, "DDP's buckets", self._terms, self._objection, self._wanted)
+        return self._vote
+
+    def _give_up(self) -> None:
+        if self._buckets:
+            self._buckets.leave()
+            self._buckets = None
 
     @contextlib.contextmanager
     def _or_veto(self, vote: Vote) -> Iterator[None]:
-        self._agreed = True
         try:
             yield
         except _FAILURES as error:
-            if not vote.veto(f"registration failed: {error}"):
-                raise  # the others have gone ahead, and would hang
-
-    def give_up(self) -> None:
-        if self.buckets:
-            self.buckets.leave()
-            self.buckets = None
+            in_time = vote.veto(f"registration failed: {error}")
+            self._give_up()
+            if not in_time:  # the others have gone ahead, and would hang
+                raise
 
     @contextlib.contextmanager
     def voting(self) -> Iterator[None]:
         """Goes round a collective that the host waits for."""
-        vote = self._vote = self._cast()
+        vote = self._cast()
         yield
-        if vote.passed() and self.buckets:
-            with self._or_veto(vote):
-                self.buckets.pool.attach(self._group)
-        else:
-            self.give_up()
+        self._agreed = vote.passed()
 
-    def follow(self, reducer: Reducer) -> None:
-        """Watches the new reducer's steps, unless the answer is already no."""
-        if self.buckets:
-            comm_ddp.placed[reducer] = self.buckets
-            comm_dropped.release_after(reducer, self.buckets)
-        if self.buckets or not self._vote:
-            comm_ddp.watchers[reducer] = self
+    @contextlib.contextmanager
+    def _in_pool(self, model: DistributedDataParallel, vote: Vote) -> Iterator[None]:
+        with self._or_veto(vote):
+            self._buckets = Buckets(model)
+            self._buckets.pool.attach(self._group)
+            self._buckets.pool.reserve(self._room)
+        try:
+            with self._buckets.made_in_pool() if self._buckets else comm_ddp.without_pytorchs_pool():
+                yield
+        except BaseException:
+            self._give_up()
+            raise
+        if self._buckets:
+            comm_ddp.placed[model.reducer] = self._buckets
+            comm_dropped.release_after(model.reducer, self._buckets)
+
+    @contextlib.contextmanager
+    def making_reducer(self, model: DistributedDataParallel) -> Iterator[None]:
+        with self._in_pool(model, self._vote) if self._vote and self._agreed else contextlib.nullcontext():
+            yield
+        if self._buckets or not self._vote:  # there is more to decide
+            comm_ddp.watchers[model.reducer] = self
             comm_ddp.wrap_reducer()
 
     def _conclude(self, reducer: Reducer, model: DistributedDataParallel, vote: Vote) -> None:
         reducer._check_reducer_finalized()
         torch.cuda.current_stream(model.device).synchronize()
-        if not vote.passed():
+        self._agreed = vote.passed()
+        if not self._agreed:
             del comm_ddp.watchers[reducer]
             return
         with self._or_veto(vote):
-            self.buckets = comm_ddp.move_to_pool(model)
-            comm_dropped.release_after(reducer, self.buckets)
+            self._buckets = comm_ddp.move_to_pool(model)
+            comm_dropped.release_after(reducer, self._buckets)
 
     def before_forward(self, reducer: Reducer) -> None:
         if self._agreed or (model := self._model()) is None:
             return
         if not self._vote:  # only now, since one rank might construct a model alone
-            self._vote = self._cast()
+            self._cast()
             if self._objection:
                 del comm_ddp.watchers[reducer]
             else:
@@ -136,7 +156,7 @@ class _Decision:
             del comm_ddp.watchers[reducer]
             if not self._vote.stands():
                 comm_ddp.placed.pop(reducer, None)
-                self.give_up()
+                self._give_up()
         elif joined:  # it reduces zeros in place of its buckets
             self._writes = -1
 
@@ -172,10 +192,8 @@ def _making_reducer(
         _make_reducer(model, parameters, *more, **options)  # as for a copy, which one rank may make alone
         return
     decision = under_way.decision or _Decision(model, parameters, synced=False)
-    with decision.buckets.made_in_pool() if decision.buckets else contextlib.nullcontext():
+    with decision.making_reducer(model):
         _make_reducer(model, parameters, *more, **options)
-    decision.follow(model.reducer)
-    under_way.decision = None
 
 
 @functools.cache
@@ -188,11 +206,8 @@ def _wrap_constructor() -> None:
 def placing(model: DistributedDataParallel) -> Iterator[None]:
     """Goes round the model's constructor."""
     _wrap_constructor()
-    under_way = _Construction(model)
-    token = _under_way.set(under_way if get_option("auto_comm") != "off" else None)
+    token = _under_way.set(_Construction(model) if get_option("auto_comm") != "off" else None)
     try:
         yield
     finally:
         _under_way.reset(token)
-        if under_way.decision:  # the constructor never made its reducer
-            under_way.decision.give_up()

@@ -231,8 +231,8 @@ def the_python_reducer():
 
 
 def large(width=2048, depth=6):
-    net = Net(width=width, depth=depth)
     join_group()
+    net = Net(width=width, depth=depth)
     return train(DistributedDataParallel(net, gradient_as_bucket_view=True), batches(3, width))
 
 

@@ -67,7 +67,8 @@ def be_rank(rank, folder, armed):
     auto_ddp_rank.main(sys.argv[1:])
 
 
-comm_ddp.CommPool, comm_ddp.install = PaperPool, lambda: True
+comm_ddp.CommPool = comm_ddp_auto.CommPool = PaperPool
+comm_ddp.install = lambda: True
 comm_ddp_auto._communicates_by_nccl = lambda model: model.process_group.size() > 1
 comm_paths.has_multicast = lambda _device: False
 torch.cuda.is_current_stream_capturing = lambda: False

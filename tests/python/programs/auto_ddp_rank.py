@@ -5,6 +5,7 @@ Each outcome goes to JOB_FOLDER/JOB.RANK. The jobs defined here set up a circums
 
 import contextlib
 import faulthandler
+import functools
 import gc
 import json
 import os
@@ -27,7 +28,7 @@ FOLDER = Path(os.environ["JOB_FOLDER"])
 GIB = 1 << 30
 SECONDS = 120  # for each job
 
-steps, models, kept = [], [], []
+steps, models, kept, figures = [], [], [], {}
 
 
 def logged_registrations():
@@ -75,19 +76,19 @@ def no_segment_on_one_rank():
     return failing_on_rank_1("reserve", jobs.plain)
 
 
-def failing_after_the_vote(method, **options):
+def failing_after_the_vote(**options):
     """Weir needs rank 1 to fail before rank 0 has finished a forward pass."""
     net = jobs.Net()
     net.register_forward_hook(lambda *_: dist.barrier() and None)
-    return failing_on_rank_1(method, lambda: jobs.train(jobs.wrapped(net, **options)))
+    return failing_on_rank_1("attach", lambda: jobs.train(jobs.wrapped(net, **options)))
 
 
-def no_segment_on_one_rank_and_no_initial_sync():
-    return failing_after_the_vote("reserve", init_sync=False)
+def no_registration_on_one_rank_and_no_initial_sync():
+    return failing_after_the_vote(init_sync=False)
 
 
 def no_registration_on_one_rank():
-    return failing_after_the_vote("attach")
+    return failing_after_the_vote()
 
 
 def placed_by_the_program_too():
@@ -100,13 +101,11 @@ def placed_by_the_program_too():
 
 
 def filling(room, job):
-    """Runs the job with ballast that leaves it just what it needs with no pool, out of `room()` bytes."""
-    with mock.patch.dict(os.environ, DDP_DISABLE_COMM_MEM="1"):
-        torch.cuda.reset_peak_memory_stats()
-        job()
-    needed = torch.cuda.max_memory_allocated()
+    """Runs the job again, with ballast that brings its tensors' peak to `room()` bytes."""
+    job()
+    needed = figures["needed"] = torch.cuda.max_memory_allocated()
     steps.clear()
-    dist.barrier()
+    gc.collect()
     torch.cuda.empty_cache()
     dist.barrier()
     size = room() - needed if torch.cuda.get_allocator_backend() == "weir" else 1
@@ -129,7 +128,7 @@ def at_98_percent_of_the_card():
         free, total = torch.cuda.mem_get_info()
         return int(free - 0.02 * total) // 2 + torch.cuda.memory_reserved()
 
-    return filling(half_of_the_room, lambda: jobs.large(4096, 24))
+    return filling(half_of_the_room, functools.partial(jobs.large, 4096, 24))
 
 
 def collectives():
@@ -137,15 +136,15 @@ def collectives():
 
 
 def run(name):
-    steps.clear()
-    models.clear()
+    for notes in (steps, models, figures):
+        notes.clear()
     world = weakref.ref(dist.group.WORLD) if dist.is_initialized() else lambda: None
     registrations, made = len(logged_registrations()), collectives()
     print(f"job {name}", file=sys.stderr, flush=True)
     losses = (globals().get(name) or getattr(jobs, name))()
     gc.collect()
     torch.cuda.empty_cache()
-    return {
+    return figures | {
         "losses": losses,
         "steps": steps,
         "collectives": collectives() - (made if dist.group.WORLD is world() else 0),
