@@ -88,7 +88,8 @@ class Buckets:
         self.claimed = False  # by place_ddp, whose caller then owns the pool
         self._model = weakref.ref(model)
         self._placed: list[torch.Tensor] = []
-        self._hooked = self._rebuilt = False
+        self._hooked = False
+        self._rebuilt: bool = getattr(model, "_has_rebuilt_buckets", False)
 
     @contextlib.contextmanager
     def _emptied(self) -> Iterator[list[tuple[torch.UntypedStorage, int]]]:
