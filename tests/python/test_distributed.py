@@ -37,6 +37,7 @@ def launch(build, folder, names, variables):
         GLOO_SOCKET_IFNAME="lo", CUBLAS_WORKSPACE_CONFIG=":4096:8", **LOOPBACK, **logging, **variables
     )
     environment["WEIR_COMMAND"] = str(build.command)
+    environment["WEIR_CONF"] = "auto_comm:off"  # these test the explicit calls, alike on any host
     with (folder / "output").open("w") as output:
         command = [build.command, "run", *torchrun, *address, PROGRAMS / "rank.py", folder, *names]
         return subprocess.Popen(command, env=environment, stdout=output, stderr=output)
