@@ -11,6 +11,7 @@ moment on each rank. So the old buckets are taken out of the pool at the rebuild
 import contextlib
 import functools
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -74,7 +75,7 @@ def without_pytorchs_pool() -> Iterator[None]:
 
 def room_for(model: DistributedDataParallel, nbytes: int) -> int:
     """Bytes for that many of buckets, in any order of the parameters: only a type's last is under its cap."""
-    parameters = list(model.module.parameters())
+    parameters, _ = model._build_params_for_reducer()  # type: ignore[no-untyped-call]
     cap = min(vars(dist)["_DEFAULT_FIRST_BUCKET_BYTES"], model.bucket_bytes_cap, *model.bucket_bytes_cap_list)
     buckets = nbytes // max(cap, 1) + len({each.dtype for each in parameters})
     return nbytes + _ALIGNMENT * min(buckets, len(parameters))
@@ -88,6 +89,7 @@ class Buckets:
         self.claimed = False  # by place_ddp, whose caller then owns the pool
         self._model = weakref.ref(model)
         self._placed: list[torch.Tensor] = []
+        self._stream = torch.cuda.current_stream(model.device)
         self._hooked = False
         self._rebuilt: bool = getattr(model, "_has_rebuilt_buckets", False)
 
@@ -129,15 +131,26 @@ class Buckets:
     def move_out(self) -> None:
         """Empties the pool. A bucket keeps its contents if a view or a hook may still read them."""
         while self._placed:
+            holders = self._placed[-1]._use_count()  # type: ignore[attr-defined]
+            held = holders > 1 or sys.getrefcount(self._placed[-1]) > 2  # the list and that call are two
             storage = self._placed[-1].untyped_storage()
-            storage.resize_(storage.nbytes() if self._hooked or _has_views(self._placed[-1]) else 0)
+            storage.resize_(
+                storage.nbytes() if (held and self._hooked) or _has_views(self._placed[-1]) else 0
+            )
             self._placed.pop()
+
+    @contextlib.contextmanager
+    def _making(self) -> Iterator[None]:
+        """A block that changed stream would cost a wait over all streams, where a receive may be pending. The
+        reducer makes buckets only once the host has seen the work on the old ones end."""
+        with torch.cuda.stream(self._stream), self.pool.scope():
+            yield
 
     def _clear(self) -> None:
         sizes = [bucket.nbytes for bucket in self._placed]
         self.move_out()
         if len(sizes) > 1:  # the pool would reuse their places for equal sizes, and strand what lies between
-            with self.pool.scope():
+            with self._making():
                 torch.empty(sum(sizes), dtype=torch.uint8, device=self.device)
 
     @contextlib.contextmanager
@@ -153,7 +166,7 @@ class Buckets:
             if not new:  # it has just dropped the old buckets
                 self._clear()
                 self._placed = new
-            with self.pool.scope():
+            with self._making():
                 new.append(make())
             return new[-1]
 

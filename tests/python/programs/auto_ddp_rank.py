@@ -135,13 +135,22 @@ def collectives():
     return dist.group.WORLD._get_sequence_number_for_group() if dist.is_initialized() else 0
 
 
+@contextlib.contextmanager
+def as_on_a_node():
+    """With DDP_DISABLE_COMM_MEM=0 and multicast, Weir leaves such a model to PyTorch's pool."""
+    with mock.patch.dict(os.environ), mock.patch.object(comm_paths, "objection", return_value=None):
+        os.environ.pop("DDP_DISABLE_COMM_MEM", None)
+        yield
+
+
 def run(name):
     for notes in (steps, models, figures):
         notes.clear()
     world = weakref.ref(dist.group.WORLD) if dist.is_initialized() else lambda: None
     registrations, made = len(logged_registrations()), collectives()
     print(f"job {name}", file=sys.stderr, flush=True)
-    losses = (globals().get(name) or getattr(jobs, name))()
+    with as_on_a_node() if "no_initial_sync" in name else contextlib.nullcontext():
+        losses = (globals().get(name) or getattr(jobs, name))()
     gc.collect()
     torch.cuda.empty_cache()
     return figures | {
