@@ -154,7 +154,12 @@ def test_simulated_place_fsdp_serves_the_first_step_too_and_places_once(simulate
 @pytest.mark.torch
 @pytest.mark.parametrize(
     ("case", "reason", "lines"),
-    [("objects", "it objects", 1), ("full", "no room", 2), ("refused", "no slot", 2)],
+    [
+        ("objects", "it objects", 1),
+        ("full", "no room", 2),
+        ("busy", "unfinished work", 2),
+        ("refused", "no slot", 2),
+    ],
 )
 def test_simulated_trouble_on_one_rank_leaves_all_as_they_were(simulated, case, reason, lines):
     check_left_alone(simulated[case])

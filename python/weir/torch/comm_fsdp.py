@@ -184,6 +184,7 @@ class _ReduceScatter(_Placed, DefaultReduceScatter):
     """FSDP2 asks for the input and then for the output, which is one rank's part of it."""
 
     _output_elements: int | None = None
+    _has_divided = False
 
     def allocate(self, size: _Size, *, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
         elements = math.prod(map(int, size))
@@ -211,10 +212,14 @@ class _ReduceScatter(_Placed, DefaultReduceScatter):
     ) -> Any:
         """NCCL 2.28 takes a symmetric kernel only for a sum, and with both buffers in a window."""
         work, pool = None, self._pool()
+        part = input_tensor.view(group.size(), output_tensor.numel())[group.rank()]
+        if self._latest and self._latest[0].wants_window and not self._has_divided:
+            # A kernel's first launch may wait for the whole device, which only a first step can afford.
+            torch.div(part, group.size(), out=output_tensor)
+            self._has_divided = True
         if async_op or not (pool and pool.symmetric):
             work = super().__call__(output_tensor, input_tensor, group, op, async_op)
         else:
-            part = input_tensor.view(group.size(), -1)[group.rank()]
             averages = op == dist.ReduceOp.AVG
             super().__call__(part, input_tensor, group, dist.ReduceOp.SUM if averages else op)
             torch.div(part, group.size() if averages else 1, out=output_tensor)

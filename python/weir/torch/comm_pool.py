@@ -1,10 +1,12 @@
 """A communication pool behind a MemPool, through which process groups register its segments."""
 
+import atexit
 import contextlib
 import ctypes
 import functools
 import operator
 import os
+import time
 from collections.abc import Callable, Iterator
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
@@ -20,6 +22,7 @@ from weir._options import get_option
 from weir.torch import _build, _toolchain, install
 
 _REGISTERED_KIND, _FIXED_KIND = 0, 2  # of weir_comm_kind
+PATIENCE_SECONDS = 5  # with work that may be waiting for this thread, or for a dead peer
 _LONGEST_NAME = 95  # WEIR_PARTY_NAME_SIZE - 1
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
@@ -99,6 +102,11 @@ def _takes_windows(backend: Any) -> bool:
     config = getattr(getattr(backend, "options", None), "config", None)
     waits = getattr(config, "blocking", 1) != 0 and os.environ.get("TORCH_NCCL_USE_COMM_NONBLOCKING") != "1"
     return waits and "0" not in (os.environ.get("NCCL_WIN_ENABLE"), os.environ.get("NCCL_CUMEM_ENABLE"))
+
+
+def _is_older(backend: Any) -> bool:
+    """The default before PyTorch 2.15."""
+    return type(backend).__name__ == "ProcessGroupNCCL"
 
 
 def _is_aborted(backend: Any) -> bool:
@@ -193,6 +201,8 @@ class CommPool:
                 window = self._register(backend, window)
             self._note_registered()
         self._attached[group] = window and self._registers
+        if self._attached[group] and _is_older(backend):
+            _leave_windows_before_aborts()
         self._show_groups()
 
     def _show_groups(self) -> None:
@@ -342,8 +352,10 @@ class CommPool:
             return []
         return [
             range(segment["address"], segment["address"] + segment["total_size"])
-            for segment in self._mem_pool.snapshot(include_traces=False)  # type: ignore[no-untyped-call]
-            if _adapter().weir_torch_comm_is_registered(segment["address"])
+            # Asked about one pool, PyTorch drops a reference to its id: past 256 pools, that is a crash.
+            for segment in torch.cuda.memory_snapshot(include_traces=False)  # type: ignore[no-untyped-call]
+            if segment["segment_pool_id"] == self._mem_pool.id
+            and _adapter().weir_torch_comm_is_registered(segment["address"])
         ]
 
     def registered(self) -> Registered:
@@ -355,6 +367,47 @@ class CommPool:
         """Whether the tensor's memory lies in one of the pool's registered segments."""
         address = tensor.untyped_storage().data_ptr()
         return tensor.is_cuda and any(address in segment for segment in self._registered_segments())
+
+
+def _leave_windows(owner: object = None) -> None:
+    """Deregisters those of a group or a backend, or all."""
+    for pool in _pools:
+        for group in [group for group in pool._groups() if pool._attached[group]]:
+            with contextlib.suppress(RuntimeError):
+                if owner is None or owner is group or owner is _nccl_backend(group, pool._device):
+                    pool._deregister(group)
+
+
+def _leave_windows_at_exit(process: int) -> None:
+    """The program's last work may still be using them."""
+    if os.getpid() != process:
+        return
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    with contextlib.suppress(RuntimeError):
+        streams = [torch.cuda.current_stream(pool._device) for pool in _pools if pool.symmetric]
+        while not all(stream.query() for stream in streams):
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.01)
+        _leave_windows()
+
+
+def _leaving_windows_first(abort: Callable[..., Any]) -> Callable[..., Any]:
+    def aborting(owner: object, *arguments: Any, **options: Any) -> Any:
+        _leave_windows(owner)
+        return abort(owner, *arguments, **options)
+
+    return aborting
+
+
+@functools.cache
+def _leave_windows_before_aborts() -> None:
+    """The older backend's abort, which its destructor calls too, takes a window for a plain registration.
+    NCCL refuses to deregister that, and the communicator is then never aborted."""
+    atexit.register(_leave_windows_at_exit, os.getpid())
+    for name in ("ProcessGroup", "ProcessGroupNCCL"):
+        kind = getattr(dist, name)
+        kind.abort = _leaving_windows_first(kind.abort)
 
 
 def _end_closed_pools() -> None:

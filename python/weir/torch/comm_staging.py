@@ -15,6 +15,7 @@ import hashlib
 import os
 import socket
 import sys
+import time
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -26,13 +27,14 @@ from weir._errors import WeirError
 from weir._library import check, default_allocator, library
 from weir._stats import stats
 from weir.torch.comm_layout import Layout, Span
-from weir.torch.comm_pool import CommPool, _exists, _nccl_backend
+from weir.torch.comm_pool import PATIENCE_SECONDS, CommPool, _exists, _is_older, _nccl_backend
 from weir.torch.comm_vote import Vote
 
 _ALIGNMENT = 512
 _GRANULE = 2 << 20
+_TRIM_IDLE = 0
 _LEFT_TO_OTHERS = 128 << 20  # of the card: NCCL needs a little for a window
-_PART_USED, _LEAST_PART_USED = 0.005, 16 << 20  # what the compute pool's pages hold beyond its live bytes
+_PART_USED, _LEAST_PART_USED = 0.005, 32 << 20  # what the compute pool's pages hold beyond its live bytes
 _ROUNDS_WITHOUT_STEPS = 16  # a program that never ends a step is watched for so many uses of each buffer
 
 
@@ -64,8 +66,7 @@ def _host() -> str:
 def _windows_may_register_nothing(backend: Any) -> bool:
     """From 2.29.2, across hosts with neither NVLink nor GIN. PyTorch's newer backend registers anyway."""
     newer_nccl = torch.cuda.nccl.version()[:3] >= (2, 29, 2)  # type: ignore[no-untyped-call]
-    older_backend = type(backend).__name__ == "ProcessGroupNCCL"
-    return bool(newer_nccl and older_backend and os.environ.get("NCCL_MNNVL_ENABLE") != "1")
+    return bool(newer_nccl and _is_older(backend) and os.environ.get("NCCL_MNNVL_ENABLE") != "1")
 
 
 class Staging:
@@ -211,21 +212,33 @@ class Staging:
         self.pool.trim()
         if size > had and size + bytes_to_come() > self._spare_bytes():
             raise WeirError(f"the job's peak leaves no room for {size >> 20} MiB more")
+        self._free_up(size)
         self.pool.reserve(size)
+
+    def _free_up(self, size: int) -> None:
+        """Left to itself, a segment would wait for the cache's pages without bound, and for all streams."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._unreserved_bytes() < size:
+            if time.monotonic() > deadline:
+                raise WeirError("unfinished work holds the memory that they need")
+            check(library().weir_trim(default_allocator(), self._device.index, _TRIM_IDLE))
+            time.sleep(0.01)
 
     def _compute_bytes(self, gauge: str = "live_bytes") -> Any:
         return stats(self._device.index).gauges[gauge]
 
-    def _spare_bytes(self) -> float:
-        """What will be free at a step's peak, now that the optimizer's state has come."""
+    def _unreserved_bytes(self) -> float:
         free, total = torch.cuda.mem_get_info(self._device)
         reserved = stats(self._device.index, "all").gauges["reserved_bytes"].current
         limit = torch.cuda.get_per_process_memory_fraction(self._device) * total
+        return float(min(limit - reserved, free - _LEFT_TO_OTHERS))
+
+    def _spare_bytes(self) -> float:
+        """What will be free at a step's peak, now that the optimizer's state has come."""
         live = self._compute_bytes()
         peak = max(live.peak, (self._peak_of_first_step or 0) + live.current - self._live_at_first)
-        other_pools = reserved - self._compute_bytes("reserved_bytes").current
-        needed = other_pools + peak + max(peak * _PART_USED, _LEAST_PART_USED)
-        return float(min(limit, reserved + free - _LEFT_TO_OTHERS) - needed)
+        room = self._unreserved_bytes() + self._compute_bytes("reserved_bytes").current
+        return float(room - peak - max(peak * _PART_USED, _LEAST_PART_USED))
 
     def _meet(self, objection: str | None, *claims: str) -> list[bool]:
         """Waits for all ranks, and says of each claim whether all made it. One rank tells of an objection."""

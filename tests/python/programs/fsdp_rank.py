@@ -38,7 +38,8 @@ def use_own_collectives(root):
 
 
 def drop_leftovers():
-    gc.collect()
+    while gc.collect():  # a sharded model takes more than one pass
+        pass
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
 

@@ -70,6 +70,7 @@ def simulate():
         module._nccl_backend = lambda _group, _device: backend
     comm_pool.install = comm_fsdp.install = lambda: True
     comm_fsdp._DEVICE_TYPE = "cpu"
+    library.weir_trim = lambda _allocator, _index, mode, trim=library.weir_trim: trim(allocator, 0, mode)
     comm_staging._tensor_at = tensor_at
     comm_staging._GRANULE = 512  # so that these small layers have no room to spare
     comm_staging.stats = lambda _index, pool="compute": weir.stats(0, pool)
@@ -108,6 +109,9 @@ def on_two_ranks(backend):
     found["twice"] = run("mixed_sizes", after_sharding=lambda root: [comm.place_fsdp(root) for _ in "12"])
     found["objects"] = run_where_one_rank(comm_paths, "objection", lambda *_, **__: "it objects")
     found["full"] = run_where_one_rank(torch.cuda, "get_per_process_memory_fraction", lambda _: 0.001)
+    comm_staging.PATIENCE_SECONDS = 0
+    with mock.patch.object(comm_staging.Staging, "_spare_bytes", lambda _: 1024 * MIB):  # all in the cache
+        found["busy"] = run_where_one_rank(torch.cuda, "mem_get_info", lambda _: (0, 1024 * MIB))
     refusal = mock.Mock(side_effect=dist.DistBackendError("no slot"))
     found["refused"] = run_where_one_rank(backend, "register_mem_pool", refusal)
     return found

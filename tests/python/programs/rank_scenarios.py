@@ -381,6 +381,16 @@ def a_group_of_one_rank_maps_real_windows():
 
 
 @pool_scenario
+def a_group_with_real_windows_can_be_aborted():
+    pool, (alone, _) = comm.CommPool(symmetric=True), dist.new_subgroups(1)
+    pool.reserve(2 * MIB)
+    pool.attach(alone)
+    assert pool.symmetric
+    dist.distributed_c10d._abort_process_group(alone)
+    pool.close()
+
+
+@pool_scenario
 def a_pool_closes_after_its_group_was_destroyed():
     pool, group = comm.CommPool(), dist.new_group()
     pool.attach(group)
