@@ -109,8 +109,8 @@ def second_stage(model: nn.Sequential, onward: dist.ProcessGroup, back: dist.Pro
 
 
 def pipeline() -> None:
-    """Two stages of two shards. Only the last step receives early, since CUDA may wait for the whole device
-    when it first loads a kernel."""
+    """Two stages of two shards. The first step does not receive early, since CUDA may wait for the whole
+    device when it first loads a kernel."""
     shards, _ = dist.new_subgroups_by_enumeration([[0, 1], [2, 3]])
     onward, back = (dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])[0] for _ in range(2))
     is_first = dist.get_rank() < 2
@@ -118,7 +118,7 @@ def pipeline() -> None:
     optimizer = torch.optim.SGD(model.parameters())
     for step in steps():
         if is_first:
-            first_stage(model, onward, back, early=step == STEPS - 1)
+            first_stage(model, onward, back, early=step > 0)
         else:
             second_stage(model, onward, back)
         optimizer.step()
