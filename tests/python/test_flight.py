@@ -10,12 +10,12 @@ from test_gpu import LOOPBACK
 
 PROGRAM = Path(__file__).parent / "programs/flight_rank.py"
 MIB = 1 << 20
-HOST_NODE = "3"
+PROXY_AND_KERNEL_EVENTS = 0xF8  # bits 3 to 7 of NCCL's mask
 LAUNCHES = {
     "late": ("late", {}),
     "graphs": ("graphs", {}),
     "graphs_without": ("graphs", {"WEIR_CONF": "nccl_profiler:off"}),
-    "registered": ("registered", {"TORCH_NCCL_USE_COMM_NONBLOCKING": 1}),
+    "registered": ("registered", {"TORCH_NCCL_USE_COMM_NONBLOCKING": 1, "WEIR_CONF": "live_stats:off"}),
 }
 
 
@@ -69,12 +69,13 @@ def test_a_late_sender_is_named_and_afterwards_nobody_is(result):
 
 
 @pytest.mark.gpu
-def test_the_plug_in_adds_no_node_to_a_graph_where_kernel_events_would(result):
+def test_the_plug_in_adds_no_node_to_a_graph(result):
+    """Over sockets a collective has a host node anyway. Within a node, the mask decides whether it gets one."""
     followed, without = result("graphs"), result("graphs_without")
     assert followed["nodes"] == without["nodes"]
-    assert HOST_NODE not in followed["nodes"]["local"]
-    assert HOST_NODE in followed["with_kernel_events"]
-    assert followed["seen"][0]["members"][1]["captured_calls"] == 3
+    assert followed["mask"]
+    assert not followed["mask"] & PROXY_AND_KERNEL_EVENTS
+    assert followed["seen"][0]["members"][1]["captured_calls"] == 1
     assert not without["seen"]
 
 

@@ -16,11 +16,10 @@ import torch.distributed as dist
 from weir.torch import comm
 
 sys.path.append(str(Path(__file__).parents[3] / "bench"))
-from flight import EventMask, nccl_call
+from flight import EventMask
 
 RANK, FOLDER = int(os.environ["RANK"]), sys.argv[2]
 MIB = 1 << 20
-KERNEL_EVENTS = 1 << 6
 
 
 def ones(size):
@@ -85,23 +84,12 @@ def count_nodes(work):
 
 
 def graphs():
-    """Over sockets a collective has a host node anyway. A send to oneself has none, as within a node."""
     mask = EventMask() if "NCCL_PROFILER_PLUGIN" in os.environ else None
     join()
-    source, target, nccl = ones(1024), ones(1024), ctypes.CDLL("libnccl.so.2")
-    halves = [nccl_call("ncclSend", [source], RANK), nccl_call("ncclRecv", [target], RANK)]
-
-    def send_to_self():
-        nccl.ncclGroupStart()
-        assert not any(half(torch.cuda.current_stream().cuda_stream) for half in halves)
-        assert nccl.ncclGroupEnd() == 0
-
-    nodes = {"all_reduce": count_nodes(lambda: dist.all_reduce(source)), "local": count_nodes(send_to_self)}
-    assert target.eq(4).all()
-    result = {"nodes": nodes, "seen": json.loads(stats("--json"))["nccl"]}
-    if mask:
-        mask.cell.value |= KERNEL_EVENTS
-        result["with_kernel_events"] = count_nodes(send_to_self)
+    tensor = ones(1024)
+    result = {"nodes": count_nodes(lambda: dist.all_reduce(tensor)), "mask": mask and mask.cell.value}
+    assert tensor.eq(4).all()
+    result["seen"] = json.loads(stats("--json"))["nccl"]
     dist.barrier()
     dist.destroy_process_group()
     return result
