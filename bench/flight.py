@@ -56,7 +56,7 @@ class EventMask:
 
 
 def nccl_call(name: str, buffers: list[torch.Tensor], operand: int) -> Callable[[int], int]:
-    """Such as ncclAllReduce with its operation, or ncclSend with its peer. The result takes a stream."""
+    """Such as ncclAllReduce with its operation. The result takes a stream."""
     backend: Any = dist.distributed_c10d._get_default_group()._get_backend(buffers[0].device)
     function = getattr(ctypes.CDLL("libnccl.so.2"), name)
     arguments = [c_void_p(buffer.data_ptr()) for buffer in buffers]
