@@ -70,7 +70,7 @@ def test_a_late_sender_is_named_and_afterwards_nobody_is(result):
 
 @pytest.mark.gpu
 def test_the_plug_in_adds_no_node_to_a_graph(result):
-    """Over sockets a collective has a host node anyway. Within a node, the mask decides whether it gets one."""
+    """Over sockets a collective has a host node anyway. Within a node, the mask decides that."""
     followed, without = result("graphs"), result("graphs_without")
     assert followed["nodes"] == without["nodes"]
     assert followed["mask"]
