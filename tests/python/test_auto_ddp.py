@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -45,6 +46,8 @@ PLACED = [
     "several_types",
     "accumulation",
     "uneven_inputs",
+    "uneven_epochs_with_gradients_in_the_buckets",
+    "a_model_from_a_thread_that_has_ended",
     "a_hook_that_keeps_its_buckets",
     "a_subclass",
     "a_copy_on_one_rank",
@@ -218,3 +221,10 @@ def test_ranks_decide_alike_on_the_cpu(on_cpu, job):
 def test_votes_and_their_grounds(build):
     done = build.execute(sys.executable, PROGRAMS / "votes.py", PYTHONPATH=build.packages)
     assert build.output(done) == "done"
+
+
+@pytest.mark.torch
+def test_a_backward_pass_that_is_stuck_inside_nccl_ends_after_the_timeout(build):
+    done = build.execute(sys.executable, PROGRAMS / "stuck_in_nccl.py", PYTHONPATH=build.packages)
+    assert (done.returncode, done.stdout) == (-signal.SIGABRT, "stuck\n"), done.stderr
+    assert "collective 8 has waited inside NCCL" in done.stderr

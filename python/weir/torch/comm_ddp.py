@@ -23,7 +23,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from weir._errors import InvalidStateError
-from weir.torch import install
+from weir.torch import comm_paths, comm_watchdog, install
 from weir.torch.comm_pool import CommPool
 
 _ALIGNMENT = 512
@@ -32,6 +32,8 @@ _Reducer: Any = Reducer
 _zeros_like_buckets = _Reducer._get_zeros_like_grad_buckets
 _rebuild_buckets = _Reducer._rebuild_buckets
 _prepare_for_backward = _Reducer.prepare_for_backward
+_Model: Any = DistributedDataParallel
+_match_reduction = _Model._match_all_reduce_for_bwd_pass
 
 
 class _Intercept(TorchDispatchMode):
@@ -91,6 +93,7 @@ class Buckets:
         self._placed: list[torch.Tensor] = []
         self._stream = torch.cuda.current_stream(model.device)
         self._hooked = False
+        self._reductions = 0
         self._rebuilt: bool = getattr(model, "_has_rebuilt_buckets", False)
 
     @contextlib.contextmanager
@@ -143,7 +146,7 @@ class Buckets:
     def _making(self) -> Iterator[None]:
         """A block that changed stream would cost a wait over all streams, where a receive may be pending. The
         reducer makes buckets only once the host has seen the work on the old ones end."""
-        with torch.cuda.stream(self._stream), self.pool.scope():
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream), self.pool.scope():
             yield
 
     def _clear(self) -> None:
@@ -172,6 +175,16 @@ class Buckets:
 
         with without_pytorchs_pool(), _Intercept(torch.ops.aten.empty.memory_format, empty):
             yield new
+
+    def note_reduction(self) -> None:
+        """In the first NCCL makes its connections, and that has no timeout without Weir either."""
+        self._reductions += 1
+        if (
+            self._reductions == 2
+            and (model := self._model()) is not None
+            and comm_paths.has_nvls(self.device)
+        ):
+            comm_watchdog.watch(model.process_group, self.device)
 
     def rebuild(self, reducer: Reducer) -> bool:
         """Runs before every forward pass, so it watches the reducer only while a rebuild is to come."""
@@ -214,6 +227,8 @@ def _before_forward(reducer: Reducer) -> Any:
 def _before_backward(reducer: Reducer, *outputs: Any) -> Any:
     if watcher := watchers.get(reducer):
         watcher.before_reduction(reducer, joined=False)
+    if buckets := placed.get(reducer):
+        buckets.note_reduction()
     return _prepare_for_backward(reducer, *outputs)
 
 
@@ -229,12 +244,22 @@ def _zeroed_buckets(reducer: Reducer) -> Any:
     return buckets
 
 
+def _matching_reduction(model: DistributedDataParallel) -> None:
+    """The gradients of a rank that has joined may lie in the buckets, and must come out as they were."""
+    in_use = model.reducer in placed and model.gradient_as_bucket_view
+    saved = [(bucket, bucket.clone()) for bucket in buckets_of(model.reducer)] if in_use else []
+    _match_reduction(model)
+    for bucket, contents in saved:
+        bucket.copy_(contents)
+
+
 @functools.cache
 def wrap_reducer() -> None:
     uncompiled: Any = torch.compiler.disable
     _Reducer._rebuild_buckets = uncompiled(_before_forward)
     _Reducer.prepare_for_backward = uncompiled(_before_backward)
     _Reducer._get_zeros_like_grad_buckets = _zeroed_buckets
+    _Model._match_all_reduce_for_bwd_pass = _matching_reduction
 
 
 def why_not_placeable(model: DistributedDataParallel) -> str | None:

@@ -21,7 +21,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parallel import distributed as ddp_module
 
 from weir._options import get_option
-from weir.torch import comm_ddp, comm_dropped, comm_paths
+from weir.torch import comm_ddp, comm_dropped, comm_paths, comm_watchdog
 from weir.torch.comm_ddp import Buckets
 from weir.torch.comm_pool import CommPool
 from weir.torch.comm_vote import Vote
@@ -45,7 +45,8 @@ def _why_not(model: DistributedDataParallel, synced: bool) -> str | None:
         return "a graph is being captured"
     if not synced and comm_ddp.asks_for_pytorchs_pool() and comm_paths.has_multicast(model.device):
         return "with init_sync=False, PyTorch registers them itself"
-    return comm_ddp.why_not_placeable(model) or comm_dropped.make_way()
+    unwatched = comm_watchdog.objection() if comm_paths.has_nvls(model.device) else None
+    return unwatched or comm_ddp.why_not_placeable(model) or comm_dropped.make_way()
 
 
 def _writes(reducer: Reducer) -> int:

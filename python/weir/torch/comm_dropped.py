@@ -1,7 +1,8 @@
 """Ends the pools that Weir made by itself for DDP models, once the program has dropped those.
 
 No collective uses such a pool again, so each rank may end it when it likes. But a collector can run on any
-thread and inside any call, so what it drops waits for `empty_cache` or the next model.
+thread and inside any call, so what it drops waits for the program's `gc.collect` or `empty_cache`, or the
+next model.
 """
 
 import contextlib
@@ -23,15 +24,18 @@ _PATIENCE_SECONDS = 5
 class _Entry(NamedTuple):
     buckets: Buckets
     user: weakref.ref[object]
-    maker: tuple[int, int]
+    process: int
+    maker: threading.Thread
 
 
 _entries: list[_Entry] = []
 _collector = {"phase": "stop"}
 
 
-def _this_thread() -> tuple[int, int]:
-    return os.getpid(), threading.get_ident()
+def _may_end(entry: _Entry) -> bool:
+    """NCCL's registrations have no lock, so a pool is ended by the thread that made it, while that lives."""
+    mine = entry.maker is threading.current_thread() or not entry.maker.is_alive()
+    return entry.user() is None and entry.process == os.getpid() and mine
 
 
 def _falls_idle(device: torch.device) -> bool:
@@ -60,8 +64,7 @@ def _end(buckets: Buckets) -> bool:
 
 
 def _release() -> None:
-    """NCCL's registrations have no lock, so only the thread that made a pool ends it."""
-    for entry in [each for each in _entries if each.user() is None and each.maker == _this_thread()]:
+    for entry in list(filter(_may_end, _entries)):
         with contextlib.suppress(RuntimeError):  # such as no room for its gradients: it is tried again later
             if not entry.buckets.claimed and not _end(entry.buckets):
                 return
@@ -79,19 +82,26 @@ def _follow_collector(phase: str, _: object) -> None:
 
 @functools.cache
 def _watch() -> None:
-    empty_cache = torch._C._cuda_emptyCache
+    empty_cache, collect = torch._C._cuda_emptyCache, gc.collect
+
+    @functools.wraps(collect)
+    def collecting(generation: int = 2) -> int:
+        found = collect(generation)
+        _dropped()
+        return found
 
     def releasing() -> None:
         _release()
         empty_cache()
 
     torch._C._cuda_emptyCache = torch.compiler.disable(releasing)  # type: ignore[no-untyped-call]
+    gc.collect = torch.compiler.disable(collecting)  # type: ignore[no-untyped-call]
     gc.callbacks.append(_follow_collector)
 
 
 def release_after(user: object, buckets: Buckets) -> None:
     _watch()
-    _entries.append(_Entry(buckets, weakref.ref(user), _this_thread()))
+    _entries.append(_Entry(buckets, weakref.ref(user), os.getpid(), threading.current_thread()))
     weakref.finalize(user, torch.compiler.disable(_dropped)).atexit = False  # type: ignore[no-untyped-call]
 
 

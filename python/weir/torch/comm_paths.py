@@ -34,7 +34,7 @@ def has_multicast(device: torch.device) -> bool:
     return _device_has(_MULTICAST, device)
 
 
-def _has_nvls(device: torch.device) -> bool:
+def has_nvls(device: torch.device) -> bool:
     return os.environ.get("NCCL_NVLS_ENABLE") != "0" and has_multicast(device)
 
 
@@ -47,7 +47,7 @@ def _has_gpudirect(device: torch.device) -> bool:
 def objection(device: torch.device, *, gathers: bool = False) -> str | None:
     """Why this rank would leave a framework's buffers where they are, if it would.
 
-    Without multicast, NCCL skips its copies between GPUs for an all-gather, but not an all-reduce in place.
+    NCCL can always skip its copies for an all-gather, but for an all-reduce in place only if a switch sums.
     """
     disabled = (
         os.environ.get("DDP_DISABLE_COMM_MEM", "").strip().lower()
@@ -58,7 +58,8 @@ def objection(device: torch.device, *, gathers: bool = False) -> str | None:
         return "NCCL_LOCAL_REGISTER is 0"
     if disabled and disabled in _OFF:
         return None
-    within_host = _host_has_several_gpus() and (gathers or _has_nvls(device))
-    if within_host or (_may_span_hosts() and _has_gpudirect(device)):
+    within_host = _host_has_several_gpus() and (gathers or has_nvls(device))
+    over_network = gathers or os.environ.get("NCCL_COLLNET_ENABLE") == "1"
+    if within_host or (over_network and _may_span_hosts() and _has_gpudirect(device)):
         return None
     return "no zero-copy path can exist (DDP_DISABLE_COMM_MEM=0 registers regardless)"

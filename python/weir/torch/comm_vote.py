@@ -105,5 +105,8 @@ class Vote:
 
     def stands(self) -> bool:
         """Whether a vote that passed has met no veto; it then never will. Ask as late as can be, just before
-        the first collective that depends on it."""
-        return self._first_word("veto", "none") == "none"
+        the first collective that depends on it. The process that holds the store may have ended by then."""
+        try:
+            return self._first_word("veto", "none") == "none"
+        except _STORE_ERRORS:
+            return True

@@ -1,5 +1,6 @@
 """Training jobs for two ranks, which know nothing of Weir. Each gives its losses."""
 
+import concurrent.futures
 import contextlib
 import copy
 import gc
@@ -107,6 +108,26 @@ def uneven_inputs(**options):
     with model.join():
         losses = train(model, batches(2 + 2 * RANK))
     return [*losses, model.module.layers[0].weight.sum().item()]
+
+
+def uneven_epochs_with_gradients_in_the_buckets():
+    model = wrapped(gradient_as_bucket_view=True)
+    optimizer, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for _ in range(2):
+        with model.join():
+            for batch in batches(2 + RANK):
+                losses.append(loss_of(model, batch))
+                losses[-1].backward()
+                optimizer.step()
+                optimizer.zero_grad(set_to_none=False)
+    return [loss.item() for loss in losses]
+
+
+def a_model_from_a_thread_that_has_ended():
+    join_group()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        model = thread.submit(wrapped).result()
+    return train(model)
 
 
 def a_hook_that_keeps_its_buckets():

@@ -73,7 +73,7 @@ comm_ddp_auto._communicates_by_nccl = lambda model: model.process_group.size() >
 comm_paths.has_multicast = lambda _device: False
 torch.cuda.is_current_stream_capturing = lambda: False
 torch.cuda.synchronize = torch.cuda.current_stream = mock.Mock()
-torch.cuda.stream = contextlib.nullcontext
+torch.cuda.device = torch.cuda.stream = contextlib.nullcontext
 torch.cuda.memory.is_initialized = lambda: True
 torch._C._cuda_emptyCache = lambda: None
 torch.set_num_threads(1)

@@ -152,7 +152,6 @@ def run(name):
     with as_on_a_node() if "no_initial_sync" in name else contextlib.nullcontext():
         losses = (globals().get(name) or getattr(jobs, name))()
     gc.collect()
-    torch.cuda.empty_cache()
     return figures | {
         "losses": losses,
         "steps": steps,

@@ -83,6 +83,11 @@ def vetoes():
 def a_store_that_fails():
     broken = mock.Mock(**{"add.side_effect": dist.DistNetworkError("closed")})
     assert held_by(started(broken))[0] == [False, False]
+    store = mock.Mock(wraps=dist.HashStore())
+    votes = [rank.vote() for rank in started(store)]
+    assert outcome(votes) == YES
+    store.compare_set.side_effect = dist.DistNetworkError("closed")
+    assert all(vote.stands() for vote in votes)
 
 
 def is_willing(gpus=1, multicast=False, cards=0, gathers=False, **variables):
@@ -99,11 +104,13 @@ def is_willing(gpus=1, multicast=False, cards=0, gathers=False, **variables):
 
 
 def grounds():
-    assert is_willing(gpus=8, multicast=True) and is_willing(gpus=2, gathers=True) and is_willing(cards=1)
+    assert is_willing(gpus=8, multicast=True) and is_willing(gpus=2, gathers=True)
+    assert is_willing(cards=1, gathers=True) and is_willing(cards=1, NCCL_COLLNET_ENABLE="1")
+    assert not is_willing(cards=1)
     assert is_willing(DDP_DISABLE_COMM_MEM="0")
     assert not is_willing(gpus=1, multicast=True) and not is_willing(gpus=8)
-    assert not is_willing(cards=1, NCCL_IB_DISABLE="1")
-    assert not is_willing(cards=1, WORLD_SIZE="8", LOCAL_WORLD_SIZE="8")
+    assert not is_willing(cards=1, gathers=True, NCCL_IB_DISABLE="1")
+    assert not is_willing(cards=1, gathers=True, WORLD_SIZE="8", LOCAL_WORLD_SIZE="8")
     for name, value in [
         ("DDP_DISABLE_COMM_MEM", "1"),
         ("NCCL_NVLS_ENABLE", "0"),
