@@ -2,7 +2,7 @@ add_library(fake_node SHARED fake_node.c)
 target_include_directories(fake_node PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(fake_node PRIVATE fake_cuda ${CMAKE_DL_LIBS} Threads::Threads)
 target_compile_definitions(fake_node PRIVATE FAKE_CUDA="$<TARGET_FILE:fake_cuda>")
-target_compile_options(fake_node PRIVATE -O2 -Wno-missing-prototypes -Wno-unused-parameter)
+target_compile_options(fake_node PRIVATE -O2 -Wno-missing-prototypes -Wno-unused-parameter ${unchecked_function_types})
 foreach(call ncclGetUniqueId ncclCommFinalize ncclCommDestroy ncclCommDeregister ncclCommWindowDeregister ncclSend
              ncclRecv ncclGroupStart ncclGroupEnd cublasCreate_v2 cublasDestroy_v2 cublasSetStream_v2)
   target_link_options(fake_node PRIVATE LINKER:--defsym=${call}=succeed)
