@@ -158,11 +158,6 @@ SLOW_PATH static struct taken take(struct heap *heap, struct span *hole, weir_ad
     return weir_holes_cut(heap, hole, address, size);
 }
 
-static bool is_used(const struct span *span)
-{
-    return span && span->state == SPAN_USED;
-}
-
 /* Gives the bottom of a hole a span of its own. The hole keeps its record. */
 static struct span *cut_bottom(struct heap *heap, struct span *hole, uint64_t size)
 {
@@ -218,7 +213,7 @@ struct taken weir_holes_take_fit(struct heap *heap, struct stream *stream, enum 
     if (!hole)
         return (struct taken){0};
     /* Leaving the rest beside a gap, not beside a block, strands less of a page. */
-    bool at_top = UNLIKELY(!is_used(hole->left)) && is_used(hole->right);
+    bool at_top = UNLIKELY(!span_is_used(hole->left)) && span_is_used(hole->right);
     if (LIKELY(hole->even && !at_top && hole->left))
         return take_evenly(heap, hole, size);
     return take(heap, hole, at_top ? span_end(hole) - size : hole->address, size);
@@ -237,6 +232,17 @@ static weir_address find_stretch(const struct heap *heap, const struct span *hol
             (!awaiting || fence_stalled(heap->streams, hole->owner, stamp->fence)))
             start = stamp->end;
     return span_end(hole) - start >= size ? start : 0;
+}
+
+static bool is_pending(const struct heap *heap, const struct span *hole, weir_address address, uint64_t size)
+{
+    struct stamp whole;
+    for (const struct stamp *stamp = span_first_stamp(hole, &whole); stamp;
+         stamp = span_next_stamp(hole, stamp))
+        if (stamp->start < address + size && address < stamp->end &&
+            !fence_passed(heap->streams, hole->owner, stamp->fence))
+            return true;
+    return false;
 }
 
 struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum zone zone, uint64_t size,
@@ -262,18 +268,12 @@ struct taken weir_holes_take_any(struct heap *heap, struct stream *stream, enum 
             }
         }
     }
-    return best ? take(heap, best, best_start, size) : (struct taken){0};
-}
-
-static bool is_pending(const struct heap *heap, const struct span *hole, weir_address address, uint64_t size)
-{
-    struct stamp whole;
-    for (const struct stamp *stamp = span_first_stamp(hole, &whole); stamp;
-         stamp = span_next_stamp(hole, stamp))
-        if (stamp->start < address + size && address < stamp->end &&
-            !fence_passed(heap->streams, hole->owner, stamp->fence))
-            return true;
-    return false;
+    if (!best)
+        return (struct taken){0};
+    /* In the middle it would leave two holes, for as long as it lives, where a large block needs one. */
+    weir_address top = span_end(best) - size;
+    bool at_top = best_start != best->address && !is_pending(heap, best, top, size);
+    return take(heap, best, at_top ? top : best_start, size);
 }
 
 struct taken weir_holes_take_at(struct heap *heap, struct stream *stream, weir_address address, uint64_t size)

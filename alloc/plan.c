@@ -110,7 +110,7 @@ void weir_plan_set_apart(const struct heap *heap, struct plan *plan)
 enum availability {
     PAGE_IDLE,
     PAGE_PENDING,
-    PAGE_STALLED
+    PAGE_OUT_OF_REACH
 };
 
 /* *cursor walks the hole's stamps as the pages rise. */
@@ -125,7 +125,7 @@ static enum availability availability_of(const struct heap *heap, const struct s
         if (fence_passed(heap->streams, hole->owner, stamp->fence))
             continue;
         if (fence_stalled(heap->streams, hole->owner, stamp->fence))
-            return PAGE_STALLED;
+            return PAGE_OUT_OF_REACH;
         worst = PAGE_PENDING;
     }
     return worst;
@@ -145,17 +145,41 @@ static bool may_take(const struct plan *plan, const struct page *page)
     return plan->scope.kind == PAGES_OF_HOST ? page->host : is_of_its_region(plan, page);
 }
 
+static enum availability offer_of(const struct heap *heap, const struct plan *plan, const struct span *hole,
+                                  const struct page *page, const struct stamp **cursor)
+{
+    if (page->address < hole->address || page->address + page->size > span_end(hole) || !may_take(plan, page))
+        return PAGE_OUT_OF_REACH;
+    return hole->owner == plan->stream ? PAGE_IDLE : availability_of(heap, hole, page, cursor);
+}
+
+/* The highest address in the hole that has so many bytes of idle pages above it, or else its start. */
+static weir_address start_of_top(const struct heap *heap, const struct plan *plan, const struct span *hole,
+                                 uint64_t bytes)
+{
+    weir_address at = span_end(hole);
+    while (at > hole->address && bytes) {
+        const struct page *page = weir_arena_page(heap, hole->arena, at - 1);
+        struct stamp whole;
+        const struct stamp *cursor = span_first_stamp(hole, &whole);
+        if (offer_of(heap, plan, hole, page, &cursor) == PAGE_IDLE && page_is_on_card(page))
+            bytes = excess(bytes, page->size);
+        at = page->address;
+    }
+    return max_u64(at, hole->address);
+}
+
 static weir_status gather_from(const struct heap *heap, struct plan *plan, struct span *hole, uint64_t wanted)
 {
     struct stamp whole;
     const struct stamp *cursor = span_first_stamp(hole, &whole);
-    for (weir_address at = hole->address; at < span_end(hole) && plan->idle_bytes < wanted;) {
+    uint64_t missing = wanted - plan->idle_bytes;
+    bool gives_top = plan->looks_ahead && hole->size > missing && !span_is_used(hole->right);
+    weir_address at = gives_top ? start_of_top(heap, plan, hole, missing) : hole->address;
+    while (at < span_end(hole) && plan->idle_bytes < wanted) {
         struct page *page = weir_arena_page(heap, hole->arena, at);
+        enum availability availability = offer_of(heap, plan, hole, page, &cursor);
         at = page->address + page->size;
-        if (page->address < hole->address || at > span_end(hole) || !may_take(plan, page))
-            continue;
-        enum availability availability =
-            hole->owner == plan->stream ? PAGE_IDLE : availability_of(heap, hole, page, &cursor);
         if (availability == PAGE_IDLE && plan->site.gap &&
             plan->idle_bytes + page->size > site_room(&plan->site)) {
             plan->cramped = true;
@@ -178,8 +202,24 @@ static bool may_give(const struct plan *plan, const struct span *hole)
     return !plan->keeps_sides || (hole->arena->zone == ZONE_SIDE) == (plan->zone == ZONE_SIDE);
 }
 
-/* Writes the holes that may contain a page to holes, unless that is NULL, and counts them. */
-static size_t list_donors(struct heap *heap, const struct plan *plan, struct span **holes)
+struct donor {
+    struct span *hole;
+    uint64_t worth; /* of leaving it as it is */
+};
+
+static uint64_t block_size(const struct span *span)
+{
+    return span_is_used(span) ? span->size : 0;
+}
+
+static struct donor donor_of(const struct plan *plan, struct span *hole)
+{
+    uint64_t beside = max_u64(block_size(hole->left), block_size(hole->right));
+    return (struct donor){hole, hole->size + (plan->looks_ahead && beside < plan->size ? beside : 0)};
+}
+
+/* Writes the holes that may contain a page to donors, unless that is NULL, and counts them. */
+static size_t list_donors(struct heap *heap, const struct plan *plan, struct donor *donors)
 {
     size_t count = 0;
     struct list *cursor = NULL;
@@ -190,8 +230,8 @@ static size_t list_donors(struct heap *heap, const struct plan *plan, struct spa
                  hole = weir_bins_next(bins, hole)) {
                 if (!may_give(plan, hole))
                     continue;
-                if (holes)
-                    holes[count] = hole;
+                if (donors)
+                    donors[count] = donor_of(plan, hole);
                 count++;
             }
         }
@@ -200,11 +240,12 @@ static size_t list_donors(struct heap *heap, const struct plan *plan, struct spa
 }
 
 /* Ties go by position, not by address, so that the choice is the same wherever the driver puts the arenas. */
-static int by_size(const void *a, const void *b)
+static int by_worth(const void *a, const void *b)
 {
-    const struct span *x = *(struct span *const *)a, *y = *(struct span *const *)b;
-    if (x->size != y->size)
-        return x->size < y->size ? -1 : 1;
+    const struct donor *one = a, *other = b;
+    const struct span *x = one->hole, *y = other->hole;
+    if (one->worth != other->worth)
+        return one->worth < other->worth ? -1 : 1;
     if (x->arena->zone != y->arena->zone)
         return x->arena->zone < y->arena->zone ? -1 : 1;
     uint64_t x_offset = x->address - x->arena->address, y_offset = y->address - y->arena->address;
@@ -218,14 +259,14 @@ weir_status weir_plan_gather(struct heap *heap, struct plan *plan, uint64_t want
     size_t count = list_donors(heap, plan, NULL);
     if (!count)
         return WEIR_OK;
-    struct span **holes = calloc(count, sizeof(struct span *));
-    if (!holes)
+    struct donor *donors = calloc(count, sizeof *donors);
+    if (!donors)
         return WEIR_FAIL_HOST_MEMORY();
-    list_donors(heap, plan, holes);
-    qsort(holes, count, sizeof(struct span *), by_size);
+    list_donors(heap, plan, donors);
+    qsort(donors, count, sizeof *donors, by_worth);
     weir_status status = WEIR_OK;
     for (size_t i = 0; i < count && plan->idle_bytes < wanted && status == WEIR_OK; i++)
-        status = gather_from(heap, plan, holes[i], wanted);
-    free(holes);
+        status = gather_from(heap, plan, donors[i].hole, wanted);
+    free(donors);
     return status;
 }

@@ -4,7 +4,11 @@
  * The new pages extend the usable hole beside a gap that leaves the least to map, upwards or downwards, or
  * fill a gap between two. Idle pages come from the smallest holes first, which are the least likely to serve
  * a request where they are. The cost is linear in the number of gaps and of holes larger than a page, and
- * small beside one mapping call. */
+ * small beside one mapping call.
+ *
+ * A plan that looks ahead keeps whole the holes that there will be once the blocks beside them are freed. A
+ * hole counts together with such a block, if that is smaller than the request, and one that gives only some
+ * of its pages gives the top ones, unless a block lies above. */
 #ifndef WEIR_ALLOC_PLAN_H
 #define WEIR_ALLOC_PLAN_H
 
@@ -48,6 +52,7 @@ struct plan {
     uint64_t margin;  /* what a gap must have to spare, for a last page that overshoots */
     bool keeps_sides; /* no page passes into or out of ZONE_SIDE */
     bool spares;      /* holes that the block would fit give no page */
+    bool looks_ahead; /* see above */
     struct site site;
     bool cramped;           /* another site might reach more idle pages */
     uint64_t idle_bytes;    /* of the pages on the card chosen so far */

@@ -143,6 +143,11 @@ static inline bool span_in_quarantine(const struct span *span)
     return span->state == SPAN_USED && span->owner;
 }
 
+static inline bool span_is_used(const struct span *span)
+{
+    return span && span->state == SPAN_USED;
+}
+
 static inline bool span_is_below_gap(const struct span *span)
 {
     return span->right && span->right->state == SPAN_GAP;

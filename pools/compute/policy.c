@@ -20,7 +20,7 @@ static const uint64_t
     REGION_PAGE   = 256 * MIB, /* or this in a region, whatever is live, since a sleep unmaps them all, */
     REGION_BLOCK  = 128 * MIB, /* for a block of this size; smaller ones are often freed, and would pack badly */
     PAGES_APART   = 192,       /* a block of this many pages is set apart */
-    CAREFUL_PARTS = 3,         /* one of this part as many spares wide holes, in a storm among streams */
+    WIDE_PAGES    = 64,        /* among streams, one of this many gets a storm's pages, and may spare wide holes */
 
     /* Moves are a debt, in pages */
     MOVE_COST     = 256,       /* allocations pay off one, which keeps moves near 0.3% of the time */
@@ -240,6 +240,9 @@ static enum step next_step(const struct situation *at, const struct weir_options
         return STEP_GROW;
     if (missing <= limits.slack && !tried->refused)
         return STEP_MOVE;
+    /* A wait within its allowance would leave the consumer too little to go on with. */
+    if (at->flight.count && !limits.holds_back && missing <= spare(at, LATE_HEADROOM) && !tried->refusals)
+        return STEP_MOVE;
     return has_room(at, missing) ? STEP_MOVE : step_without_room(at, missing, may_wait);
 }
 
@@ -258,22 +261,25 @@ struct decision weir_policy_decide(const struct situation *at, const struct weir
     uint64_t owed = overdraft(at, &next.history), repeats = at->repeats;
     bool on_trial = views_are_on_trial(at);
     bool is_due = repeats && !(repeats & (repeats - 1)); /* a view; ever more seldom, if none serves */
-    uint64_t apart = PAGES_APART * page_size(at, options, &next.history, false);
+    uint64_t page = page_size(at, options, &next.history, false), wide = WIDE_PAGES * page;
+    bool among_streams = at->freed > at->freed_by_stream;
     if (at->hole)
         next.step = spares_hole(at, &next.history) ? STEP_MOVE : STEP_TAKE;
     else
         next.step = next_step(at, options, limits);
-    next.page_size = page_size(at, options, &next.history, owed || at->aside);
-    next.sets_apart = at->size >= apart;
+    next.page_size =
+        page_size(at, options, &next.history, owed || at->aside || (among_streams && at->size >= wide));
+    next.sets_apart = at->size >= PAGES_APART * page;
     next.last_growth = round_down(last_room(at, true), at->granule);
     next.spares = at->hole != 0;
+    next.looks_ahead = among_streams;
     next.keeps_sides = has_room(at, at->size);
     next.widens = next.step == STEP_GROW && at->shortfall > limits.slack && at->shortfall <= limits.widened;
     next.makes_view = next.step == STEP_VIEW && at->shortfall > limits.widened && (on_trial || is_due);
     if (owed && at->trades && !at->aside) {
         next.lesser = at->freed_by_stream / LESSER;
-        if (next.step == STEP_MOVE && at->size >= apart / CAREFUL_PARTS)
-            next.history.careful = apart / CAREFUL_PARTS;
+        if (next.step == STEP_MOVE && at->size >= wide && at->recurs)
+            next.history.careful = wide;
     }
     if (next.step == STEP_REJOIN) {
         next.habits.aside = false;

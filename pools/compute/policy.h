@@ -41,7 +41,8 @@ struct situation {
     bool awaitable;            /* such a wait would leave a hole that fits */
     bool aside;                /* it is for ZONE_SIDE */
     weir_region region;
-    uint64_t repeats; /* how often pages have moved for it, since timing last changed the layout */
+    bool recurs;      /* pages have moved for it before, with as much live */
+    uint64_t repeats; /* how often, since timing last changed the layout */
     struct attempts tried;
 
     /* Its stream */
@@ -98,9 +99,10 @@ struct decision {
     uint64_t least_growth; /* in bytes */
     uint64_t last_growth;  /* what it may take of the card, if the host gives the rest */
 
-    /* These three do not depend on the plan, which they shape */
+    /* These four do not depend on the plan, which they shape */
     bool sets_apart;  /* see weir_plan_set_apart */
     bool spares;      /* see struct plan */
+    bool looks_ahead; /* see plan.h */
     bool keeps_sides; /* no page passes into or out of ZONE_SIDE */
 
     struct habits habits;   /* from now on */

@@ -13,6 +13,7 @@ static weir_status plan_site(struct compute_pool *pool, struct stream *stream, c
     weir_plan_reset(&pool->plan, stream);
     pool->plan.keeps_sides = how->keeps_sides;
     pool->plan.spares = how->spares;
+    pool->plan.looks_ahead = how->looks_ahead;
     WEIR_TRY(
         weir_plan_site(&pool->heap, &pool->plan, zone_for(stream, at->region, at->size), at->size, snug));
     if (snug && how->sets_apart)
@@ -69,12 +70,13 @@ static struct miss *place_of(struct compute_pool *pool, const struct situation *
 }
 
 /* Other streams' frees change the layout with their timing. */
-static uint64_t repeats_of(struct compute_pool *pool, const struct stream *stream, const struct situation *at)
+static void survey_misses(struct compute_pool *pool, const struct stream *stream, struct situation *at)
 {
     const struct heap *heap = &pool->heap;
     const struct miss *miss = place_of(pool, at);
     bool calm = is_calm(at) && freed_elsewhere(heap, stream) < miss->freed_elsewhere + at->size;
-    return miss->size == at->size && miss->live == at->live && calm && !heap->guarded ? miss->count : 0;
+    at->recurs = miss->size == at->size && miss->live == at->live;
+    at->repeats = at->recurs && calm && !heap->guarded ? miss->count : 0;
 }
 
 static void survey_pool(const struct compute_pool *pool, struct situation *at)
@@ -117,7 +119,7 @@ weir_status weir_survey_state(struct compute_pool *pool, struct stream *stream, 
 {
     survey_pool(pool, at);
     survey_stream(pool, stream, at);
-    at->repeats = repeats_of(pool, stream, at);
+    survey_misses(pool, stream, at);
     return weir_budget_estimate(pool->base.device, wanted, &at->room);
 }
 

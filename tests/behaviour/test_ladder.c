@@ -302,6 +302,35 @@ LONG_SIM_BEHAVIOUR(ladder, a_stream_that_feeds_another_waits_for_old_buffers_and
     CHECK_LE(PEAK(RESERVED_BYTES), PEAK(LIVE_BYTES) + 4 * BIG);
 }
 
+/* The card has 600 MiB left: no room, but enough for a second buffer. */
+SIM_BEHAVIOUR(ladder, a_stream_within_its_allowance_grows_into_the_headroom_rather_than_wait)
+{
+    start("slack:0%");
+    weir_stream link = new_stream(), compute = new_stream();
+    struct block sent = take(BIG, link);
+    join(compute, link);
+    machine_gate *gate = stall(compute);
+    OK(weir_record_stream(weir, sent.pointer, compute));
+    give_back(sent, link);
+    give_back(take(BIG, compute), compute);
+    leave_room(600 * MIB);
+    give_back(take(BIG, link), link);
+    CHECK_EQ(COUNTER(HOST_WAITS), 0);
+    resume(gate);
+}
+
+SIM_BEHAVIOUR(ladder, among_streams_a_wide_block_gets_large_pages_while_the_card_has_plenty_of_room)
+{
+    start(NULL);
+    weir_stream stream = retained_stream(), other = retained_stream();
+    for (int i = 0; i < 100; i++)
+        take(8 * MIB, stream);
+    give_back(take(KIB, other), other);
+    uint64_t calls = COUNTER(MAP_CALLS);
+    take(2 * GIB, stream);
+    CHECK_LE(COUNTER(MAP_CALLS) - calls, 32);
+}
+
 static void take_one(void *stream)
 {
     give_back(take(BIG, stream), stream);
