@@ -5,7 +5,11 @@ are simulated, and it needs no GPU.
     python bench/rules.py [RULE...]
 
 The exit status is 1 if a rule could go and no trace would suffer. Rules that only prevent a hang or a failure
-have tests instead.
+have tests instead. A replay cannot judge a rule that changes the job's own timing, so keep a build without it
+and run the job on a GPU:
+
+    python bench/rules.py sparing_their_holes --tree /tmp/without
+    python bench/compare.py fsdp1 --room 1.01 --allocators weir --steps 21 --weir /tmp/without/build/bin/weir
 """
 
 import argparse
@@ -25,7 +29,7 @@ ROOT = Path(__file__).resolve().parents[1]
 POLICY = "pools/compute/policy.c"
 NOTICEABLE = 1.1  # times the calls, the waits or the waste
 # Times the live bytes. A recording that was made in a room is replayed only in this one.
-ROOMS = {"fsdp1.weir": 1.05, "fsdp2.weir": 1.05, "prefetch.weir": 1.5, "fsdp1_room_1.01.weir": 1.025}
+ROOMS = {"fsdp1.weir": 1.05, "fsdp2.weir": 1.025, "prefetch.weir": 1.5, "fsdp1_room_1.01.weir": 1.025}
 
 # The text of policy.c that each is turned off by replacing.
 RULES = {
@@ -52,6 +56,7 @@ RULES = {
     "back_pressure_when_overgrown": ("(overgrown ||", "(false ||"),
     "reining_streams_in": ("at->habits.reined &&", "false &&"),
 }
+NEED_A_GPU = {"sparing_their_holes"}
 
 
 def replay_with(policy: str, tree: Path) -> dict[str, Row]:
@@ -85,14 +90,18 @@ def worst(base: dict[str, Row], without: dict[str, Row]) -> tuple[float, list[st
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="RULE", help=f"default: {', '.join(RULES)}")
-    names = parser.parse_args().names or list(RULES)
+    parser.add_argument("names", nargs="*", metavar="RULE", help=f"any of {', '.join(RULES)}")
+    parser.add_argument("--tree", type=Path, help="a new folder that keeps the build without the last rule")
+    args = parser.parse_args()
+    names = args.names or [name for name in RULES if name not in NEED_A_GPU]
+    if args.tree and args.tree.exists():
+        parser.error(f"{args.tree} exists already")
     if unknown := [name for name in names if name not in RULES]:
         parser.error(f"unknown rule {unknown[0]!r}")
     policy = (ROOT / POLICY).read_text()
     table, idle = [["without", "trace", "figure", "with", "without"]], []
     with tempfile.TemporaryDirectory() as folder:
-        tree = Path(folder) / "weir"
+        tree = args.tree or Path(folder) / "weir"
         shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns(".*", "build", "build-*", "tests"))
         subprocess.run(
             ["cmake", "-S", tree, "-B", tree / "build", "-DWEIR_EXTRAS=OFF"], check=True, capture_output=True
@@ -101,7 +110,7 @@ def main() -> int:
         for name in names:
             harm, row = worst(base, replay_with(policy.replace(*RULES[name]), tree))
             table.append([name, *row])
-            idle += [name] * (harm < NOTICEABLE)
+            idle += [name] * (harm < NOTICEABLE and name not in NEED_A_GPU)
     print("Rules (SIMULATED)", *aligned(table), *(f"No trace needs {name}" for name in idle), sep="\n")
     return bool(idle)
 
