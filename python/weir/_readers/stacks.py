@@ -19,6 +19,7 @@ PART_OF_TORCH = re.compile(
     r"/torch/(_|(amp|ao|autograd|backends|cuda|distributed|distributions|export|func|fx|jit|nested|nn|optim"
     r"|sparse|utils|(functional|library|overrides|serialization|storage)\.py)(/|$))"
 )
+INDUCTORS = re.compile(r"/torchinductor_.*/|/c[a-z2-7]{51}\.py$")  # its cache may be any folder
 STANDARD_LIBRARY = re.compile(r"^/<frozen |/lib(64)?/python\d\.\d+t?/|/Lib/")
 NODE = re.compile(r"torch::autograd::generated::([^:]+)::apply\(")
 
@@ -35,7 +36,7 @@ def judge_file(file: str) -> Frame:
     path = "/" + file.replace("\\", "/")
     _, installed, rest = path.rpartition("-packages/")
     inside = rest.startswith(("torch/", "weir/")) if installed else file.startswith("<eval_with_key>")
-    inside = inside or bool(PART_OF_TORCH.search(rest) or re.search("/torchinductor_.*/", "/" + rest))
+    inside = inside or bool(PART_OF_TORCH.search(rest) or INDUCTORS.search("/" + rest))
     name = rest if installed else path.rpartition("/")[2]
     library = inside or bool(installed or STANDARD_LIBRARY.search(path))
     return Frame(IN_PYTORCH if inside else OUTSIDE_PYTORCH, file[len(file) - len(name) :], library)

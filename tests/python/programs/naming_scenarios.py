@@ -161,11 +161,14 @@ def a_path_is_shortened_and_any_name_is_text():
 @scenario
 def code_that_pytorch_generates_is_passed_over():
     start()
-    for path in ("<eval_with_key>.3", "/tmp/torchinductor_user/ab/cd.py"):
+    moved = f"/scratch/cache/a2/c{'a2z' * 17}.py"  # by TORCHINDUCTOR_CACHE_DIR
+    for path in ("<eval_with_key>.3", "/tmp/torchinductor_user/ab/cd.py", moved):
         with watch() as blocks:
             function_in(path)()
             site = line_above()
         assert blocks[0].site == site
+    own = f"/job/c{'a_z' * 17}.py"
+    assert site_of(function_in(own)) == label(f"{own}:1 f")
 
 
 @scenario

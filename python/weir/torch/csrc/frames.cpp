@@ -129,11 +129,20 @@ bool is_under(std::string_view path, std::string_view folder)
     return path.substr(0, folder.size()) == folder;
 }
 
+/* Inductor's cache may be any folder, but it names a module for its hash: "c" and 51 digits of base 32. */
+bool is_inductors(std::string_view path)
+{
+    std::string_view name = path.substr(path.rfind('/') + 1);
+    return path.find("/torchinductor_") != std::string_view::npos ||
+           (name.find_first_not_of("abcdefghijklmnopqrstuvwxyz234567") == 52 && name.front() == 'c' &&
+            name.substr(52) == ".py");
+}
+
 /* The last two are code that PyTorch generates. */
 bool is_framework(std::string_view path, const Folders &folders)
 {
     return is_under(path, folders.torch) || is_under(path, folders.weir) ||
-           is_under(path, "<eval_with_key>") || path.find("/torchinductor_") != std::string_view::npos;
+           is_under(path, "<eval_with_key>") || is_inductors(path);
 }
 
 /* What follows the folder of installed packages, or nothing. */
