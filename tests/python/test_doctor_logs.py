@@ -8,6 +8,7 @@ import random
 import re
 import subprocess
 import sys
+import textwrap
 
 import pytest
 from conftest import ROOT
@@ -224,12 +225,14 @@ def test_a_log_says_the_same_however_it_was_prefixed_pasted_or_packed(doctor):
     ]
     forms = {prefix[:50]: "".join(prefix + line for line in lines) for prefix in prefixes}
     forms |= {repr(end): log.replace("\n", end) for end in ("\r", "\r\n", "\r\r\n", "\u2028", " ", "\\n")}
-    forms |= {repr(space): log.replace(" ", space) for space in ("\xa0", "\u202f", "\u2002", "&nbsp;")}
+    forms |= {repr(space): log.replace(" ", space) for space in ("\t", "\xa0", "\u202f", "\u2002", "&nbsp;")}
     forms |= {
         "mark": "\ufeff" + log,
         "no last end": log[:-1],
         "long, with CR": (job() + info("Connected channel 1") * 8000 + log[len(job()) :]).replace("\n", "\r"),
         "grep's colours": log.replace("NCCL", "\x1b[01;31m\x1b[KNCCL\x1b[m\x1b[K"),
+        "tput's colours": log.replace("NCCL", "\x1b[38:5:2mNCCL\x1b(B\x1b[m"),
+        "line numbers": "Job log\n" + "".join(f"{number}{line}" for number, line in enumerate(lines, 95)),
         "HTML": html.escape(log),
         "Markdown": "```" + log.replace("[0]", "\\[0\\]") + "```",
         "Docker": "".join(json.dumps({"log": line, "n": 1}).replace(">", "\\u003e") + "\n" for line in lines),
@@ -244,6 +247,16 @@ def test_a_log_says_the_same_however_it_was_prefixed_pasted_or_packed(doctor):
     ] == [("3gpu:700", [1], "used", None), ("heron:700", [0], "used", "Slow link")]
     for form, other in zip(forms, others, strict=True):
         assert other | {"path": "0.log"} == plain, form
+
+
+def test_a_message_that_was_wrapped_is_whole_and_one_that_was_cut_names_no_algorithm(doctor):
+    messages = *start(), REGISTER, USED, algo()
+    logs = {width: info(*(f"{each[:width]}\n{each[width:]}" for each in messages)) for width in range(14, 60)}
+    logs |= {-width: info(*(textwrap.fill(each, width) for each in messages)) for width in range(36, 60)}
+    found = doctor.each(logs, lambda p: (p["ranks"], p["nvls"]["verdict"], p["nvls"]["collectives"]))
+    assert found == {width: [([0], "used", 1)] for width in logs}
+    cut = info(*start(), REGISTER, algo()).partition("LS proto")[0]
+    doctor.expect_verdicts("windows", {cut: "unknown no_tuning_lines"})
 
 
 def rows(host, pid=700, cells=("-1", "0")):
@@ -289,6 +302,7 @@ def test_real_hosts_whose_names_end_alike_stay_apart(doctor):
             "heron:700",
         ],
         job("11n") + job("1n", rank=1) + rows("1n") + rows("11n"): ["1n:700", "11n:700"],
+        "".join(f"{n}{line}" for n in range(3)): [f"{n}heron:700" for n in range(3)],
         rows("03f2a9"): ["03f2a9:700"],
         job("a.rack") + job("b.rack"): ["a.rack:700", "b.rack:700"],
         job("[pod-a]") + job("<pod-b>"): ["<pod-b>:700", "[pod-a]:700"],

@@ -21,7 +21,7 @@ OTHERS = {
     "windows_fell_back": r"buffer \S+ \(baseAddr [^)]*\) size \d+ \([^)]*\) does not satisfy symmetric",
     "no_windows": "Symmetric memory is not supported|symmetricSupport 0,",  # from 2.29, and from 2.31
     "on_nvls": rf"(?:\w+: )?\d+ {ARROW}Algo (?:NVLS|[45] )",  # older releases give a number
-    "on_other": rf"(?:\w+: )?\d+ {ARROW}Algo \w+(?: |$)",
+    "on_other": rf"(?:\w+: )?\d+ {ARROW}Algo \w+ proto",  # not a line that was cut in "NVLS"
     "multicast": "NVLS multicast support is available",
     "no_multicast": "NVLS multicast support is not available",
     "sockets": "Using network Socket",
@@ -32,6 +32,14 @@ OTHERS = {
 # Matches from a message's start. The match's lastgroup is the event.
 EVENT = re.compile("|".join(f"(?P<{name}>{words})" for name, words in (OF_REG | OTHERS).items()), re.ASCII)
 VERSION = re.compile(r"NCCL version (\d\d?)\.(\d\d?)\.(\d\d?)(?!\d)", re.ASCII)
+
+
+def event_in(line: str, next_line: str) -> re.Match[str] | None:
+    """A terminal wraps a line anywhere, and a page or a mail in place of a space."""
+    found = EVENT.match(line)
+    if found or not next_line:
+        return found
+    return EVENT.match(line + next_line) or EVENT.match(f"{line} {next_line}")
 
 
 def version_in(text: str) -> tuple[int, ...]:

@@ -17,10 +17,10 @@ IN_HOST = string.ascii_letters + string.digits + "-_."
 # What pages, editors and terminals make of a log.
 PLAIN = {
     **dict.fromkeys("\0\u200b\u2060\ufeff", ""),
-    **dict.fromkeys([*map(chr, range(0x2000, 0x200B)), *"\xa0\u202f\u205f\u3000", "&nbsp;"], " "),
+    **dict.fromkeys([*map(chr, range(0x2000, 0x200B)), *"\t\xa0\u202f\u205f\u3000", "&nbsp;"], " "),
     **dict.fromkeys("\v\f\x85\u2028\u2029", "\n"),
 }
-COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}[mK]")
+COLOUR = re.compile(r"\x1b(?:\[[0-9;:]{0,32}[mK]|\(B)")
 
 MARKER = re.compile(r"NCCL (INFO|WARN|ATTN) ")  # ATTN is from 2.32
 PLACE = r"(?:\S+:\d+ +(?:\(\S+\) +)?)?"  # the function is from 2.30
@@ -50,6 +50,7 @@ class Record(NamedTuple):
     follows: bool  # another record, on the same line
     warning: bool
     message: str
+    next_line: str  # if it has no record, it may be the rest of a message that was wrapped
 
 
 def plain(text: str) -> str:
@@ -84,9 +85,9 @@ def records(text: str) -> Iterator[Record]:
         header = header_of(before)
         bare = not header and ((bare and follows) or not PROSE.search(before))
         if header or bare:
-            yield Record(
-                header, follows, parts[at] != "INFO", parts[at + 1][:LONGEST_MESSAGE].partition("\n")[0]
-            )
+            message, _, rest = parts[at + 1][:LONGEST_MESSAGE].partition("\n")
+            next_line, ended, _ = rest.partition("\n")
+            yield Record(header, follows, parts[at] != "INFO", message, next_line if ended else "")
 
 
 def without_next(message: str) -> str:

@@ -6,6 +6,7 @@ it. Names that end alike do not show that, even with one pid, which the containe
 """
 
 import re
+import string
 from collections import defaultdict
 
 from weir._readers import BadInput
@@ -92,8 +93,28 @@ class Roster:
         else:
             self.left_out += piece.records
 
+    def drop_line_numbers(self) -> None:
+        """A page's line numbers give each record a host of its own. So does a search for one message in the
+        logs of hosts whose names start with a number."""
+        groups: defaultdict[tuple[str, int], list[Spelling]] = defaultdict(list)
+        for each in self.spellings.values():
+            if each.process.records == 1 and each.host[:1].isdigit():
+                groups[each.host.lstrip(string.digits), each.pid].append(each)
+        for group in groups.values():
+            if len(group) < 3 or set.intersection(*(set(+each.process.events) for each in group)):
+                continue
+            host = group[0].host
+            for each in group:
+                while not each.host.endswith(host):
+                    host = host[1:]
+                del self.spellings[each.host, each.pid]
+            for each in group:
+                header = Header(host, each.pid, each.threads[0], each.depth)
+                self.spelling(header).note(header, each.always_follows).absorb(each.process)
+
     def settle(self) -> list[Process]:
         """Call it once, at the log's end. The order is by host, rank and pid."""
+        self.drop_line_numbers()
         for each in sorted(self.spellings.values(), key=likeliest_first):
             if owners := self.owners(each):
                 self.give(each.process, [owner.process for owner in owners])

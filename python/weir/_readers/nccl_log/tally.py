@@ -23,7 +23,7 @@ class Process:
         if record.warning:
             self.events["warning"] += 1
             self.first_warning = self.first_warning or (place, without_next(record.message)[:LONGEST_WARNING])
-        if not (found := messages.EVENT.match(record.message)):
+        if not (found := messages.event_in(record.message, record.next_line)):
             return
         event = str(found.lastgroup)
         self.events[event] += 1
