@@ -158,6 +158,39 @@ def test_a_folder_has_a_snapshot_for_each_rank(weir, tmp_path):
     assert {rank["format"] for rank in figures(weir("weir report --json ranks"))["ranks"]} == {"recording"}
 
 
+def test_what_a_job_keeps_beside_its_snapshots_hides_no_rank(weir, tmp_path):
+    block = MAKE.block(MIB, "active_allocated", frames=[MAKE.frame("a.py", line) for line in range(3000)])
+    ranks = {
+        "rank0.json": json.dumps(finished_job()).encode("utf-16"),
+        "rank1.json": json.dumps(
+            [MAKE.segment(GIB, MIB, block) | {"allocated_size": MIB}], sort_keys=True
+        ).encode(),
+    }
+    others = {
+        "model.safetensors.index.json": b'{"metadata": {"total_size": 5}, "weight_map": {}}',
+        "vocab.json": b'{"address": 1, "segments": 2}',
+        "args.json": '{"layers": 4}'.encode("utf-16"),
+        "loss.json": b"0.93",
+        "random_states_0.pkl": b"PK\3\4" + pickle.dumps({"step": 4}),
+        "transcript.pkl": pickle.dumps({"segments": [{"text": "Hello"}]}),
+    }
+    hidden = dict.fromkeys(["._rank0.json", "._job.weir"], b"\0\5\x16\7")  # from a Mac's archive
+    for name, contents in (ranks | others | hidden).items():
+        (tmp_path / name).write_bytes(contents)
+    done = weir("weir report --json .")
+    assert [rank["file"] for rank in figures(done)["ranks"]] == [f"./{name}" for name in ranks]
+    assert [line.split('"')[1] for line in done.stderr.splitlines()] == [
+        f"./{name}" for name in sorted(others)
+    ]
+
+
+def test_an_empty_snapshot_or_an_archive_is_named(weir):
+    for script in "touch a.pickle; weir report a.pickle", "gzip a.pickle; weir replay a.pickle.gz":
+        assert "it is empty" in refusal(weir(script))
+    done = weir("tar czf ranks.tgz file && weir report ranks.tgz", pickle.dumps(finished_job()))
+    assert "this is a tar archive; unpack it" in refusal(done)
+
+
 @pytest.mark.parametrize("entries", [slice(0), slice(-1, None)], ids=["no_history", "one_entry"])
 def test_no_saving_is_promised_with_no_history(weir, entries):
     done = weir("weir replay file", pickle.dumps(finished_job(entries=entries)))

@@ -21,26 +21,42 @@ struct visitor {
     size_t found;
 };
 
+bool weir_is_named_as_snapshot(const char *path)
+{
+    return fnmatch(SNAPSHOTS, path, FNM_EXTMATCH) == 0;
+}
+
 static bool window_has(const struct input *input, const char *word)
 {
     return memmem(input->at, input_left(input), word, strlen(word)) != NULL;
 }
 
-static bool is_utf16(const struct input *input)
+/* So that ASCII's words are found in UTF-16 too. */
+static void drop_zeros(struct input *input)
 {
-    return input->at[0] >= 0xfe;
+    uint8_t *to = input->window;
+    for (; input->at < input->end; input->at++)
+        if (*input->at)
+            *to++ = *input->at;
+    input->at = input->window;
+    input->end = to;
 }
 
-/* Jobs keep their settings and profiles beside their snapshots. A file that may be a damaged snapshot is not
- * one of those, so that no rank goes missing unnoticed. */
+static bool starts_like_snapshot(struct input *input)
+{
+    drop_zeros(input);
+    return window_has(input, "device_traces") || window_has(input, "external_annotations") ||
+           window_has(input, "allocated_size") ||
+           (window_has(input, "total_size") && window_has(input, "address"));
+}
+
+/* Jobs keep settings, profiles and checkpoints beside their snapshots, and some are too large to load for a
+ * look. A file that cannot be read may be a rank's, so it is kept, to be complained of. */
 static bool holds_something_else(const char *path)
 {
     struct input input;
     bool other = weir_input_open(&input, path, false) == WEIR_OK &&
-                 weir_peek_at_contents(&input) == WEIR_OK &&
-                 (weir_snapshot_form(&input) || *input.at == '[') && !is_utf16(&input) &&
-                 !window_has(&input, "segments") && !window_has(&input, "device_traces") &&
-                 !window_has(&input, "total_size");
+                 weir_peek_at_contents(&input) == WEIR_OK && !starts_like_snapshot(&input);
     weir_input_close(&input);
     return other;
 }
@@ -56,14 +72,16 @@ static weir_status visit_entry(struct visitor *visitor, const char *name)
     bool usable = stat(path, &file) == 0 && S_ISREG(file.st_mode);
     if (usable && fnmatch(RECORDINGS, name, FNM_EXTMATCH) == 0)
         usable = file.st_size;
-    else if (usable && !(usable = file.st_size && !holds_something_else(path)))
-        fprintf(stderr, "weir: %s is left out, since it holds no snapshot\n", QUOTED(weir_text(path)));
+    else if (usable && !(usable = !holds_something_else(path)))
+        fprintf(stderr, "weir: %s is left out, since it does not start like a snapshot\n",
+                QUOTED(weir_text(path)));
     weir_status status = usable ? visitor->visit(visitor->context, path) : WEIR_OK;
     visitor->found += usable;
     free(path);
     return status;
 }
 
+/* Hidden files are passed over, as by a shell: an archive from a Mac has a "._" file for each. */
 static weir_status visit_matches(struct visitor *visitor, const char *pattern)
 {
     struct dirent **entries;
@@ -72,7 +90,7 @@ static weir_status visit_matches(struct visitor *visitor, const char *pattern)
         return BAD_TRACE("cannot open: %s", strerror(errno));
     weir_status status = WEIR_OK;
     for (int i = 0; i < count; i++) {
-        if (status == WEIR_OK && fnmatch(pattern, entries[i]->d_name, FNM_EXTMATCH) == 0)
+        if (status == WEIR_OK && fnmatch(pattern, entries[i]->d_name, FNM_EXTMATCH | FNM_PERIOD) == 0)
             status = visit_entry(visitor, entries[i]->d_name);
         free(entries[i]);
     }

@@ -2,17 +2,21 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "tools/exit_status.h"
 #include "tools/trace/conversion.h"
+#include "tools/trace/folder.h"
 #include "tools/trace/lines.h"
 #include "tools/trace/progress.h"
 #include "tools/trace/recording.h"
 #include "tools/trace/validator.h"
 
 enum {
-    EVENTS_AN_UPDATE = 1024
+    EVENTS_AN_UPDATE = 1024,
+    TAR_BLOCK = 512,
+    TAR_MARK_AT = 256
 };
 
 struct trace {
@@ -35,10 +39,21 @@ static void start_over(struct trace *trace, enum trace_kind kind)
     weir_validator_clear(&trace->validator);
 }
 
+/* An empty text trace is valid, but an empty snapshot is what a job leaves that dies as it saves one. */
+static weir_status check_start(const struct input *input, const char *path)
+{
+    if (!input_left(input) && weir_is_named_as_snapshot(path))
+        return BAD_TRACE("it is empty: no snapshot was written to it");
+    if (input_left(input) >= TAR_BLOCK && memcmp(input->at + TAR_MARK_AT, "\0ustar", 6) == 0)
+        return BAD_TRACE("this is a tar archive; unpack it, and give the folder");
+    return WEIR_OK;
+}
+
 static weir_status begin(struct trace *trace, const char *path, bool again)
 {
     WEIR_TRY(weir_input_open(&trace->input, path, again));
     WEIR_TRY(weir_decompress(&trace->input));
+    WEIR_TRY(check_start(&trace->input, path));
     trace->snapshot_form = weir_snapshot_form(&trace->input);
     enum trace_kind other = weir_recording_recognise(&trace->input) ? TRACE_RECORDING : TRACE_TEXT;
     start_over(trace, trace->snapshot_form ? TRACE_SNAPSHOT : other);
