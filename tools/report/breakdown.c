@@ -6,16 +6,11 @@ enum {
     MOST_SITES = 4 * MOST_SHARES
 };
 
-static struct group *group_at(const struct groups *groups, size_t place)
-{
-    return (struct group *)groups->all.items + place;
-}
-
 static uint32_t *slot_of(const struct groups *groups, struct group_key key)
 {
     size_t mask = groups->capacity - 1;
     size_t at = mix_bits(mix_bits(key.size) ^ ((uint64_t)key.tag << 32 | key.site)) & mask;
-    while (groups->slots[at] && !same_key(group_at(groups, groups->slots[at] - 1)->key, key))
+    while (groups->slots[at] && !same_key(groups->all.items[groups->slots[at] - 1].key, key))
         at = (at + 1) & mask;
     return &groups->slots[at];
 }
@@ -29,7 +24,7 @@ static weir_status make_room(struct groups *groups)
     if (!(groups->slots = calloc(groups->capacity, sizeof *groups->slots)))
         return WEIR_FAIL_HOST_MEMORY();
     for (size_t i = 0; i < groups->all.count; i++)
-        *slot_of(groups, group_at(groups, i)->key) = (uint32_t)i + 1;
+        *slot_of(groups, groups->all.items[i].key) = (uint32_t)i + 1;
     return WEIR_OK;
 }
 
@@ -39,10 +34,10 @@ weir_status weir_groups_add(struct groups *groups, struct group_key key, uint64_
     uint32_t *slot = slot_of(groups, key);
     if (!*slot) {
         struct group fresh = {.key = key};
-        WEIR_TRY(VECTOR_APPEND(&groups->all, fresh));
+        WEIR_TRY(ARRAY_PUSH(&groups->all, fresh));
         *slot = (uint32_t)groups->all.count;
     }
-    struct group *group = group_at(groups, *slot - 1);
+    struct group *group = &groups->all.items[*slot - 1];
     group->bytes += bytes;
     group->blocks++;
     return WEIR_OK;
@@ -51,12 +46,12 @@ weir_status weir_groups_add(struct groups *groups, struct group_key key, uint64_
 const struct group *weir_groups_find(const struct groups *groups, struct group_key key)
 {
     uint32_t slot = groups->slots ? *slot_of(groups, key) : 0;
-    return slot ? group_at(groups, slot - 1) : NULL;
+    return slot ? &groups->all.items[slot - 1] : NULL;
 }
 
 void weir_groups_clear(struct groups *groups)
 {
-    vector_clear(&groups->all);
+    free(groups->all.items);
     free(groups->slots);
     *groups = (struct groups){0};
 }
@@ -75,8 +70,8 @@ size_t weir_groups_largest(const struct groups *groups, uint64_t blocks, struct 
 {
     size_t count = 0;
     for (size_t i = 0; i < groups->all.count; i++)
-        if (group_at(groups, i)->blocks >= blocks)
-            KEEP_HEAVIEST(largest, count, most, *group_at(groups, i), comes_before);
+        if (groups->all.items[i].blocks >= blocks)
+            KEEP_HEAVIEST(largest, count, most, groups->all.items[i], comes_before);
     return count;
 }
 
@@ -167,24 +162,24 @@ static weir_status choose_sites(struct count *count)
     return WEIR_OK;
 }
 
-static weir_status list_parts(struct count *count, struct vector *parts)
+static weir_status list_parts(struct count *count, share_array *parts)
 {
     if (count->way == BY_CHOSEN_STACKS)
         WEIR_TRY(choose_sites(count));
     WEIR_TRY(count_blocks(count));
     for (size_t i = 0; i < count->groups.all.count; i++) {
-        struct group_key site = group_at(&count->groups, i)->key;
+        struct group_key site = count->groups.all.items[i].key;
         struct share part;
-        WEIR_TRY(weir_share_of(count->names, group_at(&count->groups, i), &part));
+        WEIR_TRY(weir_share_of(count->names, &count->groups.all.items[i], &part));
         site.site = site_of(count->names, site.site).alike;
         part.order = count->way == BY_CHOSEN_STACKS ? *slot_of(&count->chosen, site) : 0;
-        WEIR_TRY(VECTOR_APPEND(parts, part));
+        WEIR_TRY(ARRAY_PUSH(parts, part));
     }
     return WEIR_OK;
 }
 
 weir_status weir_moment_parts(const struct names *names, const struct moment *moment, bool every_part,
-                              struct vector *parts, struct share *all)
+                              share_array *parts, struct share *all)
 {
     struct count count = {names, moment, .way = every_part ? BY_STACKS_AND_SIZES : BY_CHOSEN_STACKS};
     weir_status status = list_parts(&count, parts);
@@ -194,17 +189,17 @@ weir_status weir_moment_parts(const struct names *names, const struct moment *mo
     return status;
 }
 
-weir_status weir_breakdown_make(struct vector *parts, struct share all, struct breakdown *breakdown)
+weir_status weir_breakdown_make(share_array *parts, struct share all, struct breakdown *breakdown)
 {
-    struct vector rows = {0};
+    share_array rows = {0};
     weir_status status = weir_shares_tabulate(parts, &rows);
     breakdown->count = min_u64(rows.count, MOST_SHARES);
     breakdown->rest = all;
     for (size_t i = 0; i < breakdown->count; i++) {
-        breakdown->shares[i] = ((struct share *)rows.items)[i];
+        breakdown->shares[i] = rows.items[i];
         breakdown->rest.bytes -= breakdown->shares[i].bytes;
         breakdown->rest.blocks -= breakdown->shares[i].blocks;
     }
-    vector_clear(&rows);
+    free(rows.items);
     return status;
 }

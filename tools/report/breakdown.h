@@ -10,7 +10,6 @@
 
 #include "tools/report/summary.h"
 #include "tools/report/texts.h"
-#include "tools/report/vector.h"
 
 /* A block's user.number is the count of allocations before it, and this bit once it has other users. */
 #define BLOCK_HAS_USERS ((uint64_t)1 << 63)
@@ -54,7 +53,7 @@ struct group {
 
 /* Groups in order of arrival, and a hash table of their places. Zeroed, there are none. */
 struct groups {
-    struct vector all;
+    ARRAY_OF(struct group) all;
     uint32_t *slots; /* a place plus 1 */
     size_t capacity;
 };
@@ -73,7 +72,7 @@ weir_status weir_share_of(const struct names *names, const struct group *group, 
 
 struct moment {
     uint64_t allocations;
-    struct vector departed;                   /* of struct block_info */
+    ARRAY_OF(struct block_info) departed;
     uint64_t listed[TRACE_REGION_LIMIT / 64]; /* a bit for each region that is wholly on the list */
 };
 
@@ -81,6 +80,12 @@ static inline void moment_move(struct moment *moment, uint64_t allocations)
 {
     *moment = (struct moment){allocations, .departed = moment->departed};
     moment->departed.count = 0;
+}
+
+static inline void moment_clear(struct moment *moment)
+{
+    free(moment->departed.items);
+    *moment = (struct moment){0};
 }
 
 /* For a block that is not held. */
@@ -92,8 +97,7 @@ static inline bool moment_has_unlisted(const struct moment *moment, const struct
 
 static inline weir_status moment_note_free(struct moment *moment, const struct trace_block *block)
 {
-    struct block_info info = block_info_of(block);
-    return moment_has_unlisted(moment, block) ? VECTOR_APPEND(&moment->departed, info) : WEIR_OK;
+    return moment_has_unlisted(moment, block) ? ARRAY_PUSH(&moment->departed, block_info_of(block)) : WEIR_OK;
 }
 
 /* Before its blocks change. */
@@ -102,9 +106,9 @@ weir_status weir_moment_list_region(const struct names *names, struct moment *mo
 /* Appends a share for each stack of the moment's largest sites. With every_part set, that is one for each
  * stack and size of all its sites. */
 weir_status weir_moment_parts(const struct names *names, const struct moment *moment, bool every_part,
-                              struct vector *parts, struct share *all);
+                              share_array *parts, struct share *all);
 
 /* Reorders the parts. */
-weir_status weir_breakdown_make(struct vector *parts, struct share all, struct breakdown *breakdown);
+weir_status weir_breakdown_make(share_array *parts, struct share all, struct breakdown *breakdown);
 
 #endif

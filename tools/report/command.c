@@ -33,7 +33,7 @@ static const char help[] =
     "Exit status: 0, whatever it finds; 2 for bad usage or input; 3 for any other failure.\n";
 
 struct arguments {
-    struct vector traces; /* of paths */
+    ARRAY_OF(const char *) traces;
     const char *page, *export;
     bool page_was_next_word, json, diff, progress, help;
 };
@@ -91,7 +91,7 @@ static weir_status parse_arguments(int argc, char **argv, struct arguments *argu
         else if (!options_ended && argv[at][0] == '-' && argv[at][1])
             WEIR_TRY(take_option(arguments, argv, &at));
         else
-            WEIR_TRY(VECTOR_APPEND(&arguments->traces, argv[at]));
+            WEIR_TRY(ARRAY_PUSH(&arguments->traces, argv[at]));
     }
     if (arguments->diff && !arguments->help)
         return check_diff(arguments);
@@ -100,7 +100,7 @@ static weir_status parse_arguments(int argc, char **argv, struct arguments *argu
     if (!arguments->page_was_next_word || strstr(arguments->page, ".htm"))
         return BAD_USAGE("no trace was given");
     /* "weir report --html TRACE" can mean only one thing. */
-    WEIR_TRY(VECTOR_APPEND(&arguments->traces, arguments->page));
+    WEIR_TRY(ARRAY_PUSH(&arguments->traces, arguments->page));
     arguments->page = DEFAULT_PAGE;
     return WEIR_OK;
 }
@@ -108,7 +108,7 @@ static weir_status parse_arguments(int argc, char **argv, struct arguments *argu
 /* The culprit and its trace are what a failure is about. */
 struct run {
     const struct arguments *arguments;
-    struct vector inputs;
+    input_array inputs;
     struct diagnosis *diagnosis;
     const char *culprit;
     struct trace *trace;
@@ -116,7 +116,7 @@ struct run {
 
 static weir_status read_input(struct run *run, size_t place)
 {
-    struct input *input = input_at(&run->inputs, place);
+    struct input *input = &run->inputs.items[place];
     bool again = run->arguments->page || run->arguments->export;
     bool keep = again && (!S_ISREG(input->status.st_mode) || strcmp(input->path, "-") == 0);
     char label[64] = "weir report";
@@ -186,7 +186,7 @@ static weir_status compare(struct run runs[static SIDES])
     weir_status status = weir_diff_make(&diff);
     if (status == WEIR_OK)
         status = (arguments->json ? weir_diff_print_json : weir_diff_print)(&diff, stdout);
-    vector_clear(&diff.rows);
+    free(diff.rows.items);
     return status;
 }
 
@@ -218,6 +218,6 @@ int weir_report_main(int argc, char **argv)
     } else {
         exit_status = run_report(&arguments);
     }
-    vector_clear(&arguments.traces);
+    free(arguments.traces.items);
     return exit_status;
 }

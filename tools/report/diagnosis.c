@@ -11,8 +11,8 @@ weir_status weir_diagnosis_add(struct diagnosis *diagnosis, size_t input, const 
     size_t first = diagnosis->ranks.count;
     WEIR_TRY(weir_tally_trace(trace, diagnosis));
     for (size_t i = first; i < diagnosis->ranks.count; i++) {
-        rank_at(&diagnosis->ranks, i)->input = input;
-        rank_at(&diagnosis->ranks, i)->path = path;
+        diagnosis->ranks.items[i]->input = input;
+        diagnosis->ranks.items[i]->path = path;
     }
     return WEIR_OK;
 }
@@ -20,13 +20,13 @@ weir_status weir_diagnosis_add(struct diagnosis *diagnosis, size_t input, const 
 void weir_diagnosis_destroy(struct diagnosis *diagnosis)
 {
     for (size_t i = 0; i < diagnosis->findings.count; i++) {
-        vector_clear(&finding_at(diagnosis, i)->ranks);
-        vector_clear(&finding_at(diagnosis, i)->others);
+        free(diagnosis->findings.items[i].ranks.items);
+        free(diagnosis->findings.items[i].others.items);
     }
     for (size_t i = 0; i < diagnosis->ranks.count; i++)
-        weir_summary_destroy(rank_at(&diagnosis->ranks, i));
-    vector_clear(&diagnosis->findings);
-    vector_clear(&diagnosis->ranks);
+        weir_summary_destroy(diagnosis->ranks.items[i]);
+    free(diagnosis->findings.items);
+    free(diagnosis->ranks.items);
     weir_sequences_destroy(&diagnosis->sequences);
     weir_texts_clear(&diagnosis->texts);
 }
@@ -52,16 +52,16 @@ static bool supersedes(const struct summary *other, const struct summary *ring)
 
 static void leave_out_rings(struct diagnosis *diagnosis)
 {
-    struct vector *ranks = &diagnosis->ranks;
+    rank_array *ranks = &diagnosis->ranks;
     for (size_t i = ranks->count; i-- > 0;) {
-        struct summary *ring = rank_at(ranks, i);
+        struct summary *ring = ranks->items[i];
         size_t other = 0;
-        while (ring->facts.ring && other < ranks->count && !supersedes(rank_at(ranks, other), ring))
+        while (ring->facts.ring && other < ranks->count && !supersedes(ranks->items[other], ring))
             other++;
         if (!ring->facts.ring || other == ranks->count)
             continue;
         weir_summary_destroy(ring);
-        ((struct summary **)ranks->items)[i] = rank_at(ranks, --ranks->count);
+        ranks->items[i] = ranks->items[--ranks->count];
     }
 }
 
@@ -87,11 +87,11 @@ struct likeness {
     bool file, number, name, several_files;
 };
 
-static struct likeness likeness_of(const struct vector *ranks, const struct summary *rank)
+static struct likeness likeness_of(const rank_array *ranks, const struct summary *rank)
 {
     struct likeness likeness = {0};
     for (size_t i = 0; i < ranks->count; i++) {
-        const struct summary *other = rank_at(ranks, i);
+        const struct summary *other = ranks->items[i];
         if (other->input == rank->input) {
             likeness.file |= other != rank;
             continue;
@@ -125,19 +125,19 @@ static weir_status label(struct diagnosis *diagnosis, struct summary *rank)
 
 weir_status weir_diagnosis_conclude(struct diagnosis *diagnosis)
 {
-    struct vector *ranks = &diagnosis->ranks;
+    rank_array *ranks = &diagnosis->ranks;
     leave_out_rings(diagnosis);
     qsort(ranks->items, ranks->count, sizeof(struct summary *), compare_ranks);
     for (size_t i = 0; i < ranks->count; i++)
-        WEIR_TRY(label(diagnosis, rank_at(ranks, i)));
+        WEIR_TRY(label(diagnosis, ranks->items[i]));
     return diagnosis->for_comparison ? WEIR_OK : weir_findings_draw(diagnosis);
 }
 
 struct summary *weir_highest_rank(const struct diagnosis *diagnosis)
 {
-    struct summary *highest = rank_at(&diagnosis->ranks, 0);
+    struct summary *highest = diagnosis->ranks.items[0];
     for (size_t i = 1; i < diagnosis->ranks.count; i++)
-        if (rank_at(&diagnosis->ranks, i)->peak.all.live > highest->peak.all.live)
-            highest = rank_at(&diagnosis->ranks, i);
+        if (diagnosis->ranks.items[i]->peak.all.live > highest->peak.all.live)
+            highest = diagnosis->ranks.items[i];
     return highest;
 }

@@ -29,8 +29,8 @@ enum {
 struct finding {
     enum finding_kind kind;
     const struct summary *rank; /* the one described */
-    struct vector ranks;        /* all that it holds for, in order */
-    struct vector others;       /* the ranks that never began a stalled collective, or that agree */
+    rank_array ranks;           /* all that it holds for, in order */
+    rank_array others;          /* the ranks that never began a stalled collective, or that agree */
     union {
         const struct growth *growth;
         const struct stall *stall;
@@ -46,23 +46,14 @@ struct finding {
     };
 };
 
-/* Zeroed, it is empty. Every vector of ranks holds pointers to summaries. */
+/* Zeroed, it is empty. */
 struct diagnosis {
     bool for_comparison; /* ranks get every part of their peaks, and no breakdown or finding */
     struct texts texts;
     struct sequences sequences;
-    struct vector ranks, findings;
+    rank_array ranks;
+    ARRAY_OF(struct finding) findings;
 };
-
-static inline struct summary *rank_at(const struct vector *ranks, size_t place)
-{
-    return ((struct summary **)ranks->items)[place];
-}
-
-static inline struct finding *finding_at(const struct diagnosis *diagnosis, size_t place)
-{
-    return (struct finding *)diagnosis->findings.items + place;
-}
 
 /* Reads an open trace to its end. path must last as long as the diagnosis. */
 weir_status weir_diagnosis_add(struct diagnosis *diagnosis, size_t input, const char *path,

@@ -9,11 +9,11 @@ enum {
     CALLERS = 4
 };
 
-static unsigned knowledge_of(const struct vector *parts)
+static unsigned knowledge_of(const share_array *parts)
 {
     unsigned known = 0;
     for (size_t i = 0; i < parts->count; i++) {
-        const struct share *part = (struct share *)parts->items + i;
+        const struct share *part = parts->items + i;
         known |= (part->tag ? TAGS : 0) | (part->stack ? SITES : 0) |
                  (part->stack && part->stack->caller ? CALLERS : 0);
     }
@@ -23,7 +23,7 @@ static unsigned knowledge_of(const struct vector *parts)
 static weir_status forget(struct version version, unsigned known)
 {
     for (size_t i = 0; i < version.parts->count; i++) {
-        struct share *part = (struct share *)version.parts->items + i;
+        struct share *part = version.parts->items + i;
         part->tag = known & TAGS ? part->tag : NULL;
         part->stack = known & SITES ? part->stack : NULL;
         if (part->stack && !(known & CALLERS)) {
@@ -36,11 +36,11 @@ static weir_status forget(struct version version, unsigned known)
     return WEIR_OK;
 }
 
-static bool have_same_ranks(const struct vector *before, const struct vector *after)
+static bool have_same_ranks(const rank_array *before, const rank_array *after)
 {
     bool same = before->count == after->count;
     for (size_t i = 0; same && i < before->count; i++) {
-        int64_t old = rank_at(before, i)->facts.process.rank, new = rank_at(after, i)->facts.process.rank;
+        int64_t old = before->items[i]->facts.process.rank, new = after->items[i]->facts.process.rank;
         same = old == new || old < 0 || new < 0;
     }
     return same;

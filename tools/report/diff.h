@@ -18,7 +18,7 @@ struct diff {
     struct diagnosis *runs; /* one for each side, concluded for comparison */
     const char *const *paths;
     const struct summary *highest[SIDES];
-    struct vector rows;       /* of shares, whose changes add up to the peak's */
+    share_array rows;         /* of shares, whose changes add up to the peak's */
     bool same_ranks;          /* those in the same place are the same */
     struct remark remarks[5]; /* up to an empty one */
 };

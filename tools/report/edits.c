@@ -16,7 +16,7 @@ struct line {
 };
 
 struct lines {
-    struct vector all;
+    ARRAY_OF(struct line) all;
     struct table by_text;
 };
 
@@ -57,7 +57,7 @@ static weir_status list_lines(struct version version, struct lines *lines)
     for (size_t i = 0; i < strings->capacity; i++) {
         struct line line;
         if (strings->slots[i].value && parse(strings->slots[i].value, &line))
-            WEIR_TRY(VECTOR_APPEND(&lines->all, line));
+            WEIR_TRY(ARRAY_PUSH(&lines->all, line));
     }
     struct line *all = lines->all.items;
     if (lines->all.count)
@@ -67,7 +67,7 @@ static weir_status list_lines(struct version version, struct lines *lines)
         weir_table_put(&lines->by_text, (uintptr_t)all[i].text, &all[i]);
     }
     for (size_t i = 0; i < version.parts->count; i++) {
-        const struct share *part = (struct share *)version.parts->items + i;
+        const struct share *part = version.parts->items + i;
         size_t depth = 0;
         for (const struct frame *frame = part->stack; frame && depth++ < MOST_FRAMES; frame = frame->caller) {
             struct line *line = weir_table_get(&lines->by_text, (uintptr_t)frame->text);
@@ -141,13 +141,13 @@ static size_t count_in_function(const struct line *function, const struct line *
     return count;
 }
 
-static weir_status pair_functions(const struct vector *before, const struct vector *after)
+static weir_status pair_functions(const struct lines *before, const struct lines *after)
 {
-    struct line *old = before->items, *new = after->items;
-    for (size_t i = 0, j = 0; i < before->count && j < after->count;) {
+    struct line *old = before->all.items, *new = after->all.items;
+    for (size_t i = 0, j = 0; i < before->all.count && j < after->all.count;) {
         const struct line *function = compare_functions(old + i, new + j) <= 0 ? old + i : new + j;
-        size_t rows = count_in_function(function, old + i, old + before->count);
-        size_t columns = count_in_function(function, new + j, new + after->count);
+        size_t rows = count_in_function(function, old + i, old + before->all.count);
+        size_t columns = count_in_function(function, new + j, new + after->all.count);
         if (rows * columns <= MOST_PAIRS)
             WEIR_TRY(pair_up(old + i, rows, new + j, columns));
         else
@@ -199,9 +199,9 @@ static weir_status follow(struct rewriter *rewriter, struct version before, stru
 {
     WEIR_TRY(list_lines(before, &rewriter->before));
     WEIR_TRY(list_lines(after, &rewriter->after));
-    WEIR_TRY(pair_functions(&rewriter->before.all, &rewriter->after.all));
+    WEIR_TRY(pair_functions(&rewriter->before, &rewriter->after));
     for (size_t i = 0; i < before.parts->count; i++)
-        WEIR_TRY(rewrite(rewriter, (struct share *)before.parts->items + i));
+        WEIR_TRY(rewrite(rewriter, before.parts->items + i));
     return WEIR_OK;
 }
 
@@ -210,8 +210,8 @@ weir_status weir_edits_follow(struct version before, struct version after, bool 
     struct rewriter rewriter = {.texts = after.texts, .moved = moved};
     *moved = false;
     weir_status status = follow(&rewriter, before, after);
-    vector_clear(&rewriter.before.all);
-    vector_clear(&rewriter.after.all);
+    free(rewriter.before.all.items);
+    free(rewriter.after.all.items);
     weir_table_destroy(&rewriter.before.by_text);
     weir_table_destroy(&rewriter.after.by_text);
     return status;

@@ -12,7 +12,7 @@
 /* A run's texts, and the parts of its peak. */
 struct version {
     struct texts *texts;
-    struct vector *parts;
+    share_array *parts;
 };
 
 /* Rewrites the parts of before in the lines and the texts of after. A line that is gone, and whose number

@@ -16,9 +16,8 @@
 static weir_status add_finding(struct diagnosis *diagnosis, enum finding_kind kind,
                                const struct summary *rank, struct finding **added)
 {
-    struct finding finding = {.kind = kind, .rank = rank};
-    WEIR_TRY(VECTOR_APPEND(&diagnosis->findings, finding));
-    *added = finding_at(diagnosis, diagnosis->findings.count - 1);
+    WEIR_TRY(ARRAY_PUSH(&diagnosis->findings, (struct finding){.kind = kind, .rank = rank}));
+    *added = &diagnosis->findings.items[diagnosis->findings.count - 1];
     return WEIR_OK;
 }
 
@@ -67,14 +66,14 @@ static weir_status find_worst(struct diagnosis *diagnosis, enum finding_kind kin
 {
     struct finding *finding = NULL;
     for (size_t i = 0; i < diagnosis->ranks.count; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         if (!badness(rank))
             continue;
         if (!finding)
             WEIR_TRY(add_finding(diagnosis, kind, rank, &finding));
         if (badness(rank) > badness(finding->rank))
             finding->rank = rank;
-        WEIR_TRY(VECTOR_APPEND(&finding->ranks, rank));
+        WEIR_TRY(ARRAY_PUSH(&finding->ranks, rank));
     }
     return WEIR_OK;
 }
@@ -95,9 +94,9 @@ static bool tells_more(const struct stall *a, const struct stall *b)
 static weir_status list_absent(const struct diagnosis *diagnosis, struct finding *finding)
 {
     for (size_t i = 0; i < diagnosis->ranks.count; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         if (weir_never_began(rank, finding->stall))
-            WEIR_TRY(VECTOR_APPEND(&finding->others, rank));
+            WEIR_TRY(ARRAY_PUSH(&finding->others, rank));
     }
     return WEIR_OK;
 }
@@ -106,7 +105,7 @@ static size_t count_absent(const struct diagnosis *diagnosis, const struct stall
 {
     size_t count = 0;
     for (size_t i = 0; i < diagnosis->ranks.count; i++)
-        count += weir_never_began(rank_at(&diagnosis->ranks, i), stall);
+        count += weir_never_began(diagnosis->ranks.items[i], stall);
     return count;
 }
 
@@ -116,7 +115,7 @@ static weir_status find_stall(struct diagnosis *diagnosis)
     struct finding *finding = NULL;
     bool explained = false;
     for (size_t i = 0; i < diagnosis->ranks.count; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         const struct stall *stall = weir_stall_of(&diagnosis->ranks, rank);
         if (!stall)
             continue;
@@ -130,16 +129,16 @@ static weir_status find_stall(struct diagnosis *diagnosis)
         }
     }
     for (size_t i = 0; finding && i < diagnosis->ranks.count; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         if (!weir_never_began(rank, finding->stall) && weir_stall_of(&diagnosis->ranks, rank))
-            WEIR_TRY(VECTOR_APPEND(&finding->ranks, rank));
+            WEIR_TRY(ARRAY_PUSH(&finding->ranks, rank));
     }
     return finding ? list_absent(diagnosis, finding) : WEIR_OK;
 }
 
 static weir_status find_divergence(struct diagnosis *diagnosis)
 {
-    const struct vector *ranks = &diagnosis->ranks;
+    const rank_array *ranks = &diagnosis->ranks;
     struct divergence at;
     struct finding *finding;
     if (!weir_sequences_diverge(&diagnosis->sequences, ranks->items, ranks->count, &at))
@@ -147,19 +146,19 @@ static weir_status find_divergence(struct diagnosis *diagnosis)
     WEIR_TRY(add_finding(diagnosis, FINDING_DIVERGENCE, NULL, &finding));
     finding->divergence.at = at;
     for (size_t i = 0; i < ranks->count; i++) {
-        const struct summary *rank = rank_at(ranks, i);
+        struct summary *rank = ranks->items[i];
         const struct step *step = weir_divergence_step(&diagnosis->sequences, &at, rank);
         if (!step)
             continue;
         bool agrees = weir_steps_agree(at.key, step, &at.usual);
-        WEIR_TRY(VECTOR_APPEND(agrees ? &finding->others : &finding->ranks, rank));
+        WEIR_TRY(ARRAY_PUSH(agrees ? &finding->others : &finding->ranks, rank));
         if (!agrees && !finding->rank) {
             finding->rank = rank;
             finding->divergence.step = *step;
         }
     }
     if (!finding->rank) {
-        vector_clear(&finding->others);
+        free(finding->others.items);
         diagnosis->findings.count--;
     }
     return WEIR_OK;
@@ -175,7 +174,7 @@ static bool is_reported(const struct diagnosis *diagnosis, enum finding_kind kin
                         const struct growth *growth)
 {
     for (size_t i = 0; i < diagnosis->findings.count; i++) {
-        const struct finding *finding = finding_at(diagnosis, i);
+        const struct finding *finding = &diagnosis->findings.items[i];
         if (finding->kind == kind && same_blocks(&finding->growth->share, &growth->share))
             return true;
     }
@@ -194,17 +193,17 @@ static bool grows_alike(const struct summary *rank, const struct growth *growth)
 /* Adds the largest growth that has no finding yet. */
 static weir_status find_growth(struct diagnosis *diagnosis, enum finding_kind kind, enum growth_kind wanted)
 {
-    const struct vector *ranks = &diagnosis->ranks;
+    const rank_array *ranks = &diagnosis->ranks;
     const struct growth *largest = NULL;
     const struct summary *worst = NULL;
     for (size_t i = 0; i < ranks->count; i++)
-        for (size_t j = 0; j < rank_at(ranks, i)->growth_count; j++) {
-            const struct growth *growth = &rank_at(ranks, i)->growths[j];
+        for (size_t j = 0; j < ranks->items[i]->growth_count; j++) {
+            const struct growth *growth = &ranks->items[i]->growths[j];
             if (growth->kind != wanted || is_reported(diagnosis, kind, growth) ||
                 (largest && largest->share.bytes >= growth->share.bytes))
                 continue;
             largest = growth;
-            worst = rank_at(ranks, i);
+            worst = ranks->items[i];
         }
     struct finding *finding;
     if (!largest)
@@ -212,9 +211,9 @@ static weir_status find_growth(struct diagnosis *diagnosis, enum finding_kind ki
     WEIR_TRY(add_finding(diagnosis, kind, worst, &finding));
     finding->growth = largest;
     for (size_t i = 0; i < ranks->count; i++) {
-        const struct summary *rank = rank_at(ranks, i);
+        struct summary *rank = ranks->items[i];
         if (grows_alike(rank, largest))
-            WEIR_TRY(VECTOR_APPEND(&finding->ranks, rank));
+            WEIR_TRY(ARRAY_PUSH(&finding->ranks, rank));
     }
     return WEIR_OK;
 }
@@ -222,16 +221,16 @@ static weir_status find_growth(struct diagnosis *diagnosis, enum finding_kind ki
 static weir_status explain_peak(struct finding *finding)
 {
     uint64_t difference = finding->rank->peak.all.live - finding->peak.typical->peak.all.live;
-    struct vector rows = {0};
+    share_array rows = {0};
     weir_status status = weir_shares_compare(&finding->peak.typical->parts, &finding->rank->parts, &rows);
     finding->peak.count = 0;
     for (size_t i = 0; i < rows.count && finding->peak.count < MOST_EXCESSES; i++) {
-        struct share row = ((struct share *)rows.items)[i];
+        struct share row = rows.items[i];
         row.bytes = excess(row.bytes, row.bytes_before);
         if (row.bytes >= difference / 20)
             finding->peak.excesses[finding->peak.count++] = row;
     }
-    vector_clear(&rows);
+    free(rows.items);
     return status;
 }
 
@@ -262,17 +261,17 @@ static bool stands_out(const struct summary *rank, const struct summary *typical
 static weir_status find_typical(const struct diagnosis *diagnosis, const struct summary *highest,
                                 const struct summary **typical)
 {
-    struct vector peers = {0};
+    rank_array peers = {0};
     weir_status status = WEIR_OK;
     for (size_t i = 0; i < diagnosis->ranks.count && status == WEIR_OK; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         if (is_comparable(rank, highest))
-            status = VECTOR_APPEND(&peers, rank);
+            status = ARRAY_PUSH(&peers, rank);
     }
     if (peers.count)
         qsort(peers.items, peers.count, sizeof(struct summary *), compare_peaks);
-    *typical = peers.count ? rank_at(&peers, (peers.count - 1) / 2) : highest;
-    vector_clear(&peers);
+    *typical = peers.count ? peers.items[(peers.count - 1) / 2] : highest;
+    free(peers.items);
     return status;
 }
 
@@ -287,9 +286,9 @@ static weir_status find_peak_that_differs(struct diagnosis *diagnosis)
     finding->peak.typical = typical;
     WEIR_TRY(explain_peak(finding));
     for (size_t i = 0; i < diagnosis->ranks.count; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         if (stands_out(rank, typical))
-            WEIR_TRY(VECTOR_APPEND(&finding->ranks, rank));
+            WEIR_TRY(ARRAY_PUSH(&finding->ranks, rank));
     }
     return WEIR_OK;
 }

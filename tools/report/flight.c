@@ -15,6 +15,8 @@ struct lane {
     uint64_t held_since; /* of its oldest held block; known only at the close */
 };
 
+typedef ARRAY_OF(struct stall) stall_array;
+
 struct item {
     struct stall facts;
     uint32_t name;
@@ -43,12 +45,12 @@ weir_status weir_flight_init(struct flight *flight, const struct names *names, s
                               .hold_slab = SLAB_OF(struct hold),
                               .account_slab = SLAB_OF(struct account)};
     struct lane all_streams = {0};
-    return VECTOR_APPEND(&flight->streams, all_streams);
+    return ARRAY_PUSH(&flight->streams, all_streams);
 }
 
 void weir_flight_destroy(struct flight *flight)
 {
-    vector_clear(&flight->streams);
+    free(flight->streams.items);
     weir_table_destroy(&flight->works);
     weir_table_destroy(&flight->holds);
     weir_table_destroy(&flight->accounts);
@@ -59,7 +61,7 @@ void weir_flight_destroy(struct flight *flight)
 
 static struct lane *lane_of(const struct flight *flight, uint32_t stream)
 {
-    return (struct lane *)flight->streams.items + (stream < flight->streams.count ? stream : 0);
+    return flight->streams.items + (stream < flight->streams.count ? stream : 0);
 }
 
 /* The record under key, which is zeroed if it is new; NULL if there is no memory for it. */
@@ -245,7 +247,7 @@ weir_status weir_flight_note(struct flight *flight, const struct event *event, s
     switch (event->kind) {
     case EVENT_STREAM: {
         struct lane lane = {.handle = event->id};
-        return event->stream == flight->streams.count ? VECTOR_APPEND(&flight->streams, lane) : WEIR_OK;
+        return event->stream == flight->streams.count ? ARRAY_PUSH(&flight->streams, lane) : WEIR_OK;
     }
     case EVENT_USE:
     case EVENT_WORK_BUFFER:
@@ -315,14 +317,12 @@ static int compare_sequences(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static weir_status list_unfinished_work(struct flight *flight, struct vector *stalls)
+static weir_status list_unfinished_work(struct flight *flight, stall_array *stalls)
 {
     for (size_t i = 0; i < flight->works.capacity; i++) {
         const struct item *item = flight->works.slots[i].value;
-        if (!item || !is_unfinished(flight, item))
-            continue;
-        struct stall stall = stall_of(flight, item, flight->summary->duration);
-        WEIR_TRY(VECTOR_APPEND(stalls, stall));
+        if (item && is_unfinished(flight, item))
+            WEIR_TRY(ARRAY_PUSH(stalls, stall_of(flight, item, flight->summary->duration)));
     }
     if (stalls->count)
         qsort(stalls->items, stalls->count, sizeof(struct stall), compare_sequences);
@@ -344,7 +344,7 @@ static void find_stalled_stream(struct flight *flight, struct stall *worst)
     }
 }
 
-static weir_status list_stalls(struct flight *flight, struct vector *stalls)
+static weir_status list_stalls(struct flight *flight, stall_array *stalls)
 {
     struct stall only = flight->failure;
     if (only.kind)
@@ -353,13 +353,13 @@ static weir_status list_stalls(struct flight *flight, struct vector *stalls)
         WEIR_TRY(list_unfinished_work(flight, stalls));
     if (!only.kind && !stalls->count && flight->summary->facts.kind == TRACE_RECORDING)
         find_stalled_stream(flight, &only);
-    return only.kind ? VECTOR_APPEND(stalls, only) : WEIR_OK;
+    return only.kind ? ARRAY_PUSH(stalls, only) : WEIR_OK;
 }
 
 weir_status weir_flight_finish(struct flight *flight)
 {
     struct summary *summary = flight->summary;
-    struct vector stalls = {0};
+    stall_array stalls = {0};
     close_accounts(flight);
     weir_status status = list_stalls(flight, &stalls);
     summary->stall_count = min_u64(stalls.count, MOST_STALLS);

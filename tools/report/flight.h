@@ -13,7 +13,7 @@ struct flight {
     const struct names *names;
     struct summary *summary;
     struct sequences *sequences;
-    struct vector streams;
+    ARRAY_OF(struct lane) streams;
     struct table works, holds, accounts; /* by sequence number, block and holder */
     struct slab work_slab, hold_slab, account_slab;
     uint64_t work_base; /* how many items came before the trace began */

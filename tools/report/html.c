@@ -12,7 +12,7 @@ struct builder {
 
 static weir_status add_trace(struct builder *builder, const struct summary *rank)
 {
-    struct input *input = input_at(builder->writer->inputs, rank->input);
+    struct input *input = &builder->writer->inputs->items[rank->input];
     if (input->on_page)
         return WEIR_OK;
     input->on_page = true;
@@ -27,16 +27,16 @@ static weir_status add_trace(struct builder *builder, const struct summary *rank
 static weir_status add_traces(struct builder *builder, const struct diagnosis *diagnosis)
 {
     for (size_t i = 0; i < diagnosis->findings.count; i++) {
-        const struct finding *finding = finding_at(diagnosis, i);
+        const struct finding *finding = &diagnosis->findings.items[i];
         WEIR_TRY(add_trace(builder, finding->rank));
         if (finding->others.count)
-            WEIR_TRY(add_trace(builder, rank_at(&finding->others, 0)));
+            WEIR_TRY(add_trace(builder, finding->others.items[0]));
         if (finding->kind == FINDING_PEAK_DIFFERS)
             WEIR_TRY(add_trace(builder, finding->peak.typical));
     }
     WEIR_TRY(add_trace(builder, weir_highest_rank(diagnosis)));
     for (size_t i = 0; i < diagnosis->ranks.count; i++)
-        WEIR_TRY(add_trace(builder, rank_at(&diagnosis->ranks, i)));
+        WEIR_TRY(add_trace(builder, diagnosis->ranks.items[i]));
     return WEIR_OK;
 }
 

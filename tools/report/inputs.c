@@ -7,23 +7,23 @@
 
 #define FAIL_TO_OPEN() WEIR_FAIL(WEIR_ERROR_INVALID_ARGUMENT, "cannot open: %s", strerror(errno))
 
-bool weir_inputs_have(const struct vector *inputs, const struct stat *file)
+bool weir_inputs_have(const input_array *inputs, const struct stat *file)
 {
     for (size_t i = 0; i < inputs->count; i++) {
-        const struct stat *known = &input_at(inputs, i)->status;
+        const struct stat *known = &inputs->items[i].status;
         if (known->st_dev == file->st_dev && known->st_ino == file->st_ino)
             return true;
     }
     return false;
 }
 
-static weir_status add_file(struct vector *inputs, const char *path, const struct stat *status)
+static weir_status add_file(input_array *inputs, const char *path, const struct stat *status)
 {
     struct input input = {.status = *status};
     if (weir_inputs_have(inputs, status))
         return WEIR_OK;
-    WEIR_TRY(VECTOR_APPEND(inputs, input));
-    return (input_at(inputs, inputs->count - 1)->path = strdup(path)) ? WEIR_OK : WEIR_FAIL_HOST_MEMORY();
+    WEIR_TRY(ARRAY_PUSH(inputs, input));
+    return (inputs->items[inputs->count - 1].path = strdup(path)) ? WEIR_OK : WEIR_FAIL_HOST_MEMORY();
 }
 
 static weir_status add_entry(void *inputs, const char *path)
@@ -34,7 +34,7 @@ static weir_status add_entry(void *inputs, const char *path)
     return add_file(inputs, path, &status);
 }
 
-weir_status weir_inputs_add(struct vector *inputs, const char *path)
+weir_status weir_inputs_add(input_array *inputs, const char *path)
 {
     struct stat status;
     bool standard = strcmp(path, "-") == 0;
@@ -44,12 +44,12 @@ weir_status weir_inputs_add(struct vector *inputs, const char *path)
                                                 : add_file(inputs, path, &status);
 }
 
-void weir_inputs_destroy(struct vector *inputs)
+void weir_inputs_destroy(input_array *inputs)
 {
     for (size_t i = 0; i < inputs->count; i++) {
-        if (input_at(inputs, i)->trace)
-            weir_trace_close(input_at(inputs, i)->trace);
-        free(input_at(inputs, i)->path);
+        if (inputs->items[i].trace)
+            weir_trace_close(inputs->items[i].trace);
+        free(inputs->items[i].path);
     }
-    vector_clear(inputs);
+    free(inputs->items);
 }

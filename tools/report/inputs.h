@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "tools/report/vector.h"
+#include "base/array.h"
 #include "tools/trace/source.h"
 
 struct input {
@@ -14,15 +14,12 @@ struct input {
     bool on_page;
 };
 
-static inline struct input *input_at(const struct vector *inputs, size_t place)
-{
-    return (struct input *)inputs->items + place;
-}
+typedef ARRAY_OF(struct input) input_array;
 
 /* A file that is there already is not added again. A failure's text does not name path. */
-weir_status weir_inputs_add(struct vector *inputs, const char *path);
-void weir_inputs_destroy(struct vector *inputs);
+weir_status weir_inputs_add(input_array *inputs, const char *path);
+void weir_inputs_destroy(input_array *inputs);
 
-bool weir_inputs_have(const struct vector *inputs, const struct stat *file);
+bool weir_inputs_have(const input_array *inputs, const struct stat *file);
 
 #endif

@@ -309,7 +309,7 @@ static bool outweighs(const struct growth *a, const struct growth *b)
 /* Of a site's stacks, those that kept blocks from both halves of a span, since the others are of the first
  * step or the last; or, if there are none, all of them. */
 static weir_status list_stacks(const struct search *search, enum grouping grouping, struct group_key group,
-                               struct span span, struct groups stacks[static 2], struct vector *parts)
+                               struct span span, struct groups stacks[static 2], share_array *parts)
 {
     struct groups *all = &stacks[0], *early = &stacks[1];
     for (size_t i = 0; i < search->past->survivors.count; i++) {
@@ -323,29 +323,28 @@ static weir_status list_stacks(const struct search *search, enum grouping groupi
     }
     for (int any = 0; any < 2 && !parts->count; any++)
         for (size_t i = 0; i < all->all.count; i++) {
-            const struct group *stack = (struct group *)all->all.items + i,
-                               *at_first = weir_groups_find(early, stack->key);
+            const struct group *stack = all->all.items + i, *at_first = weir_groups_find(early, stack->key);
             struct share part;
             if (!any && (!at_first || at_first->blocks == stack->blocks))
                 continue;
             WEIR_TRY(weir_share_of(search->names, stack, &part));
-            WEIR_TRY(VECTOR_APPEND(parts, part));
+            WEIR_TRY(ARRAY_PUSH(parts, part));
         }
     return WEIR_OK;
 }
 
 /* The rows that make up a group: one for each caller with a quarter of it. */
 static weir_status list_rows(const struct search *search, enum grouping grouping, struct group_key group,
-                             struct span span, struct vector *rows)
+                             struct span span, share_array *rows)
 {
     struct groups stacks[2] = {0};
-    struct vector parts = {0};
+    share_array parts = {0};
     weir_status status = list_stacks(search, grouping, group, span, stacks, &parts);
     if (status == WEIR_OK)
         status = weir_shares_fold(&parts, 4, 4, rows);
     weir_groups_clear(&stacks[0]);
     weir_groups_clear(&stacks[1]);
-    vector_clear(&parts);
+    free(parts.items);
     return status;
 }
 
@@ -360,12 +359,12 @@ static void report(struct search *search, enum growth_kind kind, struct share sh
 static weir_status account_for(struct search *search, enum grouping grouping, const struct suspect *suspect,
                                size_t attempt, enum growth_kind kind)
 {
-    struct vector rows = {0};
+    share_array rows = {0};
     weir_status status = list_rows(search, grouping, suspect->key, search->spans[attempt], &rows);
     for (size_t i = 0; i < rows.count; i++)
-        if (!i || ((struct share *)rows.items)[i].bytes >= LEAST_LEAK)
-            report(search, kind, ((struct share *)rows.items)[i], search->spans[attempt]);
-    vector_clear(&rows);
+        if (!i || rows.items[i].bytes >= LEAST_LEAK)
+            report(search, kind, rows.items[i], search->spans[attempt]);
+    free(rows.items);
     for (size_t i = 0; i < search->past->survivors.count; i++)
         if (is_in(search, &search->survivors[i], grouping, suspect->key))
             search->survivors[i].info.size = 0;
@@ -508,15 +507,15 @@ static weir_status find_replacement(struct search *search)
     WEIR_TRY(find_largest(search, BY_NAME, latest, 1, largest, &count));
     if (!count || kept_bytes(search, latest, true) + kept_bytes(search, latest, false) < risen)
         return WEIR_OK;
-    struct vector rows = {0};
+    share_array rows = {0};
     weir_status status = list_rows(search, BY_NAME, largest[0].key,
                                    (struct span){latest.start, search->past->allocations}, &rows);
     if (rows.count) {
-        struct share lately = *(struct share *)rows.items;
+        struct share lately = *rows.items;
         lately.bytes = risen;
         report(search, GROWTH_REPLACED, lately, (struct span){span.start, latest.start});
     }
-    vector_clear(&rows);
+    free(rows.items);
     return status;
 }
 

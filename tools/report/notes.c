@@ -110,8 +110,8 @@ static const struct note {
     {"text", is_text, "A text trace has no times, tags, streams or reserved memory.", NULL},
 };
 
-static weir_status tell(const struct diagnosis *diagnosis, const struct note *note,
-                        const struct vector *ranks, note_visitor visit, void *context)
+static weir_status tell(const struct diagnosis *diagnosis, const struct note *note, const rank_array *ranks,
+                        note_visitor visit, void *context)
 {
     char *text = NULL;
     size_t length;
@@ -120,7 +120,7 @@ static weir_status tell(const struct diagnosis *diagnosis, const struct note *no
         return WEIR_FAIL_HOST_MEMORY();
     fputs(note->text, out);
     if (note->go_on)
-        note->go_on(out, rank_at(ranks, 0));
+        note->go_on(out, ranks->items[0]);
     if (ranks->count < diagnosis->ranks.count) {
         fputs(" (", out);
         weir_say_ranks(out, ranks);
@@ -136,27 +136,27 @@ static weir_status tell(const struct diagnosis *diagnosis, const struct note *no
 static weir_status tell_if_any(const struct diagnosis *diagnosis, const struct note *note, note_visitor visit,
                                void *context)
 {
-    struct vector ranks = {0};
+    rank_array ranks = {0};
     weir_status status = WEIR_OK;
     for (size_t i = 0; i < diagnosis->ranks.count && status == WEIR_OK; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         if (note->holds(rank))
-            status = VECTOR_APPEND(&ranks, rank);
+            status = ARRAY_PUSH(&ranks, rank);
     }
     if (status == WEIR_OK && ranks.count)
         status = tell(diagnosis, note, &ranks, visit, context);
-    vector_clear(&ranks);
+    free(ranks.items);
     return status;
 }
 
 static void tell_of_the_job(const struct diagnosis *diagnosis, note_visitor visit, void *context)
 {
-    const struct vector none = {0};
+    const rank_array none = {0};
     const struct summary *previous = NULL;
     int64_t present = 0, world = 0;
     bool repeated = false;
     for (size_t i = 0; i < diagnosis->ranks.count; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        struct summary *rank = diagnosis->ranks.items[i];
         const struct process *process = &rank->facts.process;
         if (process->rank < 0)
             continue;
@@ -192,7 +192,7 @@ struct side_teller {
     void *context;
 };
 
-static void tell_of_side(void *context, const char *kind, const struct vector *ranks, const char *text)
+static void tell_of_side(void *context, const char *kind, const rank_array *ranks, const char *text)
 {
     const struct side_teller *teller = context;
     char sentence[4096];
@@ -203,7 +203,7 @@ static void tell_of_side(void *context, const char *kind, const struct vector *r
 
 weir_status weir_diff_notes_visit(const struct diff *diff, note_visitor visit, void *context)
 {
-    const struct vector none = {0};
+    const rank_array none = {0};
     for (const struct remark *remark = diff->remarks; remark->kind; remark++)
         visit(context, remark->kind, &none, remark->text);
     for (size_t side = 0; side < SIDES; side++) {

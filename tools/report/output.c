@@ -29,7 +29,7 @@ static bool starts_with(const char *path, const char *start)
 
 /* In "--html *.weir" the first trace is taken for the page. */
 static weir_status check_existing(const struct output *output, const char *path, const struct stat *status,
-                                  const struct vector *inputs)
+                                  const input_array *inputs)
 {
     if (S_ISDIR(status->st_mode))
         return REFUSE("the %s's name is a folder; write %s=FILE", output->noun, output->option);
@@ -44,7 +44,7 @@ static weir_status check_existing(const struct output *output, const char *path,
     return WEIR_OK;
 }
 
-weir_status weir_output_check(const struct output *output, const char *path, const struct vector *inputs)
+weir_status weir_output_check(const struct output *output, const char *path, const input_array *inputs)
 {
     struct stat status;
     char copy[PATH_MAX];

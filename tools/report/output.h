@@ -15,13 +15,13 @@ struct output {
 struct writer {
     const char *path;
     const struct diagnosis *diagnosis;
-    struct vector *inputs;
+    input_array *inputs;
     bool progress;
     const char **culprit;
 };
 
 /* Refuses a target that cannot be written, or that may be a trace. */
-weir_status weir_output_check(const struct output *output, const char *path, const struct vector *inputs);
+weir_status weir_output_check(const struct output *output, const char *path, const input_array *inputs);
 
 /* print may stop, with WEIR_OK, once out has an error. */
 weir_status weir_output_save(const struct output *output, const char *path,

@@ -62,7 +62,7 @@ weir_status weir_past_note_free(struct past *past, struct totals *now, const str
         return WEIR_OK;
     if (past->survivors.count > 2 * past->survivors_after_pruning)
         prune(past);
-    return VECTOR_APPEND(&past->survivors, survivor);
+    return ARRAY_PUSH(&past->survivors, survivor);
 }
 
 struct closing {
@@ -75,7 +75,7 @@ static void add_if_live(void *context, struct trace_block *block)
     struct closing *closing = context;
     struct survivor survivor = {block_info_of(block), birth_of(block), STILL_LIVE};
     if (!block->held && closing->status == WEIR_OK)
-        closing->status = VECTOR_APPEND(&closing->past->survivors, survivor);
+        closing->status = ARRAY_PUSH(&closing->past->survivors, survivor);
 }
 
 weir_status weir_past_close(struct past *past, const struct names *names)

@@ -46,7 +46,7 @@ struct past {
     uint64_t fallen;              /* how far the count of live blocks is below its latest top */
     enum place place;             /* of the latest allocation that tells */
     bool backward;                /* the latest pass was */
-    struct vector survivors;
+    ARRAY_OF(struct survivor) survivors;
     size_t survivors_after_pruning;
 };
 

@@ -410,12 +410,12 @@ static weir_status put_events(struct process_track *tracks, struct trace *trace,
 
 static weir_status put_trace(struct exporter *exporter, size_t input, struct trace *trace)
 {
-    const struct vector *ranks = &exporter->writer->diagnosis->ranks;
+    const rank_array *ranks = &exporter->writer->diagnosis->ranks;
     struct process_track *tracks = calloc(TRACE_DEVICE_LIMIT, sizeof *tracks);
     if (!tracks)
         return WEIR_FAIL_HOST_MEMORY();
     for (size_t i = 0; i < ranks->count; i++) {
-        const struct summary *rank = rank_at(ranks, i);
+        const struct summary *rank = ranks->items[i];
         if (rank->input != input)
             continue;
         tracks[rank->device] = (struct process_track){exporter, rank, trace, .pid = i + 1};
@@ -440,7 +440,7 @@ static weir_status print_export(void *context, FILE *out)
     exporter->json.out = out;
     fputs(START ", \"traceEvents\": [", out);
     for (size_t i = 0; i < writer->inputs->count && !ferror(out); i++) {
-        struct input *input = input_at(writer->inputs, i);
+        struct input *input = &writer->inputs->items[i];
         bool kept = input->trace;
         WEIR_TRY(weir_writer_reread(writer, input, "weir report: exporting"));
         WEIR_TRY(put_trace(exporter, i, input->trace));
@@ -456,11 +456,11 @@ static weir_status print_export(void *context, FILE *out)
 
 weir_status weir_perfetto_write(const struct writer *writer)
 {
-    const struct vector *ranks = &writer->diagnosis->ranks;
+    const rank_array *ranks = &writer->diagnosis->ranks;
     struct exporter exporter = {writer, .earliest = UINT64_MAX, .last_id = ranks->count};
     exporter.stretches = min_u64(max_u64(SHARED_STRETCHES / ranks->count, LEAST_STRETCHES), MOST_STRETCHES);
     for (size_t i = 0; i < ranks->count; i++)
-        if (start_of(rank_at(ranks, i)))
-            exporter.earliest = min_u64(exporter.earliest, start_of(rank_at(ranks, i)));
+        if (start_of(ranks->items[i]))
+            exporter.earliest = min_u64(exporter.earliest, start_of(ranks->items[i]));
     return weir_output_save(&weir_perfetto_output, writer->path, print_export, &exporter);
 }

@@ -196,13 +196,13 @@ void weir_say_when(FILE *out, const struct summary *rank, const struct memory_st
         fprintf(out, "at event %s", COUNT_TEXT(state->event));
 }
 
-static int64_t number_at(const struct vector *ranks, size_t place)
+static int64_t number_at(const rank_array *ranks, size_t place)
 {
-    return rank_at(ranks, place)->facts.process.rank;
+    return ranks->items[place]->facts.process.rank;
 }
 
 /* Both give how many ranks they named. */
-static size_t say_runs(FILE *out, const struct vector *ranks)
+static size_t say_runs(FILE *out, const rank_array *ranks)
 {
     size_t at = 0;
     fputs(ranks->count == 1 ? "rank " : "ranks ", out);
@@ -217,21 +217,21 @@ static size_t say_runs(FILE *out, const struct vector *ranks)
     return at;
 }
 
-static size_t say_labels(FILE *out, const struct vector *ranks)
+static size_t say_labels(FILE *out, const rank_array *ranks)
 {
     size_t at = 0;
     for (; at < ranks->count && at < MOST_LABELS; at++) {
         fputs(at ? ", " : "", out);
-        weir_say_text(out, rank_at(ranks, at)->label);
+        weir_say_text(out, ranks->items[at]->label);
     }
     return at;
 }
 
-void weir_say_ranks(FILE *out, const struct vector *ranks)
+void weir_say_ranks(FILE *out, const rank_array *ranks)
 {
     bool numbered = true;
     for (size_t i = 0; i < ranks->count; i++)
-        numbered &= rank_at(ranks, i)->numbered;
+        numbered &= ranks->items[i]->numbered;
     size_t named = numbered ? say_runs(out, ranks) : say_labels(out, ranks);
     if (named < ranks->count)
         fprintf(out, " and %s more", COUNT_TEXT(ranks->count - named));

@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "tools/report/summary.h"
-#include "tools/report/vector.h"
 
 /* Both results last until the end of the statement. */
 struct phrase {
@@ -40,7 +39,7 @@ void weir_say_holder(FILE *out, const struct holder *holder);
 void weir_say_when(FILE *out, const struct summary *rank, const struct memory_state *state);
 
 /* Such as "ranks 0-2, 5 and 90 more". */
-void weir_say_ranks(FILE *out, const struct vector *ranks);
+void weir_say_ranks(FILE *out, const rank_array *ranks);
 
 const char *weir_pool_kind_name(enum pool_kind kind);
 uint64_t weir_cached_bytes(const struct usage *usage);

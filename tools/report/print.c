@@ -58,7 +58,7 @@ static void print_wrapped(FILE *out, const char *lead, const char *text)
 static weir_status print_finding(const struct diagnosis *diagnosis, size_t place, FILE *out)
 {
     struct wording wording;
-    weir_status status = weir_finding_word(diagnosis, finding_at(diagnosis, place), &wording);
+    weir_status status = weir_finding_word(diagnosis, &diagnosis->findings.items[place], &wording);
     if (status == WEIR_OK) {
         char lead[32];
         snprintf(lead, sizeof lead, "%2zu. ", place + 1);
@@ -76,7 +76,7 @@ static void print_heading(const struct diagnosis *diagnosis, const struct summar
     static const char *const kinds[] = {"text trace", "recording", "PyTorch snapshot"};
     uint64_t events = 0, duration = 0, lowest = UINT64_MAX;
     for (size_t i = 0; i < diagnosis->ranks.count; i++) {
-        const struct summary *rank = rank_at(&diagnosis->ranks, i);
+        const struct summary *rank = diagnosis->ranks.items[i];
         events += rank->events;
         duration = max_u64(duration, rank->duration);
         lowest = min_u64(lowest, rank->peak.all.live);
@@ -201,7 +201,7 @@ static void print_regions(FILE *out, const struct summary *rank)
     fprintf(out, row, "largest", "sleeps", "asleep for", "most kept");
     fputs("name\n", out);
     for (size_t i = first_region(rank); i < rank->regions.count; i++) {
-        const struct region *region = region_at(rank, i);
+        const struct region *region = &rank->regions.items[i];
         fprintf(out, row, BYTES_TEXT(region->peak_live), COUNT_TEXT(region->sleeps),
                 region->sleeps ? TIME_TEXT(region->time_asleep) : "-", BYTES_TEXT(region->most_kept));
         fputs(i ? "\"" : "all that is in no region", out);
@@ -242,11 +242,11 @@ static void print_rank(const struct diagnosis *diagnosis, const struct summary *
         print_costs(out, rank);
 }
 
-static void print_collectives(const struct vector *ranks, FILE *out)
+static void print_collectives(const rank_array *ranks, FILE *out)
 {
     struct operation_sum total[OPERATIONS] = {0};
     for (size_t i = 0; i < ranks->count; i++)
-        weir_collectives_add(total, rank_at(ranks, i)->operations);
+        weir_collectives_add(total, ranks->items[i]->operations);
     weir_collectives_print(total, ranks->count > 1 ? "Collectives, summed over the ranks" : "Collectives",
                            out);
 }
@@ -256,7 +256,7 @@ struct note_printer {
     bool begun;
 };
 
-static void print_note(void *context, const char *kind, const struct vector *ranks, const char *text)
+static void print_note(void *context, const char *kind, const rank_array *ranks, const char *text)
 {
     struct note_printer *printer = context;
     (void)kind, (void)ranks;
@@ -318,14 +318,14 @@ static bool changes_more(const struct rank_change *a, const struct rank_change *
     return weight_of_share(&a->peak) > weight_of_share(&b->peak);
 }
 
-static void print_changed_ranks(const struct vector *before, const struct vector *after, FILE *out)
+static void print_changed_ranks(const rank_array *before, const rank_array *after, FILE *out)
 {
     struct rank_change most[SHOWN_RANKS];
     size_t count = 0;
     for (size_t i = 0; i < after->count; i++) {
         struct rank_change change = {
-            rank_at(after, i)->label,
-            {.bytes = rank_at(after, i)->peak.all.live, .bytes_before = rank_at(before, i)->peak.all.live}};
+            after->items[i]->label,
+            {.bytes = after->items[i]->peak.all.live, .bytes_before = before->items[i]->peak.all.live}};
         KEEP_HEAVIEST(most, count, SHOWN_RANKS, change, changes_more);
     }
     fputs(count < after->count ? "\nThe ranks whose peaks changed most\n" : "\nEach rank's peak\n", out);

@@ -7,11 +7,11 @@
 #include "tools/report/diff.h"
 #include "tools/report/phrases.h"
 
-static void put_labels(struct json *json, const char *key, const struct vector *ranks)
+static void put_labels(struct json *json, const char *key, const rank_array *ranks)
 {
     begin(json, key, '[');
     for (size_t i = 0; i < ranks->count; i++)
-        put_text_if_any(json, NULL, rank_at(ranks, i)->label);
+        put_text_if_any(json, NULL, ranks->items[i]->label);
     end(json, ']');
 }
 
@@ -120,7 +120,7 @@ static void put_regions(struct json *json, const struct summary *rank)
 {
     begin(json, "regions", '[');
     for (size_t i = first_region(rank); i < rank->regions.count; i++) {
-        const struct region *region = region_at(rank, i);
+        const struct region *region = &rank->regions.items[i];
         begin(json, NULL, '{');
         put_text(json, "name", region->name);
         put_bool(json, "keep", region->keep);
@@ -278,7 +278,7 @@ static weir_status put_finding(struct json *json, const struct diagnosis *diagno
     return status;
 }
 
-static void put_note(void *json, const char *kind, const struct vector *ranks, const char *text)
+static void put_note(void *json, const char *kind, const rank_array *ranks, const char *text)
 {
     begin(json, NULL, '{');
     put_text_if_any(json, "kind", kind);
@@ -293,11 +293,11 @@ weir_status weir_diagnosis_print_json(const struct diagnosis *diagnosis, FILE *o
     begin(&json, NULL, '{');
     begin(&json, "findings", '[');
     for (size_t i = 0; i < diagnosis->findings.count; i++)
-        WEIR_TRY(put_finding(&json, diagnosis, finding_at(diagnosis, i)));
+        WEIR_TRY(put_finding(&json, diagnosis, &diagnosis->findings.items[i]));
     end(&json, ']');
     begin(&json, "ranks", '[');
     for (size_t i = 0; i < diagnosis->ranks.count; i++)
-        put_rank(&json, rank_at(&diagnosis->ranks, i));
+        put_rank(&json, diagnosis->ranks.items[i]);
     end(&json, ']');
     begin(&json, "notes", '[');
     WEIR_TRY(weir_notes_visit(diagnosis, put_note, &json));
@@ -328,7 +328,7 @@ static void put_side(struct json *json, const char *key, const struct diff *diff
 
 weir_status weir_diff_print_json(const struct diff *diff, FILE *out)
 {
-    const struct vector *before = &diff->runs[BEFORE].ranks, *after = &diff->runs[AFTER].ranks;
+    const rank_array *before = &diff->runs[BEFORE].ranks, *after = &diff->runs[AFTER].ranks;
     struct json json = {out, false};
     begin(&json, NULL, '{');
     put_change_members(&json, diff->highest[BEFORE]->peak.all.live, diff->highest[AFTER]->peak.all.live);
@@ -336,7 +336,7 @@ weir_status weir_diff_print_json(const struct diff *diff, FILE *out)
     put_side(&json, "after", diff, AFTER);
     begin(&json, "groups", '[');
     for (size_t i = 0; i < diff->rows.count; i++) {
-        const struct share *row = (struct share *)diff->rows.items + i;
+        const struct share *row = diff->rows.items + i;
         begin(&json, NULL, '{');
         put_group_members(&json, row);
         put_change_members(&json, row->bytes_before, row->bytes);
@@ -348,8 +348,8 @@ weir_status weir_diff_print_json(const struct diff *diff, FILE *out)
     begin(&json, "ranks", '[');
     for (size_t i = 0; diff->same_ranks && i < after->count; i++) {
         begin(&json, NULL, '{');
-        put_text(&json, "label", rank_at(after, i)->label);
-        put_change_members(&json, rank_at(before, i)->peak.all.live, rank_at(after, i)->peak.all.live);
+        put_text(&json, "label", after->items[i]->label);
+        put_change_members(&json, before->items[i]->peak.all.live, after->items[i]->peak.all.live);
         end(&json, '}');
     }
     end(&json, ']');

@@ -5,15 +5,14 @@
 struct reference {
     struct sequence_key key;
     uint64_t first;
-    struct vector steps;
+    ARRAY_OF(struct step) steps;
 };
 
 void weir_sequences_destroy(struct sequences *sequences)
 {
-    struct reference *references = sequences->references.items;
     for (size_t i = 0; i < sequences->references.count; i++)
-        vector_clear(&references[i].steps);
-    vector_clear(&sequences->references);
+        free(sequences->references.items[i].steps.items);
+    free(sequences->references.items);
 }
 
 static bool same_sequence(struct sequence_key a, struct sequence_key b)
@@ -29,15 +28,10 @@ struct cursor *weir_cursor_find(const struct summary *rank, struct sequence_key 
     return NULL;
 }
 
-static struct reference *reference_at(const struct sequences *sequences, size_t place)
-{
-    return (struct reference *)sequences->references.items + place;
-}
-
 static const struct step *step_of(const struct reference *reference, uint64_t index)
 {
     bool known = index >= reference->first && index - reference->first < reference->steps.count;
-    return known ? (const struct step *)reference->steps.items + (index - reference->first) : NULL;
+    return known ? reference->steps.items + (index - reference->first) : NULL;
 }
 
 /* Whether a collective of this name gives each rank a share of its own size. */
@@ -63,11 +57,11 @@ static weir_status join(struct sequences *sequences, struct summary *rank, struc
                         uint64_t first)
 {
     size_t place = 0;
-    while (place < sequences->references.count && !same_sequence(reference_at(sequences, place)->key, key))
+    while (place < sequences->references.count && !same_sequence(sequences->references.items[place].key, key))
         place++;
     struct reference fresh = {.key = key, .first = first};
     if (place == sequences->references.count)
-        WEIR_TRY(VECTOR_APPEND(&sequences->references, fresh));
+        WEIR_TRY(ARRAY_PUSH(&sequences->references, fresh));
     struct cursor *cursors = realloc(rank->cursors, (rank->cursor_count + 1) * sizeof *cursors);
     if (!cursors)
         return WEIR_FAIL_HOST_MEMORY();
@@ -78,7 +72,7 @@ static weir_status join(struct sequences *sequences, struct summary *rank, struc
 
 static weir_status advance(struct sequences *sequences, struct cursor *cursor, const struct step *step)
 {
-    struct reference *reference = reference_at(sequences, cursor->reference);
+    struct reference *reference = &sequences->references.items[cursor->reference];
     uint64_t index = cursor->next++;
     if (cursor->departed)
         return WEIR_OK;
@@ -95,7 +89,7 @@ static weir_status advance(struct sequences *sequences, struct cursor *cursor, c
         return WEIR_OK;
     }
     sequences->steps++;
-    return VECTOR_APPEND(&reference->steps, *step);
+    return ARRAY_PUSH(&reference->steps, *step);
 }
 
 weir_status weir_sequences_follow(struct sequences *sequences, struct summary *rank, struct sequence_key key,
@@ -120,7 +114,7 @@ const struct step *weir_divergence_step(const struct sequences *sequences,
         return NULL;
     if (cursor->departed && cursor->departure == divergence->index)
         return &cursor->step;
-    return step_of(reference_at(sequences, cursor->reference), divergence->index);
+    return step_of(&sequences->references.items[cursor->reference], divergence->index);
 }
 
 static bool departs_sooner(const struct cursor *a, const struct cursor *b)

@@ -8,7 +8,6 @@
 #define WEIR_TOOLS_REPORT_SEQUENCES_H
 
 #include "tools/report/summary.h"
-#include "tools/report/vector.h"
 
 enum {
     MOST_CURSORS = 128,  /* of one rank */
@@ -17,7 +16,7 @@ enum {
 
 /* Zeroed, it is empty. */
 struct sequences {
-    struct vector references;
+    ARRAY_OF(struct reference) references;
     size_t steps;
     bool overflowed; /* some steps were not compared */
 };

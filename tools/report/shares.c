@@ -83,7 +83,7 @@ static uint32_t fork_between(const struct share *a, const struct share *b)
 
 /* Makes rows of what matters in a run, and gives the rest. Each call goes at least one frame further out. */
 // NOLINTNEXTLINE(misc-no-recursion)
-static weir_status split(struct run run, uint64_t forks, uint64_t least, struct vector *rows,
+static weir_status split(struct run run, uint64_t forks, uint64_t least, share_array *rows,
                          struct share *rest)
 {
     uint32_t fork = fork_between(run.first, run.end - 1);
@@ -100,13 +100,13 @@ static weir_status split(struct run run, uint64_t forks, uint64_t least, struct 
     }
     if (weight_of_share(rest) < least)
         return WEIR_OK;
-    WEIR_TRY(VECTOR_APPEND(rows, *rest));
+    WEIR_TRY(ARRAY_PUSH(rows, *rest));
     *rest = (struct share){0};
     return WEIR_OK;
 }
 
 /* Sorts the parts, and joins those of one origin. */
-static struct run line_up(struct vector *parts)
+static struct run line_up(share_array *parts)
 {
     struct share *items = parts->items;
     size_t last = 0;
@@ -123,7 +123,7 @@ static struct run line_up(struct vector *parts)
     return (struct run){items, items + parts->count};
 }
 
-weir_status weir_shares_fold(struct vector *parts, unsigned of_site, unsigned of_all, struct vector *rows)
+weir_status weir_shares_fold(share_array *parts, unsigned of_site, unsigned of_all, share_array *rows)
 {
     if (!parts->count)
         return WEIR_OK;
@@ -136,38 +136,38 @@ weir_status weir_shares_fold(struct vector *parts, unsigned of_site, unsigned of
         WEIR_TRY(
             split(site, 0, max_u64(min_u64(weight_of_run(site) / of_site, least_of_all), 1), rows, &rest));
         if (weight_of_share(&rest))
-            WEIR_TRY(VECTOR_APPEND(rows, rest));
+            WEIR_TRY(ARRAY_PUSH(rows, rest));
     }
     if (rows->count)
         qsort(rows->items, rows->count, sizeof(struct share), compare_weights);
     return WEIR_OK;
 }
 
-weir_status weir_shares_tabulate(struct vector *parts, struct vector *rows)
+weir_status weir_shares_tabulate(share_array *parts, share_array *rows)
 {
     return weir_shares_fold(parts, 10, 50, rows);
 }
 
-static weir_status join(const struct vector *before, const struct vector *after, struct vector *both)
+static weir_status join(const share_array *before, const share_array *after, share_array *both)
 {
     for (size_t i = 0; i < before->count; i++) {
-        struct share part = ((const struct share *)before->items)[i];
+        struct share part = before->items[i];
         part.bytes_before = part.bytes;
         part.blocks_before = part.blocks;
         part.bytes = part.blocks = 0;
-        WEIR_TRY(VECTOR_APPEND(both, part));
+        WEIR_TRY(ARRAY_PUSH(both, part));
     }
     for (size_t i = 0; i < after->count; i++)
-        WEIR_TRY(VECTOR_APPEND(both, ((const struct share *)after->items)[i]));
+        WEIR_TRY(ARRAY_PUSH(both, after->items[i]));
     return WEIR_OK;
 }
 
-weir_status weir_shares_compare(const struct vector *before, const struct vector *after, struct vector *rows)
+weir_status weir_shares_compare(const share_array *before, const share_array *after, share_array *rows)
 {
-    struct vector both = {0};
+    share_array both = {0};
     weir_status status = join(before, after, &both);
     if (status == WEIR_OK)
         status = weir_shares_tabulate(&both, rows);
-    vector_clear(&both);
+    free(both.items);
     return status;
 }

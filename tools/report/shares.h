@@ -25,6 +25,8 @@ struct share {
     uint64_t bytes_before, blocks_before; /* in a comparison */
 };
 
+typedef ARRAY_OF(struct share) share_array;
+
 static inline struct share share_at(const char *tag, const struct frame *stack)
 {
     return (struct share){tag, stack, stack ? stack->own : NULL, .depth = MOST_FRAMES, .stacks = 1};
@@ -40,14 +42,14 @@ static inline uint64_t weight_of_share(const struct share *share)
 /* By tag, innermost frame and size; 0 if those are the same. */
 int weir_shares_compare_sites(const struct share *a, const struct share *b);
 
-/* Appends the rows that weigh anything to an empty vector, heaviest first, and reorders parts. A part of a
+/* Appends the rows that weigh anything to an empty array, heaviest first, and reorders parts. A part of a
  * site matters if it has one in of_site of that site's weight, or one in of_all of everything's. */
-weir_status weir_shares_fold(struct vector *parts, unsigned of_site, unsigned of_all, struct vector *rows);
+weir_status weir_shares_fold(share_array *parts, unsigned of_site, unsigned of_all, share_array *rows);
 
 /* The same, for a table: a tenth of the site, or 2% of everything. */
-weir_status weir_shares_tabulate(struct vector *parts, struct vector *rows);
+weir_status weir_shares_tabulate(share_array *parts, share_array *rows);
 
 /* The rows in which two lists of parts differ. Their texts are kept in one place. */
-weir_status weir_shares_compare(const struct vector *before, const struct vector *after, struct vector *rows);
+weir_status weir_shares_compare(const share_array *before, const share_array *after, share_array *rows);
 
 #endif

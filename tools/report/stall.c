@@ -34,14 +34,14 @@ static const struct stall *unfinished_at(const struct summary *rank, const struc
 }
 
 /* A rank that stopped at a collective which this one has seen end has merely a shorter trace. */
-static const struct stall *first_left_alone(const struct vector *ranks, const struct summary *rank)
+static const struct stall *first_left_alone(const rank_array *ranks, const struct summary *rank)
 {
     const struct stall *first = NULL;
     for (const struct cursor *cursor = rank->cursors; cursor && cursor < rank->cursors + rank->cursor_count;
          cursor++)
         for (size_t i = 0; i < ranks->count && !cursor->key.placements; i++) {
             uint64_t count;
-            bool behind = steps_begun(rank_at(ranks, i), cursor->key, &count) && count < cursor->next;
+            bool behind = steps_begun(ranks->items[i], cursor->key, &count) && count < cursor->next;
             const struct stall *stall = behind ? unfinished_at(rank, cursor, count) : NULL;
             if (stall && stall->age >= LONG_ALONE && (!first || stall < first))
                 first = stall;
@@ -49,22 +49,22 @@ static const struct stall *first_left_alone(const struct vector *ranks, const st
     return first;
 }
 
-static bool all_ended_in_good_order(const struct vector *ranks)
+static bool all_ended_in_good_order(const rank_array *ranks)
 {
     for (size_t i = 0; i < ranks->count; i++)
-        if (rank_at(ranks, i)->facts.cut_short)
+        if (ranks->items[i]->facts.cut_short)
             return false;
-    return ranks->count > 1 && (int64_t)ranks->count >= rank_at(ranks, 0)->facts.process.world_size;
+    return ranks->count > 1 && (int64_t)ranks->count >= ranks->items[0]->facts.process.world_size;
 }
 
-static bool job_went_on(const struct vector *ranks, const struct stall *stall)
+static bool job_went_on(const rank_array *ranks, const struct stall *stall)
 {
     return stall->waited && stall->polled_age < LONG_UNFINISHED &&
            (stall->later_allocations >= ALLOCATIONS_PAST_A_STALL ||
             (stall->collective && all_ended_in_good_order(ranks)));
 }
 
-const struct stall *weir_stall_of(const struct vector *ranks, const struct summary *rank)
+const struct stall *weir_stall_of(const rank_array *ranks, const struct summary *rank)
 {
     const struct stall *oldest = rank->stalls;
     if (!rank->stall_count || oldest->kind == STALL_FAILED)

@@ -5,12 +5,11 @@
 #define WEIR_TOOLS_REPORT_STALL_H
 
 #include "tools/report/summary.h"
-#include "tools/report/vector.h"
 
 #define LONG_UNFINISHED (10 * NS_A_SECOND)
 
 /* NULL if the rank did not stall. */
-const struct stall *weir_stall_of(const struct vector *ranks, const struct summary *rank);
+const struct stall *weir_stall_of(const rank_array *ranks, const struct summary *rank);
 
 bool weir_never_began(const struct summary *rank, const struct stall *stall);
 

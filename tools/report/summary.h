@@ -15,6 +15,18 @@ enum {
 #define POOL_KINDS (POOL_KIND_PRIVATE + 1)
 #define NS_A_SECOND ((uint64_t)1000000000)
 
+/* Puts an item in its place among the heaviest of an array that has room for most. */
+#define KEEP_HEAVIEST(items, count, most, item, outweighs)                                                   \
+    do {                                                                                                     \
+        size_t at_ = (count);                                                                                \
+        for (; at_ && outweighs(&(item), &(items)[at_ - 1]); at_--)                                          \
+            if (at_ < (most))                                                                                \
+                (items)[at_] = (items)[at_ - 1];                                                             \
+        if (at_ < (most))                                                                                    \
+            (items)[at_] = (item);                                                                           \
+        (count) += (count) < (most);                                                                         \
+    } while (0)
+
 struct usage {
     uint64_t live, held, reserved;
     uint64_t asleep,
@@ -147,7 +159,7 @@ struct summary {
     uint64_t peak_requested, peak_active, peak_held, peak_reserved;
     struct memory_state peak, fullest, end; /* at the peak of live bytes, and of reserved ones */
     struct breakdown breakdown;             /* at the peak */
-    struct vector parts;                    /* of its largest sites: a share for each whole stack */
+    share_array parts;                      /* of its largest sites: a share for each whole stack */
     struct holder holders[MOST_HOLDERS];
     size_t holder_count;
     struct waits waits;
@@ -155,7 +167,7 @@ struct summary {
     struct operation_sum operations[OPERATIONS];
     struct oom oom;
     struct overflow overflow;
-    struct vector regions; /* by number */
+    ARRAY_OF(struct region) regions; /* by number */
     struct growth growths[MOST_LEAKS];
     size_t growth_count;
     struct stall *stalls; /* the first failure; or else unfinished work, oldest first; or else a stream */
@@ -164,15 +176,12 @@ struct summary {
     size_t cursor_count;
 };
 
-static inline struct region *region_at(const struct summary *rank, size_t number)
-{
-    return (struct region *)rank->regions.items + number;
-}
+typedef ARRAY_OF(struct summary *) rank_array;
 
 /* Region 0 is listed only if it has slept. */
 static inline size_t first_region(const struct summary *rank)
 {
-    return !region_at(rank, 0)->sleeps;
+    return !rank->regions.items[0].sleeps;
 }
 
 static inline enum trace_history history_of(const struct summary *rank)

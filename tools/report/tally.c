@@ -21,7 +21,7 @@ struct tally {
     struct memory_state now;
     struct totals totals;
     uint64_t requested, last_allocation;
-    struct vector pools; /* from pool 1 on */
+    ARRAY_OF(struct pool) pools; /* from pool 1 on */
     uint32_t comm_pools;
     struct moment peak, oom;
     struct groups overflows;
@@ -33,8 +33,8 @@ void weir_summary_destroy(struct summary *summary)
 {
     if (!summary)
         return;
-    vector_clear(&summary->parts);
-    vector_clear(&summary->regions);
+    free(summary->parts.items);
+    free(summary->regions.items);
     free(summary->cursors);
     free(summary->stalls);
     free(summary);
@@ -46,11 +46,11 @@ static void destroy(struct tally *tally)
         return;
     weir_flight_destroy(&tally->flight);
     weir_names_clear(&tally->names);
-    vector_clear(&tally->pools);
+    free(tally->pools.items);
     weir_groups_clear(&tally->overflows);
-    vector_clear(&tally->peak.departed);
-    vector_clear(&tally->oom.departed);
-    vector_clear(&tally->past.survivors);
+    moment_clear(&tally->peak);
+    moment_clear(&tally->oom);
+    free(tally->past.survivors.items);
     weir_summary_destroy(tally->summary);
     free(tally);
 }
@@ -65,7 +65,7 @@ static weir_status create(struct diagnosis *diagnosis, const struct trace *trace
     tally->names = (struct names){.texts = &diagnosis->texts, .trace = trace, .device = device};
     tally->summary->device = device;
     tally->summary->facts = *weir_trace_facts(trace);
-    WEIR_TRY(VECTOR_APPEND(&tally->summary->regions, (struct region){.keep = true}));
+    WEIR_TRY(ARRAY_PUSH(&tally->summary->regions, (struct region){.keep = true}));
     return weir_flight_init(&tally->flight, &tally->names, tally->summary, &diagnosis->sequences);
 }
 
@@ -82,7 +82,7 @@ static weir_status define_pool(struct tally *tally, const struct event *event)
         return WEIR_OK;
     if (pool.kind != POOL_KIND_PRIVATE)
         pool.ordinal = ++tally->comm_pools;
-    return VECTOR_APPEND(&tally->pools, pool);
+    return ARRAY_PUSH(&tally->pools, pool);
 }
 
 static struct usage *usage_of(struct tally *tally, uint32_t pool)
@@ -95,7 +95,7 @@ static inline void count_block(struct tally *tally, const struct trace_block *bl
                                bool in)
 {
     struct usage *pool = usage_of(tally, block->pool), *all = &tally->now.all;
-    struct region *region = region_at(tally->summary, block->region);
+    struct region *region = &tally->summary->regions.items[block->region];
     uint64_t change = in ? block->size : 0 - block->size;
     if (asleep) {
         pool->asleep += change;
@@ -152,7 +152,7 @@ static weir_status release(struct tally *tally, const struct trace_block *block)
         count_block(tally, block, block->asleep, true, true);
     tally->summary->peak_held = max_u64(tally->summary->peak_held, tally->now.all.held);
     if (block->site && tally->now.allocations - birth_of(block) <= LONGEST_TEMPORARY)
-        ((struct site *)tally->names.sites.items)[block->site].temporaries += (double)block->size;
+        tally->names.sites.items[block->site].temporaries += (double)block->size;
     WEIR_TRY(moment_note_free(&tally->peak, block));
     WEIR_TRY(moment_note_free(&tally->oom, block));
     return weir_past_note_free(&tally->past, &tally->totals, block);
@@ -169,12 +169,12 @@ static weir_status define_region(struct tally *tally, const struct event *event)
 {
     struct region region = {.keep = event->flags & REGION_KEPT};
     WEIR_TRY(weir_texts_keep(tally->names.texts, event->text, &region.name));
-    return VECTOR_APPEND(&tally->summary->regions, region);
+    return ARRAY_PUSH(&tally->summary->regions, region);
 }
 
 static weir_status change_region(struct tally *tally, const struct event *event)
 {
-    struct region *region = region_at(tally->summary, event->value);
+    struct region *region = &tally->summary->regions.items[event->value];
     region->asleep = event->kind == EVENT_SLEEP;
     region->sleeps += region->asleep;
     region->time_asleep += region->asleep ? 0 : event->time - region->asleep_since;
@@ -341,7 +341,7 @@ static void count_late_moves(const struct past *past, uint64_t end, struct moves
     moves->late_time = end - past_window(past, half)->start.time;
 }
 
-static weir_status break_down(const struct tally *tally, const struct moment *moment, struct vector *parts,
+static weir_status break_down(const struct tally *tally, const struct moment *moment, share_array *parts,
                               struct breakdown *breakdown)
 {
     struct share all;
@@ -349,13 +349,13 @@ static weir_status break_down(const struct tally *tally, const struct moment *mo
     return weir_breakdown_make(parts, all, breakdown);
 }
 
-static weir_status break_down_overflow(const struct tally *tally, struct vector *parts)
+static weir_status break_down_overflow(const struct tally *tally, share_array *parts)
 {
     struct overflow *overflow = &tally->summary->overflow;
     for (size_t i = 0; i < tally->overflows.all.count; i++) {
         struct share part;
-        WEIR_TRY(weir_share_of(&tally->names, (struct group *)tally->overflows.all.items + i, &part));
-        WEIR_TRY(VECTOR_APPEND(parts, part));
+        WEIR_TRY(weir_share_of(&tally->names, tally->overflows.all.items + i, &part));
+        WEIR_TRY(ARRAY_PUSH(parts, part));
     }
     return weir_breakdown_make(parts, (struct share){.bytes = overflow->bytes, .blocks = overflow->count},
                                &overflow->breakdown);
@@ -368,13 +368,13 @@ static weir_status explain(struct tally *tally)
         return weir_moment_parts(&tally->names, &tally->peak, true, &summary->parts,
                                  &summary->breakdown.rest);
     WEIR_TRY(break_down_overflow(tally, &summary->parts));
-    vector_clear(&summary->parts);
+    summary->parts.count = 0;
     if (summary->oom.count)
         WEIR_TRY(break_down(tally, &tally->oom, &summary->parts, &summary->oom.breakdown));
-    vector_clear(&summary->parts);
+    summary->parts.count = 0;
     WEIR_TRY(break_down(tally, &tally->peak, &summary->parts, &summary->breakdown));
-    vector_clear(&tally->peak.departed);
-    vector_clear(&tally->oom.departed);
+    moment_clear(&tally->peak);
+    moment_clear(&tally->oom);
     WEIR_TRY(weir_past_close(&tally->past, &tally->names));
     return weir_leaks_find(&tally->past, &tally->names, summary);
 }
@@ -386,8 +386,8 @@ static weir_status finish(struct tally *tally, uint64_t duration)
     summary->duration = duration;
     summary->events = tally->now.event;
     summary->end = tally->now;
-    for (struct region *region = region_at(summary, 0); region < region_at(summary, summary->regions.count);
-         region++)
+    struct region *first = summary->regions.items;
+    for (struct region *region = first; region < first + summary->regions.count; region++)
         region->time_asleep += region->asleep ? duration - region->asleep_since : 0;
     count_late_moves(&tally->past, tally->last_allocation, &summary->moves);
     WEIR_TRY(weir_flight_finish(&tally->flight));
@@ -402,14 +402,14 @@ static bool is_idle(const struct tally *tally)
 static weir_status hand_over(struct tally *tally, uint64_t duration)
 {
     WEIR_TRY(finish(tally, duration));
-    WEIR_TRY(VECTOR_APPEND(&tally->diagnosis->ranks, tally->summary));
+    WEIR_TRY(ARRAY_PUSH(&tally->diagnosis->ranks, tally->summary));
     tally->summary = NULL;
     return WEIR_OK;
 }
 
 static weir_status read_all(struct trace *trace, struct diagnosis *diagnosis, struct tally **tallies)
 {
-    const struct vector *ranks = &diagnosis->ranks;
+    const rank_array *ranks = &diagnosis->ranks;
     uint64_t duration = 0;
     for (;;) {
         struct event event;

@@ -102,7 +102,7 @@ weir_status weir_names_keep(const struct names *names, uint32_t name, const char
 /* Its caller has been met. */
 static weir_status meet(struct names *names, uint32_t name)
 {
-    struct site *site = (struct site *)names->sites.items + name;
+    struct site *site = names->sites.items + name;
     const struct frame *caller = site_of(names, weir_trace_caller(names->trace, names->device, name)).stack;
     const char *text;
     WEIR_TRY(weir_names_keep(names, name, &text));
@@ -121,20 +121,20 @@ weir_status weir_names_meet(struct names *names, uint32_t site)
     if (!site || site_of(names, site).alike)
         return WEIR_OK;
     for (struct site unmet = {0}; names->sites.count <= site;)
-        WEIR_TRY(VECTOR_APPEND(&names->sites, unmet));
-    struct vector path = {0};
+        WEIR_TRY(ARRAY_PUSH(&names->sites, unmet));
+    ARRAY_OF(uint32_t) path = {0};
     weir_status status = WEIR_OK;
     for (; site && !site_of(names, site).alike && status == WEIR_OK;
          site = weir_trace_caller(names->trace, names->device, site))
-        status = VECTOR_APPEND(&path, site);
+        status = ARRAY_PUSH(&path, site);
     while (path.count && status == WEIR_OK)
-        status = meet(names, ((uint32_t *)path.items)[--path.count]);
-    vector_clear(&path);
+        status = meet(names, path.items[--path.count]);
+    free(path.items);
     return status;
 }
 
 void weir_names_clear(struct names *names)
 {
-    vector_clear(&names->sites);
+    free(names->sites.items);
     weir_table_destroy(&names->alike);
 }

@@ -3,8 +3,8 @@
 #ifndef WEIR_TOOLS_REPORT_TEXTS_H
 #define WEIR_TOOLS_REPORT_TEXTS_H
 
+#include "base/array.h"
 #include "base/table.h"
-#include "tools/report/vector.h"
 #include "tools/trace/source.h"
 
 /* Where in a job a stack is, by its functions' names. Those from PLACE_MODEL on are inside a pass. */
@@ -51,9 +51,9 @@ struct names {
     struct texts *texts;
     const struct trace *trace;
     uint32_t device;
-    bool has_stacks;     /* some site has a caller */
-    struct vector sites; /* by name; alike is 0 for one that has not been met */
-    struct table alike;  /* by text */
+    bool has_stacks;             /* some site has a caller */
+    ARRAY_OF(struct site) sites; /* by name; alike is 0 for one that has not been met */
+    struct table alike;          /* by text */
 };
 
 weir_status weir_names_keep(const struct names *names, uint32_t name, const char **kept);
@@ -64,7 +64,7 @@ void weir_names_clear(struct names *names);
 
 static inline struct site site_of(const struct names *names, uint32_t site)
 {
-    return site < names->sites.count ? ((const struct site *)names->sites.items)[site] : (struct site){0};
+    return site < names->sites.count ? names->sites.items[site] : (struct site){0};
 }
 
 static inline const char *text_of(const struct frame *frame)

@@ -203,8 +203,8 @@ static void advise_on_stall(FILE *out, const struct finding *finding)
     const struct stall *stall = finding->stall;
     if (finding->others.count) {
         fputs("Look at ", out);
-        weir_say_text(out, rank_at(&finding->others, 0)->label);
-        fputs(rank_at(&finding->others, 0)->facts.cut_short
+        weir_say_text(out, finding->others.items[0]->label);
+        fputs(finding->others.items[0]->facts.cut_short
                   ? ", whose recording is cut short: it died, or was stuck until it was killed."
                   : ": it left early, or took a path without this collective.",
               out);

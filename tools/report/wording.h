@@ -15,7 +15,7 @@ weir_status weir_finding_word(const struct diagnosis *diagnosis, const struct fi
 void weir_wording_free(struct wording *wording);
 
 /* Visits what limits the diagnosis. ranks, which may be empty, are those that the note holds for. */
-typedef void (*note_visitor)(void *context, const char *kind, const struct vector *ranks, const char *text);
+typedef void (*note_visitor)(void *context, const char *kind, const rank_array *ranks, const char *text);
 weir_status weir_notes_visit(const struct diagnosis *diagnosis, note_visitor visit, void *context);
 
 /* The growth in a second or, in a trace with no times, in a thousand events. */
