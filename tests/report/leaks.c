@@ -145,6 +145,34 @@ Test(leaks, one_long_forward_pass_gets_only_a_note)
     expect_in(out, "\"kind\": \"still_rising\"");
 }
 
+Test(leaks, layers_with_many_temporaries_are_no_steps_if_each_can_have_its_weights)
+{
+    for (unsigned layer = 0; layer < 48; layer++)
+        allocate(16 * MIB);
+    for (unsigned layer = 0; layer < 48; layer++) {
+        unsigned first = ids;
+        for (int i = 0; i < 14; i++)
+            allocate(32 * MIB);
+        allocate(8 * MIB);
+        release(first, 14);
+    }
+    const char *out = verdict()->out;
+    expect_in(out, "\"findings\": []");
+    expect_in(out, "\"kind\": \"still_rising\"");
+}
+
+Test(leaks, a_queue_that_reaches_its_bound_late_is_no_leak)
+{
+    unsigned queue[100];
+    for (unsigned step = 0; step < 100; step++) {
+        sawtooth(20, 64 * MIB);
+        queue[step] = allocate(MIB);
+        if (step >= 87)
+            release(queue[step - 87], 1);
+    }
+    expect_no_finding();
+}
+
 Test(leaks, variable_lengths_with_a_buffer_that_follows_them_are_no_leak)
 {
     unsigned batch = allocate(MIB);

@@ -1,5 +1,5 @@
 /* What may be said of PyTorch's snapshots. */
-#include "tests/report/scratch.h"
+#include "tests/report/story.h"
 
 static const char *report_on(const char *name, const char *options)
 {
@@ -21,6 +21,22 @@ Test(snapshots, as_little_from_each_of_many_steps_is_one)
     expect_in(report_on("adapter_steps", ""), "1. Leak: blocks with site adapter.py:22 backward");
 }
 
+Test(snapshots, the_phases_of_a_first_step_are_no_leak)
+{
+    expect_in(report_on("second_step_fails", ""), "1. Out of memory");
+}
+
+Test(snapshots, gradients_are_no_change_between_a_snapshot_and_a_recording)
+{
+    report_on("gradients", "");
+    story_begin("after", 0);
+    make(2, GIB, "backward.py:5 build < train.py:9 main");
+    make(1, 256 * MIB, "backward: MmBackward0 < train.py:12 main");
+    const char *out = story_report("--diff job.pickle after.weir")->out;
+    expect_in(out, "+1.00 GiB 1.00 GiB 2.00 GiB site backward.py:5 build");
+    expect_in(out, "0 B 256.00 MiB 256.00 MiB the rest");
+}
+
 static void expect_no_claim(const char *name, const char *note)
 {
     const char *out = report_on(name, "--json");
@@ -33,6 +49,8 @@ Test(snapshots, without_history_nothing_is_called_waste)
 {
     expect_no_claim("no_history", "\"kind\": \"no_history\"");
     expect_not_in(report("job.pickle")->out, "Peak");
+    expect_in(report("--diff job.pickle job.pickle")->out,
+              "Before: 256.00 MiB live at the one moment in job.pickle");
 }
 
 Test(snapshots, one_entry_is_no_history)

@@ -113,6 +113,41 @@ def late_history() -> bytes:
     return pickle.dumps(job.snapshot(slice(start, None)))
 
 
+def second_step_fails() -> bytes:
+    """Weights, the optimizer's state and activations follow one another, until memory runs out."""
+    job, layers, main = Job(), range(100), "train.py:50:main"
+
+    def forward(size: int) -> list[int]:
+        kept = []
+        for _ in layers:
+            work = [job.allocate(4 * size, "net.py:10:forward", "net.py:30:forward", main) for _ in range(3)]
+            kept.append(job.allocate(size, "net.py:11:forward", "net.py:30:forward", main))
+            job.free(*work)
+        return kept
+
+    for _ in range(200):
+        job.allocate(16 * MIB, "train.py:5:build", main)
+    gradients = []
+    for activation in reversed(forward(8 * MIB)):
+        work = job.allocate(32 * MIB)
+        gradients.append(job.allocate(16 * MIB))
+        job.free(work, activation)
+    for _ in range(400):
+        job.allocate(16 * MIB, "train.py:60:main")
+    job.free(*[job.allocate(16 * MIB, "train.py:60:main") for _ in layers], *gradients)
+    forward(64 * MIB)
+    job.trace.append({"action": "oom", "size": GIB, "stream": 0, "device_free": 0, "frames": []})
+    return pickle.dumps(job.snapshot())
+
+
+def gradients() -> bytes:
+    """Python's frames alone were recorded, and autograd's thread has none."""
+    job = Job()
+    job.allocate(GIB, "backward.py:5:build", "train.py:9:main")
+    job.allocate(256 * MIB)
+    return pickle.dumps(job.snapshot())
+
+
 def wasteful() -> bytes:
     """No block fits a segment that is cached."""
     job = Job()

@@ -75,6 +75,29 @@ Test(steps, the_weights_may_be_most_of_a_short_jobs_allocations)
     expect_in(leak_to_death(8), LEAK_OF_LOSS);
 }
 
+Test(steps, a_leak_that_begins_late_and_fills_the_card_comes_first)
+{
+    for (unsigned before = 30; before <= 270; before += 60) {
+        story_begin("job", 0);
+        for (unsigned i = 0; i < before; i++)
+            step(0, NULL);
+        expect_in(leak_to_death(30), LEAK_OF_LOSS);
+    }
+}
+
+Test(steps, a_last_request_that_keeps_what_earlier_ones_freed_is_no_leak)
+{
+    for (int request = 0; request < 8; request++) {
+        uint64_t cache[20];
+        for (int i = 0; i < 20; i++)
+            cache[i] = step(64 * MIB, MODEL);
+        for (int i = 0; request < 7 && i < 20; i++)
+            drop(cache[i], 1);
+    }
+    fail();
+    expect_no_growth();
+}
+
 Test(steps, a_ring_shows_the_leak_too)
 {
     WRITE_EVENT(&story, EVENT_FACT, .id = FACT_RING, .value = 1);

@@ -17,6 +17,7 @@ static uint32_t *slot_of(const struct groups *groups, struct group_key key)
 
 static weir_status make_room(struct groups *groups)
 {
+    WEIR_TRY(ARRAY_ROOM(&groups->all, 1));
     if (2 * groups->all.count < groups->capacity)
         return WEIR_OK;
     free(groups->slots);
@@ -33,8 +34,7 @@ weir_status weir_groups_add(struct groups *groups, struct group_key key, uint64_
     WEIR_TRY(make_room(groups));
     uint32_t *slot = slot_of(groups, key);
     if (!*slot) {
-        struct group fresh = {.key = key};
-        WEIR_TRY(ARRAY_PUSH(&groups->all, fresh));
+        groups->all.items[groups->all.count++] = (struct group){.key = key};
         *slot = (uint32_t)groups->all.count;
     }
     struct group *group = &groups->all.items[*slot - 1];

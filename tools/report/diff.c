@@ -6,7 +6,8 @@
 enum {
     TAGS = 1,
     SITES = 2,
-    CALLERS = 4
+    CALLERS = 4,
+    NODES = 8 /* autograd's, which a snapshot names in another way than a recording, or not at all */
 };
 
 static unsigned knowledge_of(const share_array *parts)
@@ -25,7 +26,8 @@ static weir_status forget(struct version version, unsigned known)
     for (size_t i = 0; i < version.parts->count; i++) {
         struct share *part = version.parts->items + i;
         part->tag = known & TAGS ? part->tag : NULL;
-        part->stack = known & SITES ? part->stack : NULL;
+        if (!(known & SITES) || (!(known & NODES) && part->stack && is_autograd_node(part->stack->text)))
+            part->stack = NULL;
         if (part->stack && !(known & CALLERS)) {
             WEIR_TRY(weir_texts_keep_frame(version.texts, part->stack->text, false, NULL, &part->stack));
             part->own = part->stack->text;
@@ -60,8 +62,9 @@ weir_status weir_diff_make(struct diff *diff)
     bool moved;
     WEIR_TRY(weir_edits_follow(versions[BEFORE], versions[AFTER], &moved));
     versions[BEFORE].texts = versions[AFTER].texts;
-    WEIR_TRY(forget(versions[BEFORE], both));
-    WEIR_TRY(forget(versions[AFTER], both));
+    bool same_kind = diff->highest[BEFORE]->facts.kind == diff->highest[AFTER]->facts.kind;
+    for (size_t side = 0; side < SIDES; side++)
+        WEIR_TRY(forget(versions[side], same_kind ? both | NODES : both));
     diff->same_ranks = have_same_ranks(&diff->runs[BEFORE].ranks, &diff->runs[AFTER].ranks);
     struct remark *note = diff->remarks;
     if (moved)

@@ -80,10 +80,11 @@ static weir_status list_lines(struct version version, struct lines *lines)
     return WEIR_OK;
 }
 
-/* Two pairs outweigh one that has only kept its number, as when every line has moved down by one. */
+/* Two pairs outweigh one that has only kept its number, as when every line has moved down by one. Too many
+ * lines have a single block for that to say anything. */
 static uint32_t likeness_of(const struct line *a, const struct line *b)
 {
-    bool same_bytes = a->bytes && a->bytes == b->bytes, same_blocks = a->blocks && a->blocks == b->blocks;
+    bool same_bytes = a->bytes && a->bytes == b->bytes, same_blocks = a->blocks > 1 && a->blocks == b->blocks;
     return 3 + 8U * same_bytes + 4U * same_blocks + 2U * (a->number == b->number);
 }
 

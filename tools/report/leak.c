@@ -5,7 +5,8 @@
 enum {
     PARTS = 6,
     BEATS = 64,
-    STARTS = 4, /* each an eighth of the run later */
+    STARTS = 4,    /* each an eighth of the run later */
+    LAST_PART = 8, /* of a run that died: a leak is also sought in its last half, quarter and so on */
     LEAST_ALLOCATIONS = 16,
     MOST_LAYERS = 128,
     LONGEST_LAYER = 256 /* in allocations */
@@ -33,6 +34,8 @@ struct suspect {
     struct group_key key;
     struct intake intakes[STARTS];
     uint64_t dropped, freed;
+    uint64_t dropped_lately; /* in the last part, or after it */
+    uint64_t set_up;         /* the blocks that it kept from before the trace, or its first free */
 };
 
 struct search {
@@ -44,6 +47,7 @@ struct search {
     struct suspect everything;
     uint64_t length;       /* of the run, in allocations */
     uint64_t kept_if_past; /* a block that died later counts as kept */
+    bool late;             /* the spans cover only the run's end, so only the plainest signs count */
 };
 
 /* A span, with its parts taken width at a time. A run of a few steps has none in some single parts. */
@@ -120,9 +124,14 @@ static void note_survivor(const struct search *search, const struct survivor *su
                           struct suspect *suspect)
 {
     uint64_t size = survivor->info.size;
-    if (!is_kept(search, survivor))
-        *(survivor->death - survivor->birth > search->length / 5 ? &suspect->dropped : &suspect->freed) +=
-            size;
+    if (is_kept(search, survivor)) {
+        suspect->set_up += size && survivor->birth < max_u64(search->past->set_up, search->past->earlier);
+    } else if (search->late || survivor->death - survivor->birth > search->length / 5) {
+        suspect->dropped += size;
+        suspect->dropped_lately += survivor->death >= start_of_part(search->spans[0], PARTS - 1) ? size : 0;
+    } else {
+        suspect->freed += size;
+    }
     for (size_t i = 0; i < STARTS; i++) {
         struct span span = search->spans[i];
         struct intake *intake = &suspect->intakes[i];
@@ -258,11 +267,22 @@ static enum place main_place(const struct intake *intake)
     return most;
 }
 
+/* Each layer has weights, so a pass repeats no more often than the job has those. A step uses all of them,
+ * and so makes about as many allocations. */
+static bool fits_the_weights(const struct search *search, const struct suspect *suspect, struct view view)
+{
+    struct span span = search->spans[view.attempt];
+    uint64_t weights = search->everything.set_up - suspect->set_up,
+             blocks = suspect->intakes[view.attempt].blocks;
+    return blocks <= weights && (span.end - span.start) / blocks < weights / 2;
+}
+
 /* The layers of one pass repeat as the steps of a job do. Whole stacks tell them apart: a step enters the
  * model anew. Failing that, a pass is over soon, its layers are few and short and have few temporaries, and
  * it keeps a good part of what it allocates. Without any of those signs only a regular run counts, and not if
  * it may begin or end inside a pass. */
-static bool looks_like_a_loop(const struct search *search, const struct suspect *suspect, struct view view)
+static bool looks_like_a_loop(const struct search *search, enum grouping grouping,
+                              const struct suspect *suspect, struct view view)
 {
     const struct summary *summary = search->summary;
     struct span span = search->spans[view.attempt];
@@ -279,8 +299,14 @@ static bool looks_like_a_loop(const struct search *search, const struct suspect 
     bool has_steps =
         stacks ? rhythm.passes
                : (rhythm.turns && place != PLACE_BACKWARD) || (rhythm.passes && whole_stacks && !in_pass);
+    if (search->late)
+        return has_steps && sum_of(intake.bytes) >= summary->oom.state.all.live / 20;
     if (has_steps || (many_steps && lasting) || (sparse && churn >= 1024 && intake.blocks >= 32))
         return true;
+    /* Sites that do not each pile up may only follow one another, as a first step's phases do. */
+    bool mixes_sites = grouping > BY_SITE && search->names->sites.count;
+    if (!sparse && (mixes_sites || (!stacks && fits_the_weights(search, suspect, view))))
+        return false;
     if (rhythm.drift > rhythm.least_tooth / 4 + kept * view.width ||
         rhythm.most_tooth / 8 > rhythm.least_tooth)
         return false;
@@ -398,6 +424,7 @@ static bool piles_up(const struct search *search, const struct suspect *suspect,
             continue;
         uint64_t steady = typical_of(intake.bytes) * PARTS;
         return !fades(intake.bytes) && steady >= LEAST_LEAK && suspect->dropped < steady / 4 / view->width &&
+               suspect->dropped_lately < typical_of(intake.bytes) / 2 &&
                (view->width == 1 || goes_on(intake.beats)) &&
                !takes_the_place_of_others(search, search->spans[view->attempt], &intake);
     }
@@ -411,9 +438,9 @@ static weir_status judge(struct search *search, enum grouping grouping, const st
         struct view view = {0, width};
         if (!piles_up(search, suspect, &view))
             continue;
-        if (looks_like_a_loop(search, suspect, view))
+        if (looks_like_a_loop(search, grouping, suspect, view))
             return account_for(search, grouping, suspect, view.attempt, GROWTH_LEAK);
-        unclear = width == 1 ? view.attempt : unclear;
+        unclear = width == 1 && !search->late ? view.attempt : unclear;
     }
     return unclear < STARTS ? account_for(search, grouping, suspect, unclear, GROWTH_UNCLEAR) : WEIR_OK;
 }
@@ -519,16 +546,17 @@ static weir_status find_replacement(struct search *search)
     return status;
 }
 
-/* Lays the spans over the first so many allocations, if they are enough. */
-static bool lay_out(struct search *search, uint64_t length)
+/* Lays the spans over the allocations from first to before length, if they are enough. */
+static bool lay_out(struct search *search, uint64_t first, uint64_t length)
 {
     const struct past *past = search->past;
-    if (length < past->earlier + LEAST_ALLOCATIONS)
+    if (length < first + LEAST_ALLOCATIONS)
         return false;
     uint64_t window = (uint64_t)1 << past->shift,
-             end = round_down(length - 1 - length / SURVIVOR_PART, window);
+             margin = (search->late ? length - first : length) / SURVIVOR_PART,
+             end = round_down(length - 1 - margin, window);
     for (size_t i = 0; i < STARTS; i++) {
-        uint64_t start = past->earlier + (length - past->earlier) * (i + 1) / 8;
+        uint64_t start = first + (length - first) * (i + 1) / 8;
         /* The weights of a short job may be most of its allocations. */
         if (i == STARTS - 1 && past->set_up + LEAST_ALLOCATIONS < length)
             start = max_u64(start, past->set_up);
@@ -544,10 +572,20 @@ static weir_status search_spans(struct search *search)
     search->everything = (struct suspect){0};
     for (size_t i = 0; i < search->past->survivors.count; i++)
         note_survivor(search, &search->survivors[i], &search->everything);
-    for (enum grouping grouping = 0; grouping < GROUPINGS; grouping++)
+    for (enum grouping grouping = 0; grouping < (search->late ? BY_SITE : GROUPINGS); grouping++)
         if (grouping != BY_STACK || search->names->has_stacks)
             WEIR_TRY(try_grouping(search, grouping));
-    return search->summary->growth_count ? WEIR_OK : find_replacement(search);
+    return search->summary->growth_count || search->late ? WEIR_OK : find_replacement(search);
+}
+
+/* A leak can fill the card soon after it begins, as when an evaluation keeps its outputs. */
+static weir_status search_the_end(struct search *search)
+{
+    uint64_t end = search->past->last_oom, length = end - search->past->earlier;
+    search->late = true;
+    for (uint64_t part = 2; part <= LAST_PART && lay_out(search, end - length / part, end); part *= 2)
+        WEIR_TRY(search_spans(search));
+    return WEIR_OK;
 }
 
 /* A job that ran out of memory near its end died of that, so what was live then is what it kept. One that
@@ -558,11 +596,13 @@ weir_status weir_leaks_find(struct past *past, const struct names *names, struct
     bool died = last_oom > count - (count - past->earlier) / 4;
     struct search search = {past, names, summary, past->survivors.items,
                             .kept_if_past = died ? last_oom - 1 : count - 1 - count / (2 * SURVIVOR_PART)};
-    if (!lay_out(&search, died ? last_oom : count))
+    if (!lay_out(&search, past->earlier, died ? last_oom : count))
         return WEIR_OK;
     if (!died && !ends_in_teardown(&search))
         search.kept_if_past = count;
     WEIR_TRY(search_spans(&search));
     bool again = !summary->growth_count && past->first_oom < search.length;
-    return again && lay_out(&search, past->first_oom) ? search_spans(&search) : WEIR_OK;
+    if (again && lay_out(&search, past->earlier, past->first_oom))
+        WEIR_TRY(search_spans(&search));
+    return died ? search_the_end(&search) : WEIR_OK;
 }

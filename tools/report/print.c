@@ -340,9 +340,13 @@ weir_status weir_diff_print(const struct diff *diff, FILE *out)
 {
     for (size_t side = 0; side < SIDES; side++) {
         const struct summary *rank = diff->highest[side];
-        fprintf(out, "%s a peak of %s live ",
-                side == BEFORE ? "Before:" : "After: ", BYTES_TEXT(rank->peak.all.live));
-        weir_say_when(out, rank, &rank->peak);
+        fputs(side == BEFORE ? "Before:" : "After: ", out);
+        if (history_of(rank) == HISTORY_NONE) {
+            fprintf(out, " %s live at the one moment", BYTES_TEXT(rank->peak.all.live));
+        } else {
+            fprintf(out, " a peak of %s live ", BYTES_TEXT(rank->peak.all.live));
+            weir_say_when(out, rank, &rank->peak);
+        }
         fputs(" in ", out);
         weir_say_text(out, diff->paths[side]);
         if (diff->runs[side].ranks.count > 1) {

@@ -55,12 +55,12 @@ static bool ends_with(const char *text, const char *end)
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
-/* A function's name comes last. Autograd's own threads have no function, and their sites begin "backward". */
+/* A function's name comes last. */
 static enum place place_of(const char *text, bool library, enum place outer)
 {
     if (ends_with(text, "forward") && outer != PLACE_LAYER)
         return outer == PLACE_SCRIPT ? PLACE_MODEL : outer == PLACE_MODEL ? PLACE_LAYER : PLACE_FORWARD;
-    if (ends_with(text, "backward") || strncmp(text, "backward", strlen("backward")) == 0)
+    if (ends_with(text, "backward") || is_autograd_node(text))
         return PLACE_BACKWARD;
     return outer == PLACE_LIBRARY && !library ? PLACE_SCRIPT : outer;
 }

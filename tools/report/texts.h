@@ -67,6 +67,13 @@ static inline struct site site_of(const struct names *names, uint32_t site)
     return site < names->sites.count ? names->sites.items[site] : (struct site){0};
 }
 
+/* The site of a thread of autograd's, which has no Python frame. */
+static inline bool is_autograd_node(const char *text)
+{
+    return strncmp(text, "backward:", strlen("backward:")) == 0 ||
+           strncmp(text, "backward pass", strlen("backward pass")) == 0;
+}
+
 static inline const char *text_of(const struct frame *frame)
 {
     return frame ? frame->text : NULL;
