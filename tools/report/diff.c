@@ -6,14 +6,15 @@
 enum {
     TAGS = 1,
     SITES = 2,
-    CALLERS = 4
+    CALLERS = 4,
+    NODES = 8 /* autograd's, which a snapshot names in another way than a recording, or not at all */
 };
 
-static unsigned knowledge_of(const struct vector *parts)
+static unsigned knowledge_of(const share_array *parts)
 {
     unsigned known = 0;
     for (size_t i = 0; i < parts->count; i++) {
-        const struct share *part = (struct share *)parts->items + i;
+        const struct share *part = parts->items + i;
         known |= (part->tag ? TAGS : 0) | (part->stack ? SITES : 0) |
                  (part->stack && part->stack->caller ? CALLERS : 0);
     }
@@ -23,9 +24,10 @@ static unsigned knowledge_of(const struct vector *parts)
 static weir_status forget(struct version version, unsigned known)
 {
     for (size_t i = 0; i < version.parts->count; i++) {
-        struct share *part = (struct share *)version.parts->items + i;
+        struct share *part = version.parts->items + i;
         part->tag = known & TAGS ? part->tag : NULL;
-        part->stack = known & SITES ? part->stack : NULL;
+        if (!(known & SITES) || (!(known & NODES) && part->stack && is_autograd_node(part->stack->text)))
+            part->stack = NULL;
         if (part->stack && !(known & CALLERS)) {
             WEIR_TRY(weir_texts_keep_frame(version.texts, part->stack->text, false, NULL, &part->stack));
             part->own = part->stack->text;
@@ -36,11 +38,11 @@ static weir_status forget(struct version version, unsigned known)
     return WEIR_OK;
 }
 
-static bool have_same_ranks(const struct vector *before, const struct vector *after)
+static bool have_same_ranks(const rank_array *before, const rank_array *after)
 {
     bool same = before->count == after->count;
     for (size_t i = 0; same && i < before->count; i++) {
-        int64_t old = rank_at(before, i)->facts.process.rank, new = rank_at(after, i)->facts.process.rank;
+        int64_t old = before->items[i]->facts.process.rank, new = after->items[i]->facts.process.rank;
         same = old == new || old < 0 || new < 0;
     }
     return same;
@@ -60,8 +62,9 @@ weir_status weir_diff_make(struct diff *diff)
     bool moved;
     WEIR_TRY(weir_edits_follow(versions[BEFORE], versions[AFTER], &moved));
     versions[BEFORE].texts = versions[AFTER].texts;
-    WEIR_TRY(forget(versions[BEFORE], both));
-    WEIR_TRY(forget(versions[AFTER], both));
+    bool same_kind = diff->highest[BEFORE]->facts.kind == diff->highest[AFTER]->facts.kind;
+    for (size_t side = 0; side < SIDES; side++)
+        WEIR_TRY(forget(versions[side], same_kind ? both | NODES : both));
     diff->same_ranks = have_same_ranks(&diff->runs[BEFORE].ranks, &diff->runs[AFTER].ranks);
     struct remark *note = diff->remarks;
     if (moved)
