@@ -84,6 +84,7 @@ def launch(build, folder, setting, jobs):
     shared |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,REG", "GLOO_SOCKET_IFNAME": "lo", **LOOPBACK}
     shared |= {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "OMP_NUM_THREADS": 1, "TORCHINDUCTOR_COMPILE_THREADS": 1}
     shared |= {"NCCL_NVLS_ENABLE": 0, "TORCH_NCCL_ASYNC_ERROR_HANDLING": 0}
+    shared |= {"TORCHINDUCTOR_DETERMINISTIC": 1}  # or it picks a reduction's order by timing
     for rank, variables in enumerate(SETTINGS[setting]):
         own = {"RANK": rank, "GROUP_RANK": rank, "NCCL_HOSTID": f"rank{rank}"}
         environment = build.environment(NCCL_DEBUG_FILE=folder / f"nccl.{rank}", **shared, **own, **variables)

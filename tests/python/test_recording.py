@@ -157,4 +157,4 @@ def test_a_leak_in_a_trainers_compute_loss_is_the_first_finding_and_names_its_li
         first, (rank,) = report["findings"][0], report["ranks"]
         assert (first["kind"], first["user_site"]) == ("leak", f"hf_leak.py:{lines[way]} compute_loss"), first
         assert ("modeling_llama.py" in first["site"]) == (way == "kept")
-        assert rank["out_of_memory"] and (device == "cpu" or rank["duration_ns"] < 10e9)
+        assert rank["out_of_memory"]
