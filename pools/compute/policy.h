@@ -40,9 +40,9 @@ struct situation {
     uint64_t pending;          /* what could follow, after a wait for fences that are not stalled */
     bool awaitable;            /* such a wait would leave a hole that fits */
     bool aside;                /* it is for ZONE_SIDE */
+    bool recurs;               /* pages have moved for it before, with as much live */
     weir_region region;
-    bool recurs;      /* pages have moved for it before, with as much live */
-    uint64_t repeats; /* how often, since timing last changed the layout */
+    uint64_t repeats; /* how often pages have moved for it, since timing last changed the layout */
     struct attempts tried;
 
     /* Its stream */

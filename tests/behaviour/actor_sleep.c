@@ -187,6 +187,8 @@ static void take_nap(struct actor *actor)
     if (one_in(&actor->dice, 4))
         share_a_block(actor);
     end_later_reads(&nap);
+    for (size_t left = roll(&actor->dice, 4); left > 0; left--)
+        act_lend_to_peer(actor);
     program->model.has_slept = true;
     weir_status status = CALL(weir_sleep, weir, nap.names, nap.count, nap.flags, &result);
     if (status == WEIR_ERROR_OUT_OF_MEMORY && (program->host_limit || program->style == STYLE_STRESS))
